@@ -1,0 +1,12 @@
+"""Build hook: put the top-level recipes and checkpoints inside the wheel."""
+
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class ShipFiles(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        # An editable install reads the checkout, where a copy would go stale.
+        if version != "editable":
+            build_data["force_include"]["models"] = "slotlens/_shipped/models"

@@ -1,0 +1,1 @@
+"""Arrays in, tidy tables out. Nothing here imports torch or matplotlib."""

@@ -1,0 +1,42 @@
+"""Comparing two spaces through the same objects: rows of `first` and `second` correspond."""
+
+import numpy as np
+from scipy.linalg import orthogonal_procrustes
+
+from slotlens.analyses.neighbours import search_within
+
+
+def paired_cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(rows,), for unit rows."""
+    return np.einsum("ij,ij->i", first, second, dtype=np.float64).clip(-1, 1)
+
+
+def linear_cka(first: np.ndarray, second: np.ndarray) -> float:
+    """|X'Y|^2 / (|X'X| |Y'Y|) in Frobenius norms, for centred X and Y (Kornblith et al., 2019)."""
+    x, y = (values - values.mean(axis=0, dtype=np.float64) for values in (first, second))
+    scale = np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y)
+    return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else np.nan
+
+
+def mutual_knn(first: np.ndarray, second: np.ndarray, k: int) -> np.ndarray:
+    """(rows,): the share of a row's k nearest neighbours that are the same objects in both spaces."""
+    both = np.sort(np.concatenate([search_within(unit, k).rows for unit in (first, second)], axis=1), axis=1)
+    return (np.diff(both, axis=1) == 0).sum(axis=1) / k
+
+
+def rotate_held_out(
+    slots: np.ndarray, images: np.ndarray, source: np.ndarray, target: np.ndarray, fit_images: np.ndarray
+) -> np.ndarray | None:
+    """Turn `slots` by the orthogonal map that best takes `source` to `target` (Procrustes).
+
+    Slots of even images get the map fitted on odd images, and the reverse, so no slot helps to fit its own map.
+    None where a half has fewer objects than dimensions, which would leave the map undetermined.
+    """
+    rotated = np.empty_like(slots)
+    for parity in (0, 1):
+        fit = fit_images % 2 != parity
+        if fit.sum() < slots.shape[1]:
+            return None
+        rotation = orthogonal_procrustes(source[fit].astype(np.float64), target[fit].astype(np.float64))[0]
+        rotated[images % 2 == parity] = slots[images % 2 == parity] @ rotation
+    return rotated

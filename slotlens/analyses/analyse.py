@@ -1,0 +1,160 @@
+"""A store to results: every analysis on every lineage, each computed once and then cached."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from slotlens import __version__
+from slotlens.analyses.drift import analyse_drift
+from slotlens.analyses.embedding import analyse_embedding
+from slotlens.analyses.examples import analyse_examples
+from slotlens.analyses.gate_measures import analyse_gates
+from slotlens.analyses.k_values import choose_ks
+from slotlens.analyses.probes import analyse_probes
+from slotlens.analyses.scores import analyse_scores, recovered_shares
+from slotlens.analyses.separation import analyse_separation
+from slotlens.analyses.subject import EmbeddingSettings, Subject
+from slotlens.errors import SlotlensError
+from slotlens.files import digest, file_digest
+from slotlens.progress import progress_bar
+from slotlens.store.cache import Tables, cached
+from slotlens.store.extraction import list_extractions
+from slotlens.store.lineage import Lineage, find_lineages, select
+from slotlens.store.results import LINEAGE, Results
+from slotlens.task_pairs import TaskPair
+
+
+class Analysis(NamedTuple):
+    run: Callable[[Subject], Tables]
+    settings: tuple[str, ...] = ()
+    """The subject's settings that it reads, and so its cache key holds."""
+    is_picture: bool = False
+    """Pictures serve figures alone, and show one seed."""
+
+
+ANALYSES = {
+    "scores": Analysis(analyse_scores),
+    "separation": Analysis(analyse_separation, ("ks", "headline_k")),
+    "slow modes": Analysis(analyse_gates),
+    "drift": Analysis(analyse_drift, ("headline_k",)),
+    "probes": Analysis(analyse_probes),
+    "examples": Analysis(analyse_examples, is_picture=True),
+    "embedding": Analysis(analyse_embedding, ("embedding",), is_picture=True),
+}
+LIBRARIES = ("numpy", "scipy", "scikit-learn", "openTSNE")
+
+
+def analyse(
+    store: Path,
+    pairs: Sequence[TaskPair] | None,
+    ks: Sequence[int] | None,
+    embedding: EmbeddingSettings,
+    pictures: bool,
+) -> Results:
+    """Analyse `pairs`, or all that each lineage has, at `ks`, or at defaults that fit the store."""
+    lineages, notes = select(find_lineages(list_extractions(store)), pairs or [], store)
+    chosen = [sorted(pairs or lineage.extractions) for lineage in lineages]
+    for lineage, own in zip(lineages, chosen, strict=True):
+        _check(lineage, own)
+    k_values = choose_ks(
+        [[each.extractions[pair] for pair in own] for each, own in zip(lineages, chosen, strict=True)], ks
+    )
+    subjects = [
+        Subject(lineage, own, k_values.computed, k_values.headline, embedding)
+        for lineage, own in zip(lineages, chosen, strict=True)
+    ]
+    first_seeds = {(each.model, each.strategy): each.seed for each in reversed(lineages)}
+
+    parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    with progress_bar("Analysing", len(subjects) * len(ANALYSES)) as bar:
+        while subjects:  # popped, so that one lineage's slots are in memory at a time
+            subject = subjects.pop(0)
+            lineage = subject.lineage
+            labels = pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
+            parts["lineages"].append(labels.assign(**_describe(subject)))
+            for name, analysis in ANALYSES.items():
+                bar.advance(0, f"{lineage}: {name}")
+                if not analysis.is_picture or (
+                    pictures and lineage.seed == first_seeds[lineage.model, lineage.strategy]
+                ):
+                    tables = cached(store, _key(name, analysis, subject), partial(analysis.run, subject))
+                    for table_name, table in tables.items():
+                        parts[table_name].append(labels.merge(table, how="cross"))
+                bar.advance(status="")
+
+    tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
+    metrics = tables["metrics"].merge(tables["lineages"][[*LINEAGE, "root"]], on=LINEAGE)
+    tables["metrics"] = pd.concat([metrics, recovered_shares(metrics)], ignore_index=True).drop(columns="root")
+    return Results(
+        tables,
+        {name: info for each in lineages for name, info in each.latest.factors.items() if info.values},
+        tuple(k_values.reported),
+        k_values.headline,
+        [*notes, *k_values.notes, *_notes(tables, embedding)],
+        {
+            "slotlens": __version__,
+            "libraries": {name: version(name) for name in LIBRARIES},
+            "k": k_values.reported,
+            "embedding": asdict(embedding) if pictures else None,
+            "lineages": [_provenance(lineage, own) for lineage, own in zip(lineages, chosen, strict=True)],
+        },
+    )
+
+
+def _check(lineage: Lineage, pairs: list[TaskPair]) -> None:
+    for extraction in lineage.extractions.values():
+        extraction.verify()
+    if len({lineage.extractions[pair].manifest.matching for pair in pairs}) > 1:
+        raise SlotlensError(
+            f"The task pairs of {lineage} were matched with different masks, so their labels cannot be pooled. "
+            "Extract them again with one --matching, and --force."
+        )
+
+
+def _describe(subject: Subject) -> dict[str, Any]:
+    manifests = [extraction.manifest for extraction in subject.extractions.values()]
+    latest = subject.lineage.latest
+    return {
+        "task_pairs": ",".join(map(str, subject.pairs)),
+        "checkpoints": digest([manifest.checkpoint for manifest in manifests]),
+        "root": (*latest.history, latest.checkpoint)[0],
+        "recipe": latest.recipe,
+        "data": "{name} {scenario}, {size} px".format(**latest.data),
+        "fewest_images": min(manifest.images for manifest in manifests),
+        "most_images": max(manifest.images for manifest in manifests),
+        "matching": manifests[0].matching,
+        "aids": ", ".join(latest.aids),
+        "has_controls": all(manifest.controls for manifest in manifests),
+    }
+
+
+def _notes(tables: Tables, embedding: EmbeddingSettings) -> list[str]:
+    used = tables["embedding_fit"]["perplexity"].min() if "embedding_fit" in tables else embedding.perplexity
+    shrunk = used < embedding.perplexity
+    return [f"There are few slots, so the perplexity is {used:.3g}, not {embedding.perplexity:g}."] if shrunk else []
+
+
+def _provenance(lineage: Lineage, pairs: list[TaskPair]) -> dict[str, Any]:
+    local = {"checkpoint_file", "options", "factors"}
+    manifests = [lineage.extractions[pair].manifest.model_dump(exclude=local) for pair in pairs]
+    return {"model": lineage.model, "strategy": lineage.strategy, "seed": lineage.seed, "extractions": manifests}
+
+
+def _key(name: str, analysis: Analysis, subject: Subject) -> str:
+    inputs = {str(pair): extraction.manifest.files for pair, extraction in subject.inputs.items()}
+    settings = [repr(getattr(subject, setting)) for setting in analysis.settings]
+    return digest([name, list(map(str, subject.pairs)), inputs, settings, _code_version()])
+
+
+@cache
+def _code_version() -> str:
+    """Changes with the analyses' source and their libraries, so that a corrected metric is never read from a cache."""
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.glob("*.py"), *package.glob("analyses/*.py"), *package.glob("store/*.py")])
+    return digest([[file_digest(path) for path in sources], [version(name) for name in LIBRARIES]])

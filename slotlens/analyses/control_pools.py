@@ -1,0 +1,98 @@
+"""Controls that keep the measure and change the vectors. Each gives None where it does not apply."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from slotlens.analyses.alignment import rotate_held_out
+from slotlens.analyses.pool import Pool, load_pool, same_objects
+from slotlens.analyses.subject import Subject
+from slotlens.seeds import random_stream
+from slotlens.store.results import POOR_IOU
+from slotlens.store.schema import UNTRAINED
+
+
+def untrained(subject: Subject) -> Pool | None:
+    return subject.control_pool(UNTRAINED)
+
+
+def pixels(subject: Subject) -> Pool | None:
+    """Each slot's true object, cut out of its thumbnail and left in place."""
+    if not all(extraction.has("true_masks") for extraction in subject.extractions.values()):
+        return None
+    pool, parts = subject.pool, []
+    for place, extraction in enumerate(subject.extractions.values()):
+        rows = pool.rows[pool.groups == place]
+        images, objects = rows["image"].to_numpy(), rows["object"].to_numpy()
+        inside = extraction.array("true_masks")[images] == objects[:, None, None]
+        parts.append((extraction.array("images")[images] * inside[..., None]).reshape(len(rows), -1))
+    vectors = np.concatenate(parts)
+    return _with_direction(pool, vectors[:, vectors.any(axis=0)])
+
+
+def centred(subject: Subject) -> Pool | None:
+    """Without the mean slot of each checkpoint, which raises every cosine and can set checkpoints apart."""
+    pool = subject.pool
+    slots = pool.slots.astype(np.float64)
+    for checkpoint in np.unique(pool.checkpoints):
+        slots[pool.checkpoints == checkpoint] -= slots[pool.checkpoints == checkpoint].mean(axis=0)
+    return _with_direction(pool, slots)
+
+
+def balanced(subject: Subject) -> Pool | None:
+    """Each task pair cut to the size of the smallest, at random. Equal pairs stay as they are."""
+    pool, stream = subject.pool, random_stream("balanced")
+    sizes = np.bincount(pool.groups)
+    if sizes.min() == sizes.max():
+        return pool
+    members = [stream.permutation(np.flatnonzero(pool.groups == place))[: sizes.min()] for place in range(len(sizes))]
+    return pool.take(np.sort(np.concatenate(members)))
+
+
+def well_matched(subject: Subject) -> Pool | None:
+    """Only the slots whose mask overlaps their object well, so that their labels can be trusted."""
+    good = subject.pool.rows["iou"].to_numpy() >= POOR_IOU
+    return subject.pool.take(good) if good.any() else None
+
+
+def procrustes(subject: Subject) -> Pool | None:
+    """Every later checkpoint turned into the first one's space, through objects that both saw."""
+    pool = subject.pool
+    first, *later = np.unique(pool.checkpoints)
+    if not later:
+        return None
+    seen = {
+        checkpoint: load_pool({pair: each for pair, each in subject.inputs.items() if pair.trained == checkpoint})
+        for checkpoint in (first, *later)
+    }
+    slots = pool.unit.copy()
+    for checkpoint in later:
+        source, target = same_objects(seen[checkpoint], seen[first])
+        here = pool.checkpoints == checkpoint
+        rotated = rotate_held_out(
+            slots[here],
+            pool.rows["image"].to_numpy()[here],
+            seen[checkpoint].unit[source],
+            seen[first].unit[target],
+            seen[checkpoint].rows["image"].to_numpy()[source],
+        )
+        if rotated is None:
+            return None
+        slots[here] = rotated
+    return pool.with_slots(slots)
+
+
+def _with_direction(pool: Pool, vectors: np.ndarray) -> Pool | None:
+    """A zero vector has no cosine: its row is left out, which `n` shows."""
+    usable = np.count_nonzero(vectors, axis=1) > 0
+    return pool.with_slots(vectors).take(usable) if usable.any() else None
+
+
+CONTROL_POOLS: dict[str, Callable[[Subject], Pool | None]] = {
+    "untrained": untrained,
+    "pixels": pixels,
+    "centred": centred,
+    "balanced": balanced,
+    "well_matched": well_matched,
+    "procrustes": procrustes,
+}

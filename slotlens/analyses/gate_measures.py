@@ -1,0 +1,160 @@
+"""The slow-mode tables (the paper's Tables 3-4) with their controls, and what the gate figures draw."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from slotlens.analyses.homogeneity import joint_codes
+from slotlens.analyses.intervals import half_sample_margin
+from slotlens.analyses.measurements import Measurement, as_table
+from slotlens.analyses.pool import Pool, same_objects
+from slotlens.analyses.slow_modes import PairSums, pair_sums, rank_vectors, standardise, tie_share
+from slotlens.analyses.subject import Subject
+from slotlens.seeds import random_stream
+from slotlens.store.cache import Tables
+from slotlens.store.results import ALL, PAPER, PLAIN, versus
+from slotlens.store.schema import FRESH_NOISE, UNTRAINED
+
+RHO = "slow_mode_rho"
+SAME, DIFFERENT = "same_factors", "different_factors"
+SAMPLED_PAIRS = 20_000
+RHO_EDGES = np.linspace(-1, 1, 101)
+
+
+def analyse_gates(subject: Subject) -> Tables:
+    pool = subject.pool
+    if pool.gates is None or not pool.factors:
+        return {}
+    ranks = {PAPER: gate_ranks(pool), "standardised": gate_ranks(pool, standardised=True)}
+    rows = [*_rank_quality(pool)]
+    for variant, vectors in ranks.items():
+        rows += rho_with_intervals(pool, vectors, variant)
+        rows += _one_factor(pool, vectors, "one_factor" if variant == PAPER else "one_factor_standardised")
+    shuffled = pool.object_types[_shuffle_within(pool.groups)]
+    rows += same_and_different(pool, ranks[PAPER], "shuffled", shuffled)
+    for iteration in range(pool.gates.shape[1]):
+        rows += same_and_different(pool, rank_vectors(pool.gates[:, iteration]), f"iteration_{iteration + 1}")
+    if (untrained := subject.control_pool(UNTRAINED)) is not None:
+        rows += same_and_different(untrained, gate_ranks(untrained), "untrained")
+        rows += same_and_different(untrained, gate_ranks(untrained, standardised=True), "untrained_standardised")
+    if (again := subject.control_pool(FRESH_NOISE)) is not None:
+        rows += _noise_ceiling(pool, again)
+    histograms = [_histogram(pool, vectors).assign(variant=variant) for variant, vectors in ranks.items()]
+    return {"metrics": as_table(rows), "rho_histogram": pd.concat(histograms), "gates_by_type": _gates_by_type(pool)}
+
+
+def mean_gates(pool: Pool) -> np.ndarray:
+    """(rows, width): z averaged over iterations."""
+    assert pool.gates is not None
+    return pool.gates.mean(axis=1, dtype=np.float64)
+
+
+def gate_ranks(pool: Pool, *, standardised: bool = False) -> np.ndarray:
+    gates = mean_gates(pool)
+    return rank_vectors(standardise(gates, pool.groups) if standardised else gates)
+
+
+def same_and_different(
+    pool: Pool, ranks: np.ndarray, variant: str, types: np.ndarray | None = None
+) -> list[Measurement]:
+    """Mean rho over pairs with all factors equal, and over the other pairs."""
+    same = _sums(pool, ranks, pool.object_types if types is None else types)
+    everything = _sums(pool, ranks, np.zeros(len(pool), dtype=np.int64))
+    return [*_rows(pool, same, variant, SAME), *_rows(pool, everything - same, variant, DIFFERENT)]
+
+
+def rho_with_intervals(pool: Pool, ranks: np.ndarray, variant: str) -> list[Measurement]:
+    def on_half(half: np.ndarray) -> np.ndarray:
+        # A zero row counts as constant, and so drops out of every sum.
+        return np.array([row.value for row in same_and_different(pool, ranks * half[:, None], variant)])
+
+    margins = half_sample_margin(on_half, pool.images, pool.tasks)
+    return [row.within(margin) for row, margin in zip(same_and_different(pool, ranks, variant), margins, strict=True)]
+
+
+def _one_factor(pool: Pool, ranks: np.ndarray, variant: str) -> Iterator[Measurement]:
+    """Pairs that differ in the named factor and agree in all others."""
+    same = _sums(pool, ranks, pool.object_types)
+    for factor in pool.factors:
+        others = [codes for name, codes in pool.factor_codes.items() if name != factor]
+        agree_in_others = _sums(pool, ranks, joint_codes(np.zeros(len(pool), dtype=np.int64), *others))
+        yield from _rows(pool, agree_in_others - same, variant, factor)
+
+
+def _noise_ceiling(pool: Pool, again: Pool) -> Iterator[Measurement]:
+    """The very same object, from another start."""
+    first, second = same_objects(pool, again, ["pair"])
+    left, right = gate_ranks(pool)[first], gate_ranks(again)[second]
+    usable = left.any(axis=1) & right.any(axis=1)
+    rho = np.einsum("ij,ij->i", left, right)
+    for name, members in _selections(pool):
+        values = rho[members[first] & usable]
+        yield Measurement(RHO, "noise_ceiling", name, values.mean() if len(values) else np.nan, len(values), SAME)
+
+
+def _rank_quality(pool: Pool) -> Iterator[Measurement]:
+    gates = mean_gates(pool)
+    ties, constant = tie_share(gates), np.ptp(gates, axis=1) == 0
+    for name, members in _selections(pool):
+        yield Measurement("gate_tie_share", PLAIN, name, ties[members].mean(), members.sum())
+        yield Measurement("constant_gate_rows", PLAIN, name, constant[members].sum(), members.sum())
+
+
+def _sums(pool: Pool, ranks: np.ndarray, kinds: np.ndarray) -> PairSums:
+    return pair_sums(ranks, pool.groups, len(pool.pairs), kinds)
+
+
+def _rows(pool: Pool, sums: PairSums, variant: str, by: str) -> Iterator[Measurement]:
+    yield Measurement(RHO, variant, ALL, *sums.pooled(), by=by)
+    for place, pair in enumerate(pool.pairs):
+        yield Measurement(RHO, variant, str(pair), *sums.between(place, place), by=by)
+    for (first, one), (second, other) in combinations(enumerate(pool.pairs), 2):
+        yield Measurement(RHO, variant, versus(one, other), *sums.between(first, second), by=by)
+
+
+def _selections(pool: Pool) -> list[tuple[str, np.ndarray]]:
+    each_pair = [(str(pair), pool.groups == place) for place, pair in enumerate(pool.pairs)]
+    return [(ALL, np.ones(len(pool), dtype=bool)), *each_pair]
+
+
+def _shuffle_within(groups: np.ndarray) -> np.ndarray:
+    """A permutation that keeps each row in its group."""
+    order = np.empty(len(groups), dtype=np.int64)
+    order[np.argsort(groups, kind="stable")] = np.lexsort((random_stream("shuffled").random(len(groups)), groups))
+    return order
+
+
+def _histogram(pool: Pool, ranks: np.ndarray) -> pd.DataFrame:
+    """The distribution of rho inside task pairs, over pairs of slots drawn uniformly."""
+    tables = []
+    for by, kinds in ((SAME, joint_codes(pool.groups, pool.object_types)), (DIFFERENT, pool.groups)):
+        first, second = _sample_pairs(kinds)
+        keep = (pool.object_types[first] == pool.object_types[second]) == (by == SAME)
+        keep &= ranks[first].any(axis=1) & ranks[second].any(axis=1)
+        rho = np.einsum("ij,ij->i", ranks[first[keep]], ranks[second[keep]]).clip(-1, 1)
+        counts = np.histogram(rho, RHO_EDGES)[0]
+        tables.append(pd.DataFrame({"by": by, "left": RHO_EDGES[:-1], "right": RHO_EDGES[1:], "pairs": counts}))
+    return pd.concat(tables)
+
+
+def _sample_pairs(kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sizes = np.bincount(kinds)
+    pairs = sizes * (sizes - 1)
+    if not pairs.any():
+        return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64)
+    stream = random_stream("rho pairs")
+    kind = stream.choice(len(sizes), SAMPLED_PAIRS, p=pairs / pairs.sum())
+    first = stream.integers(sizes[kind])
+    second = (first + stream.integers(1, sizes[kind])) % sizes[kind]
+    rows, starts = np.argsort(kinds, kind="stable"), (sizes.cumsum() - sizes)[kind]
+    return rows[starts + first], rows[starts + second]
+
+
+def _gates_by_type(pool: Pool) -> pd.DataFrame:
+    """Mean z of each object type in the first task pair, a column `z<d>` for each dimension."""
+    part = pool.only(pool.pairs[0])
+    gates = pd.DataFrame(mean_gates(part)).add_prefix("z")
+    by_type = gates.groupby([part.rows[name] for name in pool.factors]).mean().reset_index()
+    return by_type.assign(task_pair=str(pool.pairs[0]))

@@ -1,0 +1,40 @@
+"""95% intervals for one trained model. The unit of resampling is the image: its slots are not independent."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import stats
+
+from slotlens.seeds import random_stream
+
+SPLITS = 8
+
+
+def mean_interval(per_image: np.ndarray) -> tuple[float, float, float]:
+    """The mean of one value an image, and Student's interval for it."""
+    if len(per_image) < 2:
+        return (float(per_image[0]) if len(per_image) else np.nan), np.nan, np.nan
+    mean = per_image.mean()
+    margin = stats.t.ppf(0.975, len(per_image) - 1) * per_image.std(ddof=1) / len(per_image) ** 0.5
+    return mean, mean - margin, mean + margin
+
+
+def half_sample_margin(
+    statistic: Callable[[np.ndarray], np.ndarray], images: np.ndarray, tasks: np.ndarray
+) -> np.ndarray:
+    """The half-width of the interval of each value that `statistic` computes from a mask of rows.
+
+    The statistic is computed anew on two disjoint halves of the images. They are independent, each with about twice
+    the whole sample's variance, so (a - b)^2 / 4 estimates that variance; each split gives one degree of freedom.
+    A bootstrap would not do: a neighbour search on a resample finds the resample's own duplicates.
+    """
+    differences = np.array([statistic(half) - statistic(~half) for half in halves(images, tasks, SPLITS)])
+    return stats.t.ppf(0.975, SPLITS) * np.sqrt((differences**2).mean(axis=0) / 4)
+
+
+def halves(images: np.ndarray, tasks: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    """Masks of rows, each for a random half of every task's images."""
+    for split in range(count):
+        stream = random_stream("halves", split)
+        candidates = [np.unique(images[tasks == task]) for task in np.unique(tasks)]
+        yield np.isin(images, np.concatenate([stream.permutation(each)[: len(each) // 2] for each in candidates]))

@@ -1,0 +1,100 @@
+"""Segmentation scores over tasks, and how far the slots' labels can be trusted."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from slotlens.analyses.measurements import Measurement, as_table, mean_over_images
+from slotlens.analyses.subject import Subject
+from slotlens.store.cache import Tables
+from slotlens.store.extraction import Extraction
+from slotlens.store.results import ALL, LINEAGE, PAPER, PLAIN, POOR_IOU, SCORES
+from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, MAIN, UNTRAINED
+from slotlens.task_pairs import TaskPair
+
+BASELINE = "sequential"
+
+
+def analyse_scores(subject: Subject) -> Tables:
+    # A model that never segmented cannot forget, so Ei/Ti stands beside every later Ei/Tj.
+    learned = {TaskPair(evaluated=p.evaluated, trained=p.evaluated) for p in subject.pairs if p.evaluated < p.trained}
+    shown = {pair: each for pair, each in subject.inputs.items() if pair in learned or pair in subject.pairs}
+    scores = {pair: extraction.table("scores") for pair, extraction in shown.items()}
+    rows = [row for pair, extraction in shown.items() for row in _means(pair, extraction)]
+    return {"metrics": as_table([*rows, *_seen_averages(scores), *_forgetting(scores), *_pool_facts(subject)])}
+
+
+def recovered_shares(metrics: pd.DataFrame) -> pd.DataFrame:
+    """For each strategy: (its score - sequential's) / (the score when first learned - sequential's).
+
+    Both lineages must start from the same checkpoint, which the column `root` identifies. Where sequential training
+    forgot nothing beyond its interval, the share is NaN.
+    """
+    forgetting = metrics[metrics["metric"].str.endswith("_forgetting")]
+    keys = ["model", "seed", "root", "metric", "task_pair"]
+    baseline = forgetting[forgetting["strategy"] == BASELINE]
+    both = forgetting[forgetting["strategy"] != BASELINE].merge(baseline, on=keys, suffixes=("", "_baseline"))
+    # Each strategy may have learned a later task differently, so compare the scores themselves.
+    scores = metrics[metrics["variant"] == PAPER].set_index([*LINEAGE, "metric", "task_pair"])["value"].sort_index()
+    names = both["metric"].str.removesuffix("_forgetting")
+    gains = [
+        (scores[model, strategy, seed, name, pair] - scores[model, BASELINE, seed, name, pair]) * _sign(name)
+        for model, strategy, seed, name, pair in zip(
+            *(both[key] for key in LINEAGE), names, both["task_pair"], strict=True
+        )
+    ]
+    share = np.array(gains) / both["value_baseline"].where(both["low_baseline"] > 0)
+    return both.assign(metric=names + "_recovered", value=share, low=np.nan, high=np.nan)[metrics.columns]
+
+
+def _means(pair: TaskPair, extraction: Extraction) -> Iterator[Measurement]:
+    for control in (MAIN, UNTRAINED, FRESH_NOISE, EARLIER_DECODER, EARLIER_SLOTS):
+        if extraction.has("scores", control):
+            table = extraction.table("scores", control)
+            for name in SCORES:
+                yield _bounded(mean_over_images(name, control or PAPER, str(pair), table[name].to_numpy()))
+            if control == MAIN and "attention_fg_ari" in table:
+                by_attention = table["attention_fg_ari"].to_numpy()
+                yield _bounded(mean_over_images("fg_ari", "attention", str(pair), by_attention))
+
+
+def _seen_averages(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
+    """The mean over tasks 0 to j of the model trained up to j, where all of them are shown."""
+    for trained in sorted({pair.trained for pair in scores}):
+        seen = [TaskPair(evaluated=task, trained=trained) for task in range(trained + 1)]
+        if all(pair in scores for pair in seen):
+            for name in SCORES:
+                means = [mean_over_images(name, PAPER, "", scores[pair][name].to_numpy()) for pair in seen]
+                value, images = sum(mean.value for mean in means) / len(means), sum(mean.n for mean in means)
+                margin = np.linalg.norm([mean.high - mean.value for mean in means]) / len(means)
+                yield Measurement(name, PAPER, f"seen/T{trained}", value, images).within(float(margin))
+
+
+def _forgetting(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
+    """How much worse Ei/Tj is than Ei/Ti, image by image. Positive is worse, for MSE too."""
+    for pair, later in scores.items():
+        learned = scores.get(TaskPair(evaluated=pair.evaluated, trained=pair.evaluated))
+        if pair.evaluated < pair.trained and learned is not None:
+            for name in SCORES:
+                loss = _sign(name) * (learned[name] - later[name]).to_numpy()
+                yield mean_over_images(f"{name}_forgetting", PLAIN, str(pair), loss)
+
+
+def _pool_facts(subject: Subject) -> Iterator[Measurement]:
+    everything = {str(pair): extraction.table("rows") for pair, extraction in subject.extractions.items()}
+    for name, rows in {ALL: pd.concat(everything.values()), **everything}.items():
+        iou = rows.loc[~rows["background"], "iou"]
+        yield Measurement("foreground_slots", PLAIN, name, len(iou), len(rows))
+        yield Measurement("match_iou", PLAIN, name, iou.mean(), len(iou))
+        yield Measurement("poor_match_share", PLAIN, name, (iou < POOR_IOU).mean(), len(iou))
+    checkpoints = len({pair.trained for pair in subject.pairs})
+    yield Measurement("checkpoints_pooled", PLAIN, ALL, checkpoints, len(subject.pool))
+
+
+def _sign(score: str) -> int:
+    return -1 if score == "mse" else 1
+
+
+def _bounded(row: Measurement) -> Measurement:
+    return row.within(row.high - row.value, floor=-1 if row.metric == "fg_ari" else 0)

@@ -1,0 +1,53 @@
+"""Segmentation scores, all from one contingency table an image.
+
+A table has shape (images, 1 + objects, slots): entry (i, o, s) counts the pixels of image i that belong to true
+object o and to slot s. Object 0 is the background. An image without foreground scores NaN.
+"""
+
+import numpy as np
+
+
+def contingency(true: np.ndarray, predicted: np.ndarray, objects: int, slots: int) -> np.ndarray:
+    """The tables for true object ids and predicted slot ids, both (images, ...) integers."""
+    images = len(true)
+    rows = np.arange(images)[:, None] * (objects + 1) + true.reshape(images, -1)
+    cells = rows * slots + predicted.reshape(images, -1)
+    counts = np.bincount(cells.ravel(), minlength=images * (objects + 1) * slots)
+    return counts.reshape(images, objects + 1, slots)
+
+
+def foreground_ari(tables: np.ndarray) -> np.ndarray:
+    """(images,): the adjusted Rand index over true foreground pixels.
+
+    ARI = (both - expected) / ((in_object + in_slot) / 2 - expected), counting pairs of pixels.
+    """
+    foreground = tables[:, 1:].astype(np.float64)
+    pixels = foreground.sum(axis=(1, 2))
+    both = _pairs(foreground).sum(axis=(1, 2))
+    in_object = _pairs(foreground.sum(axis=2)).sum(axis=1)
+    in_slot = _pairs(foreground.sum(axis=1)).sum(axis=1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        expected = in_object * in_slot / _pairs(pixels)
+        ari = (both - expected) / ((in_object + in_slot) / 2 - expected)
+    # Identical partitions score 1 even where the formula gives 0/0, as in scikit-learn.
+    ari[(both == in_object) & (both == in_slot)] = 1
+    ari[pixels == 0] = np.nan
+    return ari
+
+
+def overlaps(tables: np.ndarray) -> np.ndarray:
+    """(images, objects, slots): the IoU of each foreground object with each slot's whole mask."""
+    unions = tables.sum(axis=2, keepdims=True) + tables.sum(axis=1, keepdims=True) - tables
+    return (tables / np.maximum(unions, 1))[:, 1:]
+
+
+def covering(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """SC and mSC, each (images,): the best IoU of each object, averaged by area and averaged plainly."""
+    best = overlaps(tables).max(axis=2, initial=0)
+    areas = tables[:, 1:].sum(axis=2)
+    with np.errstate(invalid="ignore"):
+        return (best * areas).sum(axis=1) / areas.sum(axis=1), best.sum(axis=1) / (areas > 0).sum(axis=1)
+
+
+def _pairs(counts: np.ndarray) -> np.ndarray:
+    return counts * (counts - 1) / 2

@@ -1,0 +1,71 @@
+"""Spearman's rho between slots' slow-mode ranks (Eq. 3-4), averaged exactly over all pairs in linear time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import rankdata
+
+
+def rank_vectors(gates: np.ndarray) -> np.ndarray:
+    """Gates (rows, width) to centred unit rank vectors, whose dot product is Spearman's rho.
+
+    The slowest dimension comes first, and ties share their average rank. A constant row has no rho and becomes 0.
+    """
+    ranks = rankdata(gates, axis=1) - (gates.shape[1] + 1) / 2
+    norms = np.linalg.norm(ranks, axis=1, keepdims=True)
+    return ranks / np.where(norms > 0, norms, 1)
+
+
+def standardise(gates: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Give each dimension mean 0 and variance 1 within each group, which removes its bias."""
+    result = np.zeros(gates.shape)
+    for group in np.unique(groups):
+        values = gates[groups == group].astype(np.float64)
+        varies = values.max(axis=0) > values.min(axis=0)
+        result[groups == group] = (values - values.mean(axis=0)) / np.where(varies, values.std(axis=0), np.inf)
+    return result
+
+
+def tie_share(gates: np.ndarray) -> np.ndarray:
+    """(rows,): the share of a row's dimensions whose value occurs more than once in it."""
+    equal = np.diff(np.sort(gates, axis=1), axis=1) == 0
+    return (np.pad(equal, ((0, 0), (1, 0))) | np.pad(equal, ((0, 0), (0, 1)))).mean(axis=1)
+
+
+@dataclass(frozen=True)
+class PairSums:
+    """Entry (a, b) is over the ordered pairs of distinct rows with one in group a and the other in group b."""
+
+    rho: np.ndarray
+    count: np.ndarray
+
+    def __sub__(self, other: "PairSums") -> "PairSums":
+        return PairSums(self.rho - other.rho, self.count - other.count)
+
+    def between(self, first: int, second: int) -> tuple[float, int]:
+        """Mean rho, or NaN where no pair exists, and the number of unordered pairs."""
+        count = self.count[first, second]
+        return _mean(self.rho[first, second], count), int(count // 2 if first == second else count)
+
+    def pooled(self) -> tuple[float, int]:
+        return _mean(self.rho.sum(), self.count.sum()), int(self.count.sum() // 2)
+
+
+def pair_sums(ranks: np.ndarray, groups: np.ndarray, group_count: int, kinds: np.ndarray) -> PairSums:
+    """Sum rho over the pairs of rows of the same kind, leaving out constant rows.
+
+    For unit vectors, the sum of r_i . r_j over i in A and j in B is (sum of A) . (sum of B); within one set, the
+    pairs of a row with itself add 1 each and are taken off.
+    """
+    usable = np.flatnonzero(ranks.any(axis=1))
+    cells = groups[usable] * (kinds.max() + 1) + kinds[usable]
+    shape = (group_count * (kinds.max() + 1), len(ranks))
+    sums = (sparse.csr_array((np.ones(len(usable)), (cells, usable)), shape=shape) @ ranks).reshape(group_count, -1)
+    sizes = np.bincount(cells, minlength=shape[0]).reshape(group_count, -1)
+    itself = np.diag(sizes.sum(axis=1))
+    return PairSums(sums @ sums.T - itself, sizes @ sizes.T - itself)
+
+
+def _mean(total: float, count: int) -> float:
+    return float(np.clip(total / count, -1, 1)) if count else np.nan

@@ -1,0 +1,59 @@
+"""What one analysis looks at: a lineage's chosen task pairs, under the user's settings."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal
+
+from slotlens.analyses.pool import Pool, load_pool
+from slotlens.store.extraction import Extraction
+from slotlens.store.lineage import Lineage
+from slotlens.task_pairs import TaskPair
+
+EmbeddingMethod = Literal["tsne", "umap", "pca"]
+
+
+@dataclass(frozen=True)
+class EmbeddingSettings:
+    method: EmbeddingMethod = "tsne"
+    points: int = 4_000
+    perplexity: float = 30
+    with_background: bool = False
+
+
+@dataclass(frozen=True)
+class Subject:
+    lineage: Lineage
+    pairs: list[TaskPair]
+    ks: list[int]
+    headline_k: int
+    embedding: EmbeddingSettings
+
+    @property
+    def extractions(self) -> dict[TaskPair, Extraction]:
+        return {pair: self.lineage.extractions[pair] for pair in self.pairs}
+
+    @property
+    def inputs(self) -> dict[TaskPair, Extraction]:
+        """All that an analysis may read: the chosen checkpoints on any task, and each chosen task as first learned."""
+        checkpoints, tasks = {pair.trained for pair in self.pairs}, {pair.evaluated for pair in self.pairs}
+        return {
+            pair: extraction
+            for pair, extraction in self.lineage.extractions.items()
+            if pair.trained in checkpoints
+            or (pair.trained == pair.evaluated < max(checkpoints) and pair.trained in tasks)
+        }
+
+    @cached_property
+    def pool(self) -> Pool:
+        return load_pool(self.extractions)
+
+    def control_pool(self, control: str) -> Pool | None:
+        """The slots of one of `extract`'s control passes, if every task pair has them."""
+        gathered = all(extraction.has("slots", control) for extraction in self.extractions.values())
+        return load_pool(self.extractions, control) if gathered else None
+
+    def successions(self) -> list[tuple[TaskPair, TaskPair]]:
+        """The same images at one chosen checkpoint and at the next."""
+        by_data = sorted(self.pairs, key=lambda pair: (pair.evaluated, pair.trained))
+        return [(first, second) for first, second in pairwise(by_data) if first.evaluated == second.evaluated]

@@ -1,0 +1,37 @@
+"""The `slotlens` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from slotlens import __version__
+from slotlens.cli import data, demo, doctor, extract, report, train
+from slotlens.errors import SlotlensError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo.demo, train.train, extract.extract, report.report, doctor.doctor):
+    app.command()(command)
+app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _slotlens(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Train slot models continually, extract their slots and gates, and measure factor-wise homogeneity."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with status 2 for a user's mistake, and 1 for any other failure."""
+    try:
+        app(arguments, prog_name="slotlens")
+    except (SlotlensError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SlotlensError) else 1)

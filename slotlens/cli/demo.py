@@ -1,0 +1,30 @@
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slotlens.cli.options import Assignments, Force, Seed
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="Gets the checkpoints, the store and the report.")] = Path("demo"),
+    seed: Seed = 0,
+    assignments: Assignments = None,
+    force: Force = False,
+) -> None:
+    """Train, extract and report in one go, in minutes on a CPU.
+
+    Slot Attention learns two tasks, forgets the first, and gets it back by Decoder-only Post Replay.
+    """
+    from slotlens.extraction.extract import ExtractionOptions, extract
+    from slotlens.training.recipe import load_recipe
+    from slotlens.training.run import train
+
+    checkpoints = train(load_recipe("tetrominoes-quick", assignments or ()), out / "run", seed, force=force)
+    extract(checkpoints, out / "slots", ExtractionOptions(force=force))
+    # In a process of its own: with torch loaded, FAISS can crash on macOS.
+    report = ["report", f"--store={out / 'slots'}", f"--out={out / 'report'}", *["--force"] * force]
+    status = subprocess.run([sys.executable, "-P", "-m", "slotlens", *report], check=False).returncode
+    raise typer.Exit(status if status in (0, 2) else 1)

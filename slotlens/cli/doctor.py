@@ -1,0 +1,59 @@
+import platform
+import subprocess
+import sys
+from importlib.metadata import PackageNotFoundError, version
+
+from slotlens import __version__
+
+
+def doctor() -> None:
+    """Show the devices, the FAISS build and known clashes."""
+    from slotlens.training.runtime import available_devices, find_device, has_bfloat16
+
+    devices = [
+        f"{name} ({'bfloat16' if has_bfloat16(find_device(name)) else 'float32'})" for name in available_devices()
+    ]
+    builds = {name: found for name in ("faiss-cpu", "faiss-gpu", "faiss") if (found := _installed(name))}
+    facts = {
+        "slotlens": __version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "torch": _installed("torch"),
+        "Devices": ", ".join(devices),
+        "FAISS": ", ".join(f"{name} {found}" for name, found in builds.items()) or "not installed",
+        "Neighbours": _neighbour_backend(),
+    }
+    for name, fact in facts.items():
+        print(f"{name:<11} {fact}")
+    print("\n".join(["", *clashes(list(builds), sys.platform)]))
+
+
+def clashes(faiss_builds: list[str], system: str) -> list[str]:
+    found = []
+    if not faiss_builds:
+        found.append(
+            "Without FAISS, neighbours come from NumPy, with the same results. To add it: pip install faiss-cpu"
+        )
+    if len(faiss_builds) > 1:
+        found.append(
+            f"{' and '.join(faiss_builds)} overwrite each other's files. "
+            f"Run `pip uninstall {' '.join(faiss_builds)}`, then install one."
+        )
+    if faiss_builds and system == "darwin":
+        found.append(
+            "On macOS, FAISS and torch in one process can crash. slotlens uses NumPy wherever torch is loaded."
+        )
+    return found or ["No known clash."]
+
+
+def _neighbour_backend() -> str:
+    """Asked in a process without torch, as `report` is."""
+    code = "from slotlens.analyses.neighbours import best_backend; print(best_backend())"
+    answer = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=False)
+    return answer.stdout.strip() if answer.returncode == 0 else "FAISS crashes when it is imported: install it again"
+
+
+def _installed(name: str) -> str | None:
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return None

@@ -1,0 +1,48 @@
+"""A benchmark's scenes as files: arrays for other programs, and a contact sheet for people."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from slotlens.data.benchmark import Benchmark, Split
+from slotlens.errors import SlotlensError
+from slotlens.files import atomic_file
+
+SHEET_IMAGES = 10
+SHEET_TILE = 128
+
+
+def write_splits(benchmark: Benchmark, split: Split, images: int | None, out: Path, force: bool) -> list[Path]:
+    """One `.npz` a task, with `image`, `mask` and an (images, objects) array for each factor."""
+    paths = [out / f"{benchmark.scenario}-task{task}-{split}.npz" for task in range(benchmark.tasks)]
+    _refuse_existing(paths, force)
+    tasks = [benchmark.scenes(task, split, images) for task in range(benchmark.tasks)]
+    for path, scenes in zip(paths, tasks, strict=True):
+        with atomic_file(path) as partial, partial.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, image=scenes.images, mask=scenes.masks, **scenes.labels)
+    return paths
+
+
+def write_contact_sheet(benchmark: Benchmark, path: Path, force: bool) -> None:
+    if path.suffix.lower() != ".png" or path.is_dir():
+        raise SlotlensError(f"{path} is not the name of a PNG file. Give --out one that ends in .png.")
+    _refuse_existing([path], force)
+    count = min(SHEET_IMAGES, benchmark.first_task_images, benchmark.later_task_images)
+    rows = []
+    for task in range(benchmark.tasks):
+        scenes = benchmark.scenes(task, "train", count)
+        greys = np.linspace(0, 255, scenes.masks.max() + 1).astype(np.uint8)[scenes.masks]
+        rows += [scenes.images, greys[..., None].repeat(3, axis=-1)]
+    scale = max(1, SHEET_TILE // benchmark.size)
+    tiles = np.stack(rows).repeat(scale, axis=2).repeat(scale, axis=3)
+    tiles = np.pad(tiles, ((0, 0), (0, 0), (2, 2), (2, 2), (0, 0)), constant_values=255)
+    with atomic_file(path) as partial:
+        Image.fromarray(np.vstack([np.hstack(row) for row in tiles])).save(partial, "png")
+
+
+def _refuse_existing(paths: Sequence[Path], force: bool) -> None:
+    for path in paths:
+        if path.exists() and not force:
+            raise SlotlensError(f"{path} exists. Choose another place with --out, or replace it with --force.")

@@ -1,0 +1,1 @@
+"""From a model to the store: hooks, gates and mask matching."""

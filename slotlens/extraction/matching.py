@@ -1,0 +1,52 @@
+"""Which true object each slot stands for."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from slotlens.analyses.segmentation import overlaps
+from slotlens.training.evaluation import mask_tables
+
+
+def match_slots(soft_masks: np.ndarray, true_masks: np.ndarray) -> np.ndarray:
+    """(images, slots): each slot's object id, or 0 for a background slot.
+
+    Hungarian matching of soft masks (images, slots, height, width) to the foreground objects of true masks
+    (images, height, width), with cost 1 - cosine(true mask, soft mask).
+    """
+    images, slots = soft_masks.shape[:2]
+    soft = soft_masks.reshape(images, slots, -1)
+    object_ids = np.arange(1, true_masks.max() + 1)
+    true = (true_masks.reshape(images, -1, 1) == object_ids).astype(soft.dtype)
+    areas = true.sum(axis=1)
+    norms = np.linalg.norm(soft, axis=2)[:, :, None] * np.sqrt(areas)[:, None, :]
+    cosines = (soft @ true) / np.maximum(norms, np.finfo(soft.dtype).tiny)
+
+    matched = np.zeros((images, slots), dtype=np.int64)
+    for image in range(images):
+        visible = areas[image] > 0
+        winners, objects = linear_sum_assignment(cosines[image][:, visible], maximize=True)
+        matched[image, winners] = object_ids[visible][objects]
+    return matched
+
+
+def match_and_overlap(soft_masks: Tensor, true_masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each slot's object id, and the IoU of its argmax mask with that object (NaN without one)."""
+    matched = match_slots(soft_masks.float().cpu().numpy(), true_masks)
+    table = np.pad(overlaps(mask_tables(soft_masks, true_masks)), ((0, 0), (1, 0), (0, 0)), constant_values=np.nan)
+    return matched, np.take_along_axis(table, matched[:, None], axis=1)[:, 0]
+
+
+def slot_rows(objects: np.ndarray, ious: np.ndarray, labels: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    """One row a slot, from matches (images, slots) and labels (images, objects). Background slots have no factors."""
+    image, slot = np.indices(objects.shape).reshape(2, -1)
+    matched = objects.ravel()
+    background = matched == 0
+    factors = {
+        name: pd.Series(pd.array(values[image, matched - 1])).mask(background) for name, values in labels.items()
+    }
+    columns = {"image": image, "slot": slot, "object": matched, "iou": ious.ravel(), "background": background}
+    return pd.DataFrame(columns | factors)

@@ -1,0 +1,162 @@
+"""Homogeneity during training, measured on a fixed probe set without disturbing the run."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from slotlens.analyses.measurements import as_table, mean_over_images
+from slotlens.analyses.pool import Pool
+from slotlens.analyses.segmentation import foreground_ari
+from slotlens.analyses.snapshot import snapshot
+from slotlens.errors import SlotlensError
+from slotlens.extraction.matching import match_and_overlap, slot_rows
+from slotlens.extraction.recording import record
+from slotlens.store.results import PAPER
+from slotlens.store.tracking import TRACKING_FILE, add_tracked
+from slotlens.task_pairs import TaskPair
+from slotlens.training.evaluation import exact_inference, mask_tables
+from slotlens.training.phase import Situation
+from slotlens.training.run import Watcher, WatcherFactory
+from slotlens.training.runtime import as_input
+
+
+class Tracker:
+    """A callback for a training loop: `tracker(step)` adds the measures to a CSV file every `every` steps.
+
+    `images` is the probe set, as the model takes it. `masks` (images, height, width) holds object ids, with 0 for the
+    background. `factors` gives each factor's labels as (images, objects), and `tasks` each image's task.
+    `predict_masks(batch)` runs the model and returns its soft masks, (images, slots, height, width).
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        model: nn.Module,
+        predict_masks: Callable[[Tensor], Tensor],
+        *,
+        images: Tensor,
+        masks: Any,
+        factors: Mapping[str, Any],
+        tasks: Any = None,
+        every: int = 100,
+        k: int = 10,
+        batch_size: int = 32,
+    ) -> None:
+        self._path, self._model, self._predict_masks = Path(path), model, predict_masks
+        self._images, self._masks = images, _array(masks)
+        self._factors = {name: _array(labels) for name, labels in factors.items()}
+        self._tasks = np.zeros(len(images), dtype=int) if tasks is None else _array(tasks)
+        self._every, self._k, self._batch_size = every, k, batch_size
+        self._check()
+
+    def __call__(self, step: int, stage: str = "training") -> None:
+        """`stage` names the part of the run, such as a task. Steps count on through all stages."""
+        if step % self._every == 0:
+            with _undisturbed(self._model):
+                add_tracked(self._path, self._measure(), stage, step)
+
+    def _measure(self) -> pd.DataFrame:
+        device = next(self._model.parameters()).device
+        matches, ari = [], []
+        with record(self._model) as recording:
+            for start in range(0, len(self._images), self._batch_size):
+                part = slice(start, start + self._batch_size)
+                predicted, true = self._predict_masks(self._images[part].to(device)), self._masks[part]
+                if predicted.shape != (len(true), recording.slots.shape[1], *true.shape[1:]):
+                    raise SlotlensError(
+                        f"predict_masks gave the shape {tuple(predicted.shape)}. Return (images, slots, height, "
+                        f"width), with the true masks' size {true.shape[1:]}."
+                    )
+                matches.append(match_and_overlap(predicted, true))
+                ari.append(foreground_ari(mask_tables(predicted, true)))
+
+        tasks, places = np.unique(self._tasks, return_inverse=True)
+        objects, ious = (np.concatenate(each) for each in zip(*matches, strict=True))
+        rows = slot_rows(objects, ious, self._factors).assign(pair=places.repeat(objects.shape[1]))
+        slots, gates = (values.flatten(0, 1).numpy() for values in (recording.slots, recording.update_gate))
+        pool = Pool([TaskPair(evaluated=task, trained=0) for task in tasks], list(self._factors), rows, slots, gates)
+        scores = [
+            mean_over_images("fg_ari", PAPER, f"E{task}", np.concatenate(ari)[self._tasks == task]) for task in tasks
+        ]
+        return pd.concat([as_table(scores), snapshot(pool.take(objects.ravel() > 0), self._k)])
+
+    def _check(self) -> None:
+        count = len(self._images)
+        if min(self._every, self._k, self._batch_size) < 1:
+            raise SlotlensError("every, k and batch_size must each be 1 or more.")
+        if (
+            self._masks.ndim != 3
+            or len(self._masks) != count
+            or self._masks.dtype.kind not in "iu"
+            or not self._masks.any()
+        ):
+            raise SlotlensError(
+                f"The masks are {self._masks.dtype} of shape {self._masks.shape}. Give integer object ids of shape "
+                f"({count}, height, width), with 0 for the background and at least one object."
+            )
+        for name, labels in self._factors.items():
+            if name in ("image", "slot", "object", "iou", "background", "pair", "task_pair"):
+                raise SlotlensError(f"slotlens uses the name {name!r} itself. Call that factor something else.")
+            if labels.ndim != 2 or len(labels) != count or labels.shape[1] != self._masks.max():
+                raise SlotlensError(
+                    f"The factor {name!r} has shape {labels.shape}. Give ({count}, {self._masks.max()}): a column "
+                    "for each object id from 1 up, and none for the background."
+                )
+        if self._tasks.shape != (count,) or self._tasks.dtype.kind not in "iu":
+            raise SlotlensError(
+                f"tasks has shape {self._tasks.shape}. Give one task number for each of the {count} images."
+            )
+
+
+def track_run(out: Path, every: int) -> WatcherFactory:
+    """For `slotlens train --track`: a tracker for each stage, on the validation images of every task."""
+
+    def watch(situation: Situation, stage: str) -> Watcher:
+        data, model = situation.recipe.data, situation.model
+        probes = [data.scenes(task, "validation") for task in range(data.tasks)]
+        labels = [name for name, factor in probes[0].factors.items() if factor.values]
+        tracker = Tracker(
+            out / "logs" / TRACKING_FILE,
+            model,
+            lambda images: model(images)[1].masks,
+            images=as_input(torch.from_numpy(np.concatenate([scenes.images for scenes in probes]))),
+            masks=np.concatenate([scenes.masks for scenes in probes]),
+            factors={name: np.concatenate([scenes.labels[name] for scenes in probes]) for name in labels},
+            tasks=np.repeat(range(data.tasks), data.validation_images),
+            every=every,
+            batch_size=situation.runtime.chunk,
+        )
+        return lambda step: tracker(step, stage)
+
+    return watch
+
+
+@contextmanager
+def _undisturbed(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode and the same noise each time; afterwards every mode and random state is as it was."""
+    device = next(model.parameters()).device
+    modes = [(module, module.training) for module in model.modules()]
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002 (a user's model may draw from it)
+    kind = "cuda" if device.type == "cpu" else device.type
+    accelerators = [] if device.type == "cpu" else range(torch.get_device_module(kind).device_count())
+    try:
+        with torch.random.fork_rng(accelerators, device_type=kind), exact_inference():
+            (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(0)
+            model.eval()
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+def _array(values: Any) -> np.ndarray:
+    return values.cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)

@@ -1,0 +1,92 @@
+"""Spatial broadcast decoders. Each maps slots (n, width) to (n, 4, size, size): RGB in [-1, 1], and a mask logit."""
+
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from slotlens.models.position import edge_distances, fourier_features
+from slotlens.models.weights import initialise_he
+from slotlens.settings import Settings
+
+OUTPUTS = 4
+
+
+class DecoderSettings(Settings):
+    kind: Literal["conv", "patch"] = "conv"
+    channels: int = Field(default=32, gt=0, le=1024)
+    layers: int = Field(default=3, gt=0, le=32)
+    """Layers followed by a ReLU, the one that takes the broadcast slot included."""
+    he_initialisation: bool = False
+    """For all layers but the last, whose small outputs keep the first masks even."""
+
+
+class ConvDecoder(nn.Module):
+    """Broadcast to every pixel, add a position embedding, then 5x5 convolutions and a final 3x3 one."""
+
+    KERNEL = 5
+    position_code: Tensor
+    border_class: Tensor
+
+    def __init__(self, settings: DecoderSettings, slot_width: int, image_size: int) -> None:
+        super().__init__()
+        self.size = image_size
+        width, reach = settings.channels, self.KERNEL // 2
+        self.position = nn.Linear(4, slot_width)
+        self.first = nn.Conv2d(slot_width, width, self.KERNEL, padding=reach)
+        self.rest = nn.Sequential(nn.ReLU())
+        for _ in range(settings.layers - 1):
+            self.rest.extend([nn.Conv2d(width, width, self.KERNEL, padding=reach), nn.ReLU(inplace=True)])
+        if settings.he_initialisation:
+            initialise_he(self)
+        self.rest.append(nn.Conv2d(width, OUTPUTS, 3, padding=1))
+
+        line = torch.tensor([*range(reach), *[reach] * (image_size - 2 * reach), *range(reach + 1, self.KERNEL)])
+        self.register_buffer("border_class", (line[:, None] * self.KERNEL + line).flatten(), persistent=False)
+        self.register_buffer("position_code", edge_distances(image_size), persistent=False)
+
+    def forward(self, slots: Tensor) -> Tensor:
+        # The first layer is linear: conv(slot + position) = conv(slot) + conv(position). On a constant map, a
+        # zero-padded 5x5 convolution has only 5x5 distinct outputs, so a 5x5 map gives them all.
+        constant = slots[:, :, None, None].expand(-1, -1, self.KERNEL, self.KERNEL)
+        distinct = F.conv2d(constant, self.first.weight, padding=self.KERNEL // 2)
+        from_slots = distinct.permute(0, 2, 3, 1).flatten(1, 2).index_select(1, self.border_class)
+        from_position = self.first(self._as_maps(self.position(self.position_code)[None]))
+        return self.rest(self._as_maps(from_slots) + from_position)
+
+    def _as_maps(self, pixels: Tensor) -> Tensor:
+        """(n, size * size, channels) as channels-last (n, channels, size, size)."""
+        return pixels.unflatten(1, (self.size, self.size)).permute(0, 3, 1, 2)
+
+
+class PatchDecoder(nn.Module):
+    """Broadcast to an 8x8 grid, where an MLP draws each cell's patch of pixels."""
+
+    GRID = 8
+    OCTAVES = 2
+    position_code: Tensor
+
+    def __init__(self, settings: DecoderSettings, slot_width: int, image_size: int) -> None:
+        super().__init__()
+        self.patch = image_size // self.GRID
+        width = settings.channels
+        self.register_buffer("position_code", fourier_features(self.GRID, self.OCTAVES), persistent=False)
+        self.from_slot = nn.Linear(slot_width, width)
+        self.from_position = nn.Linear(self.position_code.shape[1], width)
+        self.mlp = nn.Sequential(nn.ReLU())
+        for _ in range(settings.layers - 1):
+            self.mlp.extend([nn.Linear(width, width), nn.ReLU(inplace=True)])
+        if settings.he_initialisation:
+            initialise_he(self)
+        self.mlp.append(nn.Linear(width, OUTPUTS * self.patch**2))
+
+    def forward(self, slots: Tensor) -> Tensor:
+        cells = self.from_slot(slots)[:, None] + self.from_position(self.position_code)
+        # Two dimensions, because an in-place ReLU on a batched linear layer's output costs a copy.
+        patches = self.mlp(cells.flatten(0, 1))
+        return F.pixel_shuffle(patches.view(len(slots), self.GRID, self.GRID, -1).permute(0, 3, 1, 2), self.patch)
+
+
+DECODERS = {"conv": ConvDecoder, "patch": PatchDecoder}

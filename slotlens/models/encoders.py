@@ -1,0 +1,68 @@
+"""Images to a set of feature vectors."""
+
+from typing import Literal
+
+from pydantic import Field, field_validator
+from torch import Tensor, nn
+
+from slotlens.models.position import edge_distances, fourier_features
+from slotlens.models.weights import initialise_he
+from slotlens.settings import Settings
+
+
+class EncoderSettings(Settings):
+    channels: int = Field(default=32, gt=0, le=1024)
+    layers: int = Field(default=4, gt=0, le=32)
+    kernel: int = Field(default=5, gt=0, le=15)
+    stride: Literal[1, 2, 4] = 1
+    """Of the first convolution."""
+    position: Literal["ramps", "fourier"] = "ramps"
+    head: Literal["group-norm", "mlp"] = "group-norm"
+    features: int = Field(default=32, gt=0, le=2048)
+    """The width of the head."""
+    he_initialisation: bool = False
+
+    @field_validator("kernel")
+    @classmethod
+    def _odd(cls, kernel: int) -> int:
+        if kernel % 2 == 0:
+            raise ValueError(f"a kernel of {kernel} has no centre. Use an odd size.")
+        return kernel
+
+
+class ConvEncoder(nn.Module):
+    """Convolutions, a position embedding, then a head applied at each position."""
+
+    position_code: Tensor
+
+    def __init__(self, settings: EncoderSettings, image_size: int) -> None:
+        super().__init__()
+        width = settings.channels
+        self.convolutions = nn.Sequential()
+        for layer in range(settings.layers):
+            inputs, stride = (width, 1) if layer else (3, settings.stride)
+            self.convolutions.append(nn.Conv2d(inputs, width, settings.kernel, stride, settings.kernel // 2))
+            self.convolutions.append(nn.ReLU(inplace=True))
+        side = image_size // settings.stride
+        code = edge_distances(side) if settings.position == "ramps" else fourier_features(side, octaves=1)
+        self.register_buffer("position_code", code, persistent=False)
+        self.position = nn.Linear(code.shape[1], width)
+        # A linear map at each position is Table 21's 1x1 convolution.
+        norm = _ImageNorm(1, width) if settings.head == "group-norm" else nn.LayerNorm(width)
+        self.head = nn.Sequential(norm, nn.Linear(width, settings.features), nn.ReLU())
+        if settings.head == "mlp":
+            self.head.append(nn.Linear(settings.features, settings.features))
+        if settings.he_initialisation:
+            initialise_he(self)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(images, 3, height, width) in [0, 1] to (images, positions, features)."""
+        maps = self.convolutions(2 * images - 1)
+        return self.head(maps.permute(0, 2, 3, 1).flatten(1, 2) + self.position(self.position_code))
+
+
+class _ImageNorm(nn.GroupNorm):
+    """GroupNorm for (images, positions, channels)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.transpose(1, 2)).transpose(1, 2)

@@ -1,0 +1,51 @@
+"""Progress and notes, on standard error."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+LOG_LINE_SECONDS = 30
+
+console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+
+
+def note(message: str) -> None:
+    console.print(message)
+
+
+class Bar:
+    """One progress bar. Without a terminal it prints a plain line now and then, which suits a job's log."""
+
+    def __init__(self, display: Progress, title: str, total: int, done: int) -> None:
+        self._display, self._title, self._total, self._done = display, title, total, done
+        self._task = display.add_task(title, total=total, completed=done, status="")
+        self._status = ""
+        self._last_line = time.monotonic()
+
+    def advance(self, amount: int = 1, status: str | None = None) -> None:
+        self._done += amount
+        self._status = self._status if status is None else status
+        self._display.update(self._task, completed=self._done, status=self._status)
+        due = self._done >= self._total or time.monotonic() - self._last_line > LOG_LINE_SECONDS
+        if due and not console.is_terminal:
+            note(f"{self._title}: {self._done}/{self._total} {self._status}".rstrip())
+            self._last_line = time.monotonic()
+
+
+@contextmanager
+def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Bar]:
+    display = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        TextColumn("{task.fields[status]}", markup=False),
+        console=console,
+        refresh_per_second=2,
+        disable=not console.is_terminal,
+    )
+    with display:
+        yield Bar(display, title, total, done)

@@ -1,0 +1,23 @@
+"""Every figure. A drawing function yields none where the results lack what it shows."""
+
+from collections.abc import Callable, Iterator
+
+from slotlens.reports.figures import controls, drift, embedding, emergence, gates, homogeneity, reconstructions, scores
+from slotlens.reports.figures.parts import Plate
+from slotlens.reports.view import View
+
+FIGURES: dict[str, Callable[[View], Iterator[Plate]]] = {
+    "embedding-task-pairs": embedding.by_task_pair,
+    "embedding-factors": embedding.by_factor,
+    "homogeneity": homogeneity.draw,
+    "purity-controls": controls.purity,
+    "similarity-controls": controls.similarity,
+    "gates": gates.draw,
+    "rho-controls": controls.rho,
+    "scores": scores.draw,
+    "reconstructions": reconstructions.draw,
+    "drift": drift.movement,
+    "probes": drift.probes,
+    "stitching": drift.stitching,
+    "emergence": emergence.draw,
+}

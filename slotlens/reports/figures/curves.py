@@ -1,0 +1,22 @@
+"""A curve of estimates with its band."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from slotlens.reports.view import Estimate, Series
+
+
+def draw_curve(
+    axes: Axes, series: Series, places: Sequence[int], estimates: Sequence[Estimate], *, band: bool = True, **look: Any
+) -> pd.DataFrame:
+    """Draw it, and return its numbers."""
+    table = pd.DataFrame(estimates).assign(series=series.label, x=places)[["series", "x", "value", "low", "high", "n"]]
+    table = table.dropna(subset="value")
+    axes.plot(table["x"], table["value"], **{"color": series.colour, **look})
+    if band:
+        axes.fill_between(table["x"], table["low"], table["high"], color=series.colour, alpha=0.18, linewidth=0)
+    return table if band else table.assign(low=np.nan, high=np.nan)

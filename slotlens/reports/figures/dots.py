@@ -1,0 +1,80 @@
+"""Dot plots: a row a variant, a panel a measure, a colour a series."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from slotlens.reports.figures.parts import Legend, even_columns, panel_grid, point_key, wrap
+from slotlens.reports.style import MARKERS
+from slotlens.reports.view import Estimate, Series, View
+
+
+class Dots(NamedTuple):
+    figure: Figure
+    data: pd.DataFrame
+
+
+def dot_plot(
+    view: View,
+    panels: Mapping[str, str],
+    rows: Mapping[str, str],
+    estimate: Callable[[Series, str, str], Estimate],
+    *,
+    marked: bool = True,
+) -> Dots | None:
+    """Plot `estimate(series, panel, row)`; both mappings go from key to label. Empty rows and panels are left out."""
+    found = [
+        {"panel": panel, "row": row, "place": place, "series": series.label, **value._asdict()}
+        for panel in panels
+        for row in rows
+        for place, series in enumerate(view.series)
+        if (value := estimate(series, panel, row)).exists
+    ]
+    if not found:
+        return None
+    data = pd.DataFrame(found)
+    shown_rows = [row for row in rows if row in set(data["row"])]
+    shown_panels = list(dict.fromkeys(data["panel"]))
+    columns = even_columns(len(shown_panels), 2 if view.style.is_narrow else 4)
+    keys = [
+        (point_key(series.colour, _marker(place)), series.label + series.mark * marked)
+        for place, series in enumerate(view.series)
+    ]
+    height = 0.45 + len(shown_rows) * min(0.24, 0.11 + 0.02 * len(view.series))
+    figure, grid = panel_grid(
+        view.style, len(shown_panels), columns, height, Legend(keys, view.style.width, 0.8), sharey=True
+    )
+    for axes, panel in zip(grid, shown_panels, strict=True):
+        _draw_panel(axes, view, data[data["panel"] == panel], shown_rows)
+        axes.set_xlabel(wrap(panels[panel], (view.style.width - 1.3) / columns))
+    grid[0].set_yticks(range(len(shown_rows)), [rows[row] for row in shown_rows])
+    grid[0].set_ylim(len(shown_rows) - 0.5, -0.5)
+    return Dots(figure, data[["panel", "row", "series", "value", "low", "high", "n"]])
+
+
+def _draw_panel(axes: Axes, view: View, data: pd.DataFrame, rows: list[str]) -> None:
+    count = len(view.series)
+    offsets = (np.arange(count) - (count - 1) / 2) * min(0.3, 0.8 / count)
+    for place, series in enumerate(view.series):
+        own = data[data["place"] == place]
+        heights = [rows.index(row) + offsets[place] for row in own["row"]]
+        axes.hlines(heights, own["low"], own["high"], color=series.colour, linewidth=0.8)
+        size = 3.6 if count < 4 else 3
+        axes.plot(own["value"], heights, _marker(place), color=series.colour, markersize=size, markeredgewidth=0)
+    for row in range(0, len(rows), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
+    low, high = min(0, data[["value", "low"]].min().min()), data[["value", "high"]].max().max()
+    is_small = 0 < high < 0.1 and low == 0 and "mse" in set(data["panel"])
+    high = high if is_small else max(high, 1)
+    axes.set_xlim(low - 0.05 * (high - low), high + 0.05 * (high - low))
+    axes.locator_params(axis="x", nbins=3, steps=[1, 2, 5, 10])
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x")
+
+
+def _marker(place: int) -> str:
+    return ("o", "s", "^", "D", "v", *MARKERS[1:3], *MARKERS[7:])[place % len(MARKERS)]

@@ -1,0 +1,71 @@
+"""Update gates by object type, and the distributions of rho."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from slotlens.reports.figures.parts import Legend, Plate, line_key
+from slotlens.reports.style import PALETTE
+from slotlens.reports.text import RHO, listed
+from slotlens.reports.view import View, sentences
+from slotlens.store.results import PAPER
+
+KINDS = {"same_factors": (PALETTE[5], "same factors"), "different_factors": (PALETTE[0], "different factors")}
+
+
+def draw(view: View) -> Iterator[Plate]:
+    for series in view.series:
+        seed = series.seeds[0]
+        types = view.rows("gates_by_type", series).query(f"seed == {seed}").dropna(axis=1, how="all")
+        if not len(types):
+            continue
+        legend = Legend([(line_key(colour), name) for colour, name in KINDS.values()], view.style.width)
+        figure = view.style.canvas((3 if view.style.is_narrow else 2.2) + legend.height)
+        if view.style.is_narrow:
+            panels = figure.subplot_mosaic("MM;PS", height_ratios=[3, 2])
+        else:
+            panels = figure.subplot_mosaic("MP;MS", width_ratios=[3, 2])
+        legend.below(figure)
+        factors = [name for name in view.results.factors if name in types]
+        histograms = view.rows("rho_histogram", series).query(f"seed == {seed}")
+        tables = [
+            _heat_map(panels["M"], types, factors),
+            _distribution(panels["P"], histograms, PAPER, RHO),
+            _distribution(panels["S"], histograms, "standardised", f"{RHO}, standardised gates"),
+        ]
+        caption = sentences(
+            f"Update gates of {series.label}, seed {seed}.",
+            "Map: z, the share given to the new candidate, averaged over iterations and over the slots of each of "
+            f"{len(types)} object types at {types['task_pair'].iloc[0]}, sorted by {listed(factors)}.",
+            f"Curves: Spearman {RHO} between slow-mode ranks, over random pairs of slots from one task pair, before "
+            "and after removing each dimension's bias.",
+            view.setting,
+        )
+        yield Plate(figure, pd.concat(tables), caption, series.slug)
+
+
+def _heat_map(axes: Axes, types: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
+    gates = types.filter(regex=r"^z\d+$")
+    gates = gates[gates.mean().sort_values(kind="stable").index].round(3)
+    image = axes.imshow(gates, aspect="auto", interpolation="nearest", cmap="cividis", vmin=0, vmax=1)
+    bar = axes.figure.colorbar(image, ax=axes, label="Update gate z", pad=0.02, aspect=25)
+    bar.outline.set_linewidth(0.5)
+    places = pd.Series(np.arange(len(types))).groupby(types[factors[0]].to_numpy(), sort=False)
+    middles = places.mean()[:: -(-places.ngroups // 15)]
+    axes.set_yticks(middles, [str(value) for value in middles.index])
+    axes.hlines(places.max()[:-1] + 0.5, -0.5, gates.shape[1] - 0.5, color="white", linewidth=0.5)
+    axes.set(xlabel="Slot dimension, slowest first", ylabel=f"Object types, by {factors[0]}")
+    return pd.concat([types[factors].assign(panel="map"), gates], axis=1)
+
+
+def _distribution(axes: Axes, histograms: pd.DataFrame, variant: str, label: str) -> pd.DataFrame:
+    tables = []
+    for by, (colour, _) in KINDS.items():
+        rows = histograms[(histograms["variant"] == variant) & (histograms["by"] == by)]
+        density = rows["pairs"] / (rows["right"] - rows["left"]) / max(rows["pairs"].sum(), 1)
+        axes.stairs(density, [*rows["left"], rows["right"].iloc[-1]], color=colour, linewidth=1)
+        tables.append(rows[["by", "left", "right", "pairs"]].assign(panel=variant, density=density))
+    axes.set(xlabel=label, ylabel="Density", xlim=(-1.02, 1.02), xticks=[-1, 0, 1])
+    return pd.concat(tables)

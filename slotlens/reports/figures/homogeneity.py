@@ -1,0 +1,71 @@
+"""The density of Eq. 1, and purity against k for each label."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator, ScalarFormatter
+
+from slotlens.reports.figures.curves import draw_curve
+from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid
+from slotlens.reports.style import INK
+from slotlens.reports.view import View, label_name, sentences
+from slotlens.store.results import ALL, PAPER
+
+DENSITY_BINS = 50
+LINES = {PAPER: ("-", "as in the paper"), "no_twins": ("--", "without twins"), "chance": (":", "chance")}
+
+
+def draw(view: View) -> Iterator[Plate]:
+    if not view.labels:
+        return
+    has_density = len(view.results.table("similarity_histogram")) > 0
+    count = has_density + len(view.labels)
+    entries = [(line_key(series.colour), series.label + series.mark) for series in view.series]
+    legend = Legend(
+        [*entries, *((line_key(INK, style), name) for style, name in LINES.values())], view.style.width, 2.2
+    )
+    figure, panels = panel_grid(view.style, count, even_columns(count, 2 if view.style.is_narrow else 3), 1.35, legend)
+    tables = [_density(panels[0], view)] if has_density else []
+    tables += [_purity(axes, view, by) for axes, by in zip(panels[has_density:], view.labels, strict=True)]
+    caption = sentences(
+        f"Density over slots of the mean cosine to the k = {view.k} nearest slots of other task pairs." * has_density,
+        "Purity: the share of a slot's k nearest slots, by cosine, that have its label. Twins are slots whose "
+        "objects agree in every factor.",
+        view.uncertainty("bands"),
+        view.marks,
+        view.setting,
+    )
+    yield Plate(figure, pd.concat(tables)[["panel", "series", "variant", "x", "value", "low", "high", "n"]], caption)
+
+
+def _density(axes: Axes, view: View) -> pd.DataFrame:
+    fine = view.results.table("similarity_histogram")
+    step = (fine["right"] - fine["left"]).iloc[0]
+    width = step * np.ceil((fine["right"].max() - fine["left"].min()) / step / DENSITY_BINS)
+    edges = np.arange(fine["right"].max(), fine["left"].min() - width + step / 2, -width)[::-1]
+    tables = []
+    for series in view.series:
+        if len(rows := view.rows("similarity_histogram", series)):
+            density = np.histogram(rows["left"] + step / 2, edges, weights=rows["slots"], density=True)[0]
+            axes.stairs(density, edges, color=series.colour, linewidth=1)
+            numbers = {"x": edges[:-1] + width / 2, "value": density, "n": rows["slots"].sum()}
+            tables.append(pd.DataFrame({"panel": "density", "series": series.label, "variant": PAPER, **numbers}))
+    axes.set(xlabel=f"Inter-task similarity, k = {view.k}", ylabel="Density")
+    return pd.concat(tables)
+
+
+def _purity(axes: Axes, view: View, by: str) -> pd.DataFrame:
+    ks = sorted(view.results.metrics.query("metric == 'purity'")["k"].unique())
+    tables = []
+    for series in view.series:
+        for variant, (style, _) in LINES.items():
+            estimates = [view.estimate(series, "purity", variant, ALL, by, k) for k in ks]
+            look = {"linestyle": style, "marker": "o" if len(ks) == 1 else None}
+            curve = draw_curve(axes, series, ks, estimates, band=variant != "chance", **look)
+            tables.append(curve.assign(panel=f"purity by {by}", variant=variant))
+    axes.set(xscale="log", xlabel="k", ylabel=f"Purity by {label_name(by)}", ylim=(-0.02, 1.02))
+    axes.set_xticks(ks if len(ks) <= 7 else ks[::3])
+    axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+    return pd.concat(tables)

@@ -1,0 +1,48 @@
+"""Scores against task: on the first task's images, and averaged over the tasks seen."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from slotlens.reports.figures.curves import draw_curve
+from slotlens.reports.figures.parts import Legend, Plate, line_key, panel_grid
+from slotlens.reports.view import SCORE_NAMES, View, sentences
+from slotlens.store.results import PAPER
+from slotlens.task_pairs import TaskPair
+
+SHOWN = ("fg_ari", "msc", "mse")
+
+
+def draw(view: View) -> Iterator[Plate]:
+    scored = {pair for series in view.series for pair in view.measured(series, "fg_ari")}
+    pairs = [TaskPair.parse(pair) for pair in scored if pair.startswith("E")]
+    tasks = sorted({pair.trained for pair in pairs})
+    if len(tasks) < 2:
+        return
+    first = f"E{min(pair.evaluated for pair in pairs)}"
+    sources = {first: f"on {first}"}
+    if sum(pair.startswith("seen") for pair in scored) > 1:
+        sources["seen"] = "over seen tasks"
+    cells = [(source, score) for source in sources for score in SHOWN]
+    if view.style.is_narrow:
+        cells.sort(key=lambda cell: SHOWN.index(cell[1]))
+    legend = Legend([(line_key(series.colour, marker="o"), series.label) for series in view.series], view.style.width)
+    figure, panels = panel_grid(
+        view.style, len(cells), len(sources) if view.style.is_narrow else len(SHOWN), 1.35, legend
+    )
+
+    tables = []
+    for axes, (source, score) in zip(panels, cells, strict=True):
+        for series in view.series:
+            estimates = [view.estimate(series, score, PAPER, f"{source}/T{task}") for task in tasks]
+            tables.append(draw_curve(axes, series, tasks, estimates, marker="o").assign(metric=score, data=source))
+        axes.set(xlabel="Trained up to", ylabel=f"{SCORE_NAMES[score]} {sources[source]}")
+        axes.set_xticks(tasks, [f"T{task}" for task in tasks])
+        axes.set_ylim(min(0, axes.get_ylim()[0]), None if score == "mse" else 1.03)
+        axes.grid(axis="y")
+    caption = sentences(
+        "Scores after each task, from the decoder's masks. FG-ARI ignores the background; mSC and MSE do not.",
+        view.uncertainty("bands"),
+        view.setting,
+    )
+    yield Plate(figure, pd.concat(tables).rename(columns={"x": "trained_up_to"}), caption)

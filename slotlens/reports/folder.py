@@ -1,0 +1,104 @@
+"""The report folder. It is built aside and moved in at the end, and only files of an earlier report are replaced."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import Image
+
+from slotlens.errors import SlotlensError
+from slotlens.files import make_folder, scratch_folder, write_json
+from slotlens.progress import progress_bar
+from slotlens.reports.explorer import data_uri
+from slotlens.reports.figures import FIGURES
+from slotlens.reports.page import Preview, write_page
+from slotlens.reports.style import figure_style
+from slotlens.reports.tables import build_tables
+from slotlens.reports.text import write_csv
+from slotlens.reports.typesetting import figure_snippet, write_table
+from slotlens.reports.view import View
+from slotlens.store.results import LINEAGE, MEASUREMENT
+
+PROVENANCE = "provenance.json"
+FORMATS = ("pdf", "svg", "png")
+
+
+def check_destination(out: Path, force: bool) -> None:
+    """Refuse, before any work, a place that cannot take a report."""
+    if out.exists() and not out.is_dir():
+        raise SlotlensError(f"{out} is a file. Name a folder with --out.")
+    _refuse_foreign(out, ["index.html", "metrics.csv", PROVENANCE], force)
+
+
+def write_report(view: View, out: Path, *, figures: bool, explorer: bool, force: bool) -> None:
+    with scratch_folder(out / "report") as folder:
+        metrics = view.results.metrics
+        write_csv(
+            metrics.loc[metrics["k"].isna() | metrics["k"].isin(view.results.ks), LINEAGE + MEASUREMENT],
+            folder / "metrics.csv",
+        )
+        tables = dict(build_tables(view))
+        make_folder(folder / "tables")
+        for name, table in tables.items():
+            write_table(table, folder / "tables" / name, view.style)
+        previews = _write_figures(view, folder / "figures") if figures else []
+        write_page(view, previews, tables, folder / "index.html", explorer=explorer)
+        files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+        write_json(folder / PROVENANCE, {**view.results.provenance, "width_inches": view.style.width, "files": files})
+        _move_in(folder, out, files, force)
+
+
+def _write_figures(view: View, folder: Path) -> list[Preview]:
+    make_folder(folder)
+    previews = []
+    with figure_style(), progress_bar("Drawing", len(FIGURES)) as bar:
+        for kind, draw in FIGURES.items():
+            for plate in draw(view):
+                name = plate.name(kind)
+                # One layout for all formats, which is also faster.
+                plate.figure.draw_without_rendering()
+                plate.figure.set_layout_engine(None)
+                for suffix in FORMATS:
+                    plate.figure.savefig(folder / f"{name}.{suffix}")
+                write_csv(plate.data, folder / f"{name}.csv")
+                (folder / f"{name}.tex").write_text(figure_snippet(name, plate.caption, view.style), encoding="utf-8")
+                with Image.open(folder / f"{name}.png") as image:
+                    previews.append(
+                        Preview(kind, name, data_uri(image.convert("RGB"), "webp", quality=80), plate.caption)
+                    )
+            bar.advance()
+    return previews
+
+
+def _move_in(folder: Path, out: Path, files: list[str], force: bool) -> None:
+    _refuse_foreign(out, files, force)
+    earlier = _earlier_files(out)
+    # If this is cut short, the list still names every file that is ours, so the same command can finish the job.
+    write_json(folder / "moving.json", {"slotlens": "unfinished", "files": sorted({*earlier, *files})})
+    (folder / "moving.json").replace(out / PROVENANCE)
+    for name in earlier:
+        (out / name).unlink(missing_ok=True)
+    for name in [*files, PROVENANCE]:
+        make_folder((out / name).parent)
+        (folder / name).replace(out / name)
+
+
+def _earlier_files(out: Path) -> list[str]:
+    """What the report now in `out` wrote. Empty if there is none."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        provenance = json.loads((out / PROVENANCE).read_text(encoding="utf-8"))
+        if "slotlens" in provenance:
+            return [name for name in provenance["files"] if (out / name).resolve().is_relative_to(out.resolve())]
+    return []
+
+
+def _refuse_foreign(out: Path, names: Sequence[str], force: bool) -> None:
+    earlier = _earlier_files(out)
+    ours = {*earlier, PROVENANCE} if earlier else set()
+    for name in names:
+        if (out / name).exists() and name not in ours and not force:
+            raise SlotlensError(
+                f"{out / name} exists, and no slotlens report wrote it. Choose another folder with --out, or "
+                "replace it with --force."
+            )

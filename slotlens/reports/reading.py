@@ -1,0 +1,182 @@
+"""A short reading of the results. Each rule states its threshold, and the page lists them all."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from slotlens.reports.text import RHO, listed, number
+from slotlens.reports.view import Estimate, Series, View, label_name
+from slotlens.store.results import ALL, PAPER, PLAIN, POOR_IOU
+from slotlens.task_pairs import TaskPair
+
+LEARNED = 0.8
+GAP = 0.1
+POOR_SHARE = 0.2
+TIE_SHARE = 0.1
+
+
+class Remark(NamedTuple):
+    text: str
+    is_warning: bool = False
+
+
+def _two(estimate: Estimate) -> str:
+    return number(estimate.value, 2)
+
+
+def _never_learned(view: View, series: Series) -> Iterator[Remark]:
+    scores = view.rows("metrics", series).query("metric == 'fg_ari' and variant == @PAPER and value < @LEARNED")
+    for pair, rows in scores[scores["task_pair"].str.fullmatch(r"E(\d+)/T\1")].groupby("task_pair"):
+        seeds = listed(
+            [f"{number(value, 2)} (seed {seed})" for seed, value in zip(rows["seed"], rows["value"], strict=True)]
+        )
+        yield Remark(
+            f"FG-ARI at {pair} is only {seeds}: the task was not learned, so its forgetting is inconclusive.", True
+        )
+
+
+def _forgetting(view: View, series: Series) -> Iterator[Remark]:
+    pairs = [TaskPair.parse(pair) for pair in view.measured(series, "fg_ari_forgetting")]
+    if pairs:
+        pair = min(pairs, key=lambda pair: (pair.evaluated, -pair.trained))
+        learned = f"E{pair.evaluated}/T{pair.evaluated}"
+        before, after = (view.estimate(series, "fg_ari", PAPER, each) for each in (learned, str(pair)))
+        recovered = view.estimate(series, "fg_ari_recovered", PLAIN, str(pair))
+        ending = f" That wins back {recovered.value:.0%} of what sequential training lost." if recovered.exists else ""
+        yield Remark(f"FG-ARI goes from {_two(before)} at {learned} to {_two(after)} at {pair}.{ending}")
+
+
+def _purity(view: View, series: Series, variant: str, by: str) -> Estimate:
+    return view.estimate(series, "purity", variant, ALL, by, view.k)
+
+
+def _homogeneity(view: View, series: Series) -> Iterator[Remark]:
+    parts = [
+        f"{_two(paper)} by {label_name(by)} (chance {_two(_purity(view, series, 'chance', by))})"
+        for by in view.labels
+        if (paper := _purity(view, series, PAPER, by)).exists
+    ]
+    if parts:
+        yield Remark(f"Purity at k = {view.k} is {listed(parts)}.")
+
+
+def _falls(variant: str, ending: str) -> Callable[[View, Series], Iterator[Remark]]:
+    def rule(view: View, series: Series) -> Iterator[Remark]:
+        values = {by: (_purity(view, series, PAPER, by), _purity(view, series, variant, by)) for by in view.labels}
+        for by, (paper, control) in values.items():
+            if paper.value - control.value >= GAP:
+                yield Remark(f"By {label_name(by)}, purity falls from {_two(paper)} to {_two(control)} {ending}.", True)
+
+    return rule
+
+
+def _rivalled(variant: str, rival: str) -> Callable[[View, Series], Iterator[Remark]]:
+    def rule(view: View, series: Series) -> Iterator[Remark]:
+        values = {by: (_purity(view, series, PAPER, by), _purity(view, series, variant, by)) for by in view.labels}
+        close = [
+            f"{label_name(by)} ({_two(control)} against {_two(paper)})"
+            for by, (paper, control) in values.items()
+            if paper.value - control.value < GAP
+        ]
+        if close:
+            yield Remark(f"{rival} about as pure as the slots, or purer, by {listed(close)}.", True)
+
+    return rule
+
+
+def _slow_modes(view: View, series: Series) -> Iterator[Remark]:
+    pair = series.pairs[0]
+    same, standardised, untrained = (
+        view.estimate(series, "slow_mode_rho", variant, pair, "same_factors")
+        for variant in (PAPER, "standardised", "untrained")
+    )
+    different = view.estimate(series, "slow_mode_rho", PAPER, pair, "different_factors")
+    if not same.exists:
+        return
+    yield Remark(
+        f"Slow-mode {RHO} at {pair} is {_two(same)} for the same factors ({_two(standardised)} once standardised) "
+        f"and {_two(different)} for different ones."
+    )
+    if standardised.value < GAP <= same.value:
+        yield Remark(f"Same-factor {RHO} is mostly gate bias: standardising leaves {_two(standardised)}.", True)
+    if same.value - untrained.value < GAP:
+        yield Remark(
+            f"The untrained network has a same-factor {RHO} of {_two(untrained)}: read the standardised one.", True
+        )
+    if (ties := view.estimate(series, "gate_tie_share", PLAIN)).value > TIE_SHARE:
+        yield Remark(f"{ties.value:.0%} of gate values are tied, so their ranks say little.", True)
+    if (constant := view.estimate(series, "constant_gate_rows", PLAIN)).value > 0:
+        yield Remark(f"{constant.value:,.0f} slots have constant gates, and are left out of {RHO}.", True)
+
+
+def _matches(view: View, series: Series) -> Iterator[Remark]:
+    kept, poor = (view.estimate(series, metric, PLAIN) for metric in ("foreground_slots", "poor_match_share"))
+    yield Remark(
+        f"{kept.value:,.0f} of {kept.n:,} slots are foreground; {poor.value:.0%} of those have an IoU under {POOR_IOU}."
+    )
+    shares = {pair: view.estimate(series, "poor_match_share", PLAIN, pair).value for pair in series.pairs}
+    if doubtful := [f"{pair} ({share:.0%})" for pair, share in shares.items() if share > POOR_SHARE]:
+        yield Remark(f"Many masks are poor at {listed(doubtful)}, so labels there may be wrong.", True)
+
+
+def _frozen_slots(view: View, series: Series) -> Iterator[Remark]:
+    if series.strategy.endswith("dpr"):
+        yield Remark(
+            "DPR trains only the decoder, so a replay phase cannot change slots or gates. It changes the masks, and "
+            "through them which slots get which labels."
+        )
+
+
+RULES: list[tuple[Callable[[View, Series], Iterator[Remark]], str]] = [
+    (_never_learned, f"FG-ARI on a task just learned is under {LEARNED} for any seed."),
+    (_forgetting, ""),
+    (_frozen_slots, ""),
+    (_homogeneity, ""),
+    (_falls("no_twins", "without twins"), f"Purity falls by {GAP} or more without twins."),
+    (
+        _falls("procrustes", "after Procrustes: that part is a mere rotation"),
+        f"It falls by {GAP} or more after Procrustes.",
+    ),
+    (_falls("centred", "once slots are centred"), f"It falls by {GAP} or more once slots are centred."),
+    (_rivalled("untrained", "An untrained network is"), f"It is less than {GAP} above the untrained network's."),
+    (_rivalled("pixels", "The objects' raw pixels are"), f"It is less than {GAP} above that of raw pixels."),
+    (
+        _slow_modes,
+        f"Same-factor {RHO} falls under {GAP} when standardised, or is less than {GAP} above the untrained network's; "
+        f"over {TIE_SHARE:.0%} of gates are tied; or any slot's gates are constant.",
+    ),
+    (_matches, f"Over {POOR_SHARE:.0%} of a task pair's foreground slots have an IoU under {POOR_IOU}."),
+]
+
+
+def read(view: View) -> dict[str, list[Remark]]:
+    """For each series' label: what the numbers say, and then the warnings."""
+    return {
+        series.label: sorted(
+            (remark for rule, _ in RULES for remark in rule(view, series)), key=lambda each: each.is_warning
+        )
+        for series in view.series
+    }
+
+
+def general_notes(view: View) -> list[str]:
+    notes = list(view.results.notes)
+    if not view.series:
+        return notes
+    lineages = view.results.table("lineages")
+    if not lineages["has_controls"].all():
+        notes.append("Some controls are missing, because slots were extracted with --no-controls.")
+    if (lineages.groupby(["model", "strategy"])["recipe"].nunique() > 1).any():
+        notes.append(
+            "Some seeds that are averaged were trained with different settings. Extract those with their own --name."
+        )
+    if lineages["fewest_images"].min() < lineages["most_images"].max():
+        notes.append(
+            "Task pairs differ in their number of images, and both measures depend on it: see the equal groups."
+        )
+    if len({series.pairs for series in view.series}) > 1:
+        notes.append(
+            "The models pool different task pairs, so their pooled values do not compare. Choose --task-pairs."
+        )
+    if len(view.pairs) == 1:
+        notes.append("There is one task pair, so Eq. 1 has no value, and purity by task pair is 1 by definition.")
+    return notes

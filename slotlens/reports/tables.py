@@ -1,0 +1,241 @@
+"""The report's tables, as text ready to print."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from slotlens.reports.text import DASH, RHO, listed
+from slotlens.reports.variants import (
+    DRIFT_METRICS,
+    DRIFT_VARIANTS,
+    NEIGHBOUR_VARIANTS,
+    PROBE_VARIANTS,
+    PROBES_EXPLAINED,
+    explain_variants,
+    variant_name,
+)
+from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, Estimate, View, checkpoint_mark, label_name, sentences
+from slotlens.store.results import ALL, PAPER, PLAIN, POOR_IOU
+from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS
+from slotlens.task_pairs import TaskPair
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+    label_columns: int
+    """How many leading columns are words. The others are numbers."""
+    caption: str
+
+
+def _table(header: list[str], label_columns: int, rows: list[list[str]], *caption: str) -> Table:
+    """Without the rows that hold no number."""
+    filled = [row for row in rows if any(cell != DASH for cell in row[label_columns:])]
+    return Table(header, filled, label_columns, sentences(*caption))
+
+
+def _decimals(score: str) -> int:
+    return 4 if score == "mse" else 3
+
+
+def e_by_t(view: View) -> Table:
+    scored = {
+        series: [TaskPair.parse(p) for p in view.measured(series, "fg_ari") if p[0] == "E"] for series in view.series
+    }
+    tasks = sorted({pair.evaluated for pairs in scored.values() for pair in pairs})
+    rows = [
+        [name, series.label, f"T{trained}"]
+        + [view.estimate(series, score, PAPER, f"E{task}/T{trained}").text(_decimals(score)) for task in tasks]
+        for score, name in SCORE_NAMES.items()
+        for series, pairs in scored.items()
+        for trained in sorted({pair.trained for pair in pairs})
+    ]
+    opening = "Scores on the images of task i (Ei) of the model trained up to task j (Tj)."
+    return _table(
+        ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)], 3, rows, opening, _seeds(view), view.setting
+    )
+
+
+def forgetting(view: View) -> Table:
+    rows = [
+        [
+            series.label,
+            pair,
+            SCORE_NAMES[score],
+            view.estimate(series, f"{score}_forgetting", PLAIN, pair).text(_decimals(score), interval=True),
+            view.estimate(series, f"{score}_recovered", PLAIN, pair).text(),
+        ]
+        for series in view.series
+        for pair in view.measured(series, "fg_ari_forgetting")
+        for score in ("fg_ari", "msc", "mse")
+    ]
+    opening = (
+        "Forgetting: how much worse Ei/Tj is than Ei/Ti. Recovered: a strategy's gain over sequential training, as a "
+        "share of what that forgot."
+    )
+    header = ["Model", "Task pair", "Score", "Forgetting", "Recovered"]
+    return _table(header, 3, rows, opening, view.uncertainty(), view.setting)
+
+
+def homogeneity(view: View) -> Table:
+    rows = [
+        [
+            series.label + series.mark,
+            pair,
+            str(k),
+            view.estimate(series, "inter_task_similarity", PAPER, pair, "task_pair", k).text(interval=True),
+            view.estimate(series, "purity", PAPER, pair, "task_pair", k).text(interval=True),
+        ]
+        for series in view.series
+        for pair in (ALL, *(series.pairs if len(series.pairs) > 1 else ()))
+        for k in (view.results.ks if pair == ALL else (view.k,))
+    ]
+    opening = "Top-k inter-task similarity (Eq. 1) and k-NN purity by task pair (Eq. 2), by cosine."
+    header = ["Model", "Task pair", "k", "Similarity", "Purity"]
+    return _table(header, 3, rows, opening, view.uncertainty(), view.marks, view.setting)
+
+
+def controls(view: View) -> Table:
+    rows = [
+        [
+            series.label + series.mark,
+            variant_name(variant),
+            view.estimate(series, "inter_task_similarity", variant, ALL, "task_pair", view.k).text(),
+            *(view.estimate(series, "purity", variant, ALL, by, view.k).text() for by in view.labels),
+        ]
+        for series in view.series
+        for variant in NEIGHBOUR_VARIANTS
+    ]
+    header = ["Model", "Variant", "Similarity", *(label_name(by).capitalize() for by in view.labels)]
+    opening = f"Inter-task similarity, and purity by {listed([label_name(by) for by in view.labels])}, at k = {view.k}."
+    explained = explain_variants(list(NEIGHBOUR_VARIANTS))
+    return _table(header, 2, rows, opening, explained, _seeds(view), view.marks, view.setting)
+
+
+def slow_modes(view: View) -> Table:
+    columns = {
+        "Same": (PAPER, "same_factors"),
+        "Different": (PAPER, "different_factors"),
+        "Same, untrained": ("untrained", "same_factors"),
+        "Same, std.": ("standardised", "same_factors"),
+    }
+    rows = [
+        [series.label, pair + checkpoint_mark(pair)]
+        + [view.estimate(series, "slow_mode_rho", variant, pair, by).text() for variant, by in columns.values()]
+        for series in view.series
+        for pair in view.measured(series, "slow_mode_rho")
+        if pair != ALL
+    ]
+    opening = (
+        f"Mean Spearman {RHO} between slow-mode ranks, over all pairs of slots whose objects have the same factors, "
+        "and over the other pairs; a dash where no pair exists. Std.: after z-scoring each gate dimension."
+    )
+    marks = CROSS_CHECKPOINT if view.marks else ""
+    return _table(["Model", "Task pair", *columns], 2, rows, opening, _seeds(view), marks, view.setting)
+
+
+def matching(view: View) -> Table:
+    rows = [
+        [
+            series.label,
+            pair,
+            _count(view.estimate(series, "foreground_slots", PLAIN, pair)),
+            view.estimate(series, "match_iou", PLAIN, pair).text(),
+            view.estimate(series, "poor_match_share", PLAIN, pair).text(),
+            view.estimate(series, "fg_ari", PAPER, pair).text(),
+            view.estimate(series, "fg_ari", "attention", pair).text(),
+        ]
+        for series in view.series
+        for pair in series.pairs
+    ]
+    header = ["Model", "Task pair", "Kept", "IoU", "Poor", "Decoder", "Attention"]
+    opening = (
+        "How far the labels can be trusted: the slots kept as foreground, their mean IoU with the matched object, the "
+        f"share with an IoU under {POOR_IOU}, and FG-ARI from the decoder's masks and from attention."
+    )
+    return _table(header, 2, rows, opening, _seeds(view), view.setting)
+
+
+def drift(view: View) -> Table:
+    rows = [
+        [series.label, comparison, name]
+        + [
+            view.estimate(series, m, variant, comparison, k=view.k if m == "mutual_knn" else None).text()
+            for m in DRIFT_METRICS
+        ]
+        for series in view.series
+        for comparison in view.measured(series, "paired_cosine")
+        for variant, name in DRIFT_VARIANTS.items()
+    ]
+    opening = f"The same objects' slots at two checkpoints; mutual k-NN at k = {view.k}."
+    header = ["Model", "Checkpoints", "Variant", *DRIFT_METRICS.values()]
+    return _table(header, 3, rows, opening, explain_variants(list(DRIFT_VARIANTS)), _seeds(view), view.setting)
+
+
+def probes(view: View) -> Table:
+    rows = [
+        [series.label, comparison, factor + unit]
+        + [view.estimate(series, metric, variant, comparison, factor).text() for variant in PROBE_VARIANTS]
+        for series in view.series
+        for metric, unit in (("probe_accuracy", ""), ("probe_r2", " (R²)"))
+        for comparison in view.measured(series, metric)
+        for factor in view.measured(series, metric, "by")
+    ]
+    header = ["Model", "Checkpoints", "Factor", *PROBE_VARIANTS.values()]
+    return _table(header, 3, rows, "Accuracy of linear probes.", PROBES_EXPLAINED, _seeds(view), view.setting)
+
+
+def stitching(view: View) -> Table:
+    scores = ("fg_ari", "msc", "mse")
+    rows = []
+    for series in view.series:
+        stitched = view.rows("metrics", series).query("variant == @EARLIER_DECODER")["task_pair"].unique()
+        for pair in map(TaskPair.parse, stitched):
+            old, new = pair.evaluated, pair.trained
+            for slots, decoder, variant in (
+                (old, old, PAPER),
+                (new, old, EARLIER_DECODER),
+                (old, new, EARLIER_SLOTS),
+                (new, new, PAPER),
+            ):
+                source = f"E{old}/T{max(slots, decoder)}"
+                values = [view.estimate(series, score, variant, source).text(_decimals(score)) for score in scores]
+                rows.append([series.label, f"E{old}", f"T{slots}", f"T{decoder}", *values])
+    header = ["Model", "Data", "Slots", "Decoder", *(SCORE_NAMES[score] for score in scores)]
+    return _table(
+        header,
+        4,
+        rows,
+        "Decoder stitching: one checkpoint's slots under another's decoder.",
+        _seeds(view),
+        view.setting,
+    )
+
+
+def _seeds(view: View) -> str:
+    several = any(len(series.seeds) > 1 for series in view.series)
+    return "Means over seeds; ± is their standard deviation." if several else "One seed."
+
+
+def _count(kept: Estimate) -> str:
+    return f"{kept.value:,.0f} of {kept.n:,}" if kept.exists else DASH
+
+
+TABLES: dict[str, Callable[[View], Table]] = {
+    "scores": e_by_t,
+    "forgetting": forgetting,
+    "homogeneity": homogeneity,
+    "controls": controls,
+    "slow-modes": slow_modes,
+    "matching": matching,
+    "drift": drift,
+    "probes": probes,
+    "stitching": stitching,
+}
+
+
+def build_tables(view: View) -> Iterator[tuple[str, Table]]:
+    """The tables that have something to show."""
+    for name, build in TABLES.items() if view.series else ():
+        if (table := build(view)).rows:
+            yield name, table

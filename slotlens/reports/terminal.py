@@ -1,0 +1,27 @@
+"""What `slotlens report` prints."""
+
+from pathlib import Path
+
+from slotlens.progress import note
+from slotlens.reports.reading import general_notes, read
+from slotlens.reports.tables import e_by_t
+from slotlens.reports.text import DASH, MINUS
+from slotlens.reports.typesetting import without_repeats
+from slotlens.reports.view import View
+
+
+def print_summary(view: View, out: Path) -> None:
+    for remark in general_notes(view):
+        note(f"Note: {remark}")
+    if view.series:
+        table = e_by_t(view)
+        rows = [table.header, *without_repeats(table.rows, table.label_columns)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            sides = ("<" if place < table.label_columns else ">" for place in range(len(row)))
+            line = "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True))
+            print(line.replace(DASH, "-").replace(MINUS, "-"))
+        print()
+    if warnings := sum(remark.is_warning for remarks in read(view).values() for remark in remarks):
+        print(f"The report opens with {warnings} warning{'s' * (warnings > 1)} on how to read its numbers.")
+    print(f"Report: {out / 'index.html'}")

@@ -1,0 +1,100 @@
+"""Users' text stays text in LaTeX, Markdown and CSV; and numbers are written one way."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+DASH = "\N{EN DASH}"
+MINUS = "\N{MINUS SIGN}"
+DAGGER = "†"
+RHO = "\N{GREEK SMALL LETTER RHO}"
+
+_LATEX = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: f"{{{mark}}}" for mark in "[]*"},  # after a row's \\, these would be read as its arguments
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': "''",
+    DASH: "--",
+    MINUS: "$-$",
+    DAGGER: r"$^\dagger$",
+    "±": r"$\pm$",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
+    "²": "$^2$",
+    "ß": r"\ss{}",
+    "ø": r"\o{}",
+    "ł": r"\l{}",
+}
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+
+
+def latex(text: str) -> str:
+    r"""Text that pdflatex prints as it is, with no package. A character that it lacks appears as its code point.
+
+    >>> print(latex("a_b & 50% <i> $x$ é"))
+    a\_b \& 50\% \textless{}i\textgreater{} \$x\$ \'{e}
+    """
+    parted = re.split(r"(?<=-)(?=-)", unicodedata.normalize("NFC", " ".join(text.split())))
+    return "{}".join("".join(map(_latex_character, part)) for part in parted)
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX:
+        return _LATEX[character]
+    if character in _GREEK:
+        name = unicodedata.name(character).split()[-1].lower().replace("lamda", "lambda")
+        return f"$\\{name.capitalize() if character.isupper() else name}$"
+    if character.isascii() and character.isprintable():
+        return character
+    letter, *marks = list(unicodedata.normalize("NFD", character))
+    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    return f"(U+{ord(character):04X})"
+
+
+def markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", " ".join(text.split()))
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers stay as they are."""
+    safe = table.rename(columns=_defuse)
+    for place, kind in enumerate(safe.dtypes):
+        if not pd.api.types.is_numeric_dtype(kind):
+            safe.isetitem(place, safe.iloc[:, place].astype(object).map(_defuse).to_numpy())
+    safe.to_csv(path, index=False, float_format="%.8g", lineterminator="\n", encoding="utf-8")
+
+
+def _defuse(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
+
+
+def number(value: float, decimals: int = 3) -> str:
+    """A dash where there is no value, and no sign on a zero."""
+    return DASH if pd.isna(value) else f"{value:z.{decimals}f}".replace("-", MINUS)
+
+
+def listed(items: Sequence[object]) -> str:
+    """
+    >>> listed(["a", "b", "c"])
+    'a, b and c'
+    """
+    words = [str(item) for item in items]
+    return " and ".join([", ".join(words[:-1]), words[-1]] if len(words) > 1 else words)
+
+
+def span(values: Sequence[float] | pd.Series, form: str = ",.0f") -> str:
+    """One number, or the range of several."""
+    low, high = format(min(values), form), format(max(values), form)
+    return low if low == high else f"{low} to {high}"

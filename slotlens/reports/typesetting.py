@@ -1,0 +1,85 @@
+"""Tables and figure snippets as LaTeX, Markdown and CSV. The LaTeX needs only booktabs and graphicx."""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+
+from slotlens.reports.style import Style
+from slotlens.reports.tables import Table
+from slotlens.reports.text import DASH, MINUS, latex, markdown, write_csv
+
+ROWS_A_PAGE = 36
+
+
+def write_table(table: Table, path: Path, style: Style) -> None:
+    """Write `path` with the suffixes .tex, .md and .csv."""
+    path.with_suffix(".tex").write_text(latex_table(table, path.name, style), encoding="utf-8")
+    path.with_suffix(".md").write_text(markdown_table(table), encoding="utf-8")
+    cells = [[*row[: table.label_columns], *map(_plain, row[table.label_columns :])] for row in table.rows]
+    write_csv(pd.DataFrame(cells, columns=table.header, dtype=object), path.with_suffix(".csv"))
+
+
+def figure_snippet(name: str, caption: str, style: Style) -> str:
+    """The figure at its own size, for a paper that has the report's `figures/` beside its main file."""
+    body = [rf"\includegraphics[width={style.width:g}in]{{figures/{name}.pdf}}", rf"\caption{{{latex(caption)}}}"]
+    return _float("figure", style, [*body, rf"\label{{fig:{name}}}"])
+
+
+def latex_table(table: Table, name: str, style: Style) -> str:
+    """A table that is longer than a page becomes several floats."""
+    size = math.ceil(len(table.rows) / math.ceil(len(table.rows) / ROWS_A_PAGE))
+    columns = "l" * table.label_columns + "r" * (len(table.header) - table.label_columns)
+    floats = []
+    for start in range(0, len(table.rows), size):
+        lines = []
+        for place, row in enumerate(without_repeats(table.rows[start : start + size], table.label_columns)):
+            lines += [r"\addlinespace[2pt]"] * bool(place and row[0]) + [_latex_row(row)]
+        caption = (
+            rf"\caption{{Table~\ref{{tab:{name}}}, continued.}}" if start else rf"\caption{{{latex(table.caption)}}}"
+        )
+        body = [
+            caption,
+            *([] if start else [rf"\label{{tab:{name}}}"]),
+            r"\footnotesize\setlength{\tabcolsep}{4pt}",
+            "% Shrunk only if it is wider than the line.",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            *(r"\toprule", _latex_row(table.header), r"\midrule", *lines, r"\bottomrule"),
+            r"\end{tabular}}",
+        ]
+        floats.append(_float("table", style, body))
+    return "\n".join(floats)
+
+
+def markdown_table(table: Table) -> str:
+    rule = ["---"] * table.label_columns + ["---:"] * (len(table.header) - table.label_columns)
+    header, *rows = ([markdown(cell) for cell in row] for row in (table.header, *table.rows))
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows)) + f"\n{markdown(table.caption)}\n"
+
+
+def without_repeats(rows: list[list[str]], label_columns: int) -> list[list[str]]:
+    """Blank the leading labels that a row shares with the one above."""
+    shown = []
+    for row, above in zip(rows, [[], *rows], strict=False):
+        shared = max(count for count in range(label_columns) if row[:count] == above[:count])
+        shown.append([""] * shared + row[shared:])
+    return shown
+
+
+def _latex_row(row: list[str]) -> str:
+    return " & ".join(map(latex, row)) + r" \\"
+
+
+def _float(kind: str, style: Style, body: list[str]) -> str:
+    environment = kind + "*" * style.spans_columns
+    return "\n".join([rf"\begin{{{environment}}}[tp]", r"\centering", *body, rf"\end{{{environment}}}", ""])
+
+
+def _plain(cell: str) -> str | float:
+    """A number that a program can read, where the cell holds just one."""
+    text = "" if cell == DASH else cell.replace(MINUS, "-")
+    try:
+        return float(text)
+    except ValueError:
+        return text

@@ -1,0 +1,47 @@
+"""What readers see of each control: a short name, and one sentence."""
+
+from slotlens.reports.text import RHO
+from slotlens.store.results import PAPER, PLAIN, POOR_IOU
+
+VARIANTS = {
+    PAPER: ("As in the paper", ""),
+    "chance": ("Chance", "neighbours drawn at random"),
+    "adjusted": ("Chance-adjusted", "(purity - chance) / (1 - chance)"),
+    "shuffled": ("Shuffled labels", "the labels permuted at random"),
+    "no_twins": ("Without twins", "no neighbour whose object agrees in every factor"),
+    "no_twins_chance": ("Chance, no twins", "random neighbours among those"),
+    "untrained": ("Untrained", "the same network before its first step"),
+    "pixels": ("Pixels", "the masked object in place of its slot"),
+    "centred": ("Centred", "each checkpoint's mean slot subtracted"),
+    "balanced": ("Equal groups", "each task pair cut to the smallest one's size"),
+    "well_matched": ("Well matched", f"only slots with an IoU of {POOR_IOU} or more"),
+    "procrustes": ("After Procrustes", "later checkpoints rotated onto the first, fitted on other images"),
+    "within_task": ("Own task pair", "neighbours from the slot's own task pair"),
+    "noise_ceiling": ("Noise ceiling", "the same checkpoint and images again, with fresh noise"),
+    "standardised": (
+        "Standardised",
+        f"each gate dimension z-scored within its task pair, which forces different-factor {RHO} to about 0",
+    ),
+    "untrained_standardised": ("Untrained, standardised", ""),
+}
+NEIGHBOUR_VARIANTS = (
+    *(PAPER, "chance", "adjusted", "shuffled", "no_twins", "no_twins_chance", "within_task", "noise_ceiling"),
+    *("untrained", "pixels", "centred", "balanced", "well_matched", "procrustes"),
+)
+RHO_VARIANTS = (PAPER, "noise_ceiling", "shuffled", "untrained", "standardised", "untrained_standardised")
+DRIFT_METRICS = {"paired_cosine": "Paired cosine", "cka": "Linear CKA", "mutual_knn": "Mutual k-NN"}
+DRIFT_VARIANTS = {PLAIN: "As measured", "procrustes": "After Procrustes", "noise_ceiling": "Noise ceiling"}
+PROBE_VARIANTS = {"source": "Before", "carried": "Carried over", "refit": "Refitted", "chance": "Chance"}
+PROBES_EXPLAINED = (
+    "Before: fitted and tested at the earlier checkpoint. Carried over: that probe, tested at the later one. "
+    "Refitted: a new probe at the later one. Probes are fitted on even images and tested on odd ones."
+)
+
+
+def variant_name(variant: str) -> str:
+    return VARIANTS[variant][0] if variant in VARIANTS else variant.replace("_", " ").capitalize()
+
+
+def explain_variants(variants: list[str]) -> str:
+    explained = [VARIANTS[each] for each in dict.fromkeys(variants) if VARIANTS.get(each, ("", ""))[1]]
+    return " ".join(f"{name}: {meaning}." for name, meaning in explained)

@@ -1,0 +1,214 @@
+"""Results as a reader sees them: named and coloured series, and values summarised over seeds."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from slotlens.errors import SlotlensError, suggest
+from slotlens.reports.style import PALETTE, Appearance, Style
+from slotlens.reports.text import DAGGER, listed, number, span
+from slotlens.store.results import ALL, PAPER, Results
+from slotlens.store.schema import file_safe
+from slotlens.task_pairs import TaskPair
+
+STRATEGY_NAMES = {"dpr": "DPR"}
+SCORE_NAMES = {"fg_ari": "FG-ARI", "mse": "MSE", "sc": "SC", "msc": "mSC"}
+CROSS_CHECKPOINT = (
+    f"{DAGGER} marks values that compare slots of different checkpoints, which a mere rotation would change."
+)
+
+
+@dataclass(frozen=True)
+class Series:
+    """One model under one strategy, with all of its seeds."""
+
+    model: str
+    strategy: str
+    label: str
+    colour: str
+    seeds: tuple[int, ...]
+    pairs: tuple[str, ...]
+
+    @property
+    def slug(self) -> str:
+        return f"{file_safe(self.model)}-{self.strategy}"
+
+    @property
+    def mark(self) -> str:
+        """The sign for a value pooled over its task pairs."""
+        return checkpoint_mark(*self.pairs)
+
+
+class Estimate(NamedTuple):
+    value: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    """Over images for one seed, and the range of the seeds for several."""
+    deviation: float = np.nan
+    n: int = 0
+
+    @property
+    def exists(self) -> bool:
+        return not np.isnan(self.value)
+
+    def text(self, decimals: int = 3, *, interval: bool = False) -> str:
+        value = number(self.value, decimals)
+        if not np.isnan(self.deviation):
+            return f"{value} ± {number(self.deviation, decimals)}"
+        if interval and not np.isnan(self.low):
+            return f"{value} [{number(self.low, decimals)}, {number(self.high, decimals)}]"
+        return value
+
+
+@dataclass(frozen=True)
+class View:
+    results: Results
+    style: Style
+
+    @property
+    def k(self) -> int:
+        return self.results.headline_k
+
+    @cached_property
+    def series(self) -> list[Series]:
+        """Strategies that the chosen task pairs cannot tell apart, such as all at T0, appear once."""
+        groups = dict(list(self.results.table("lineages").groupby(["model", "strategy"], sort=False)))
+        self._check_names([(str(model), str(strategy)) for model, strategy in groups])
+        distinct: dict[tuple, Series] = {}
+        for place, ((model, strategy), rows) in enumerate(groups.items()):
+            pairs = sorted({TaskPair.parse(pair) for text in rows["task_pairs"] for pair in text.split(",")})
+            colour = PALETTE[place % len(PALETTE)]
+            series = Series(str(model), str(strategy), "", colour, tuple(rows["seed"]), tuple(map(str, pairs)))
+            distinct.setdefault((model, *rows["checkpoints"]), series)
+        return self._dressed(list(distinct.values()))
+
+    @cached_property
+    def pairs(self) -> list[str]:
+        return sorted({pair for series in self.series for pair in series.pairs}, key=TaskPair.parse)
+
+    @property
+    def labels(self) -> list[str]:
+        """What purity is measured by. With one task pair, purity by task pair says nothing."""
+        return [*(["task_pair"] if len(self.pairs) > 1 else []), *self.results.factors]
+
+    def rows(self, table: str, series: Series) -> pd.DataFrame:
+        rows = self.results.table(table)
+        return rows[(rows["model"] == series.model) & (rows["strategy"] == series.strategy)]
+
+    def estimate(
+        self,
+        series: Series,
+        metric: str,
+        variant: str = PAPER,
+        task_pair: str = ALL,
+        by: str = "",
+        k: int | None = None,
+    ) -> Estimate:
+        """The mean over seeds. If a seed lacks the value there is none: no seed is ever dropped."""
+        rows = self._measurements.get((series.model, series.strategy, metric, variant, task_pair, by, k or 0), [])
+        values = np.array([row[0] for row in rows])
+        if len(rows) < len(series.seeds) or np.isnan(values).any():
+            return Estimate()
+        if len(rows) == 1:
+            return Estimate(values[0], rows[0][1], rows[0][2], np.nan, rows[0][3])
+        return Estimate(values.mean(), values.min(), values.max(), values.std(ddof=1), min(row[3] for row in rows))
+
+    def measured(self, series: Series, metric: str, column: str = "task_pair") -> list[str]:
+        """The values that a column takes among a metric's rows."""
+        rows = self.rows("metrics", series)
+        return list(dict.fromkeys(rows.loc[rows["metric"] == metric, column]))
+
+    @cached_property
+    def setting(self) -> str:
+        """The sentence that ends a caption: data, n and training aids."""
+        lineages = self.results.table("lineages")
+        slots = [
+            self.rows("metrics", each).query("metric == 'foreground_slots' and task_pair == @ALL")
+            for each in self.series
+        ]
+        aids = list(dict.fromkeys(aid for text in lineages["aids"] for aid in text.split(", ") if aid))
+        return (
+            f"Data: {listed(lineages['data'].unique().tolist())}, "
+            f"{span([*lineages['fewest_images'], *lineages['most_images']])} images a task; "
+            f"n = {span(pd.concat(slots)['value'])} foreground slots a model, "
+            f"matched by {listed(lineages['matching'].unique().tolist())} masks."
+            + (f" Training aids: {listed(aids)}." if aids else "")
+        )
+
+    def uncertainty(self, drawn_as: str | None = None) -> str:
+        """The sentence that explains bands or bars, or else a table's numbers."""
+        counts = [len(series.seeds) for series in self.series]
+        over_images = f"{drawn_as or 'brackets'} are 95% intervals over images"
+        if max(counts) == 1:
+            return f"One seed; {over_images}."
+        over_seeds = f"{drawn_as} span the seeds" if drawn_as else "± is the standard deviation over seeds"
+        return f"Means of {span(counts)} seeds; {over_seeds}" + (
+            f"; for a single seed, {over_images}." if 1 in counts else "."
+        )
+
+    @property
+    def marks(self) -> str:
+        return CROSS_CHECKPOINT if any(series.mark for series in self.series) else ""
+
+    @cached_property
+    def _measurements(self) -> dict[tuple, list[tuple[float, float, float, int]]]:
+        found: dict[tuple, list] = {}
+        table = self.results.metrics.assign(k=lambda rows: rows["k"].fillna(0))
+        columns = ["model", "strategy", "metric", "variant", "task_pair", "by", "k", "value", "low", "high", "n"]
+        for row in table[columns].itertuples(index=False):
+            found.setdefault(tuple(row[:7]), []).append(tuple(row[7:]))
+        return found
+
+    def _dressed(self, plain: list[Series]) -> list[Series]:
+        """With the user's names, colours and order."""
+        names, nothing = self.style.names, Appearance()
+        lines_of = Counter(series.model for series in plain)
+        dressed: list[Series] = []
+        for series in plain:
+            own = names.models.get(f"{series.model}/{series.strategy}", nothing)
+            model, strategy = (names.models.get(series.model, nothing), names.strategies.get(series.strategy, nothing))
+            label = model.name or series.model
+            if lines_of[series.model] > 1 or series.strategy != "sequential":
+                label += f", {strategy.name or STRATEGY_NAMES.get(series.strategy, series.strategy)}"
+            # A model's colour goes to its first line alone, or its strategies could not be told apart.
+            is_first = all(other.model != series.model for other in dressed)
+            colour = own.color or strategy.color or (model.color if is_first else None) or series.colour
+            dressed.append(replace(series, label=own.name or label, colour=colour))
+
+        def place(series: Series) -> tuple[int, int]:
+            keys = (f"{series.model}/{series.strategy}", series.model)
+            among_models = [list(names.models).index(key) for key in keys if key in names.models]
+            by_model = among_models[0] if among_models else len(names.models) + list(lines_of).index(series.model)
+            return by_model, [*names.strategies, series.strategy].index(series.strategy)
+
+        return sorted(dressed, key=place)
+
+    def _check_names(self, present: list[tuple[str, str]]) -> None:
+        models = list(dict.fromkeys(key for model, strategy in present for key in (model, f"{model}/{strategy}")))
+        strategies = list(dict.fromkeys(strategy for _, strategy in present))
+        for kind, given, known in (
+            ("model", self.style.names.models, models),
+            ("strategy", self.style.names.strategies, strategies),
+        ):
+            for key in given:
+                if present and key not in known:
+                    raise SlotlensError(
+                        f"The style file names the {kind} {key!r}, which the report lacks. {suggest(key, known)}"
+                    )
+
+
+def checkpoint_mark(*pairs: str) -> str:
+    """A dagger where the task pairs, given alone or as `A vs B`, come from more than one checkpoint."""
+    return DAGGER if len({TaskPair.parse(pair).trained for text in pairs for pair in text.split(" vs ")}) > 1 else ""
+
+
+def label_name(by: str) -> str:
+    return "task pair" if by == "task_pair" else by
+
+
+def sentences(*parts: str) -> str:
+    return " ".join(part for part in parts if part)

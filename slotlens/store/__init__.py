@@ -1,0 +1,1 @@
+"""What lies on disk between the stages: extractions, their lineages, and analysed results."""

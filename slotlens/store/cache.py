@@ -1,0 +1,26 @@
+"""Analysed tables, kept in the store under the hash of everything that decided them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from slotlens.errors import SlotlensError
+from slotlens.files import atomic_folder
+
+Tables = dict[str, pd.DataFrame]
+
+
+def cached(store: Path, key: str, compute: Callable[[], Tables]) -> Tables:
+    folder = store / ".cache" / key
+    with suppress(OSError, ValueError, SlotlensError):
+        names = (folder / "tables.txt").read_text(encoding="utf-8").split()
+        return {name: pd.read_parquet(folder / f"{name}.parquet") for name in names}
+    tables = compute()
+    # A read-only store is no error: it only has to be analysed each time.
+    with suppress(OSError, SlotlensError), atomic_folder(folder) as partial:
+        for name, table in tables.items():
+            table.to_parquet(partial / f"{name}.parquet", index=False)
+        (partial / "tables.txt").write_text("\n".join(tables), encoding="utf-8")
+    return tables

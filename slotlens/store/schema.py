@@ -1,0 +1,80 @@
+"""The manifest of an extraction, and the names of its files."""
+
+import re
+
+from slotlens.files import digest
+from slotlens.settings import Settings
+from slotlens.task_pairs import TaskPair
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+# Passes over the same images. Each has slots, gates, rows and scores; a control's files carry its name as a prefix.
+MAIN = ""
+UNTRAINED = "untrained"
+FRESH_NOISE = "fresh_noise"
+# Decoder stitching with the checkpoint that learned the evaluated task. These have scores alone.
+EARLIER_DECODER = "earlier_decoder"
+EARLIER_SLOTS = "earlier_slots"
+
+
+class FactorInfo(Settings):
+    values: list[int | str] | None = None
+    """Every value of the benchmark, so that each keeps one colour. None for a continuous factor."""
+    colours: list[str] | None = None
+
+
+class Manifest(Settings):
+    format_version: int = FORMAT_VERSION
+    slotlens_version: str
+    model: str
+    strategy: str
+    seed: int
+    task_pair: str
+    tasks: int
+    """How many the scenario has."""
+    checkpoint: str
+    parent: str | None
+    history: list[str]
+    """Checkpoint ids: the one extracted, its parent, and the one that ended each earlier task."""
+    checkpoint_file: str
+    options: str
+    """Relative to the store, and the options of `extract`. They serve hints in messages, and reach no report."""
+    data: dict[str, int | str]
+    recipe: str
+    """A hash of the training settings."""
+    images: int
+    matching: str
+    aids: list[str]
+    factors: dict[str, FactorInfo]
+    controls: list[str]
+    files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """The hash of each file in the folder."""
+
+    @property
+    def pair(self) -> TaskPair:
+        return TaskPair.parse(self.task_pair)
+
+    @property
+    def inputs(self) -> str:
+        """Equal for two extractions that give the same slots."""
+        return digest(self.model_dump(include={"checkpoint", "task_pair", "data", "images", "matching"}))
+
+    @property
+    def folder_name(self) -> str:
+        pair = self.task_pair.replace("/", "-")
+        return f"{file_safe(self.model)}_{self.strategy}_seed{self.seed}_{pair}"
+
+
+def file_safe(name: str) -> str:
+    """A name as part of a file name: safe on every system and in LaTeX, and distinct for distinct names.
+
+    >>> file_safe("slot-attention"), file_safe("../My model")[:9]
+    ('slot-attention', 'my-model-')
+    """
+    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48]
+    return plain if plain == name else f"{plain}-{digest(name)[:6]}".lstrip("-")
+
+
+def file_name(name: str, control: str, suffix: str) -> str:
+    return f"{control}.{name}{suffix}" if control else f"{name}{suffix}"

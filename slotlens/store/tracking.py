@@ -1,0 +1,46 @@
+"""The file of measures taken during training: a CSV with a row a value."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from slotlens.errors import SlotlensError
+from slotlens.files import atomic_file
+
+TRACKING_FILE = "homogeneity.csv"
+TYPES = {
+    **{"stage": "str", "step": "int64", "metric": "str", "variant": "str", "task_pair": "str", "by": "str"},
+    **{"k": "Int64", "value": "float64", "n": "int64"},
+}
+
+
+def add_tracked(path: Path, rows: pd.DataFrame, stage: str, step: int) -> None:
+    """Add one step's rows. They replace the stage's from that step on, which a resumed run takes again."""
+    earlier = [_read(path).query("stage != @stage or step < @step")] if path.exists() else []
+    table = pd.concat([*earlier, rows.assign(stage=stage, step=step)[list(TYPES)]])
+    with atomic_file(path) as partial:
+        table.to_csv(partial, index=False, lineterminator="\n")
+
+
+def read_tracking(paths: Sequence[Path]) -> pd.DataFrame:
+    """Files, or run folders that hold one, as one table with the column `run`."""
+    tables: dict[str, pd.DataFrame] = {}
+    for path in paths:
+        name = path.resolve().name if path.is_dir() else path.stem
+        name = f"{name} ({len(tables) + 1})" if name in tables else name
+        tables[name] = _read(path / "logs" / TRACKING_FILE if path.is_dir() else path).assign(run=name)
+    return pd.concat(tables.values(), ignore_index=True)
+
+
+def _read(path: Path) -> pd.DataFrame:
+    if not path.is_file():
+        raise SlotlensError(f"There is no tracking file {path}. Make one with `slotlens train RECIPE --track 100`.")
+    try:
+        blank_is_missing = {"k": [""], "value": [""]}
+        return pd.read_csv(path, usecols=list(TYPES), dtype=TYPES, keep_default_na=False, na_values=blank_is_missing)
+    except (OSError, ValueError) as error:
+        raise SlotlensError(
+            f"{path} is not a tracking file, with the columns {', '.join(TYPES)}. "
+            "Give the file as `slotlens train --track` or `slotlens.Tracker` wrote it, or name a new one."
+        ) from error

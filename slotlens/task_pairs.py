@@ -1,0 +1,42 @@
+"""`Ei/Tj`: the evaluation data of task i, seen by the model trained up to task j."""
+
+import re
+from dataclasses import dataclass
+
+from slotlens.errors import SlotlensError
+
+_PATTERN = re.compile(r"E([0-9]{1,4})\s*/\s*T([0-9]{1,4})", re.IGNORECASE)
+
+
+@dataclass(frozen=True, order=True, kw_only=True)
+class TaskPair:
+    """Sorts by checkpoint, then by data."""
+
+    trained: int
+    evaluated: int
+
+    def __str__(self) -> str:
+        return f"E{self.evaluated}/T{self.trained}"
+
+    @classmethod
+    def parse(cls, text: str) -> "TaskPair":
+        match = _PATTERN.fullmatch(text.strip())
+        if match is None:
+            raise SlotlensError(
+                f"{text.strip()!r} is not a task pair. Write Ei/Tj for the data of task i and the model "
+                "trained up to task j, and put commas between pairs: E0/T0,E1/T0."
+            )
+        return cls(evaluated=int(match[1]), trained=int(match[2]))
+
+
+def parse_task_pairs(text: str) -> list[TaskPair]:
+    """Read a comma-separated list.
+
+    >>> [str(pair) for pair in parse_task_pairs("E0/T0, e1/t0")]
+    ['E0/T0', 'E1/T0']
+    """
+    pairs = [TaskPair.parse(part) for part in text.strip().rstrip(",").split(",")]
+    for pair in pairs:
+        if pairs.count(pair) > 1:
+            raise SlotlensError(f"The task pair {pair} is listed twice. List each pair once.")
+    return pairs

@@ -1,0 +1,1 @@
+"""Recipes, the one training loop, the continual strategies over it, and checkpoints."""

@@ -1,0 +1,54 @@
+"""A phase's log: mean losses, and scores on the validation split. Nothing here feeds back into training."""
+
+import csv
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from slotlens.files import atomic_file
+from slotlens.seeds import derive_seed
+from slotlens.training.evaluation import mean_scores
+from slotlens.training.phase import Situation
+
+COLUMNS = ("step", "data", "metric", "value")
+Row = tuple[int, str, str, float]
+
+
+class PhaseLog:
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+        self.rows: list[Row] = []
+        self._pending: list[dict[str, Tensor]] = []
+        self._latest: dict[str, str] = {}
+        self._validation = [situation.recipe.data.scenes(task, "validation") for task in range(situation.task + 1)]
+
+    @property
+    def status(self) -> str:
+        return "  ".join(f"{name} {value}" for name, value in self._latest.items())
+
+    def add_losses(self, losses: dict[str, Tensor]) -> None:
+        """They stay on the device until `average_losses`, since reading one waits for the GPU."""
+        self._pending.append(losses)
+
+    def average_losses(self, step: int) -> float:
+        """Log each term's mean since the last call, and return their sum."""
+        means = {
+            name: torch.stack([losses[name] for losses in self._pending]).mean().item() for name in self._pending[0]
+        }
+        self._pending = []
+        self.rows += [(step, "train", name, value) for name, value in means.items()]
+        self._latest["loss"] = f"{sum(means.values()):.5f}"
+        return sum(means.values())
+
+    def score(self, step: int) -> None:
+        situation = self.situation
+        for task, scenes in enumerate(self._validation):
+            seed = derive_seed(situation.seed, "validation", task)
+            scores = mean_scores(situation.model, scenes, situation.runtime, seed)
+            self.rows += [(step, f"validation-{task}", name, value) for name, value in scores.items()]
+            self._latest[f"FG-ARI[{task}]"] = f"{scores['fg_ari']:.3f}"
+
+    def write(self, path: Path) -> None:
+        with atomic_file(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows([COLUMNS, *self.rows])

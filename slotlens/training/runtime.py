@@ -1,0 +1,82 @@
+"""Where and how the arithmetic runs: device, precision, memory layout and chunk size."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt
+from torch import Tensor, nn
+
+from slotlens.errors import SlotlensError
+from slotlens.settings import Settings
+
+# About eight 64 px images: their activations stay in a CPU's cache.
+CPU_CHUNK_PIXELS = 8 * 64 * 64
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+class RuntimeSettings(Settings):
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    chunk: NonNegativeInt = 0
+    """Images a forward pass, with gradients accumulated over the batch. 0 chooses by device."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: Literal["float32", "bfloat16"]
+    chunk: int
+
+    @classmethod
+    def choose(cls, settings: RuntimeSettings, image_size: int) -> "Runtime":
+        device = find_device(settings.device)
+        precision = settings.precision
+        if precision == "auto":
+            precision = "bfloat16" if has_bfloat16(device) else "float32"
+        pixels = CPU_CHUNK_PIXELS * (1 if device.type == "cpu" else 32)
+        return cls(device, precision, settings.chunk or max(1, pixels // image_size**2))
+
+    def autocast(self) -> AbstractContextManager:
+        return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=self.precision == "bfloat16")
+
+    def place(self, model: ModuleT) -> ModuleT:
+        return model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+def as_input(pixels: Tensor) -> Tensor:
+    """uint8 (images, height, width, 3) to float (images, 3, height, width) in [0, 1], channels last in memory."""
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
+def as_pixels(images: Tensor) -> Tensor:
+    """The inverse of `as_input`, with clipping."""
+    return (images.clamp(0, 1) * 255).round().to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+
+
+def available_devices() -> list[str]:
+    """Fastest first."""
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    return [*cards, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+
+
+def find_device(name: str) -> torch.device:
+    available = available_devices()
+    chosen = {"auto": available[0], "cuda": "cuda:0"}.get(name, name)
+    if chosen not in available:
+        raise SlotlensError(f"This machine has no device {name!r}. Choose from: auto, {', '.join(available)}.")
+    return torch.device(chosen)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16. Emulating it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    # torch has no public test for this in every supported release.
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from scipy.stats import ortho_group
+from sklearn.neighbors import NearestNeighbors
+
+from slotlens.analyses.alignment import linear_cka, mutual_knn, rotate_held_out
+from slotlens.analyses.drift import analyse_drift
+from slotlens.analyses.neighbours import unit_rows
+from slotlens.analyses.pool import same_objects
+from slotlens.analyses.probes import analyse_probes
+from tests.support import Cloud, make_pool, make_subject, pick
+
+
+def test_cka_equals_the_hsic_of_gram_matrices(rng):
+    x = rng.normal(size=(40, 5)) + 3
+    y = np.tanh(x @ rng.normal(size=(5, 7)))
+    centring = np.eye(40) - 1 / 40
+
+    def hsic(a, b):
+        return np.trace(a @ a.T @ centring @ b @ b.T @ centring)
+
+    assert linear_cka(x, y) == pytest.approx(hsic(x, y) / np.sqrt(hsic(x, x) * hsic(y, y)))
+
+
+def test_mutual_knn_equals_set_overlap_of_scikit_learns_neighbours(rng):
+    x = rng.normal(size=(60, 5))
+    y = x + 0.5 * rng.normal(size=x.shape)
+    found = [NearestNeighbors(n_neighbors=6, metric="cosine").fit(each).kneighbors()[1] for each in (x, y)]
+    expected = [len(set(first) & set(second)) / 6 for first, second in zip(*found, strict=True)]
+    np.testing.assert_allclose(mutual_knn(unit_rows(x), unit_rows(y), 6), expected)
+
+
+def test_procrustes_gains_nothing_on_unrelated_spaces(rng):
+    x, y, images = unit_rows(rng.normal(size=(200, 64))), unit_rows(rng.normal(size=(200, 64))), np.arange(200)
+    # Fitted on the rows that it is scored on, it would reach about 0.5.
+    assert abs((rotate_held_out(x, images, x, y, images) * y).sum(axis=1).mean()) < 0.05
+    assert rotate_held_out(x[:100], images[:100], x[:100], y[:100], images[:100]) is None
+
+
+def test_objects_are_paired_by_identity_and_not_by_slot(rng):
+    pool = make_pool({"E0/T0": Cloud(rng.normal(size=(9, 2)), {})})
+    other = pool.take(np.array([8, 2, 0, 4]))
+    first, second = same_objects(pool, other)
+    assert len(first) == 4
+    assert np.array_equal(pool.slots[first], other.slots[second])
+
+
+@pytest.fixture
+def before(rng):
+    shape, x = rng.integers(4, size=900), rng.normal(size=900)
+    slots = rng.normal(size=(4, 24))[shape] + x[:, None] * rng.normal(size=24) + 0.2 * rng.normal(size=(900, 24))
+    return Cloud(slots, {"shape": shape, "x": x})
+
+
+def test_a_rotation_moves_slots_and_keeps_their_geometry(tmp_path, before):
+    rotation = ortho_group.rvs(24, random_state=0)
+    clouds = {"E0/T0": before, "E0/T1": before._replace(slots=before.slots @ rotation)}
+    metrics = analyse_drift(make_subject(tmp_path, clouds, controls={"fresh_noise": clouds}))["metrics"]
+    unit = unit_rows(before.slots)
+    assert pick(metrics, metric="paired_cosine", variant="plain") == pytest.approx(
+        (unit @ rotation * unit).sum(1).mean(), abs=1e-5
+    )
+    others = metrics.query("not (metric == 'paired_cosine' and variant == 'plain')")
+    assert others["value"].tolist() == pytest.approx([1] * 6, abs=1e-3)
+    assert set(metrics["task_pair"]) == {"E0/T0 vs E0/T1"}
+
+
+@pytest.mark.parametrize("fate", ["kept", "moved", "lost"])
+def test_probes_tell_lost_information_from_moved(tmp_path, rng, before, fate):
+    after = {"kept": before.slots, "moved": -before.slots, "lost": rng.normal(size=before.slots.shape)}[fate]
+    metrics = analyse_probes(make_subject(tmp_path, {"E0/T0": before, "E0/T1": before._replace(slots=after)}))[
+        "metrics"
+    ]
+    for by, chance in (("shape", 0.25), ("x", 0)):
+        scores = metrics[metrics["by"] == by].set_index("variant")["value"]
+        assert scores["source"] > 0.95
+        assert scores["chance"] == pytest.approx(chance, abs=0.06)
+        for variant, works in (("carried", fate == "kept"), ("refit", fate != "lost")):
+            assert scores[variant] > 0.95 if works else scores[variant] < chance + 0.07

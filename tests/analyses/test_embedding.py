@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from sklearn.metrics import silhouette_score
+from sklearn.neighbors import NearestNeighbors
+
+from slotlens.analyses.embedding import METHODS, neighbour_recall
+from slotlens.analyses.neighbours import unit_rows
+
+
+@pytest.mark.parametrize("method", ["tsne", "pca", pytest.param("umap", marks=pytest.mark.slow)])
+def test_clusters_stay_apart_and_a_second_fit_is_identical(rng, method):
+    labels = rng.integers(3, size=120)
+    unit = unit_rows(np.eye(12)[labels] + 0.05 * rng.normal(size=(120, 12)))
+    coordinates = METHODS[method](unit, 20)
+    assert silhouette_score(coordinates, labels) > 0.7
+    assert np.array_equal(coordinates, METHODS[method](unit, 20))
+
+
+def test_identical_slots_give_finite_coordinates():
+    assert np.isfinite(METHODS["tsne"](unit_rows(np.ones((12, 4))), 3)).all()
+
+
+def test_recall_equals_the_overlap_of_scikit_learns_neighbours(rng):
+    unit = unit_rows(rng.normal(size=(80, 4)))
+    high = NearestNeighbors(n_neighbors=5, metric="cosine").fit(unit).kneighbors()[1]
+    low = NearestNeighbors(n_neighbors=5).fit(unit[:, :2]).kneighbors()[1]
+    expected = np.mean([len(set(first) & set(second)) / 5 for first, second in zip(high, low, strict=True)])
+    assert neighbour_recall(unit, unit[:, :2], 5) == pytest.approx(expected)

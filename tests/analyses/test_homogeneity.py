@@ -1,0 +1,116 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.distance import cdist
+from scipy.stats import ortho_group
+
+import slotlens
+from slotlens.analyses import neighbours
+from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity, cosines_across
+from slotlens.analyses.neighbours import search, unit_rows
+
+
+@pytest.fixture(params=["faiss-cpu", "numpy", pytest.param("faiss-gpu", marks=pytest.mark.gpu)])
+def backend(request, monkeypatch):
+    if request.param != "numpy":
+        faiss = pytest.importorskip("faiss")
+        if request.param == "faiss-gpu" and not faiss.get_num_gpus():
+            pytest.skip("FAISS has no GPU")
+    monkeypatch.setattr(neighbours, "best_backend", lambda: request.param)
+    monkeypatch.setattr(neighbours, "BLOCK_CELLS", 500)
+
+
+def brute_force(slots, allowed, k):
+    """Each row's k nearest among those allowed: their rows, and their cosines."""
+    cosines = np.where(allowed, 1 - cdist(slots, slots, "cosine"), -np.inf)
+    rows = np.argsort(-cosines, axis=1, kind="stable")[:, :k]
+    return rows, np.take_along_axis(cosines, rows, axis=1)
+
+
+@pytest.fixture
+def cloud(rng):
+    """Clustered by label, of unequal lengths, and with a third of the rows duplicated."""
+    labels = rng.choice(3, size=90, p=[0.6, 0.3, 0.1])
+    slots = (rng.normal(size=(3, 6))[labels] + rng.normal(size=(90, 6))) * rng.uniform(0.1, 10, (90, 1))
+    rows = rng.permutation([*range(90), *range(30), *range(5)])
+    return slots[rows], labels[rows]
+
+
+@pytest.mark.parametrize("k", [1, 2, 7, 30])
+def test_both_equations_equal_brute_force_with_duplicate_rows(backend, cloud, k):
+    slots, labels = cloud
+    expected = brute_force(slots, labels[:, None] != labels, k)[1].mean(axis=1)
+    np.testing.assert_allclose(slotlens.inter_task_similarity(slots, labels, k), expected, atol=1e-5)
+    rows = brute_force(slots, ~np.eye(len(slots), dtype=bool), k)[0]
+    np.testing.assert_allclose(slotlens.purity(slots, labels, k), (labels[rows] == labels[:, None]).mean(axis=1))
+
+
+def test_a_slot_is_left_out_by_its_id_and_its_duplicate_is_kept(backend, rng):
+    slots, labels = np.tile(rng.normal(size=(40, 5)), (2, 1)), np.repeat(["a", "b"], 40)
+    assert not slotlens.purity(slots, labels, 1).any()
+    np.testing.assert_allclose(slotlens.inter_task_similarity(slots, labels, 1), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("k", [1, 2, 4])
+@pytest.mark.parametrize("keys", [np.arange(6), np.array([0, 0, 1, 2, 2, 3])])
+def test_ties_among_duplicates_count_as_the_mean_over_all_row_orders(backend, k, keys):
+    slots = np.array([[1, 0], [1, 0], [1, 0], [1, 0], [1, 1], [-1, 3]])
+    labels = np.array([0, 0, 1, 0, 1, 1])
+    expected = np.zeros(6)
+    for order in map(list, permutations(range(6))):
+        rows = brute_force(slots[order], keys[order][:, None] != keys[order], k)[0]
+        expected[order] += (labels[order][rows] == labels[order][:, None]).mean(axis=1) / 720
+    found = Neighbourhoods(unit_rows(slots), k, keys).agreement(labels).mean(axis=1)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_leaving_out_twins_equals_brute_force(backend, cloud, rng):
+    slots, labels = cloud
+    twins = rng.integers(5, size=len(slots))
+    allowed = twins[:, None] != twins
+    expected = brute_force(slots, allowed & (labels[:, None] != labels), 9)[1]
+    np.testing.assert_allclose(cosines_across(unit_rows(slots), labels, 9, twins), expected, atol=1e-5)
+    chance = (allowed & (labels[:, None] == labels)).sum(axis=1) / allowed.sum(axis=1)
+    np.testing.assert_allclose(chance_purity(labels, twins), chance)
+
+
+@pytest.mark.parametrize("measure", [slotlens.purity, slotlens.inter_task_similarity])
+def test_row_order_rotation_scale_and_label_names_do_not_matter(cloud, rng, measure):
+    slots, labels = cloud
+    order = rng.permutation(len(slots))
+    moved = torch.tensor(1e-30 * slots[order] @ ortho_group.rvs(6, random_state=0), requires_grad=True)
+    renamed = [["NA", "x", "y"][label] for label in labels[order]]
+    np.testing.assert_allclose(measure(moved, renamed, 5), measure(slots, labels, 5)[order], atol=1e-5)
+
+
+def test_a_search_deeper_than_the_gpus_limit_stays_exact(backend, rng):
+    pool = unit_rows(rng.normal(size=(2100, 4)))
+    np.testing.assert_allclose(
+        search(pool[:3], pool, 2060).similarity, -np.sort(-pool[:3] @ pool.T)[:, :2060], atol=1e-5
+    )
+
+
+def test_numpy_takes_over_without_faiss(monkeypatch):
+    monkeypatch.setattr(neighbours, "_faiss", lambda: None)
+    assert neighbours.best_backend() == "numpy"
+    assert slotlens.purity([[1, 0], [2, 0.1], [0, 1]], [0, 0, 1], 1).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("measure", [slotlens.purity, slotlens.inter_task_similarity])
+@pytest.mark.parametrize(
+    ("slots", "labels", "k", "message"),
+    [
+        ([[1, 0], [np.nan, 1], [1, 1]], "aab", 1, r"NaN or infinity \(first: 1\)"),
+        ([[1, 0], [1, 1], [0, 0]], "aab", 1, r"all zero \(first: 2\)"),
+        (np.eye(3), "aab", 3, "cannot be met"),
+        (np.eye(3), "aab", 0, "from 1 up"),
+        (np.eye(3), "ab", 1, "one label a slot"),
+        (np.eye(3), ["a", None, "b"], 1, "labels are missing"),
+        (np.ones((3, 4, 2)), "aab", 1, "Flatten"),
+    ],
+)
+def test_bad_input_is_refused_by_name(measure, slots, labels, k, message):
+    with pytest.raises(slotlens.SlotlensError, match=message):
+        measure(slots, list(labels), k)

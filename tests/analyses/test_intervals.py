@@ -1,0 +1,53 @@
+"""Nominal 95% intervals cover the truth at least 90% of the time, when an image's slots are correlated."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from slotlens.analyses.gate_measures import gate_ranks, rho_with_intervals
+from slotlens.analyses.intervals import mean_interval
+from slotlens.analyses.neighbour_measures import NeighbourMeasures
+from tests.support import Cloud, make_pool
+
+TRIALS = 300
+
+
+def simulated_pool(rng, codes, images=60):
+    clouds = {}
+    for task in (0, 1):
+        shape = rng.integers(4, size=3 * images) + 2 * task
+        slots = (
+            codes[shape] + 0.8 * rng.normal(size=(images, 6)).repeat(3, axis=0) + 0.6 * rng.normal(size=(3 * images, 6))
+        )
+        clouds[f"E{task}/T0"] = Cloud(slots, {"shape": shape}, slots[:, None])
+    return make_pool(clouds)
+
+
+def assert_honest(values, margins):
+    """Both are (trials, statistics). The truth is each statistic's mean over the trials."""
+    coverage = (np.abs(values - values.mean(axis=0)) <= margins).mean(axis=0)
+    assert coverage.min() >= 0.9
+    # An interval that is merely huge would cover too.
+    assert (margins.mean(axis=0) / (1.96 * values.std(axis=0))).max() < 1.7
+
+
+@pytest.mark.slow
+def test_intervals_of_similarity_and_purity(rng):
+    codes = rng.normal(size=(6, 6))
+    trials = [NeighbourMeasures(simulated_pool(rng, codes), [1, 10]) for _ in range(TRIALS)]
+    assert_honest(*(np.array([getattr(each, name)[:, 0].ravel() for each in trials]) for name in ("values", "margins")))
+
+
+def test_intervals_of_rho(rng):
+    codes = rng.normal(size=(6, 6))
+    pools = [simulated_pool(rng, codes) for _ in range(TRIALS)]
+    rows = [
+        [row for row in rho_with_intervals(pool, gate_ranks(pool), "paper") if row.task_pair == "all"] for pool in pools
+    ]
+    values, highs = (np.array([[getattr(row, name) for row in trial] for trial in rows]) for name in ("value", "high"))
+    assert_honest(values, highs - values)
+
+
+def test_the_interval_of_a_mean_is_students(rng):
+    values = rng.random(12)
+    np.testing.assert_allclose(mean_interval(values)[1:], stats.ttest_1samp(values, 0).confidence_interval())

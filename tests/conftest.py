@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+
+from slotlens.training.run import train
+from tests.support import SHIPPED, run, tiny_recipe
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _seeded_torch():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """T0.pt, T1.pt and T1-dpr.pt after a few steps each."""
+    folder = tmp_path_factory.mktemp("run")
+    train(tiny_recipe(), folder, seed=0)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """The three shipped checkpoints on 100 images a task."""
+    folder = tmp_path_factory.mktemp("store") / "slots"
+    assert run("extract", *SHIPPED, "--store", folder, "--images", 100, "--device", "cpu") == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def report(store):
+    out = store.with_name("report")
+    assert run("report", "--store", store, "--out", out, "--points", 400) == 0
+    return out

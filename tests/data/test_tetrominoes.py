@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from scipy import ndimage, stats
+
+from slotlens.data.benchmark import Benchmark
+from slotlens.data.tetrominoes import PALETTE, SHAPES
+from slotlens.errors import SlotlensError
+
+ALL_COLOURS = set(range(1, 11))
+FIRST = {1, 2, 3, 4, 5}
+
+
+@pytest.mark.parametrize("size", [32, 64])
+@pytest.mark.parametrize("positions", ["grid", "free"])
+def test_each_piece_is_drawn_as_its_factors_say(size, positions):
+    cell = size // 16
+    centres = [(y, x) for y in (6, 16, 26) for x in (6, 16, 26) if (y, x) != (16, 16)]
+    for task in range(6):
+        scenes = Benchmark(scenario="mst", size=size, positions=positions).scenes(task, "train", 25)
+        assert scenes.images.shape == (25, size, size, 3)
+        assert not scenes.images[scenes.masks == 0].any()
+        for index, (image, mask) in enumerate(zip(scenes.images, scenes.masks, strict=True)):
+            for piece, box in enumerate(ndimage.find_objects(mask)):
+                label = {name: values[index, piece] for name, values in scenes.labels.items()}
+                pattern = [[mark == "#" for mark in row] for row in SHAPES[label["shape"]].split("/")]
+                # The whole pattern shows, so no other piece covers it and no edge cuts it.
+                assert np.array_equal(mask[box] == piece + 1, np.kron(pattern, np.ones((cell, cell))))
+                assert (image[mask == piece + 1] == PALETTE[label["color"]]).all()
+                centre = np.array([(side.start + side.stop) / 2 for side in box]) / size
+                assert centre == pytest.approx([label["y"], label["x"]])
+                distances = np.linalg.norm(centre * 32 - centres, axis=1)
+                assert distances[label["position"] - 1] == (0 if positions == "grid" else distances.min())
+            assert mask.max() == 3
+
+
+@pytest.mark.parametrize(
+    ("scenario", "tasks"),
+    [
+        ("sst", [(FIRST, ALL_COLOURS), ({6, 7}, ALL_COLOURS)]),
+        ("ssm", [(FIRST, ALL_COLOURS), ({6, 7, 8, 9, 10}, ALL_COLOURS)]),
+        ("mst", [(FIRST, ALL_COLOURS), *(({s, s + 1}, ALL_COLOURS) for s in (6, 8, 10, 12, 14))]),
+        ("SST-Color", [(FIRST, {1, 2, 3, 4, 9}), (FIRST, {5, 7})]),
+        ("sst-comb", [(FIRST, {1, 2, 3, 4, 9}), ({5, 6}, {5, 7})]),
+    ],
+)
+def test_scenarios_show_the_papers_shapes_and_colours(scenario, tasks):
+    benchmark = Benchmark(scenario=scenario, size=32)
+    labels = [benchmark.scenes(task, "train", 200).labels for task in range(benchmark.tasks)]
+    assert [(set(each["shape"].flat), set(each["color"].flat)) for each in labels] == tasks
+
+
+def test_factors_are_uniform_and_independent():
+    labels = Benchmark(size=32).scenes(0, "train", 6000).labels
+    types = (labels["shape"] - 1) * 80 + (labels["color"] - 1) * 8 + labels["position"] - 1
+    assert stats.chisquare(np.bincount(types.ravel(), minlength=400)).pvalue > 0.001
+
+
+@pytest.mark.parametrize("positions", ["grid", "free"])
+def test_fewer_scenes_are_the_first_of_more(positions):
+    benchmark = Benchmark(size=32, positions=positions)
+    assert np.array_equal(benchmark.scenes(0, "train", 40).images, benchmark.scenes(0, "train", 300).images[:40])
+
+
+def test_splits_and_seeds_give_different_scenes():
+    sets = [Benchmark(size=32).scenes(0, split, 50) for split in ("train", "validation", "evaluation")]
+    sets.append(Benchmark(size=32, seed=1).scenes(0, "train", 50))
+    assert len({image.tobytes() for scenes in sets for image in scenes.images}) == 200
+
+
+def test_more_images_than_the_split_has_are_refused():
+    with pytest.raises(SlotlensError, match="has 5,000 images"):
+        Benchmark().scenes(0, "evaluation", 5001)

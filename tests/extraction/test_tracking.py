@@ -1,0 +1,81 @@
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import slotlens
+from slotlens.data.benchmark import Benchmark
+from slotlens.extraction.matching import match_slots
+from slotlens.training.recipe import load_recipe
+from tests.support import TINY_OPTIONS, pick, run
+
+SCENES = Benchmark(size=32).scenes(0, "validation", 20)
+IMAGES = torch.from_numpy(SCENES.images).permute(0, 3, 1, 2) / 255
+
+
+def tracker_for(model, path, predict=None, **changes):
+    probe = {"images": IMAGES, "masks": SCENES.masks, "factors": {"shape": SCENES.labels["shape"]}, "every": 2, "k": 3}
+    return slotlens.Tracker(path, model, predict or (lambda batch: model(batch)[1].masks), **probe | changes)
+
+
+@pytest.fixture
+def model():
+    return load_recipe("tetrominoes-quick").build_model()
+
+
+def test_tracking_a_run_changes_no_weight_and_gives_a_figure(tiny_run, here):
+    assert run("train", "tetrominoes-quick", "--out", "run", "--track", 2, *TINY_OPTIONS) == 0
+    for name in ("T0.pt", "T1.pt", "T1-dpr.pt"):
+        assert (here / "run" / name).read_bytes() == (tiny_run / name).read_bytes()
+    steps = pd.read_csv(here / "run/logs/homogeneity.csv").groupby("stage")["step"].unique().map(list).to_dict()
+    assert steps == {"T0": [0, 2, 4], "T1": [4, 6], "T1-dpr": [8, 10]}
+    assert run("report", "--tracking", "run") == 0
+    assert set(pd.read_csv(here / "report/figures/emergence-run.csv")["step"]) == {0, 2, 4, 6, 8, 10}
+
+
+def test_tracked_purity_is_the_public_functions(model, tmp_path):
+    noise = torch.randn(20, 4, 64)
+    tracker_for(model, tmp_path / "t.csv", lambda batch: model(batch, noise)[1].masks)(0)
+    grouping, decoded = model(IMAGES, noise)
+    objects = match_slots(decoded.masks.detach().numpy(), SCENES.masks)
+    shapes = np.take_along_axis(SCENES.labels["shape"], objects - 1, axis=1)[objects > 0]
+    expected = slotlens.purity(grouping.slots[objects > 0], shapes, 3).mean()
+    assert pick(pd.read_csv(tmp_path / "t.csv"), metric="purity", variant="paper", by="shape") == pytest.approx(
+        expected
+    )
+
+
+def test_a_users_loop_keeps_its_random_states_and_modes(model, tmp_path):
+    def states():
+        modes = [module.training for module in model.modules()]
+        return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3][1], modes  # noqa: NPY002
+
+    def predict(batch):
+        assert not model.training
+        return model(batch + 0 * (random.random() + np.random.rand()))[1].masks  # noqa: NPY002
+
+    model.encoder.eval()
+    before, tracker = states(), tracker_for(model, tmp_path / "t.csv", predict)
+    for step in (0, 1, 2, 4, 2):
+        tracker(step)
+    assert states() == before
+    by_step = pd.read_csv(tmp_path / "t.csv").groupby("step")["value"].agg(list)
+    assert list(by_step.index) == [0, 2]
+    np.testing.assert_array_equal(by_step[0], by_step[2])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"masks": SCENES.masks[:5]}, "integer object ids"),
+        ({"factors": {"shape": np.zeros((20, 4))}}, "none for the background"),
+        ({"tasks": [0, 1]}, "one task number"),
+        ({"predict": lambda batch: batch}, "never ran"),
+    ],
+)
+def test_a_probe_set_that_does_not_fit_is_refused(model, tmp_path, changes, message):
+    with pytest.raises(slotlens.SlotlensError, match=message):
+        tracker_for(model, tmp_path / "t.csv", **changes)(0)
+    assert not list(tmp_path.iterdir())

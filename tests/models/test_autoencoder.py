@@ -1,0 +1,90 @@
+"""The tuned networks against the same networks written plainly, in float64."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from slotlens.models.slot_attention import SlotAttention, SlotSettings
+from slotlens.training.recipe import load_recipe
+
+
+def plain_step(module, features, slots):
+    """Algorithm 1 of Locatello et al., with keys and values at every position."""
+    inputs = module.feature_norm(features)
+    keys, values, queries = module.key(inputs), module.value(inputs), module.query(module.slot_norm(slots))
+    attention = torch.einsum("bnd,bkd->bnk", keys, queries).div(slots.shape[-1] ** 0.5).softmax(dim=2) + 1e-8
+    updates = torch.einsum("bnk,bnd->bkd", attention / attention.sum(dim=1, keepdim=True), values)
+    slots = torch.stack([module.gru(update, state) for update, state in zip(updates, slots, strict=True)])
+    return slots + module.mlp(slots)
+
+
+def plain_paper_network(model, images, noise):
+    """Table 21, row by row."""
+    encoder, decoder = model.encoder, model.decoder
+    norm, pointwise, _ = encoder.head
+    maps = encoder.convolutions(2 * images - 1) + encoder.position(encoder.position_code).T.reshape(32, 64, 64)
+    maps = F.group_norm(maps, 1, norm.weight, norm.bias)
+    features = F.conv2d(maps, pointwise.weight[..., None, None], pointwise.bias).relu().flatten(2).transpose(1, 2)
+    slots = model.start.mu + model.start.log_sigma.exp() * noise
+    for _ in range(3):
+        slots = plain_step(model.slot_module, features, slots)
+    broadcast = slots.reshape(-1, 64, 1, 1) + decoder.position(decoder.position_code).T.reshape(64, 64, 64)
+    outputs = decoder.rest(decoder.first(broadcast)).reshape(len(images), 4, 4, 64, 64)
+    return ((outputs[:, :, :3] + 1) / 2 * outputs[:, :, 3:].softmax(dim=1)).sum(dim=1)
+
+
+def assert_same_values_and_gradients(tuned, plain, parameters):
+    parameters, probe = list(parameters), torch.randn_like(plain)
+    torch.testing.assert_close(tuned, plain)
+    gradients = [torch.autograd.grad((output * probe).sum(), parameters) for output in (tuned, plain)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_the_paper_network_equals_table_21_written_plainly():
+    model = load_recipe("tetrominoes-paper").build_model().double()
+    images, noise = torch.rand(1, 3, 64, 64).double(), torch.randn(1, 4, 64).double()
+    tuned = model(images, noise)[1].reconstruction
+    assert_same_values_and_gradients(tuned, plain_paper_network(model, images, noise), model.parameters())
+
+
+def test_the_paper_network_has_the_layers_of_table_21():
+    model = load_recipe("tetrominoes-paper").build_model()
+    convolutions = [tuple(layer.weight.shape) for layer in model.modules() if isinstance(layer, nn.Conv2d)]
+    assert convolutions[:4] == [(32, 3, 5, 5), *[(32, 32, 5, 5)] * 3]
+    assert convolutions[4:] == [(32, 64, 5, 5), (32, 32, 5, 5), (32, 32, 5, 5), (4, 32, 3, 3)]
+    module = model.slot_module
+    assert (module.iterations, module.tracked_iterations, module.gru.hidden_size) == (3, 3, 64)
+    assert module.mlp[1].out_features == 128
+
+
+def test_the_patch_decoder_equals_a_broadcast_into_one_linear_layer():
+    decoder = load_recipe("tetrominoes-quick").build_model().decoder.double()
+    slots = torch.randn(3, 64).double()
+    inputs = torch.cat([slots[:, None].expand(-1, 64, -1), decoder.position_code.expand(3, -1, -1)], dim=2)
+    weight = torch.cat([decoder.from_slot.weight, decoder.from_position.weight], dim=1)
+    patches = decoder.mlp(F.linear(inputs, weight, decoder.from_slot.bias + decoder.from_position.bias))
+    plain = F.fold(patches.transpose(1, 2), output_size=32, kernel_size=4, stride=4)
+    assert_same_values_and_gradients(decoder(slots), plain, decoder.parameters())
+
+
+@pytest.mark.parametrize("tracked", [1, 3])
+def test_the_implicit_gradient_cuts_early_iterations_and_reaches_the_start(tracked):
+    module = SlotAttention(SlotSettings(width=8, iterations=5), 6, tracked).double()
+    features, start = torch.randn(2, 9, 6).double(), torch.randn(2, 4, 8).double().requires_grad_()
+    slots = start
+    for iteration in range(5):
+        if iteration == 5 - tracked:
+            slots = slots.detach() + start - start.detach()
+        slots = plain_step(module, features, slots)
+    assert_same_values_and_gradients(module(features, start).slots, slots, [start, *module.parameters()])
+
+
+def test_autocast_leaves_the_slot_module_and_the_masks_in_float32():
+    model, seen = load_recipe("tetrominoes-quick").build_model(), {}
+    for name, part in {"encoder": model.encoder, "gru": model.slot_module.gru, "decoder": model.decoder}.items():
+        part.register_forward_hook(lambda _, __, output, name=name: seen.update({name: output.dtype}))
+    with torch.autocast("cpu", torch.bfloat16):
+        grouping, decoded = model(torch.rand(1, 3, 32, 32))
+    assert seen == {"encoder": torch.bfloat16, "gru": torch.float32, "decoder": torch.bfloat16}
+    assert {tensor.dtype for tensor in (*grouping, *decoded)} == {torch.float32}

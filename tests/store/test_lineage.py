@@ -1,0 +1,66 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from slotlens.errors import SlotlensError
+from slotlens.store.extraction import Extraction, list_extractions, write_extraction
+from slotlens.store.lineage import find_lineages, select
+from slotlens.task_pairs import parse_task_pairs
+from tests.support import make_manifest
+
+
+def entry(pair, checkpoint, history=(), **changes):
+    return Extraction(Path(), make_manifest(pair, checkpoint=checkpoint, history=list(history), **changes))
+
+
+def chains(extractions):
+    return {
+        (each.model, each.strategy): [member.manifest.checkpoint for member in each.extractions.values()]
+        for each in find_lineages(extractions)
+    }
+
+
+def test_a_shared_first_checkpoint_belongs_to_each_strategy_and_later_ones_do_not():
+    store = [entry("E0/T0", "a"), entry("E0/T1", "b", "a"), entry("E0/T1", "c", "a", strategy="dpr")]
+    assert chains(store) == {("made", "sequential"): ["a", "b"], ("made", "dpr"): ["a", "c"]}
+
+
+def test_a_lineage_spans_checkpoints_that_were_not_extracted():
+    assert chains([entry("E0/T0", "a"), entry("E0/T2", "c", "ab")]) == {("made", "sequential"): ["a", "c"]}
+
+
+def test_unrelated_runs_under_one_name_are_never_pooled():
+    found = chains([entry("E0/T0", "a"), entry("E0/T1", "y", "x")])
+    assert found == {("made [a]", "sequential"): ["a"], ("made [y]", "sequential"): ["y"]}
+
+
+def test_a_lineage_without_the_chosen_pairs_is_left_out_with_a_note():
+    lineages = find_lineages([entry("E0/T0", "a"), entry("E0/T1", "b", "a"), entry("E0/T0", "x", seed=1)])
+    chosen, notes = select(lineages, parse_task_pairs("E0/T0,E0/T1"), Path("slots"))
+    assert [each.seed for each in chosen] == [0]
+    assert notes == ["made (sequential, seed 1) is left out: it lacks E0/T1."]
+
+
+@pytest.fixture
+def written(tmp_path):
+    with write_extraction(tmp_path, make_manifest("E0/T0")) as writer:
+        writer.put("slots", np.ones((2, 3)), 0, 2)
+        with pytest.raises(SlotlensError, match="no extracted slots"):
+            list_extractions(tmp_path)
+    return list_extractions(tmp_path)[0]
+
+
+def test_arrays_are_memory_mapped_and_a_changed_one_is_caught(written):
+    assert isinstance(written.array("slots"), np.memmap)
+    written.verify()
+    np.save(written.folder / "slots.npy", np.zeros((2, 3)))
+    with pytest.raises(SlotlensError, match=r"slots\.npy is missing or damaged"):
+        written.verify()
+
+
+def test_a_newer_store_is_refused_by_name(written):
+    (written.folder / "manifest.json").write_text(json.dumps({"format_version": 7}))
+    with pytest.raises(SlotlensError, match="format version 7"):
+        Extraction.open(written.folder)

@@ -1,0 +1,111 @@
+"""Builders that several test files share."""
+
+import os
+import shutil
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from slotlens.analyses.pool import Pool
+from slotlens.analyses.subject import EmbeddingSettings, Subject
+from slotlens.cli import main
+from slotlens.store.extraction import list_extractions, write_extraction
+from slotlens.store.lineage import find_lineages
+from slotlens.store.schema import FactorInfo, Manifest
+from slotlens.task_pairs import TaskPair
+from slotlens.training.recipe import load_recipe
+
+TINY = (
+    *("data.first_task_images=24", "data.later_task_images=16", "data.validation_images=8"),
+    *("data.evaluation_images=40", "first_task.steps=4", "later_tasks.steps=3", "replay.steps=3", "replay.buffer=8"),
+    *("optimiser.batch_size=8", "runtime.device=cpu", "runtime.precision=float32"),
+)
+TINY_OPTIONS = [word for assignment in TINY for word in ("--set", assignment)]
+SHIPPED = [f"tetrominoes-quick/{name}.pt" for name in ("T0", "T1", "T1-dpr")]
+AWKWARD_NAMES = ["a_b & 50% <i>", "$x$", "=1+1"]
+
+
+def tiny_recipe(*assignments, name="tetrominoes-quick"):
+    return load_recipe(name, [*TINY, *assignments])
+
+
+def run(*arguments):
+    """Run a command in this process, and return its exit status."""
+    with pytest.raises(SystemExit) as stop:
+        main([str(argument) for argument in arguments])
+    return stop.value.code
+
+
+def program(name):
+    """The path of a system program. Without it the test is skipped, unless CI demands it."""
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("SLOTLENS_REQUIRE_TOOLS") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+class Cloud(NamedTuple):
+    """Hand-made slots for one task pair: three foreground slots an image."""
+
+    slots: np.ndarray
+    factors: dict
+    gates: np.ndarray | None = None
+
+
+def rows_of(cloud):
+    index = np.arange(len(cloud.slots))
+    columns = {"image": index // 3, "slot": index % 3, "object": index % 3 + 1, "iou": 1.0, "background": False}
+    return pd.DataFrame(columns | cloud.factors)
+
+
+def make_pool(clouds):
+    first = next(iter(clouds.values()))
+    rows = pd.concat([rows_of(cloud).assign(pair=place) for place, cloud in enumerate(clouds.values())])
+    gates = None if first.gates is None else np.concatenate([cloud.gates for cloud in clouds.values()])
+    slots = np.concatenate([cloud.slots for cloud in clouds.values()])
+    return Pool(
+        [TaskPair.parse(pair) for pair in clouds], list(first.factors), rows.reset_index(drop=True), slots, gates
+    )
+
+
+def make_manifest(pair, **changes):
+    trained = TaskPair.parse(pair).trained
+    fields = {
+        **{"slotlens_version": "0", "model": "made", "strategy": "sequential", "seed": 0, "task_pair": pair},
+        **{"tasks": 2, "checkpoint": f"c{trained}", "parent": None, "history": [f"c{t}" for t in range(trained)]},
+        **{"checkpoint_file": f"../T{trained}.pt", "options": "", "recipe": "r", "images": 1, "matching": "decoder"},
+        **{"data": {"name": "made", "scenario": "none", "size": 8}, "aids": [], "factors": {}, "controls": []},
+    }
+    return Manifest(**fields | changes)
+
+
+def make_subject(store, clouds, k=10, controls=None):
+    """Write clouds, and control clouds by control and pair, to a store; return its lineage ready for analysis."""
+    for pair, cloud in clouds.items():
+        factors = {
+            name: FactorInfo(values=np.unique(values).tolist() if values.dtype.kind == "i" else None)
+            for name, values in cloud.factors.items()
+        }
+        passes = {"": cloud} | {control: others[pair] for control, others in (controls or {}).items()}
+        with write_extraction(store, make_manifest(pair, factors=factors)) as writer:
+            for control, each in passes.items():
+                writer.put("slots", each.slots.astype(np.float32), 0, len(each.slots), control)
+                writer.put_table("rows", rows_of(each), control)
+                if each.gates is not None:
+                    writer.put("update_gate", each.gates.astype(np.float32), 0, len(each.gates), control)
+    (lineage,) = find_lineages(list_extractions(store))
+    return Subject(lineage, sorted(map(TaskPair.parse, clouds)), [k], k, EmbeddingSettings())
+
+
+def pick(table, column="value", **where):
+    """The one value in the row that matches."""
+    for name, wanted in where.items():
+        table = table[table[name] == wanted]
+    assert len(table) == 1, f"{len(table)} rows match {where}"
+    return table[column].iloc[0]
+
+
+def read_metrics(report):
+    return pd.read_csv(report / "metrics.csv").fillna({"by": ""})

@@ -1,0 +1,41 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from slotlens.training.aids import grouping_loss, logit_spread
+
+
+def test_the_grouping_loss_equals_its_definition_in_loops():
+    images, attention = torch.rand(1, 3, 8, 8), torch.randn(1, 3, 16).softmax(dim=1)
+    cells, brightness = [], []
+    for row in range(4):
+        for column in range(4):
+            colour = images[0, :, 2 * row : 2 * row + 2, 2 * column : 2 * column + 2].mean(dim=(1, 2))
+            brightness.append(colour.max())
+            cells.append(torch.cat([colour / colour.max(), 2 * (torch.tensor([row, column]) + 0.5) / 4]))
+    weights = attention[0] * torch.stack(brightness)
+    means = [sum(w * cell for w, cell in zip(slot, cells, strict=True)) / slot.sum() for slot in weights]
+    errors = [
+        brightness[n] * (sum(attention[0, s, n] * means[s] for s in range(3)) - cells[n]).square().mean()
+        for n in range(16)
+    ]
+    assert grouping_loss(images, attention).item() == pytest.approx(sum(errors).item() / 16, rel=1e-4)
+
+
+def test_the_grouping_loss_prefers_a_slot_an_object_and_ignores_the_background():
+    images = torch.zeros(1, 3, 4, 4)
+    images[0, 0, 0, 0] = images[0, 0, 3, 3] = 1
+
+    def loss(first, background, second):
+        return grouping_loss(images, F.one_hot(torch.tensor([[first, *[background] * 14, second]]), 3).mT.float())
+
+    assert loss(0, 2, 1) == pytest.approx(0, abs=1e-9)
+    assert loss(0, 0, 1) == pytest.approx(0, abs=1e-9)
+    assert loss(0, 2, 0) > 0.01
+
+
+def test_the_logit_spread_is_the_variance_over_slots():
+    logits = torch.randn(2, 4, 9)
+    assert logit_spread(logits + torch.randn(2, 1, 9)).item() == pytest.approx(
+        logits.numpy().var(axis=1).mean(), rel=1e-5
+    )

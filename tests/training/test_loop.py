@@ -1,0 +1,87 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from slotlens.training.checkpoint import initial_model
+from slotlens.training.loop import Loop, Objective
+from slotlens.training.phase import Situation
+from slotlens.training.recipe import OptimiserSettings, Schedule
+from slotlens.training.runtime import Runtime, RuntimeSettings
+from slotlens.training.strategies.sequential import reconstruct_task
+from tests.support import tiny_recipe
+
+CPU = Runtime(torch.device("cpu"), "float32", chunk=100)
+
+
+def gradient(recipe, runtime, channels_last=True):
+    """Of the first batch, as one vector."""
+    model = runtime.place(initial_model(recipe, 0)) if channels_last else initial_model(recipe, 0)
+    objective = reconstruct_task(Situation(recipe, runtime, 0, 0, model, []))
+    batch = next(Loop(objective, recipe.optimiser, CPU, 0).batches())
+    batch = type(batch)(*(tensor.to(runtime.device) for tensor in batch))
+    Loop(objective, recipe.optimiser, runtime, 0).accumulate_gradients(batch)
+    return torch.cat([parameter.grad.flatten().cpu() for parameter in model.parameters()])
+
+
+@pytest.mark.parametrize("name", ["tetrominoes-quick", "tetrominoes-paper"])
+def test_uneven_chunks_and_channels_last_leave_the_gradient_as_it_was(name):
+    recipe = tiny_recipe("optimiser.batch_size=5", "data.size=32", name=name)
+    plain, tuned = gradient(recipe, CPU, channels_last=False), gradient(recipe, replace(CPU, chunk=2))
+    assert (tuned - plain).norm() < 1e-4 * plain.norm()
+
+
+def test_bfloat16_gives_nearly_the_float32_gradient():
+    recipe = tiny_recipe("optimiser.batch_size=4")
+    exact, rounded = gradient(recipe, CPU), gradient(recipe, replace(CPU, precision="bfloat16"))
+    assert not torch.equal(exact, rounded)
+    assert F.cosine_similarity(exact, rounded, dim=0) > 0.99
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_cuda_gives_the_cpu_gradient(precision):
+    on_card = gradient(tiny_recipe(), Runtime(torch.device("cuda"), precision, 100))
+    assert F.cosine_similarity(gradient(tiny_recipe(), CPU), on_card, dim=0) > 0.99
+
+
+@pytest.mark.parametrize(("has_it", "expected"), [(True, "bfloat16"), (False, "float32")])
+def test_bfloat16_is_chosen_only_where_the_hardware_has_it(monkeypatch, has_it, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_it)
+    assert Runtime.choose(RuntimeSettings(device="cpu"), 64) == Runtime(torch.device("cpu"), expected, chunk=8)
+
+
+def line_fit(schedule, **settings):
+    weight, targets = torch.nn.Parameter(torch.zeros(3)), torch.arange(30.0).reshape(10, 3)
+    objective = Objective(
+        10, schedule, [weight], (2,), lambda batch: {"fit": (weight - targets[batch.indices]).square().mean()}
+    )
+    return Loop(objective, OptimiserSettings(batch_size=4, **settings), replace(CPU, chunk=3), seed=0), weight, targets
+
+
+def test_the_loop_equals_adam_with_clipping_and_a_schedule_by_hand():
+    settings = {"learning_rate": 0.1, "beta2": 0.9, "clip_norm": 12.0, "warm_up": 0.2, "decay": 0.4}
+    loop, weight, targets = line_fit(Schedule(steps=10), **settings)
+    expected = torch.nn.Parameter(torch.zeros(3))
+    adam = torch.optim.Adam([expected], betas=(0.9, 0.9))
+    for batch, share in zip(loop.batches(), [0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25], strict=True):
+        adam.zero_grad()
+        (expected - targets[batch.indices]).square().mean().backward()
+        expected.grad *= min(1, 12 / expected.grad.norm())
+        adam.param_groups[0]["lr"] = 0.1 * share
+        adam.step()
+    assert len(list(loop.run())) == 10
+    torch.testing.assert_close(weight, expected)
+
+
+def test_a_phase_may_have_its_own_learning_rate():
+    assert line_fit(Schedule(steps=10, learning_rate=0.5), learning_rate=0.1)[0].learning_rate(5) == 0.5
+
+
+def test_each_epoch_visits_every_example_once_in_a_new_order_with_new_noise():
+    batches = list(line_fit(Schedule(epochs=2))[0].batches())
+    first, second = torch.cat([batch.indices for batch in batches]).reshape(2, 10).tolist()
+    assert sorted(first) == sorted(second) == list(range(10))
+    assert first != second
+    assert len(torch.cat([batch.noise for batch in batches]).unique()) == 40

@@ -1,0 +1,65 @@
+import pytest
+
+from slotlens.errors import SlotlensError
+from slotlens.shipped import shipped_recipes
+from slotlens.training.plan import plan
+from slotlens.training.recipe import Recipe, load_recipe
+
+
+def test_the_paper_recipe_is_table_20_without_aids():
+    recipe = load_recipe("tetrominoes-paper")
+    optimiser = {"learning_rate": 4e-4, "beta2": 0.999, "batch_size": 64, "clip_norm": 0, "warm_up": 0.02, "decay": 0}
+    assert recipe.optimiser.model_dump() == optimiser
+    assert [phase.epochs for phase in (recipe.first_task, recipe.later_tasks, recipe.replay)] == [200, 100, 50]
+    assert [recipe.data.split_size(*part) for part in ((0, "train"), (1, "train"), (0, "evaluation"))] == [
+        25000,
+        10000,
+        5000,
+    ]
+    assert (recipe.data.size, recipe.replay.buffer, recipe.aids.in_use()) == (64, 2000, [])
+    assert recipe == Recipe()
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_shipped_recipes_train_three_checkpoints(name):
+    assert [stage.name for stage in plan(load_recipe(name))] == ["T0", "T1", "T1-dpr"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_extends_a_shipped_recipe_and_set_overrides_both(tmp_path, encoding):
+    path = tmp_path / "mine.toml"
+    path.write_text('extends = "tetrominoes-quick"\r\n[data]\r\nscenario = "ssm"\r\nsize = 64\r\n', encoding=encoding)
+    recipe = load_recipe(str(path), ["data.scenario=mst", "first_task.epochs=2", "strategies=[dpr]", "aids.grouping=2"])
+    assert (recipe.data.scenario, recipe.data.size, recipe.model.decoder.kind) == ("mst", 64, "patch")
+    assert (recipe.first_task.epochs, recipe.first_task.steps, recipe.strategies) == (2, None, ["dpr"])
+    assert recipe.aids.grouping == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[optimiser]\nlearning_rat = 1", "unknown key 'optimiser.learning_rat'. Did you mean 'learning_rate'"),
+        ("[optimizer]\nlearning_rate = 1", "Did you mean 'optimiser'"),
+        ("[data]\nsize = 48", "data.size cannot be 48. It should be 32 or 64"),
+        ("[data]\nscenario = 'sts'", "no scenario 'sts'"),
+        ("[first_task]\nsteps = 5\nepochs = 5", "first_task: give either steps or epochs"),
+        ("[first_task]\nsteps = true", "first_task.steps cannot be True"),
+        ("[optimiser]\nlearning_rate = nan", "finite"),
+        ("model = 'slot-attention'", "model is a table"),
+        ("format_version = 2", "format version 2.*Upgrade"),
+        ("extends = 'quick'", "no shipped recipe"),
+        ("data = {", "not valid TOML"),
+    ],
+)
+def test_a_mistake_in_a_recipe_is_named(tmp_path, text, message):
+    (tmp_path / "r.toml").write_text(text)
+    with pytest.raises(SlotlensError, match=message):
+        load_recipe(str(tmp_path / "r.toml"))
+
+
+def test_later_tasks_branch_from_their_own_strategy():
+    stages = {stage.name: stage for stage in plan(load_recipe("tetrominoes-quick", ["data.scenario=mst"]))}
+    parents = {name: stages[name].parent.name for name in ("T1-dpr", "T2", "T2-dpr-before-replay", "T2-dpr")}
+    assert parents == {"T1-dpr": "T1", "T2": "T1", "T2-dpr-before-replay": "T1-dpr", "T2-dpr": "T2-dpr-before-replay"}
+    assert [stage.name for stage in stages["T3-dpr"].history] == ["T0", "T1-dpr", "T2-dpr"]
+    assert len(stages) == 6 + 5 + 4
