@@ -25,7 +25,7 @@ from slotlens.files import digest, file_digest
 from slotlens.progress import progress_bar
 from slotlens.store.cache import Tables, cached
 from slotlens.store.extraction import list_extractions
-from slotlens.store.lineage import Lineage, find_lineages, select
+from slotlens.store.lineage import Lineage, find_lineages, remarks, select, shared_pairs
 from slotlens.store.results import LINEAGE, Results
 from slotlens.task_pairs import TaskPair
 
@@ -59,9 +59,10 @@ def analyse(
 ) -> Results:
     """Analyse `pairs`, or all that each lineage has, at `ks`, or at defaults that fit the store."""
     lineages, notes = select(find_lineages(list_extractions(store)), pairs or [], store)
-    chosen = [sorted(pairs or lineage.extractions) for lineage in lineages]
+    chosen = [sorted(pairs or shared_pairs(lineage, lineages)) for lineage in lineages]
     for lineage, own in zip(lineages, chosen, strict=True):
         _check(lineage, own)
+        notes += remarks(lineage, own, by_default=not pairs)
     k_values = choose_ks(
         [[each.extractions[pair] for pair in own] for each, own in zip(lineages, chosen, strict=True)], ks
     )
@@ -96,7 +97,7 @@ def analyse(
         {name: info for each in lineages for name, info in each.latest.factors.items() if info.values},
         tuple(k_values.reported),
         k_values.headline,
-        [*notes, *k_values.notes, *_notes(tables, embedding)],
+        [*dict.fromkeys(notes), *k_values.notes, *_notes(tables, embedding)],
         {
             "slotlens": __version__,
             "libraries": {name: version(name) for name in LIBRARIES},
@@ -124,7 +125,7 @@ def _describe(subject: Subject) -> dict[str, Any]:
         "task_pairs": ",".join(map(str, subject.pairs)),
         "checkpoints": digest([manifest.checkpoint for manifest in manifests]),
         "root": (*latest.history, latest.checkpoint)[0],
-        "recipe": latest.recipe,
+        "measured_strategy": manifests[-1].strategy,
         "data": "{name} {scenario}, {size} px".format(**latest.data),
         "fewest_images": min(manifest.images for manifest in manifests),
         "most_images": max(manifest.images for manifest in manifests),
@@ -147,7 +148,7 @@ def _provenance(lineage: Lineage, pairs: list[TaskPair]) -> dict[str, Any]:
 
 
 def _key(name: str, analysis: Analysis, subject: Subject) -> str:
-    inputs = {str(pair): extraction.manifest.files for pair, extraction in subject.inputs.items()}
+    inputs = [(each.manifest.inputs, each.manifest.files) for each in subject.inputs.values()]
     settings = [repr(getattr(subject, setting)) for setting in analysis.settings]
     return digest([name, list(map(str, subject.pairs)), inputs, settings, _code_version()])
 

@@ -13,7 +13,8 @@ from slotlens.store.schema import UNTRAINED
 
 
 def untrained(subject: Subject) -> Pool | None:
-    return subject.control_pool(UNTRAINED)
+    pool = subject.control_pool(UNTRAINED)
+    return pool and _each_task_once(pool)
 
 
 def pixels(subject: Subject) -> Pool | None:
@@ -27,7 +28,8 @@ def pixels(subject: Subject) -> Pool | None:
         inside = extraction.array("true_masks")[images] == objects[:, None, None]
         parts.append((extraction.array("images")[images] * inside[..., None]).reshape(len(rows), -1))
     vectors = np.concatenate(parts)
-    return _with_direction(pool, vectors[:, vectors.any(axis=0)])
+    drawn = _with_direction(pool, vectors[:, vectors.any(axis=0)])
+    return drawn and _each_task_once(drawn)
 
 
 def centred(subject: Subject) -> Pool | None:
@@ -82,12 +84,20 @@ def procrustes(subject: Subject) -> Pool | None:
     return pool.with_slots(slots)
 
 
+def _each_task_once(pool: Pool) -> Pool:
+    """These vectors are the same at every checkpoint, so a second task pair of the same images would only give each
+    row an exact copy as its nearest neighbour."""
+    first_pairs = {pair.evaluated: place for place, pair in reversed(list(enumerate(pool.pairs)))}
+    return pool.take(np.isin(pool.groups, list(first_pairs.values())))
+
+
 def _with_direction(pool: Pool, vectors: np.ndarray) -> Pool | None:
     """A zero vector has no cosine: its row is left out, which `n` shows."""
     usable = np.count_nonzero(vectors, axis=1) > 0
     return pool.with_slots(vectors).take(usable) if usable.any() else None
 
 
+SAME_AT_EVERY_CHECKPOINT = ("untrained", "pixels")
 CONTROL_POOLS: dict[str, Callable[[Subject], Pool | None]] = {
     "untrained": untrained,
     "pixels": pixels,

@@ -21,6 +21,8 @@ def analyse_drift(subject: Subject) -> Tables:
         name, before = versus(earlier, later), subject.pool.only(earlier)
         rows += _compare(before, subject.pool.only(later), name, PLAIN, subject.headline_k)
         if again is not None:
+            # Checkpoints share their noise, so only this row can be read against the ceiling.
+            rows += _compare(before, again.only(later), name, FRESH_NOISE, subject.headline_k)
             rows += _compare(before, again.only(earlier), name, "noise_ceiling", subject.headline_k)
     return {"metrics": as_table(rows)}
 

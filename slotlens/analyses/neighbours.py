@@ -62,7 +62,7 @@ def search(
             f"k = {k} cannot be met: some slot has only {len(pool) - surplus} possible neighbours. "
             "Use a k from 1 up to that, or give more slots."
         )
-    depth = k + surplus
+    depth = int(k) + surplus  # FAISS refuses NumPy integers
     top = _searcher(pool, depth, backend or best_backend())
     similarity, index = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
     block_rows = max(1, BLOCK_CELLS // depth)

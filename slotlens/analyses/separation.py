@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.control_pools import CONTROL_POOLS
+from slotlens.analyses.control_pools import CONTROL_POOLS, SAME_AT_EVERY_CHECKPOINT
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.neighbour_measures import SIMILARITY, NeighbourMeasures
 from slotlens.analyses.neighbours import search
@@ -15,7 +15,7 @@ from slotlens.store.cache import Tables
 from slotlens.store.results import PAPER
 from slotlens.store.schema import FRESH_NOISE
 
-DENSITY_EDGES = np.linspace(-1, 1, 801)
+DENSITY_EDGES = np.linspace(-1, 1, 8001)
 
 
 def analyse_separation(subject: Subject) -> Tables:
@@ -25,9 +25,13 @@ def analyse_separation(subject: Subject) -> Tables:
         no_twins = NeighbourMeasures(subject.pool, subject.ks, without_twins=True)
         rows += no_twins.measurements("no_twins", intervals=True)
         rows += no_twins.purity_rows("no_twins_chance", no_twins.chance)
+    repeats_images = len({pair.evaluated for pair in subject.pairs}) < len(subject.pairs)
     for variant, make_pool in CONTROL_POOLS.items():
         if (pool := make_pool(subject)) is not None:
-            rows += (paper if pool is subject.pool else NeighbourMeasures(pool, subject.ks)).measurements(variant)
+            measures = paper if pool is subject.pool else NeighbourMeasures(pool, subject.ks)
+            # With fewer task pairs in it, such a control's task-pair values would answer another question.
+            by_factor_only = repeats_images and variant in SAME_AT_EVERY_CHECKPOINT
+            rows += (row for row in measures.measurements(variant) if not (by_factor_only and row.by == "task_pair"))
     similarity = paper.similarity[:, subject.ks.index(subject.headline_k)]
     return {"metrics": as_table(rows), "similarity_histogram": _histogram(similarity)}
 

@@ -59,8 +59,11 @@ class Tracker:
     def __call__(self, step: int, stage: str = "training") -> None:
         """`stage` names the part of the run, such as a task. Steps count on through all stages."""
         if step % self._every == 0:
-            with _undisturbed(self._model):
-                add_tracked(self._path, self._measure(), stage, step)
+            self._record(step, stage)
+
+    def _record(self, step: int, stage: str) -> None:
+        with _undisturbed(self._model):
+            add_tracked(self._path, self._measure(), stage, step)
 
     def _measure(self) -> pd.DataFrame:
         device = next(self._model.parameters()).device
@@ -74,6 +77,8 @@ class Tracker:
                         f"predict_masks gave the shape {tuple(predicted.shape)}. Return (images, slots, height, "
                         f"width), with the true masks' size {true.shape[1:]}."
                     )
+                if not predicted.isfinite().all():
+                    raise SlotlensError("The model's masks are not finite: training diverged. Lower the learning rate.")
                 matches.append(match_and_overlap(predicted, true))
                 ari.append(foreground_ari(mask_tables(predicted, true)))
 
@@ -104,6 +109,8 @@ class Tracker:
         for name, labels in self._factors.items():
             if name in ("image", "slot", "object", "iou", "background", "pair", "task_pair"):
                 raise SlotlensError(f"slotlens uses the name {name!r} itself. Call that factor something else.")
+            if labels.dtype.kind == "f" and (labels % 1 > 0).any():
+                raise SlotlensError(f"The factor {name!r} is continuous, so no two objects would share it. Bin it.")
             if labels.ndim != 2 or len(labels) != count or labels.shape[1] != self._masks.max():
                 raise SlotlensError(
                     f"The factor {name!r} has shape {labels.shape}. Give ({count}, {self._masks.max()}): a column "
@@ -123,7 +130,7 @@ def track_run(out: Path, every: int) -> WatcherFactory:
         probes = [data.scenes(task, "validation") for task in range(data.tasks)]
         labels = [name for name, factor in probes[0].factors.items() if factor.values]
         tracker = Tracker(
-            out / "logs" / TRACKING_FILE,
+            out / TRACKING_FILE,
             model,
             lambda images: model(images)[1].masks,
             images=as_input(torch.from_numpy(np.concatenate([scenes.images for scenes in probes]))),
@@ -133,7 +140,9 @@ def track_run(out: Path, every: int) -> WatcherFactory:
             every=every,
             batch_size=situation.runtime.chunk,
         )
-        return lambda step: tracker(step, stage)
+        # A stage's start is measured whatever its step: it marks the boundary, and is where the last stage ended.
+        first_call = iter([tracker._record])
+        return lambda step: next(first_call, tracker)(step, stage)
 
     return watch
 

@@ -24,6 +24,8 @@ class Decoded(NamedTuple):
     """(images, 3, height, width), on the scale of [0, 1] and not clipped."""
     masks: Tensor
     """(images, slots, height, width); sums to 1 over slots."""
+    logits: Tensor
+    """The masks before their softmax."""
 
 
 class SlotAutoencoder(nn.Module):
@@ -53,4 +55,4 @@ class SlotAutoencoder(nn.Module):
         outputs = self.decoder(slots.flatten(0, 1)).to(slots.dtype).contiguous().unflatten(0, slots.shape[:2])
         colours, logits = outputs.split([3, 1], dim=2)
         masks = logits.softmax(dim=1)
-        return Decoded(((masks * colours).sum(dim=1) + 1) / 2, masks.squeeze(2))
+        return Decoded(((masks * colours).sum(dim=1) + 1) / 2, masks.squeeze(2), logits.squeeze(2))

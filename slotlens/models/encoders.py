@@ -20,6 +20,8 @@ class EncoderSettings(Settings):
     head: Literal["group-norm", "mlp"] = "group-norm"
     features: int = Field(default=32, gt=0, le=2048)
     """The width of the head."""
+    leak: float = Field(default=0, ge=0, lt=1)
+    """The ReLUs' slope below zero."""
     he_initialisation: bool = False
 
     @field_validator("kernel")
@@ -42,14 +44,14 @@ class ConvEncoder(nn.Module):
         for layer in range(settings.layers):
             inputs, stride = (width, 1) if layer else (3, settings.stride)
             self.convolutions.append(nn.Conv2d(inputs, width, settings.kernel, stride, settings.kernel // 2))
-            self.convolutions.append(nn.ReLU(inplace=True))
+            self.convolutions.append(_activation(settings.leak, inplace=True))
         side = image_size // settings.stride
         code = edge_distances(side) if settings.position == "ramps" else fourier_features(side, octaves=1)
         self.register_buffer("position_code", code, persistent=False)
         self.position = nn.Linear(code.shape[1], width)
         # A linear map at each position is Table 21's 1x1 convolution.
         norm = _ImageNorm(1, width) if settings.head == "group-norm" else nn.LayerNorm(width)
-        self.head = nn.Sequential(norm, nn.Linear(width, settings.features), nn.ReLU())
+        self.head = nn.Sequential(norm, nn.Linear(width, settings.features), _activation(settings.leak))
         if settings.head == "mlp":
             self.head.append(nn.Linear(settings.features, settings.features))
         if settings.he_initialisation:
@@ -66,3 +68,7 @@ class _ImageNorm(nn.GroupNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.transpose(1, 2)).transpose(1, 2)
+
+
+def _activation(leak: float, inplace: bool = False) -> nn.Module:
+    return nn.LeakyReLU(leak, inplace) if leak else nn.ReLU(inplace)

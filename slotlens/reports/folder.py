@@ -8,8 +8,8 @@ from pathlib import Path
 from PIL import Image
 
 from slotlens.errors import SlotlensError
-from slotlens.files import make_folder, scratch_folder, write_json
-from slotlens.progress import progress_bar
+from slotlens.files import file_digest, make_folder, scratch_folder, write_json
+from slotlens.progress import note, progress_bar
 from slotlens.reports.explorer import data_uri
 from slotlens.reports.figures import FIGURES
 from slotlens.reports.page import Preview, write_page
@@ -44,9 +44,10 @@ def write_report(view: View, out: Path, *, figures: bool, explorer: bool, force:
             write_table(table, folder / "tables" / name, view.style)
         previews = _write_figures(view, folder / "figures") if figures else []
         write_page(view, previews, tables, folder / "index.html", explorer=explorer)
-        files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+        written = sorted(path for path in folder.rglob("*") if path.is_file())
+        files = {path.relative_to(folder).as_posix(): file_digest(path) for path in written}
         write_json(folder / PROVENANCE, {**view.results.provenance, "width_inches": view.style.width, "files": files})
-        _move_in(folder, out, files, force)
+        _move_in(folder, out, list(files), force)
 
 
 def _write_figures(view: View, folder: Path) -> list[Preview]:
@@ -75,30 +76,33 @@ def _move_in(folder: Path, out: Path, files: list[str], force: bool) -> None:
     _refuse_foreign(out, files, force)
     earlier = _earlier_files(out)
     # If this is cut short, the list still names every file that is ours, so the same command can finish the job.
-    write_json(folder / "moving.json", {"slotlens": "unfinished", "files": sorted({*earlier, *files})})
+    write_json(folder / "moving.json", {"slotlens": "unfinished", "files": dict.fromkeys([*earlier, *files])})
     (folder / "moving.json").replace(out / PROVENANCE)
     for name in earlier:
         (out / name).unlink(missing_ok=True)
     for name in [*files, PROVENANCE]:
         make_folder((out / name).parent)
         (folder / name).replace(out / name)
+    if gone := set(earlier) - set(files):
+        note(f"Removed {len(gone)} files of the earlier report in {out} that this one does not have.")
 
 
-def _earlier_files(out: Path) -> list[str]:
-    """What the report now in `out` wrote. Empty if there is none."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
+def _earlier_files(out: Path) -> dict[str, str | None]:
+    """What the report now in `out` wrote, with each file's hash. Empty if there is none."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         provenance = json.loads((out / PROVENANCE).read_text(encoding="utf-8"))
         if "slotlens" in provenance:
-            return [name for name in provenance["files"] if (out / name).resolve().is_relative_to(out.resolve())]
-    return []
+            files = provenance["files"].items()
+            return {name: hashed for name, hashed in files if (out / name).resolve().is_relative_to(out.resolve())}
+    return {}
 
 
 def _refuse_foreign(out: Path, names: Sequence[str], force: bool) -> None:
+    """Only `force` replaces a file that slotlens did not write, or that was edited since."""
     earlier = _earlier_files(out)
-    ours = {*earlier, PROVENANCE} if earlier else set()
-    for name in names:
-        if (out / name).exists() and name not in ours and not force:
-            raise SlotlensError(
-                f"{out / name} exists, and no slotlens report wrote it. Choose another folder with --out, or "
-                "replace it with --force."
-            )
+    ours = {**earlier, PROVENANCE: None} if earlier else {}
+    for name in () if force else dict.fromkeys([*names, *earlier]):
+        path = out / name
+        if path.exists() and (name not in ours or ours[name] not in (None, file_digest(path))):
+            cause = "was edited since slotlens wrote it" if name in ours else "exists, and no slotlens report wrote it"
+            raise SlotlensError(f"{path} {cause}. Choose another folder with --out, or replace it with --force.")

@@ -119,7 +119,7 @@ def _matches(view: View, series: Series) -> Iterator[Remark]:
 
 
 def _frozen_slots(view: View, series: Series) -> Iterator[Remark]:
-    if series.strategy.endswith("dpr"):
+    if series.strategy.endswith("dpr") and series.strategy_label:
         yield Remark(
             "DPR trains only the decoder, so a replay phase cannot change slots or gates. It changes the masks, and "
             "through them which slots get which labels."
@@ -165,9 +165,10 @@ def general_notes(view: View) -> list[str]:
     lineages = view.results.table("lineages")
     if not lineages["has_controls"].all():
         notes.append("Some controls are missing, because slots were extracted with --no-controls.")
-    if (lineages.groupby(["model", "strategy"])["recipe"].nunique() > 1).any():
+    if any(len({pair.partition("/")[0] for pair in series.pairs}) < len(series.pairs) for series in view.series):
         notes.append(
-            "Some seeds that are averaged were trained with different settings. Extract those with their own --name."
+            "The same images are pooled at several checkpoints, so the untrained and pixel controls are given by "
+            "factor only. For those by task pair, choose one checkpoint, as in --task-pairs E0/T0,E1/T0."
         )
     if lineages["fewest_images"].min() < lineages["most_images"].max():
         notes.append(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-from matplotlib.colors import is_color_like, to_hex
+from matplotlib.colors import is_color_like, to_hex, to_rgb
 from matplotlib.figure import Figure
 from pydantic import field_validator
 
@@ -27,7 +27,14 @@ PALETTE = (
 )
 INK, GREY = "#222222", "#888888"
 # The paper's four come first: a circle, a plus, a cross and a square for E0/T0, E1/T0, E0/T1 and E1/T1.
-MARKERS = ("o", "P", "X", "s", "^", "v", "D", "<", ">", "p", "*", "h", "d")
+# Then come turned polygons and stars, as (corners, is a star, angle), for the 36 pairs of six tasks.
+MARKERS: tuple[Any, ...] = (
+    *("o", "P", "X", "s", "^", "v", "D", "<", ">", "p", "*", "h", "d"),
+    *((corners, 1, turn * 180 / corners) for turn in (0, 1) for corners in (3, 4, 6, 7, 8)),
+    *((3, 0, angle) for angle in (15, 45, 75, 105)),
+    *((corners, star, angle) for corners, star in ((4, 0), (3, 1), (4, 1), (5, 0)) for angle in (22, 68)),
+    (5, 1, 36),
+)
 SMALLEST_TEXT = 6
 
 RC: dict[Any, Any] = {
@@ -131,26 +138,31 @@ class Style:
         return figure
 
 
+def nth_colour(place: int) -> str:
+    """The palette, then lighter, then darker, and round again."""
+    lap, index = divmod(place, len(PALETTE))
+    kept, added = ((1, 0), (0.45, 0.5), (0.55, 0))[lap % 3]
+    red, green, blue = (kept * channel + added for channel in to_rgb(PALETTE[index]))
+    return to_hex((red, green, blue))
+
+
 def pair_colour(pair: str) -> str:
-    return PALETTE[_pair_number(pair) % len(PALETTE)]
+    return nth_colour(_pair_number(pair))
 
 
-def pair_marker(pair: str) -> str:
+def pair_marker(pair: str) -> Any:
     return MARKERS[_pair_number(pair) % len(MARKERS)]
 
 
 def factor_colours(info: FactorInfo) -> dict[int | str, str]:
     return {
-        value: info.colours[place] if info.colours else PALETTE[place % len(PALETTE)]
+        value: info.colours[place] if info.colours else nth_colour(place)
         for place, value in enumerate(info.values or [])
     }
 
 
 def _pair_number(text: str) -> int:
-    """Numbers the E-by-T matrix outwards from its corner, so that a pair's look does not depend on the others.
-
-    Colours and markers repeat with different periods, which keeps every combination distinct up to 14 tasks.
-    """
+    """Numbers the E-by-T matrix outwards from its corner, so that a pair's look does not depend on the others."""
     pair = TaskPair.parse(text)
     ring = max(pair.evaluated, pair.trained)
     return ring**2 + (pair.trained if pair.trained < ring else ring + pair.evaluated)

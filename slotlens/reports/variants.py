@@ -17,6 +17,7 @@ VARIANTS = {
     "well_matched": ("Well matched", f"only slots with an IoU of {POOR_IOU} or more"),
     "procrustes": ("After Procrustes", "later checkpoints rotated onto the first, fitted on other images"),
     "within_task": ("Own task pair", "neighbours from the slot's own task pair"),
+    "fresh_noise": ("Fresh noise", "the later checkpoint with other noise, to be read against the ceiling"),
     "noise_ceiling": ("Noise ceiling", "the same checkpoint and images again, with fresh noise"),
     "standardised": (
         "Standardised",
@@ -30,7 +31,12 @@ NEIGHBOUR_VARIANTS = (
 )
 RHO_VARIANTS = (PAPER, "noise_ceiling", "shuffled", "untrained", "standardised", "untrained_standardised")
 DRIFT_METRICS = {"paired_cosine": "Paired cosine", "cka": "Linear CKA", "mutual_knn": "Mutual k-NN"}
-DRIFT_VARIANTS = {PLAIN: "As measured", "procrustes": "After Procrustes", "noise_ceiling": "Noise ceiling"}
+DRIFT_VARIANTS = {
+    PLAIN: "Same noise",
+    "procrustes": "After Procrustes",
+    "fresh_noise": "Fresh noise",
+    "noise_ceiling": "Noise ceiling",
+}
 PROBE_VARIANTS = {"source": "Before", "carried": "Carried over", "refit": "Refitted", "chance": "Chance"}
 PROBES_EXPLAINED = (
     "Before: fitted and tested at the earlier checkpoint. Carried over: that probe, tested at the later one. "

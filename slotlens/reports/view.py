@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError, suggest
-from slotlens.reports.style import PALETTE, Appearance, Style
+from slotlens.reports.style import Appearance, Style, nth_colour
 from slotlens.reports.text import DAGGER, listed, number, span
 from slotlens.store.results import ALL, PAPER, Results
 from slotlens.store.schema import file_safe
@@ -32,6 +32,8 @@ class Series:
     colour: str
     seeds: tuple[int, ...]
     pairs: tuple[str, ...]
+    strategy_label: str = ""
+    """Empty for a model's only line, if nothing but sequential training led to its chosen task pairs."""
 
     @property
     def slug(self) -> str:
@@ -81,7 +83,7 @@ class View:
         distinct: dict[tuple, Series] = {}
         for place, ((model, strategy), rows) in enumerate(groups.items()):
             pairs = sorted({TaskPair.parse(pair) for text in rows["task_pairs"] for pair in text.split(",")})
-            colour = PALETTE[place % len(PALETTE)]
+            colour = nth_colour(place)
             series = Series(str(model), str(strategy), "", colour, tuple(rows["seed"]), tuple(map(str, pairs)))
             distinct.setdefault((model, *rows["checkpoints"]), series)
         return self._dressed(list(distinct.values()))
@@ -172,12 +174,17 @@ class View:
             own = names.models.get(f"{series.model}/{series.strategy}", nothing)
             model, strategy = (names.models.get(series.model, nothing), names.strategies.get(series.strategy, nothing))
             label = model.name or series.model
-            if lines_of[series.model] > 1 or series.strategy != "sequential":
-                label += f", {strategy.name or STRATEGY_NAMES.get(series.strategy, series.strategy)}"
+            strategy_label = strategy.name or STRATEGY_NAMES.get(series.strategy, series.strategy)
+            if lines_of[series.model] == 1 and set(self.rows("lineages", series)["measured_strategy"]) == {
+                "sequential"
+            }:
+                strategy_label = ""
+            else:
+                label += f", {strategy_label}"
             # A model's colour goes to its first line alone, or its strategies could not be told apart.
             is_first = all(other.model != series.model for other in dressed)
             colour = own.color or strategy.color or (model.color if is_first else None) or series.colour
-            dressed.append(replace(series, label=own.name or label, colour=colour))
+            dressed.append(replace(series, label=own.name or label, strategy_label=strategy_label, colour=colour))
 
         def place(series: Series) -> tuple[int, int]:
             keys = (f"{series.model}/{series.strategy}", series.model)

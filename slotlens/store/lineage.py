@@ -2,14 +2,15 @@
 
 import os
 import shlex
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from slotlens.errors import SlotlensError
+from slotlens.files import digest
 from slotlens.store.extraction import Extraction
-from slotlens.store.schema import Manifest
+from slotlens.store.schema import MID_TASK, Manifest
 from slotlens.task_pairs import TaskPair
 
 DEFAULT_STORE = Path("slots")
@@ -32,28 +33,63 @@ class Lineage:
 
 
 def find_lineages(extractions: Sequence[Extraction]) -> list[Lineage]:
-    """One for each checkpoint that no other extracted one descends from. A shared ancestor belongs to each."""
-    ancestors = {(each.manifest.model, earlier) for each in extractions for earlier in each.manifest.history}
+    """One for each checkpoint that no other extracted one descends from. A shared ancestor belongs to each.
+
+    A checkpoint from the middle of a task, before its replay, counts only if the one after it is absent.
+    """
     tips = {(each.manifest.model, each.manifest.checkpoint): each.manifest for each in extractions}
+    ancestors = {(tip.model, earlier) for tip in tips.values() for earlier in tip.history}
+    parents = {(tip.model, tip.parent) for tip in tips.values()}
     lineages = []
     for key, tip in tips.items():
-        if key not in ancestors:
+        mid_task = MID_TASK in tip.strategy
+        if key not in (parents if mid_task else ancestors):
             chain = {(tip.model, checkpoint) for checkpoint in (*tip.history, tip.checkpoint)}
             members = {e.manifest.pair: e for e in extractions if (e.manifest.model, e.manifest.checkpoint) in chain}
-            lineages.append(Lineage(tip.model, tip.strategy, tip.seed, dict(sorted(members.items()))))
-    lineages = _tell_apart(lineages)
+            strategy = f"{tip.strategy}-t{tip.pair.trained}" if mid_task else tip.strategy
+            lineages.append(Lineage(tip.model, strategy, tip.seed, dict(sorted(members.items()))))
+    # Different experiments under one name get a suffix, so that no table averages or confuses them.
+    lineages = _tell_apart(lineages, lambda each: each.model, lambda each: digest([each.recipe, each.matching]))
+    lineages = _tell_apart(lineages, lambda each: (each.model, each.strategy, each.seed), lambda each: each.checkpoint)
     return sorted(lineages, key=lambda each: (each.model, each.strategy != "sequential", each.strategy, each.seed))
 
 
-def _tell_apart(lineages: list[Lineage]) -> list[Lineage]:
-    """Unrelated runs under one name get a suffix, so that no table averages or confuses them."""
-    names = Counter((each.model, each.strategy, each.seed) for each in lineages)
+def _tell_apart(
+    lineages: list[Lineage], name: Callable[[Lineage], Hashable], identity: Callable[[Manifest], str]
+) -> list[Lineage]:
+    identities = defaultdict(set)
+    for each in lineages:
+        identities[name(each)].add(identity(each.latest))
     return [
-        replace(each, model=f"{each.model} [{each.latest.checkpoint[:6]}]")
-        if names[each.model, each.strategy, each.seed] > 1
-        else each
+        replace(each, model=f"{each.model} [{identity(each.latest)[:6]}]") if len(identities[name(each)]) > 1 else each
         for each in lineages
     ]
+
+
+def shared_pairs(lineage: Lineage, lineages: list[Lineage]) -> set[TaskPair]:
+    """The task pairs that all seeds of this model and strategy have: values from different pools do not average."""
+    seeds = [each for each in lineages if (each.model, each.strategy) == (lineage.model, lineage.strategy)]
+    shared = set.intersection(*(set(each.extractions) for each in seeds))
+    if not shared:
+        raise SlotlensError(
+            f"The seeds of {lineage.model} ({lineage.strategy}) have no task pair in common. "
+            "Extract the same checkpoints for each, or choose some seeds through --task-pairs."
+        )
+    return shared
+
+
+def remarks(lineage: Lineage, pairs: list[TaskPair], by_default: bool) -> Iterator[str]:
+    """What a reader should know about a lineage's name and its task pairs."""
+    if lineage.model != lineage.latest.model:
+        yield (
+            f"Different runs or settings share the name {lineage.latest.model}, so each has a suffix. "
+            "Extract each with its own --name."
+        )
+    if by_default and (unused := [pair for pair in lineage.extractions if pair not in pairs]):
+        yield f"{_listed(unused)} of {lineage} is left out, because another seed lacks it."
+    for task in sorted({pair.evaluated for pair in pairs if pair.evaluated < pair.trained}):
+        if (learned := TaskPair(evaluated=task, trained=task)) not in lineage.extractions:
+            yield f"{lineage} lacks {learned}, so its forgetting is unknown. Extract its T{task} checkpoint too."
 
 
 def select(lineages: list[Lineage], pairs: Sequence[TaskPair], store: Path) -> tuple[list[Lineage], list[str]]:
@@ -85,7 +121,7 @@ def _likely_file(lineage: Lineage, task: int, store: Path) -> Path:
     file = Path(os.path.normpath(store / (known[0] if known else lineage.latest).checkpoint_file))
     if known:
         return file
-    own = file.with_name(f"T{task}-{lineage.strategy.partition('-before-')[0]}.pt")
+    own = file.with_name(f"T{task}-{lineage.strategy.partition(MID_TASK)[0]}.pt")
     return own if own.exists() else file.with_name(f"T{task}.pt")
 
 

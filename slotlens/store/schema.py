@@ -8,6 +8,8 @@ from slotlens.task_pairs import TaskPair
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+MID_TASK = "-before-"
+"""Marks the strategy of a checkpoint that another phase of the same task follows: `dpr-before-replay`."""
 
 # Passes over the same images. Each has slots, gates, rows and scores; a control's files carry its name as a prefix.
 MAIN = ""

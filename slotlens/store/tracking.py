@@ -8,7 +8,8 @@ import pandas as pd
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_file
 
-TRACKING_FILE = "homogeneity.csv"
+TRACKING_FILE = Path("logs", "homogeneity.csv")
+"""Inside a run's folder."""
 TYPES = {
     **{"stage": "str", "step": "int64", "metric": "str", "variant": "str", "task_pair": "str", "by": "str"},
     **{"k": "Int64", "value": "float64", "n": "int64"},
@@ -18,9 +19,13 @@ TYPES = {
 def add_tracked(path: Path, rows: pd.DataFrame, stage: str, step: int) -> None:
     """Add one step's rows. They replace the stage's from that step on, which a resumed run takes again."""
     earlier = [_read(path).query("stage != @stage or step < @step")] if path.exists() else []
-    table = pd.concat([*earlier, rows.assign(stage=stage, step=step)[list(TYPES)]])
-    with atomic_file(path) as partial:
-        table.to_csv(partial, index=False, lineterminator="\n")
+    _write(pd.concat([*earlier, rows.assign(stage=stage, step=step)[list(TYPES)]]), path)
+
+
+def forget_tracked(path: Path, stage: str) -> None:
+    """Remove a stage that is being trained anew."""
+    if path.exists():
+        _write(_read(path).query("stage != @stage"), path)
 
 
 def read_tracking(paths: Sequence[Path]) -> pd.DataFrame:
@@ -29,8 +34,13 @@ def read_tracking(paths: Sequence[Path]) -> pd.DataFrame:
     for path in paths:
         name = path.resolve().name if path.is_dir() else path.stem
         name = f"{name} ({len(tables) + 1})" if name in tables else name
-        tables[name] = _read(path / "logs" / TRACKING_FILE if path.is_dir() else path).assign(run=name)
+        tables[name] = _read(path / TRACKING_FILE if path.is_dir() else path).assign(run=name)
     return pd.concat(tables.values(), ignore_index=True)
+
+
+def _write(table: pd.DataFrame, path: Path) -> None:
+    with atomic_file(path) as partial:
+        table.to_csv(partial, index=False, lineterminator="\n")
 
 
 def _read(path: Path) -> pd.DataFrame:

@@ -5,11 +5,13 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 from torch.nn import functional as F
 
+from slotlens.models.autoencoder import Decoded
 from slotlens.models.position import cell_centres
 from slotlens.models.slot_attention import Grouping
 from slotlens.settings import Settings
 
 POSITION_SCALE = 2
+FREE_LOGIT_GAP = 6
 EPSILON = 1e-6
 
 
@@ -17,21 +19,27 @@ class Aids(Settings):
     implicit_gradient: NonNegativeInt = 0
     """Differentiate only this many last iterations. 0 differentiates all."""
     grouping: NonNegativeFloat = 0
+    background_slot: NonNegativeFloat = 0
     soft_attention: NonNegativeFloat = 0
-    """The weights of `grouping_loss` and `logit_spread`."""
+    soft_masks: NonNegativeFloat = 0
+    """The weights of `grouping_loss`, `background_loss`, `logit_spread` and `mask_saturation`."""
 
     def in_use(self) -> list[str]:
         return [name.replace("_", " ") for name, value in self if value]
 
 
-def aid_losses(aids: Aids, images: Tensor, grouping: Grouping) -> dict[str, Tensor]:
+def aid_losses(aids: Aids, images: Tensor, grouping: Grouping, decoded: Decoded) -> dict[str, Tensor]:
     """The weighted terms that are switched on, in float32."""
     losses = {}
     with torch.autocast(images.device.type, enabled=False):
         if aids.grouping:
             losses["grouping"] = aids.grouping * grouping_loss(images, grouping.attention)
+        if aids.background_slot:
+            losses["background_slot"] = aids.background_slot * background_loss(images, grouping.attention)
         if aids.soft_attention:
             losses["soft_attention"] = aids.soft_attention * logit_spread(grouping.logits)
+        if aids.soft_masks:
+            losses["soft_masks"] = aids.soft_masks * mask_saturation(decoded.logits)
     return losses
 
 
@@ -43,13 +51,20 @@ def grouping_loss(images: Tensor, attention: Tensor) -> Tensor:
     weights a_s * b, the loss is the mean of b_n * (sum_s a_sn * m_s - c_n)^2.
     """
     side = round(attention.shape[2] ** 0.5)
-    colours = F.avg_pool2d(images, images.shape[-1] // side).flatten(2).transpose(1, 2)
+    colours = _cell_colours(images, side)
     brightness = colours.amax(dim=2, keepdim=True)
     coordinates = POSITION_SCALE * cell_centres(side, images.device).expand(len(images), -1, -1)
     cells = torch.cat([colours / (brightness + EPSILON), coordinates], dim=2)
-    weights = attention * brightness.transpose(1, 2)
-    means = weights @ cells / (weights.sum(dim=2, keepdim=True) + EPSILON)
-    return (brightness * (attention.transpose(1, 2) @ means - cells).square()).mean()
+    return (brightness * (_rebuild(cells, attention, attention * brightness.mT) - cells).square()).mean()
+
+
+def background_loss(images: Tensor, attention: Tensor) -> Tensor:
+    """The MSE of every cell's colour, rebuilt from its slots' mean colours.
+
+    Unlike `grouping_loss` it counts the dark cells, so it is low only if they have a slot of their own.
+    """
+    colours = _cell_colours(images, round(attention.shape[2] ** 0.5))
+    return F.mse_loss(_rebuild(colours, attention, attention), colours)
 
 
 def logit_spread(logits: Tensor) -> Tensor:
@@ -58,3 +73,21 @@ def logit_spread(logits: Tensor) -> Tensor:
     A saturated softmax passes no gradient, and two slots on one object then never part.
     """
     return (logits - logits.mean(dim=1, keepdim=True)).square().mean()
+
+
+def mask_saturation(logits: Tensor) -> Tensor:
+    """The mean of max(0, gap - 6)^2, for each mask logit's gap to its pixel's largest; (images, slots, height, width).
+
+    Otherwise a pixel that no piece of one task covers gets so low a logit that no later task can draw it.
+    """
+    return (logits.amax(dim=1, keepdim=True) - FREE_LOGIT_GAP - logits).relu().square().mean()
+
+
+def _cell_colours(images: Tensor, side: int) -> Tensor:
+    """(images, side * side, 3)."""
+    return F.avg_pool2d(images, images.shape[-1] // side).flatten(2).mT
+
+
+def _rebuild(cells: Tensor, attention: Tensor, weights: Tensor) -> Tensor:
+    """Cells (images, cells, features) as the attention's mixture of each slot's weighted mean of them."""
+    return attention.mT @ (weights @ cells / (weights.sum(dim=2, keepdim=True) + EPSILON))

@@ -21,6 +21,11 @@ from slotlens.training.recipe import Recipe
 
 FORMAT = "slotlens-checkpoint"
 FORMAT_VERSION = 1
+# Spelt out, because stored checkpoints name each other by id: a new setting must not change the old ids.
+DATA_KEYS_IN_ID = {
+    *("name", "scenario", "size", "positions", "seed"),
+    *("first_task_images", "later_task_images", "validation_images", "evaluation_images"),
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,8 @@ class Checkpoint:
         weights = hashlib.sha256()
         for name, tensor in sorted(self.weights.items()):
             weights.update(name.encode() + tensor.numpy().tobytes())
-        return digest([weights.hexdigest(), self.seed, self.strategy, self.task, self.recipe.data.model_dump()])
+        data = self.recipe.data.model_dump(include=DATA_KEYS_IN_ID)
+        return digest([weights.hexdigest(), self.seed, self.strategy, self.task, data])
 
     def model(self) -> SlotAutoencoder:
         model = initial_model(self.recipe, self.seed)

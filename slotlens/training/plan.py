@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from slotlens.errors import SlotlensError, suggest
+from slotlens.store.schema import MID_TASK
 from slotlens.training.phase import Phase
 from slotlens.training.recipe import Recipe
 from slotlens.training.strategies import STRATEGIES
@@ -42,7 +43,7 @@ def _path(strategy: str, tasks: int, known: dict[Stage, Stage]) -> list[Stage]:
         phases = STRATEGIES[strategy](task)
         for phase, following in zip(phases, [*phases[1:], None], strict=True):
             # A model in the middle of a task must not be reported as the strategy's result.
-            label = f"{strategy}-before-{following.name}" if following else strategy
+            label = f"{strategy}{MID_TASK}{following.name}" if following else strategy
             stage = Stage(task, phase, path[-1] if path else None, label, history)
             path.append(known.setdefault(stage, stage))
         history = (*history, path[-1])

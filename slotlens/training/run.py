@@ -9,6 +9,7 @@ from slotlens.errors import SlotlensError
 from slotlens.files import digest, make_folder
 from slotlens.progress import note, progress_bar
 from slotlens.seeds import derive_seed
+from slotlens.store.tracking import TRACKING_FILE, forget_tracked
 from slotlens.training.checkpoint import (
     Checkpoint,
     initial_model,
@@ -40,7 +41,10 @@ def train(
     make_folder(out)
     for stage in stages:
         if stage in run.finished:
-            note(f"{stage.name}: already trained")
+            note(
+                f"{stage.name}: already trained"
+                + (", so not tracked now. To track it, use a new --out" if watch else "")
+            )
         else:
             run.train(stage)
     return [run.path(stage) for stage in stages]
@@ -112,6 +116,8 @@ class _Run:
             loop.restore(state["loop"])
             log.rows = state["log"]
             note(f"{stage.name}: resuming at step {loop.step}")
+        else:
+            forget_tracked(self.out / TRACKING_FILE, stage.name)
 
         earlier_steps = self.finished[stage.parent].steps if stage.parent else 0
         watcher = self.watch(situation, stage.name) if self.watch else lambda step: None

@@ -82,3 +82,12 @@ def test_a_control_that_cannot_meet_k_has_no_value(tmp_path, rng):
     assert np.isnan(pick(metrics, metric="purity", variant="no_twins", by="shape"))
     assert np.isnan(pick(metrics, metric="inter_task_similarity", variant="paper"))
     assert pick(metrics, metric="purity", variant="paper", by="shape") > 0.7
+
+
+def test_the_untrained_control_does_not_find_its_own_copy_at_another_checkpoint(tmp_path, rng):
+    cloud = Cloud(rng.normal(size=(900, 8)), {"shape": rng.integers(4, size=900)})
+    clouds = {"E0/T0": cloud, "E0/T1": cloud}
+    metrics = analyse_separation(make_subject(tmp_path, clouds, k=1, controls={"untrained": clouds}))["metrics"]
+    untrained = metrics.query("variant == 'untrained' and task_pair == 'all'")
+    assert pick(untrained) == pytest.approx(0.25, abs=0.05)
+    assert pick(untrained, "by") == "shape"

@@ -60,8 +60,8 @@ def test_a_rotation_moves_slots_and_keeps_their_geometry(tmp_path, before):
     assert pick(metrics, metric="paired_cosine", variant="plain") == pytest.approx(
         (unit @ rotation * unit).sum(1).mean(), abs=1e-5
     )
-    others = metrics.query("not (metric == 'paired_cosine' and variant == 'plain')")
-    assert others["value"].tolist() == pytest.approx([1] * 6, abs=1e-3)
+    others = metrics.query("not (metric == 'paired_cosine' and variant in ('plain', 'fresh_noise'))")
+    assert others["value"].tolist() == pytest.approx([1] * 8, abs=1e-3)
     assert set(metrics["task_pair"]) == {"E0/T0 vs E0/T1"}
 
 

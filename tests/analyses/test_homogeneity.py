@@ -38,7 +38,7 @@ def cloud(rng):
     return slots[rows], labels[rows]
 
 
-@pytest.mark.parametrize("k", [1, 2, 7, 30])
+@pytest.mark.parametrize("k", [1, 2, np.int64(7), 30])
 def test_both_equations_equal_brute_force_with_duplicate_rows(backend, cloud, k):
     slots, labels = cloud
     expected = brute_force(slots, labels[:, None] != labels, k)[1].mean(axis=1)

@@ -30,9 +30,20 @@ def test_tracking_a_run_changes_no_weight_and_gives_a_figure(tiny_run, here):
     for name in ("T0.pt", "T1.pt", "T1-dpr.pt"):
         assert (here / "run" / name).read_bytes() == (tiny_run / name).read_bytes()
     steps = pd.read_csv(here / "run/logs/homogeneity.csv").groupby("stage")["step"].unique().map(list).to_dict()
-    assert steps == {"T0": [0, 2, 4], "T1": [4, 6], "T1-dpr": [8, 10]}
+    assert steps == {"T0": [0, 2, 4], "T1": [4, 6], "T1-dpr": [7, 8, 10]}
     assert run("report", "--tracking", "run") == 0
-    assert set(pd.read_csv(here / "report/figures/emergence-run.csv")["step"]) == {0, 2, 4, 6, 8, 10}
+    assert set(pd.read_csv(here / "report/figures/emergence-run.csv")["step"]) == {0, 2, 4, 6, 7, 8, 10}
+    assert run("train", "tetrominoes-quick", "--out", "run", "--seed", 1, "--force", *TINY_OPTIONS) == 0
+    assert pd.read_csv(here / "run/logs/homogeneity.csv").empty
+
+
+def test_strategies_that_part_get_a_figure_each(here):
+    steps = {"T0": [0, 2], "T1": [2, 4], "T2": [4, 6], "T1-dpr": [4, 6], "T2-dpr": [6, 8]}
+    rows = pd.DataFrame([(stage, step) for stage in steps for step in steps[stage]], columns=["stage", "step"])
+    rows.assign(metric="fg_ari", variant="paper", task_pair="E0", by="", k=None, value=0.5, n=9).to_csv("run.csv")
+    assert run("report", "--tracking", "run.csv") == 0
+    drawn = {path.stem: list(pd.read_csv(path)["stage"].unique()) for path in here.glob("report/figures/*.csv")}
+    assert drawn == {"emergence-run-t2": ["T0", "T1", "T2"], "emergence-run-t2-dpr": ["T0", "T1", "T1-dpr", "T2-dpr"]}
 
 
 def test_tracked_purity_is_the_public_functions(model, tmp_path):
@@ -71,6 +82,7 @@ def test_a_users_loop_keeps_its_random_states_and_modes(model, tmp_path):
     [
         ({"masks": SCENES.masks[:5]}, "integer object ids"),
         ({"factors": {"shape": np.zeros((20, 4))}}, "none for the background"),
+        ({"factors": {"x": SCENES.labels["x"]}}, "continuous"),
         ({"tasks": [0, 1]}, "one task number"),
         ({"predict": lambda batch: batch}, "never ran"),
     ],

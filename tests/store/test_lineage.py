@@ -6,7 +6,7 @@ import pytest
 
 from slotlens.errors import SlotlensError
 from slotlens.store.extraction import Extraction, list_extractions, write_extraction
-from slotlens.store.lineage import find_lineages, select
+from slotlens.store.lineage import find_lineages, remarks, select, shared_pairs
 from slotlens.task_pairs import parse_task_pairs
 from tests.support import make_manifest
 
@@ -64,3 +64,27 @@ def test_a_newer_store_is_refused_by_name(written):
     (written.folder / "manifest.json").write_text(json.dumps({"format_version": 7}))
     with pytest.raises(SlotlensError, match="format version 7"):
         Extraction.open(written.folder)
+
+
+def test_seeds_of_different_experiments_are_never_averaged():
+    store = [entry("E0/T0", "a"), entry("E0/T0", "b", seed=1), entry("E0/T0", "c", seed=2, recipe="other")]
+    models = {each.seed: each.model for each in find_lineages(store)}
+    assert models[0] == models[1] != models[2]
+
+
+def test_seeds_pool_only_the_pairs_that_all_have():
+    lineages = find_lineages([entry("E0/T0", "a"), entry("E0/T1", "b", "a"), entry("E0/T0", "x", seed=1)])
+    pairs = list(shared_pairs(lineages[0], lineages))
+    assert pairs == parse_task_pairs("E0/T0")
+    assert "E0/T1 of made (sequential, seed 0) is left out" in next(remarks(lineages[0], pairs, by_default=True))
+
+
+def test_a_missing_baseline_is_pointed_out():
+    (lineage,) = find_lineages([entry("E0/T1", "b", "a")])
+    assert "lacks E0/T0" in next(remarks(lineage, list(lineage.extractions), by_default=True))
+
+
+def test_a_checkpoint_before_its_replay_is_a_model_only_without_the_one_after():
+    before = entry("E0/T2", "c", "ab", strategy="dpr-before-replay")
+    assert chains([before]) == {("made", "dpr-before-replay-t2"): ["c"]}
+    assert chains([before, entry("E0/T2", "d", "ab", strategy="dpr", parent="c")]) == {("made", "dpr"): ["d"]}

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from slotlens.training.aids import grouping_loss, logit_spread
+from slotlens.training.aids import background_loss, grouping_loss, logit_spread, mask_saturation
 
 
 def test_the_grouping_loss_equals_its_definition_in_loops():
@@ -39,3 +39,18 @@ def test_the_logit_spread_is_the_variance_over_slots():
     assert logit_spread(logits + torch.randn(2, 1, 9)).item() == pytest.approx(
         logits.numpy().var(axis=1).mean(), rel=1e-5
     )
+
+
+def test_the_background_loss_is_the_colour_variance_that_slots_leave():
+    images = torch.rand(1, 3, 4, 4)
+    owners = torch.arange(16) % 3
+    colours = images.flatten(2)[0]
+    expected = sum(colours[:, owners == s].var(dim=1, correction=0).mean() * (owners == s).sum() for s in range(3)) / 16
+    assert background_loss(images, F.one_hot(owners[None]).mT.float()).item() == pytest.approx(
+        expected.item(), rel=1e-4
+    )
+
+
+def test_only_mask_logits_far_below_the_winner_are_penalised():
+    logits = torch.tensor([[3.0, -3, -5, -13], [1, 0, 2, -4]]).T.reshape(1, 4, 1, 2)
+    assert mask_saturation(logits).item() == (2**2 + 10**2) / 8

@@ -8,9 +8,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from slotlens.reports.figures.parts import Legend, even_columns, panel_grid, point_key, wrap
-from slotlens.reports.style import MARKERS
+from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, even_columns, panel_grid, point_key, wrap
 from slotlens.reports.view import Estimate, Series, View
+
+SERIES_MARKERS = "os^DvPX<>p*h"
+TALLEST = 4.8
+"""Inches, without the legend: a page must hold the caption too."""
+# These lie in a small part of [0, 1]. All other panels show the whole of it.
+OWN_RANGE = ("mse", "inter_task_similarity")
 
 
 class Dots(NamedTuple):
@@ -44,7 +49,8 @@ def dot_plot(
         (point_key(series.colour, _marker(place)), series.label + series.mark * marked)
         for place, series in enumerate(view.series)
     ]
-    height = 0.45 + len(shown_rows) * min(0.24, 0.11 + 0.02 * len(view.series))
+    roomy = 0.45 + len(shown_rows) * min(0.24, 0.11 + 0.02 * len(view.series))
+    height = max(min(roomy, TALLEST / -(-len(shown_panels) // columns)), 0.45 + len(shown_rows) * LINE_HEIGHT)
     figure, grid = panel_grid(
         view.style, len(shown_panels), columns, height, Legend(keys, view.style.width, 0.8), sharey=True
     )
@@ -67,14 +73,15 @@ def _draw_panel(axes: Axes, view: View, data: pd.DataFrame, rows: list[str]) -> 
         axes.plot(own["value"], heights, _marker(place), color=series.colour, markersize=size, markeredgewidth=0)
     for row in range(0, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
-    low, high = min(0, data[["value", "low"]].min().min()), data[["value", "high"]].max().max()
-    is_small = 0 < high < 0.1 and low == 0 and "mse" in set(data["panel"])
-    high = high if is_small else max(high, 1)
-    axes.set_xlim(low - 0.05 * (high - low), high + 0.05 * (high - low))
+    if data["panel"].iloc[0] in OWN_RANGE:
+        axes.margins(x=0.08)
+        axes.ticklabel_format(axis="x", style="plain", useOffset=False)
+    else:
+        axes.set_xlim(min(0, data[["value", "low"]].min().min()) - 0.05, 1.05)
     axes.locator_params(axis="x", nbins=3, steps=[1, 2, 5, 10])
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
 
 
 def _marker(place: int) -> str:
-    return ("o", "s", "^", "D", "v", *MARKERS[1:3], *MARKERS[7:])[place % len(MARKERS)]
+    return SERIES_MARKERS[place % len(SERIES_MARKERS)]

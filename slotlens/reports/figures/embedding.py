@@ -78,7 +78,7 @@ def by_factor(view: View) -> Iterator[Plate]:
 
 def _scatter(axes: Axes, rows: pd.DataFrame, colours: Sequence[str], side: float) -> None:
     """One collection in the rows' shuffled order, so that no task pair is drawn over the others."""
-    area = min(16, max(2.0, 3500 * side**2 / len(rows)))
+    area = min(12, max(2.0, 1800 * side**2 / len(rows)))
     drawn = axes.scatter(rows["dimension_1"], rows["dimension_2"], s=area, c=colours, linewidths=0, rasterized=True)
     markers = {pair: MarkerStyle(pair_marker(pair)) for pair in set(rows["task_pair"])}
     paths = {pair: marker.get_path().transformed(marker.get_transform()) for pair, marker in markers.items()}

@@ -10,11 +10,12 @@ from matplotlib.ticker import NullLocator, ScalarFormatter
 from slotlens.reports.figures.curves import draw_curve
 from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid
 from slotlens.reports.style import INK
-from slotlens.reports.view import View, label_name, sentences
+from slotlens.reports.view import Series, View, label_name, sentences
 from slotlens.store.results import ALL, PAPER
 
 DENSITY_BINS = 50
-LINES = {PAPER: ("-", "as in the paper"), "no_twins": ("--", "without twins"), "chance": (":", "chance")}
+LINES = {PAPER: ((), "as in the paper"), "no_twins": ((4, 2), "without twins"), "chance": ((1, 2), "chance")}
+"""Dash lengths in points, and names."""
 
 
 def draw(view: View) -> Iterator[Plate]:
@@ -24,7 +25,7 @@ def draw(view: View) -> Iterator[Plate]:
     count = has_density + len(view.labels)
     entries = [(line_key(series.colour), series.label + series.mark) for series in view.series]
     legend = Legend(
-        [*entries, *((line_key(INK, style), name) for style, name in LINES.values())], view.style.width, 2.2
+        [*entries, *((line_key(INK, (0, dashes)), name) for dashes, name in LINES.values())], view.style.width, 2.2
     )
     figure, panels = panel_grid(view.style, count, even_columns(count, 2 if view.style.is_narrow else 3), 1.35, legend)
     tables = [_density(panels[0], view)] if has_density else []
@@ -49,7 +50,7 @@ def _density(axes: Axes, view: View) -> pd.DataFrame:
     for series in view.series:
         if len(rows := view.rows("similarity_histogram", series)):
             density = np.histogram(rows["left"] + step / 2, edges, weights=rows["slots"], density=True)[0]
-            axes.stairs(density, edges, color=series.colour, linewidth=1)
+            axes.stairs(density, edges, color=series.colour, linewidth=_line_width(view, series))
             numbers = {"x": edges[:-1] + width / 2, "value": density, "n": rows["slots"].sum()}
             tables.append(pd.DataFrame({"panel": "density", "series": series.label, "variant": PAPER, **numbers}))
     axes.set(xlabel=f"Inter-task similarity, k = {view.k}", ylabel="Density")
@@ -60,12 +61,21 @@ def _purity(axes: Axes, view: View, by: str) -> pd.DataFrame:
     ks = sorted(view.results.metrics.query("metric == 'purity'")["k"].unique())
     tables = []
     for series in view.series:
-        for variant, (style, _) in LINES.items():
+        width = _line_width(view, series)
+        for variant, (dashes, _) in LINES.items():
             estimates = [view.estimate(series, "purity", variant, ALL, by, k) for k in ks]
-            look = {"linestyle": style, "marker": "o" if len(ks) == 1 else None}
+            # Dashes scale with the width, so this keeps those of coinciding lines in step.
+            style = (0, tuple(length / width for length in dashes))
+            look = {"linestyle": style, "linewidth": width, "marker": "o" if len(ks) == 1 else None}
             curve = draw_curve(axes, series, ks, estimates, band=variant != "chance", **look)
             tables.append(curve.assign(panel=f"purity by {by}", variant=variant))
     axes.set(xscale="log", xlabel="k", ylabel=f"Purity by {label_name(by)}", ylim=(-0.02, 1.02))
     axes.set_xticks(ks if len(ks) <= 7 else ks[::3])
     axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
     return pd.concat(tables)
+
+
+def _line_width(view: View, series: Series) -> float:
+    """A model's strategies often coincide, since DPR leaves slots as they are: its first line is the wider one."""
+    lines = [each for each in view.series if each.model == series.model]
+    return 1.9 if len(lines) > 1 and series == lines[0] else 0.9

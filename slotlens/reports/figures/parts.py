@@ -80,7 +80,7 @@ def line_key(colour: str = INK, style: Any = "-", marker: str | None = None) -> 
     return Line2D([], [], color=colour, linestyle=style, marker=marker)
 
 
-def point_key(colour: str = INK, marker: str = "o") -> Line2D:
+def point_key(colour: str = INK, marker: Any = "o") -> Line2D:
     return Line2D([], [], color=colour, linestyle="none", marker=marker, markersize=4.5, markeredgewidth=0)
 
 

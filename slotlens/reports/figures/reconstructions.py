@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.colors import to_rgb
 
 from slotlens.reports.figures.parts import LINE_HEIGHT, Plate, wrap
-from slotlens.reports.style import PALETTE, SMALLEST_TEXT
+from slotlens.reports.style import SMALLEST_TEXT, nth_colour
 from slotlens.reports.view import Series, View, sentences
 from slotlens.store.results import unpack_picture
 from slotlens.store.schema import file_safe
@@ -15,16 +15,17 @@ from slotlens.task_pairs import TaskPair
 
 GAP = 0.06
 """Between tiles, as a share of a tile."""
-LABEL_WIDTH = 0.85
+LABEL_WIDTH = 0.7
 UNOWNED = 0.85
 """The grey of pixels outside a slot's mask."""
 
 
 def draw(view: View) -> Iterator[Plate]:
     for model in dict.fromkeys(series.model for series in view.series):
-        stages = _stages(view, [series for series in view.series if series.model == model])
-        if stages:
-            yield _plate(view, stages, file_safe(model))
+        lines = [series for series in view.series if series.model == model]
+        lines = [series for series in lines if series.seeds[0] == lines[0].seeds[0]]  # rows must show one run
+        if stages := _stages(view, lines):
+            yield _plate(view, stages, lines)
 
 
 def _stages(view: View, lines: list[Series]) -> dict[str, pd.DataFrame]:
@@ -37,11 +38,14 @@ def _stages(view: View, lines: list[Series]) -> dict[str, pd.DataFrame]:
         for pair in same_images[:1] + same_images[-1:]:
             rows = examples[examples["task_pair"] == pair]
             checkpoint = rows["checkpoint"].iloc[0]
-            stages[checkpoint] = (pair if checkpoint in stages or len(lines) == 1 else f"{pair} {series.label}", rows)
+            stages[checkpoint] = (
+                pair if checkpoint in stages or len(lines) == 1 else f"{pair}, {series.strategy_label}",
+                rows,
+            )
     return dict(stages.values())
 
 
-def _plate(view: View, stages: dict[str, pd.DataFrame], suffix: str) -> Plate:
+def _plate(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) -> Plate:
     first = next(iter(stages.values()))
     images = list(first["image"][: max(1, min(*(len(rows) for rows in stages.values()), 6 // len(stages), 3))])
     lines = [(label, rows[rows["image"] == image].iloc[0]) for image in images for label, rows in stages.items()]
@@ -77,12 +81,13 @@ def _plate(view: View, stages: dict[str, pd.DataFrame], suffix: str) -> Plate:
 
     data = pd.DataFrame([example for _, example in lines])[["model", "strategy", "seed", "task_pair", "image"]]
     caption = sentences(
-        f"The first {len(images)} evaluation images, as the data's seed gives them, with the reconstruction, the "
+        f"{'; '.join(each.label for each in series)}.",
+        "Evaluation images in the order that the data's seed gives, with the reconstruction, the "
         "winning slot at each pixel, and the reconstruction under each slot's soft mask. Slots are ordered by their "
         f"matched object. Seed {data['seed'].iloc[0]}.",
         view.setting,
     )
-    return Plate(figure, data, caption, suffix)
+    return Plate(figure, data, caption, file_safe(series[0].model))
 
 
 def _tiles(example: pd.Series) -> list[np.ndarray]:
@@ -90,9 +95,6 @@ def _tiles(example: pd.Series) -> list[np.ndarray]:
     pixels, reconstruction, masks = (
         unpack_picture(example[name]) / 255 for name in ("pixels", "reconstruction", "masks")
     )
-    colours = [
-        to_rgb(PALETTE[slot % len(PALETTE)]) if slot < example["objects"] else (UNOWNED,) * 3
-        for slot in range(len(masks))
-    ]
+    colours = [to_rgb(nth_colour(slot)) if slot < example["objects"] else (UNOWNED,) * 3 for slot in range(len(masks))]
     parts = [mask[..., None] * reconstruction + (1 - mask[..., None]) * UNOWNED for mask in masks]
     return [pixels, reconstruction, np.array(colours)[masks.argmax(axis=0)], *parts]

@@ -20,9 +20,9 @@ def draw(view: View) -> Iterator[Plate]:
     if len(tasks) < 2:
         return
     first = f"E{min(pair.evaluated for pair in pairs)}"
-    sources = {first: f"on {first}"}
+    sources = {first: f" on {first}"}
     if sum(pair.startswith("seen") for pair in scored) > 1:
-        sources["seen"] = "over seen tasks"
+        sources["seen"] = ", seen tasks"
     cells = [(source, score) for source in sources for score in SHOWN]
     if view.style.is_narrow:
         cells.sort(key=lambda cell: SHOWN.index(cell[1]))
@@ -36,7 +36,7 @@ def draw(view: View) -> Iterator[Plate]:
         for series in view.series:
             estimates = [view.estimate(series, score, PAPER, f"{source}/T{task}") for task in tasks]
             tables.append(draw_curve(axes, series, tasks, estimates, marker="o").assign(metric=score, data=source))
-        axes.set(xlabel="Trained up to", ylabel=f"{SCORE_NAMES[score]} {sources[source]}")
+        axes.set(xlabel="Trained up to", ylabel=f"{SCORE_NAMES[score]}{sources[source]}")
         axes.set_xticks(tasks, [f"T{task}" for task in tasks])
         axes.set_ylim(min(0, axes.get_ylim()[0]), None if score == "mse" else 1.03)
         axes.grid(axis="y")

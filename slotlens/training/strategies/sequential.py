@@ -16,7 +16,8 @@ def reconstruct_task(situation: Situation) -> Objective:
     def losses(batch: Batch) -> dict[str, Tensor]:
         images = as_input(pixels[batch.indices])
         grouping, decoded = model(images, batch.noise)
-        return {"mse": F.mse_loss(decoded.reconstruction, images), **aid_losses(recipe.aids, images, grouping)}
+        aids = aid_losses(recipe.aids, images, grouping, decoded)
+        return {"mse": F.mse_loss(decoded.reconstruction, images), **aids}
 
     schedule = recipe.later_tasks if situation.task else recipe.first_task
     return Objective(len(pixels), schedule, list(model.parameters()), model.noise_shape, losses)

@@ -1,0 +1,30 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from slotlens.analyses.analyse import analyse
+from slotlens.analyses.subject import EmbeddingSettings
+from slotlens.task_pairs import parse_task_pairs
+from slotlens.training.run import train
+from tests.support import AWKWARD_NAMES, run, tiny_recipe
+
+TWELVE_PAIRS = ",".join(f"E{data}/T{model}" for model in (0, 2, 4, 5) for data in (0, 2, 5))
+SIX_NAMES = [*AWKWARD_NAMES, "_a rather long name for a variant of Slot Attention", "[β] Müller ~ #1", "</script>\\"]
+
+
+@pytest.fixture(scope="session")
+def results(store):
+    """The shipped model: two strategies and four task pairs."""
+    return analyse(store, None, None, EmbeddingSettings(points=400), pictures=True)
+
+
+@pytest.fixture(scope="session")
+def crowded(tmp_path_factory):
+    """Six models with awkward names on twelve task pairs. They are one barely trained model, relabelled."""
+    folder = tmp_path_factory.mktemp("crowded")
+    paths = train(tiny_recipe("data.scenario=mst", "strategies=[sequential]"), folder, seed=0)
+    assert run("extract", *(paths[task] for task in (0, 2, 4, 5)), "--store", folder / "slots", "--images", 20) == 0
+    one = analyse(folder / "slots", parse_task_pairs(TWELVE_PAIRS), None, EmbeddingSettings("pca"), pictures=True)
+    tables = {name: pd.concat(table.assign(model=model) for model in SIX_NAMES) for name, table in one.tables.items()}
+    return replace(one, tables=tables)

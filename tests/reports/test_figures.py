@@ -1,0 +1,126 @@
+import itertools
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.colors import to_hex
+from matplotlib.text import Text
+
+import slotlens
+from slotlens.data.tetrominoes import PALETTE
+from slotlens.reports.figures import FIGURES
+from slotlens.reports.style import Style, figure_style, pair_colour, pair_marker
+from slotlens.reports.view import View
+from tests.support import pick, read_metrics
+
+
+def drawn_texts(figure, monkeypatch):
+    """Each text that reaches the page, with its box."""
+    texts, draw = [], Text.draw
+
+    def spy(text, renderer):
+        draw(text, renderer)
+        if text.get_visible() and text.get_text():
+            texts.append((text.get_text(), text.get_size(), text.get_window_extent(renderer)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Text, "draw", spy)
+        figure.draw_without_rendering()
+    return texts
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("width", [3.25, 5.5])
+@pytest.mark.parametrize("which", ["results", "crowded"])
+def test_no_text_is_small_clipped_or_covered_and_no_legend_lies_on_data(request, monkeypatch, which, width):
+    view = View(request.getfixturevalue(which), Style(width))
+    with figure_style():
+        for kind, draw in FIGURES.items():
+            for plate in itertools.islice(draw(view), 1):
+                figure, page = plate.figure, plate.figure.bbox.padded(0.5)
+                texts = drawn_texts(figure, monkeypatch)
+                assert figure.get_figwidth() == width
+                assert figure.get_figheight() < 7
+                for text, size, box in texts:
+                    assert size >= 6
+                    assert all(page.contains(*corner) for corner in box.get_points()), (kind, text)
+                for first, second in itertools.combinations(texts, 2):
+                    assert not first[2].padded(-0.5).overlaps(second[2]), (kind, first[0], second[0])
+                for legend in (*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))):
+                    assert not any(legend.get_window_extent().overlaps(axes.bbox) for axes in figure.axes), kind
+
+
+def test_each_figure_comes_in_three_formats_with_its_numbers_and_caption(report):
+    names = {path.stem for path in (report / "figures").iterdir()}
+    assert all(any(name.startswith(kind) for name in names) for kind in FIGURES if kind != "emergence")
+    for name in names:
+        assert {path.suffix for path in report.glob(f"figures/{name}.*")} == {".pdf", ".svg", ".png", ".csv", ".tex"}
+        assert "n = 1,200 foreground slots" in (report / f"figures/{name}.tex").read_text()
+    caption = (report / "figures/embedding-task-pairs.tex").read_text()
+    assert all(fact in caption for fact in ("perplexity 30", "on 400 slots", "neighbour recall"))
+
+
+def test_a_curve_shows_the_numbers_of_its_csv_and_of_the_metrics(store, report):
+    axes = next(axes for axes in slotlens.figure("homogeneity", store).axes if axes.get_ylabel() == "Purity by shape")
+    table = pd.read_csv(report / "figures/homogeneity.csv").query(
+        "panel == 'purity by shape' and variant == 'no_twins'"
+    )
+    curve = table[table["series"].str.endswith("DPR")]
+    np.testing.assert_allclose(axes.lines[4].get_xydata(), curve[["x", "value"]], rtol=1e-6)
+    where = {"strategy": "dpr", "metric": "purity", "variant": "no_twins", "task_pair": "all", "by": "shape", "k": 10}
+    assert pick(curve, x=10) == pick(read_metrics(report), **where)
+
+
+def test_the_factor_color_is_drawn_in_its_own_colours_and_pairs_are_interleaved(results):
+    with figure_style():
+        plate = next(FIGURES["embedding-factors"](View(results, Style(5.5))))
+    points = next(axes for axes in plate.figure.axes if axes.get_title() == "color").collections[0]
+    np.testing.assert_allclose(points.get_facecolors()[:, :3] * 255, PALETTE[plate.data["color"].to_numpy(int)])
+    assert (plate.data["task_pair"] != plate.data["task_pair"].shift()).mean() > 0.6
+
+
+def test_task_pairs_have_the_papers_markers_and_each_its_own_look():
+    assert [pair_marker(pair) for pair in ("E0/T0", "E0/T1", "E1/T1", "E1/T0")] == ["o", "X", "s", "P"]
+    pairs = [f"E{data}/T{model}" for data in range(6) for model in range(6)]
+    assert len(set(map(pair_colour, pairs))) == len(set(map(pair_marker, pairs))) == 36
+
+
+def test_a_style_file_renames_reorders_and_recolours(store, tmp_path):
+    style = tmp_path / "style.toml"
+    style.write_text('[models.slot-attention]\nname = "$x$"\n[strategies.dpr]\nname = "ours"\ncolor = "red"\n')
+    figure = slotlens.figure("scores", store, style=style, venue="icml", width="column")
+    legend = figure.legends[0]
+    assert [text.get_text() for text in legend.texts] == ["$x$, ours", "$x$, sequential"]
+    assert not any(text.get_parse_math() for text in legend.texts)
+    assert [to_hex(line.get_color()) for line in legend.legend_handles] == ["#ff0000", "#0072b2"]
+    assert figure.get_figwidth() == 3.25
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[models.slot-atention]\nname = 'x'", "Did you mean 'slot-attention'"),
+        ("[models.slot-attention]\ncolour = 'red'", "Did you mean 'color'"),
+        ("[strategies.dpr]\ncolor = 'reddish'", "is no colour"),
+        ("[models]\nslot-attention = 'x'", "Set one of its keys: name, color"),
+    ],
+)
+def test_a_mistake_in_a_style_file_is_named(store, tmp_path, text, message):
+    (tmp_path / "style.toml").write_text(text)
+    with pytest.raises(slotlens.SlotlensError, match=message):
+        slotlens.figure("scores", store, style=tmp_path / "style.toml")
+
+
+def test_a_figure_from_python_keeps_the_style_whatever_the_users_settings(store, report, tmp_path):
+    with mpl.rc_context({"pdf.fonttype": 3, "savefig.bbox": "tight", "font.size": 20}):
+        slotlens.figure("scores", store).savefig(tmp_path / "scores.pdf")
+        assert mpl.rcParams["font.size"] == 20
+    content = (tmp_path / "scores.pdf").read_bytes()
+    assert b"/Type3" not in content
+    assert b"/MediaBox [ 0 0 396 " in content
+
+
+def test_an_unclear_figure_name_lists_the_choices(store):
+    with pytest.raises(slotlens.SlotlensError, match="gates-slot-attention-sequential, gates-slot-attention-dpr"):
+        slotlens.figure("gates", store)

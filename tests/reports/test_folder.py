@@ -1,0 +1,97 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from slotlens.analyses import analyse
+from slotlens.reports import folder
+from slotlens.reports.style import Style
+from slotlens.reports.text import markdown, write_csv
+from slotlens.reports.view import View
+from tests.support import SHIPPED, read_metrics, run
+
+
+def contents(path):
+    return {each.relative_to(path): each.read_bytes() for each in path.rglob("*") if each.is_file()}
+
+
+def test_the_same_inputs_give_the_same_bytes_with_no_trace_of_the_machine(report, here, monkeypatch):
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")
+    assert run("extract", *reversed(SHIPPED), "--images", 100, "--device", "cpu") == 0
+    assert run("report", "--points", 400) == 0
+    again, first = contents(here / "report"), contents(report)
+    assert [name for name in first if first[name] != again[name]] == []
+    for trace in (str(here), str(Path(folder.__file__).parents[2]), "CreationDate", "dc:date"):
+        assert not [name for name, content in again.items() if trace.encode() in content]
+
+
+def test_another_venue_or_colour_recomputes_nothing_and_another_k_does(store, report, here, monkeypatch):
+    def refuse(subject):
+        raise RuntimeError("recomputed")
+
+    refusing = {name: each._replace(run=refuse) for name, each in analyse.ANALYSES.items()}
+    monkeypatch.setattr(analyse, "ANALYSES", refusing)
+    Path("style.toml").write_text("[strategies.dpr]\ncolor = 'black'")
+    assert run("report", "--store", store, "--points", 400, "--venue", "cvpr", "--style", "style.toml") == 0
+    assert read_metrics(here / "report").equals(read_metrics(report))
+    assert json.loads(Path("report/provenance.json").read_text())["width_inches"] == 6.875
+    with pytest.raises(RuntimeError, match="recomputed"):
+        run("report", "--store", store, "-k", 7)
+
+
+def test_a_replaced_extraction_never_gets_cached_results(tiny_run, here):
+    values = []
+    for checkpoint in (SHIPPED[0], tiny_run / "T0.pt"):
+        assert run("extract", checkpoint, "--images", 10, "--force", "--no-controls") == 0
+        assert run("report", "--no-figures") == 0
+        values.append(read_metrics(here / "report").query("metric == 'fg_ari'")["value"].iloc[0])
+    assert values[0] > 0.9 > values[1]
+
+
+def test_a_new_report_replaces_the_old_one_whole_and_keeps_the_users_files(results, report, tmp_path, monkeypatch):
+    out = Path(shutil.copytree(report, tmp_path / "report"))
+    (out / "figures/mine.pdf").write_text("mine")
+    before, view = contents(out), View(results, Style(3.25))
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "write_page", lambda *_, **__: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            folder.write_report(view, out, figures=False, explorer=False, force=False)
+    assert contents(out) == before
+    folder.write_report(view, out, figures=False, explorer=False, force=False)
+    assert [path.name for path in out.glob("figures/*")] == ["mine.pdf"]
+
+
+def test_text_cannot_run_as_a_formula_and_numbers_stay_numbers(tmp_path):
+    texts = ["=1+1", "+a", "-a", "@a", " =a", "\t1", "a=b", "a_b & 50% <i>"]
+    write_csv(pd.DataFrame({"=name": texts, "value": -0.5}), tmp_path / "t.csv")
+    with (tmp_path / "t.csv").open(newline="") as file:
+        names, values = zip(*csv.reader(file), strict=True)
+    assert names == ("'=name", *(f"'{text}" for text in texts[:6]), *texts[6:])
+    assert set(values[1:]) == {"-0.5"}
+
+
+def test_no_csv_of_a_report_starts_a_cell_with_a_formula(crowded, tmp_path):
+    folder.write_report(View(crowded, Style(5.5)), tmp_path, figures=False, explorer=False, force=False)
+    for path in tmp_path.rglob("*.csv"):
+        with path.open(newline="", encoding="utf-8") as file:
+            cells = {cell for row in csv.reader(file) for cell in row}
+        assert any(cell.startswith("'=1+1") for cell in cells)
+        assert not any(cell.startswith("=") for cell in cells)
+
+
+def test_markdown_renders_names_as_they_are():
+    from markdown_it import MarkdownIt
+
+    html = MarkdownIt("commonmark").renderInline(markdown("a_b_ & *50%* <i> [x](y) a|b"))
+    assert html == "a_b_ &amp; *50%* &lt;i&gt; [x](y) a|b"
+
+
+def test_an_edited_caption_is_not_lost_without_force(store, report, here, capsys):
+    shutil.copytree(report, "report")
+    Path("report/figures/scores.tex").write_text("my caption")
+    assert run("report", "--store", store, "--no-figures") == 2
+    assert "scores.tex was edited" in capsys.readouterr().err
+    assert run("report", "--store", store, "--no-figures", "--force") == 0

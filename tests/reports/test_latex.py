@@ -1,0 +1,61 @@
+"""Every snippet and table in a real LaTeX document."""
+
+import re
+import subprocess
+
+import pytest
+
+from slotlens.reports import folder
+from slotlens.reports.style import Style
+from slotlens.reports.view import View
+from tests.support import AWKWARD_NAMES, program
+
+ONE_COLUMN = r"\documentclass{article}\usepackage[textwidth=5.5in,textheight=9in]{geometry}"
+TWO_COLUMNS = (
+    r"\documentclass[twocolumn]{article}\usepackage[textwidth=6.75in,textheight=9in,columnsep=0.25in]{geometry}"
+)
+
+
+def output(name, *arguments, folder):
+    return subprocess.run(
+        [program(name), *map(str, arguments)], cwd=folder, capture_output=True, text=True, check=True
+    ).stdout
+
+
+@pytest.mark.parametrize(
+    ("which", "venue", "width", "inches"),
+    [
+        ("results", "iclr", "full", 5.5),
+        pytest.param("results", "icml", "full", 6.75, marks=pytest.mark.slow),
+        pytest.param("crowded", "icml", "column", 3.25, marks=pytest.mark.slow),
+    ],
+)
+def test_everything_compiles_at_its_size_without_overfull_boxes_or_type_3_fonts(
+    request, tmp_path, monkeypatch, which, venue, width, inches
+):
+    program("pdflatex")
+    monkeypatch.setattr(folder, "FORMATS", ("pdf", "png"))
+    view = View(request.getfixturevalue(which), Style.choose(venue, width))
+    folder.write_report(view, tmp_path, figures=True, explorer=False, force=False)
+    snippets = sorted(tmp_path.glob("*/*.tex"))
+    assert len(snippets) > 20
+    inputs = "\n".join(rf"\input{{{path.relative_to(tmp_path).as_posix()}}}\clearpage" for path in snippets)
+    preamble = (ONE_COLUMN if venue == "iclr" else TWO_COLUMNS) + r"\usepackage{times,booktabs,graphicx}"
+    (tmp_path / "paper.tex").write_text(f"{preamble}\n\\begin{{document}}\n{inputs}\n\\end{{document}}\n")
+
+    log = output("pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper", folder=tmp_path)
+    assert not re.findall(r"Overfull.*|Float too large.*|Missing character.*", log)
+    fonts = output("pdffonts", "paper.pdf", folder=tmp_path)
+    assert "DejaVuSans" in fonts
+    assert "Type 3" not in fonts
+    for figure in tmp_path.glob("figures/*.pdf"):
+        points = re.search(r"Page size:\s+([\d.]+)", output("pdfinfo", figure, folder=tmp_path))[1]
+        assert float(points) / 72 == pytest.approx(inches, abs=0.01)
+    if which == "crowded":
+        in_figure = output("pdftotext", "figures/scores.pdf", "-", folder=tmp_path)
+        assert all(name in in_figure for name in AWKWARD_NAMES)
+        (tmp_path / "table.tex").write_text(rf"{preamble}\begin{{document}}\input{{tables/scores}}\end{{document}}")
+        output("pdflatex", "-interaction=nonstopmode", "table", folder=tmp_path)
+        in_table = output("pdftotext", "table.pdf", "-", folder=tmp_path)
+        # In LaTeX's default encoding an underscore is a drawn rule, and no character.
+        assert all(text in in_table for text in ("b & 50% <i>", "$x$", "=1+1", "</script>\\"))

@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from slotlens.reports.reading import read
+from slotlens.reports.style import Style
+from slotlens.reports.view import View
+
+PURITY = "metric == 'purity' and by == 'shape' and variant == "
+
+
+def with_values(results, values):
+    metrics = results.metrics.copy()
+    for rows, value in values.items():
+        metrics.loc[metrics.eval(rows), "value"] = value
+    return replace(results, tables=results.tables | {"metrics": metrics})
+
+
+def warnings_of(results):
+    remarks = read(View(results, Style(5.5)))["slot-attention, DPR"]
+    return " ".join(remark.text for remark in remarks if remark.is_warning)
+
+
+@pytest.mark.parametrize(
+    ("rows", "alarming", "harmless", "warning"),
+    [
+        (PURITY + "'no_twins'", 0.66, 0.85, "By shape, purity falls from 0.93 to {:.2f} without twins"),
+        (PURITY + "'procrustes'", 0.5, 0.9, "By shape, purity falls from 0.93 to {:.2f} after Procrustes"),
+        (PURITY + "'pixels'", 0.9, 0.5, "shape ({:.2f} against 0.93)"),
+        (PURITY + "'untrained'", 0.99, 0.5, "shape ({:.2f} against 0.93)"),
+        ("metric == 'fg_ari' and task_pair == 'E0/T0'", 0.4, 0.9, "FG-ARI at E0/T0 is only {:.2f} (seed 0)"),
+        ("variant == 'standardised'", 0.02, 0.59, "standardising leaves {:.2f}"),
+        ("metric == 'poor_match_share'", 0.3, 0.1, "poor at E0/T0 ({:.0%})"),
+    ],
+)
+def test_a_warning_appears_only_past_its_threshold(results, rows, alarming, harmless, warning):
+    for value in (alarming, harmless):
+        changed = with_values(results, {PURITY + "'paper'": 0.93, rows: value})
+        assert (warning.format(value) in warnings_of(changed)) == (value == alarming)
+
+
+def test_seeds_are_averaged_and_none_is_dropped(results):
+    scores = "metric == 'fg_ari' and task_pair == 'E0/T0'"
+    seeds = [with_values(results, {scores: value}) for value in (0.9, 0.3, 0.9)]
+    seeds[1] = with_values(seeds[1], {"metric == 'msc'": np.nan})
+    tables = {
+        name: pd.concat(each.tables[name].assign(seed=seed) for seed, each in enumerate(seeds))
+        for name in results.tables
+    }
+    view = View(replace(results, tables=tables), Style(5.5))
+    assert view.estimate(view.series[0], "fg_ari", task_pair="E0/T0").text(2) == "0.70 ± 0.35"
+    assert not view.estimate(view.series[0], "msc", task_pair="E0/T0").exists
+    assert "only 0.30 (seed 1)" in warnings_of(view.results)

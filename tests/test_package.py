@@ -1,0 +1,70 @@
+"""The package as a user meets it: its wheel, and the examples in its docs."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import slotlens
+from slotlens.data.benchmark import Benchmark
+from slotlens.training.recipe import load_recipe
+from tests.support import run
+
+ROOT = Path(__file__).parents[1]
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_python_examples_run(here):
+    scenes = Benchmark(size=32).scenes(0, "validation", 20)
+    given = {
+        "model": load_recipe("tetrominoes-quick").build_model(),
+        "images": torch.from_numpy(scenes.images).permute(0, 3, 1, 2) / 255,
+        **{"true_masks": scenes.masks, "shapes": scenes.labels["shape"], "tasks": torch.arange(20) % 2},
+    }
+    for example in examples("docs/python.md", "python"):
+        exec(example, given)
+    assert given["recording"].update_gate.shape == (20, 4, 9, 64)
+    assert slotlens.figure("emergence", tracking="homogeneity.csv").axes[0].lines[0].get_xdata().tolist() == [
+        0,
+        100,
+        200,
+    ]
+
+
+def test_the_report_examples_run(store, here):
+    shutil.copytree(store, "slots")
+    exec(*examples("docs/reports.md", "python"), {})
+    assert Path("homogeneity.pdf").read_bytes().startswith(b"%PDF")
+    Path("style.toml").write_text(*examples("docs/reports.md", "toml"))
+    assert run("report", "--style", "style.toml", "--no-figures") == 0
+    assert re.search(r"SA \+ DPR \(ours\).*SA, no replay", Path("report/tables/scores.md").read_text(), re.DOTALL)
+
+
+def test_the_recipe_example_loads(here):
+    Path("mine.toml").write_text(*examples("docs/training.md", "toml"))
+    assert load_recipe("mine.toml").data.scenario == "mst"
+
+
+@pytest.mark.slow
+def test_the_wheel_holds_one_package_with_its_recipes_and_checkpoints(here):
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT], check=True)
+    with zipfile.ZipFile(next(here.glob("*.whl"))) as wheel:
+        wheel.extractall("site")
+    assert [path.name for path in Path("site").iterdir() if path.suffix != ".dist-info"] == ["slotlens"]
+
+    def from_wheel(*arguments):
+        environment = {**os.environ, "PYTHONPATH": str(here / "site")}
+        return subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True, text=True)
+
+    assert str(here) in from_wheel("-c", "import slotlens.shipped as s; print(s.shipped_recipes())").stdout
+    from_wheel("-m", "slotlens", "extract", "tetrominoes-quick/T0.pt", "--images", "20")
+    assert "FG-ARI" in from_wheel("-m", "slotlens", "report", "--no-figures").stdout

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from slotlens.training.checkpoint import find_checkpoint, load_checkpoint
+from slotlens.training.loop import Batch
+from slotlens.training.phase import Situation
+from slotlens.training.replay import replay_images
+from slotlens.training.runtime import Runtime
+from slotlens.training.strategies import dpr
+from tests.support import tiny_recipe
+
+
+@pytest.fixture
+def situation():
+    first, second = (load_checkpoint(find_checkpoint(Path(f"tetrominoes-quick/{name}.pt"))) for name in ("T0", "T1"))
+    return Situation(tiny_recipe(), Runtime(torch.device("cpu"), "float32", 5), 0, 1, second.model(), [first])
+
+
+def test_replay_moves_every_decoder_weight_and_leaves_all_others_bit_identical(tiny_run):
+    before, after = (load_checkpoint(tiny_run / name).weights for name in ("T1.pt", "T1-dpr.pt"))
+    moved = {name for name in before if not torch.equal(before[name], after[name])}
+    assert moved == {name for name in before if name.startswith("decoder.")}
+    assert {name.split(".")[0] for name in before} == {"encoder", "start", "slot_module", "decoder"}
+
+
+def test_task_training_moves_every_weight(tiny_run):
+    before, after = (load_checkpoint(tiny_run / name).weights for name in ("T0.pt", "T1.pt"))
+    assert not any(torch.equal(before[name], after[name]) for name in before)
+
+
+def test_the_buffer_holds_the_old_models_reconstructions_and_as_many_current_inputs(situation):
+    old, current = (replay_images(situation) / 255).split(8)
+    assert torch.equal(current, situation.training_images(1, 8) / 255)
+    originals = situation.training_images(0, 8) / 255
+    by_current_model = situation.model(originals.permute(0, 3, 1, 2))[1].reconstruction.permute(0, 2, 3, 1)
+    assert 0 < F.mse_loss(old, originals) < F.mse_loss(by_current_model, originals) / 3
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 2**30])
+def test_replay_with_or_without_cached_features_equals_a_plain_step(situation, monkeypatch, cache_bytes):
+    monkeypatch.setattr(dpr, "FEATURE_CACHE_BYTES", cache_bytes)
+    objective, batch = dpr.replay_decoder(situation), Batch(torch.tensor([11, 0, 7]), torch.randn(3, 4, 64))
+    images = replay_images(situation)[batch.indices].permute(0, 3, 1, 2) / 255
+    plain = F.mse_loss(situation.model(images, batch.noise)[1].reconstruction, images)
+    encoder_calls = []
+    situation.model.encoder.register_forward_hook(lambda *_: encoder_calls.append(1))
+    (tuned,) = objective.losses(batch).values()
+    assert len(encoder_calls) == (0 if cache_bytes else 1)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, objective.parameters) for loss in (tuned, plain)))
