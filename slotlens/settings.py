@@ -20,13 +20,16 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(_decode(path.read_bytes()))
+        table = tomllib.loads(_decode(path.read_bytes()))
     except OSError as error:
         raise SlotlensError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise SlotlensError(f"{path} is not UTF-8 text. Give a TOML file, saved as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise SlotlensError(f"{path} is not valid TOML: {error}. Correct that line.") from error
+    if not table:
+        raise SlotlensError(f"{path} holds no settings. Check that it was saved.")
+    return table
 
 
 def parse_assignment(assignment: str) -> dict[str, Any]:

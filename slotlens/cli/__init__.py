@@ -1,5 +1,6 @@
 """The `slotlens` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -30,6 +31,8 @@ def _slotlens(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with status 2 for a user's mistake, and 1 for any other failure."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:
         app(arguments, prog_name="slotlens")
     except (SlotlensError, OSError) as error:

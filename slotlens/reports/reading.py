@@ -56,7 +56,8 @@ def _homogeneity(view: View, series: Series) -> Iterator[Remark]:
         if (paper := _purity(view, series, PAPER, by)).exists
     ]
     if parts:
-        yield Remark(f"Purity at k = {view.k} is {listed(parts)}.")
+        pooled = ", over slots of several checkpoints," if series.mark else ""
+        yield Remark(f"Purity at k = {view.k}{pooled} is {listed(parts)}.")
 
 
 def _falls(variant: str, ending: str) -> Callable[[View, Series], Iterator[Remark]]:

@@ -13,7 +13,7 @@ DAGGER = "†"
 RHO = "\N{GREEK SMALL LETTER RHO}"
 
 _LATEX = {
-    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: f"\\{mark}" for mark in "&%#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*"},  # after a row's \\, these would be read as its arguments
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -21,7 +21,8 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
+    "`": "{`}",
+    "$": r"\symbol{36}",  # \$ needs a companion font, which is Type 3 in a small TeX installation
     '"': "''",
     DASH: "--",
     MINUS: "$-$",
@@ -43,7 +44,7 @@ def latex(text: str) -> str:
     r"""Text that pdflatex prints as it is, with no package. A character that it lacks appears as its code point.
 
     >>> print(latex("a_b & 50% <i> $x$ é"))
-    a\_b \& 50\% \textless{}i\textgreater{} \$x\$ \'{e}
+    a\_b \& 50\% \textless{}i\textgreater{} \symbol{36}x\symbol{36} \'{e}
     """
     parted = re.split(r"(?<=-)(?=-)", unicodedata.normalize("NFC", " ".join(text.split())))
     return "{}".join("".join(map(_latex_character, part)) for part in parted)

@@ -40,7 +40,7 @@ def test_everything_compiles_at_its_size_without_overfull_boxes_or_type_3_fonts(
     snippets = sorted(tmp_path.glob("*/*.tex"))
     assert len(snippets) > 20
     inputs = "\n".join(rf"\input{{{path.relative_to(tmp_path).as_posix()}}}\clearpage" for path in snippets)
-    preamble = (ONE_COLUMN if venue == "iclr" else TWO_COLUMNS) + r"\usepackage{times,booktabs,graphicx}"
+    preamble = (ONE_COLUMN if venue == "iclr" else TWO_COLUMNS) + r"\usepackage{booktabs,graphicx}"
     (tmp_path / "paper.tex").write_text(f"{preamble}\n\\begin{{document}}\n{inputs}\n\\end{{document}}\n")
 
     log = output("pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper", folder=tmp_path)

@@ -48,6 +48,7 @@ def test_a_file_extends_a_shipped_recipe_and_set_overrides_both(tmp_path, encodi
         ("model = 'slot-attention'", "model is a table"),
         ("format_version = 2", "format version 2.*Upgrade"),
         ("extends = 'quick'", "no shipped recipe"),
+        ("", "holds no settings"),
         ("data = {", "not valid TOML"),
     ],
 )

@@ -60,7 +60,7 @@ function draw() {
     ? { color: pick(label.codes).map((code) => label.colours[code]) }
     : { color: pick(series.iou), colorscale: "Cividis", cmin: 0, cmax: 1, showscale: true, colorbar: { thickness: 10 } };
   [...byId("filters").children].forEach((row, index) =>
-    row.querySelectorAll(".swatch").forEach((swatch) => (swatch.style.opacity = index === place ? 1 : 0)));
+    row.querySelectorAll(".swatch").forEach((swatch) => (swatch.style.display = index === place ? "" : "none")));
   byId("least-iou-value").textContent = leastIou.toFixed(2);
   byId("count").textContent = `${shown.length} of ${series.x.length} slots`;
 
