@@ -64,12 +64,16 @@ def _write_figures(view: View, folder: Path) -> list[Preview]:
                     plate.figure.savefig(folder / f"{name}.{suffix}")
                 write_csv(plate.data, folder / f"{name}.csv")
                 (folder / f"{name}.tex").write_text(figure_snippet(name, plate.caption, view.style), encoding="utf-8")
-                with Image.open(folder / f"{name}.png") as image:
-                    previews.append(
-                        Preview(kind, name, data_uri(image.convert("RGB"), "webp", quality=80), plate.caption)
-                    )
+                previews.append(Preview(kind, name, _preview(folder / f"{name}.png"), plate.caption))
             bar.advance()
     return previews
+
+
+def _preview(path: Path) -> str:
+    """At two thirds of the print resolution, which is enough for a screen."""
+    with Image.open(path) as image:
+        smaller = image.convert("RGB").resize((image.width * 2 // 3, image.height * 2 // 3), Image.Resampling.LANCZOS)
+    return data_uri(smaller, "webp", quality=80)
 
 
 def _move_in(folder: Path, out: Path, files: list[str], force: bool) -> None:
