@@ -49,7 +49,7 @@ def draw(view: View) -> Iterator[Plate]:
 def _heat_map(axes: Axes, types: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
     gates = types.filter(regex=r"^z\d+$")
     gates = gates[gates.mean().sort_values(kind="stable").index].round(3)
-    image = axes.imshow(gates, aspect="auto", interpolation="none", cmap="cividis", vmin=0, vmax=1)
+    image = axes.imshow(gates, aspect="auto", interpolation="nearest", cmap="cividis", vmin=0, vmax=1)
     bar = axes.figure.colorbar(image, ax=axes, label="Update gate z", pad=0.02, aspect=25)
     bar.outline.set_linewidth(0.5)
     places = pd.Series(np.arange(len(types))).groupby(types[factors[0]].to_numpy(), sort=False)

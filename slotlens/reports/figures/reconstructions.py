@@ -72,7 +72,7 @@ def _plate(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) ->
         )
         for column, tile in enumerate(row):
             left = column * (1 + GAP)
-            axes.imshow(tile, extent=(left, left + 1, top + 1, top), interpolation="none", aspect="auto")
+            axes.imshow(tile, extent=(left, left + 1, top + 1, top), interpolation="nearest", aspect="auto")
     for column, header in enumerate(headers):
         axes.text(column * (1 + GAP) + 0.5, -GAP, header, ha="center", va="bottom", size=SMALLEST_TEXT)
     left = -(width + LABEL_WIDTH - columns * (1 + GAP) * side) / 2 / side
