@@ -14,22 +14,21 @@ from slotlens.store.schema import UNTRAINED
 
 def untrained(subject: Subject) -> Pool | None:
     pool = subject.control_pool(UNTRAINED)
-    return pool and _each_task_once(pool)
+    return None if pool is None else _each_task_once(pool)
 
 
 def pixels(subject: Subject) -> Pool | None:
     """Each slot's true object, cut out of its thumbnail and left in place."""
     if not all(extraction.has("true_masks") for extraction in subject.extractions.values()):
         return None
-    pool, parts = subject.pool, []
-    for place, extraction in enumerate(subject.extractions.values()):
-        rows = pool.rows[pool.groups == place]
+    pool, parts = _each_task_once(subject.pool), []
+    for place in np.unique(pool.groups):
+        rows, extraction = pool.rows[pool.groups == place], subject.extractions[pool.pairs[place]]
         images, objects = rows["image"].to_numpy(), rows["object"].to_numpy()
         inside = extraction.array("true_masks")[images] == objects[:, None, None]
         parts.append((extraction.array("images")[images] * inside[..., None]).reshape(len(rows), -1))
     vectors = np.concatenate(parts)
-    drawn = _with_direction(pool, vectors[:, vectors.any(axis=0)])
-    return drawn and _each_task_once(drawn)
+    return _with_direction(pool, vectors[:, vectors.any(axis=0)])
 
 
 def centred(subject: Subject) -> Pool | None:

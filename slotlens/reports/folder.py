@@ -103,9 +103,11 @@ def _earlier_files(out: Path) -> dict[str, str | None]:
 
 def _refuse_foreign(out: Path, names: Sequence[str], force: bool) -> None:
     """Only `force` replaces a file that slotlens did not write, or that was edited since."""
+    if force:
+        return
     earlier = _earlier_files(out)
     ours = {**earlier, PROVENANCE: None} if earlier else {}
-    for name in () if force else dict.fromkeys([*names, *earlier]):
+    for name in dict.fromkeys([*names, *earlier]):
         path = out / name
         if path.exists() and (name not in ours or ours[name] not in (None, file_digest(path))):
             cause = "was edited since slotlens wrote it" if name in ours else "exists, and no slotlens report wrote it"

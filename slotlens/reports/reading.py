@@ -166,7 +166,9 @@ def general_notes(view: View) -> list[str]:
     lineages = view.results.table("lineages")
     if not lineages["has_controls"].all():
         notes.append("Some controls are missing, because slots were extracted with --no-controls.")
-    if any(len({pair.partition("/")[0] for pair in series.pairs}) < len(series.pairs) for series in view.series):
+    if any(
+        len({TaskPair.parse(pair).evaluated for pair in series.pairs}) < len(series.pairs) for series in view.series
+    ):
         notes.append(
             "The same images are pooled at several checkpoints, so the untrained and pixel controls are given by "
             "factor only. For those by task pair, choose one checkpoint, as in --task-pairs E0/T0,E1/T0."

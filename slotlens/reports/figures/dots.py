@@ -1,5 +1,6 @@
 """Dot plots: a row a variant, a panel a measure, a colour a series."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ def dot_plot(
         for place, series in enumerate(view.series)
     ]
     roomy = 0.45 + len(shown_rows) * min(0.24, 0.11 + 0.02 * len(view.series))
-    height = max(min(roomy, TALLEST / -(-len(shown_panels) // columns)), 0.45 + len(shown_rows) * LINE_HEIGHT)
+    height = max(min(roomy, TALLEST / math.ceil(len(shown_panels) / columns)), 0.45 + len(shown_rows) * LINE_HEIGHT)
     figure, grid = panel_grid(
         view.style, len(shown_panels), columns, height, Legend(keys, view.style.width, 0.8), sharey=True
     )
