@@ -1,4 +1,4 @@
-"""Build hook: put the top-level recipes and checkpoints inside the wheel."""
+"""Build hook: put the top-level recipes, studies and checkpoints inside the wheel."""
 
 from typing import Any
 
@@ -9,4 +9,5 @@ class ShipFiles(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         # An editable install reads the checkout, where a copy would go stale.
         if version != "editable":
-            build_data["force_include"]["models"] = "slotlens/_shipped/models"
+            for folder in ("models", "analyses"):
+                build_data["force_include"][folder] = f"slotlens/_shipped/{folder}"

@@ -9,20 +9,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from slotlens.analyses.homogeneity import inter_task_similarity, purity
     from slotlens.errors import SlotlensError
-    from slotlens.extraction.recording import record
     from slotlens.extraction.tracking import Tracker
+    from slotlens.interop.interface import Output
+    from slotlens.interop.recording import record
     from slotlens.reporting import figure
+    from slotlens.store.opening import open_store
 
 __version__ = "0.1.0"
-__all__ = ["SlotlensError", "Tracker", "figure", "inter_task_similarity", "purity", "record"]
+__all__ = ["Output", "SlotlensError", "Tracker", "figure", "inter_task_similarity", "open_store", "purity", "record"]
 
 _HOMES = {
+    "Output": "slotlens.interop.interface",
     "SlotlensError": "slotlens.errors",
     "Tracker": "slotlens.extraction.tracking",
     "figure": "slotlens.reporting",
     "inter_task_similarity": "slotlens.analyses.homogeneity",
+    "open_store": "slotlens.store.opening",
     "purity": "slotlens.analyses.homogeneity",
-    "record": "slotlens.extraction.recording",
+    "record": "slotlens.interop.recording",
 }
 
 

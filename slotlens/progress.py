@@ -16,10 +16,20 @@ def note(message: str) -> None:
     console.print(message)
 
 
+@contextmanager
+def silenced(silent: bool = True) -> Iterator[None]:
+    """No notes and no bars inside the block."""
+    before, console.quiet = console.quiet, silent or console.quiet
+    try:
+        yield
+    finally:
+        console.quiet = before
+
+
 class Bar:
     """One progress bar. Without a terminal it prints a plain line now and then, which suits a job's log."""
 
-    def __init__(self, display: Progress, title: str, total: int, done: int) -> None:
+    def __init__(self, display: Progress, title: str, total: int | None, done: int) -> None:
         self._display, self._title, self._total, self._done = display, title, total, done
         self._task = display.add_task(title, total=total, completed=done, status="")
         self._status = ""
@@ -29,14 +39,14 @@ class Bar:
         self._done += amount
         self._status = self._status if status is None else status
         self._display.update(self._task, completed=self._done, status=self._status)
-        due = self._done >= self._total or time.monotonic() - self._last_line > LOG_LINE_SECONDS
+        due = self._done == self._total or time.monotonic() - self._last_line > LOG_LINE_SECONDS
         if due and not console.is_terminal:
-            note(f"{self._title}: {self._done}/{self._total} {self._status}".rstrip())
+            note(f"{self._title}: {self._done}/{self._total or '?'} {self._status}".rstrip())
             self._last_line = time.monotonic()
 
 
 @contextmanager
-def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Bar]:
+def progress_bar(title: str, total: int | None, done: int = 0) -> Iterator[Bar]:
     display = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=20),

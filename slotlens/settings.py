@@ -4,7 +4,7 @@ import codecs
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -16,6 +16,11 @@ class Settings(BaseModel):
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def chosen(value: Any) -> Any:
+    """Settings without their defaults, for hashing: a key that a later release adds then changes no hash."""
+    return value.model_dump(exclude_defaults=True) if isinstance(value, Settings) else value
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -72,7 +77,7 @@ def validate(kind: type[SettingsT], table: Mapping[str, Any], source: str) -> Se
 
 def _explain(kind: type[Settings], problem: Mapping[str, Any]) -> str:
     location = [str(part) for part in problem["loc"]]
-    key = ".".join(location)
+    key = ".".join(_walk(kind, location)[1])
     if problem["type"] == "extra_forbidden":
         return f"unknown key {key!r}. {suggest(location[-1], _keys_of(kind, location[:-1]))}"
     if problem["type"] == "missing":
@@ -85,10 +90,29 @@ def _explain(kind: type[Settings], problem: Mapping[str, Any]) -> str:
 
 
 def _keys_of(kind: Any, location: list[str]) -> list[str]:
+    return list(_tables_in(_walk(kind, location)[0])[0].model_fields)
+
+
+def _walk(kind: Any, location: list[str]) -> tuple[Any, list[str]]:
+    """The type at a location, and the keys that lead there. Where a table has several kinds, pydantic names one."""
+    keys = []
     for part in location:
-        # Below a mapping or a list, the part is the user's own key or an index.
-        kind = kind.model_fields[part].annotation if hasattr(kind, "model_fields") else get_args(kind)[-1]
-    return list(kind.model_fields)
+        tables = _tables_in(kind)
+        if len(tables) > 1:
+            kind = next((table for table in tables if table.__name__ == part), None)
+            continue
+        keys.append(part)
+        if get_origin(kind) in (dict, list):  # the part is the user's own key, or an index
+            kind = get_args(kind)[-1]
+        else:
+            kind = tables[0].model_fields[part].annotation if tables and part in tables[0].model_fields else None
+    return kind, keys
+
+
+def _tables_in(kind: Any) -> list[type[Settings]]:
+    if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Settings):
+        return [kind]
+    return [table for argument in get_args(kind) for table in _tables_in(argument)]
 
 
 def _decode(content: bytes) -> str:

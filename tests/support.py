@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from slotlens.store.extraction import list_extractions, write_extraction
 from slotlens.store.lineage import find_lineages
 from slotlens.store.schema import FactorInfo, Manifest
 from slotlens.task_pairs import TaskPair
-from slotlens.training.recipe import load_recipe
+from slotlens.training.recipe_file import load_recipe
 
 TINY = (
     *("data.first_task_images=24", "data.later_task_images=16", "data.validation_images=8"),
@@ -43,6 +44,14 @@ def program(name):
     path = shutil.which(name)
     if path is None:
         (pytest.fail if os.environ.get("SLOTLENS_REQUIRE_TOOLS") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def real_input(name):
+    """A third-party file from beside the checkout. Without it the test is skipped, unless CI demands it."""
+    path = Path(__file__).parents[2] / "shared" / "data" / name
+    if not path.exists():
+        (pytest.fail if os.environ.get("SLOTLENS_REQUIRE_DATA") == "1" else pytest.skip)(f"{name} is absent")
     return path
 
 

@@ -13,7 +13,7 @@ import torch
 
 import slotlens
 from slotlens.data.benchmark import Benchmark
-from slotlens.training.recipe import load_recipe
+from slotlens.training.recipe_file import load_recipe
 from tests.support import run
 
 ROOT = Path(__file__).parents[1]

@@ -14,6 +14,7 @@ from slotlens import __version__
 from slotlens.analyses.drift import analyse_drift
 from slotlens.analyses.embedding import analyse_embedding
 from slotlens.analyses.examples import analyse_examples
+from slotlens.analyses.gaps import gaps
 from slotlens.analyses.gate_measures import analyse_gates
 from slotlens.analyses.k_values import choose_ks
 from slotlens.analyses.probes import analyse_probes
@@ -25,8 +26,10 @@ from slotlens.files import digest, file_digest
 from slotlens.progress import progress_bar
 from slotlens.store.cache import Tables, cached
 from slotlens.store.extraction import list_extractions
-from slotlens.store.lineage import Lineage, find_lineages, remarks, select, shared_pairs
+from slotlens.store.factors import merge_factor
+from slotlens.store.lineage import Lineage, check_consistency, find_lineages, remarks, select, shared_pairs
 from slotlens.store.results import LINEAGE, Results
+from slotlens.store.schema import FactorInfo
 from slotlens.task_pairs import TaskPair
 
 
@@ -63,6 +66,7 @@ def analyse(
     for lineage, own in zip(lineages, chosen, strict=True):
         _check(lineage, own)
         notes += remarks(lineage, own, by_default=not pairs)
+        notes += (f"{lineage.model}: {each}" for pair in own for each in lineage.extractions[pair].manifest.warnings)
     k_values = choose_ks(
         [[each.extractions[pair] for pair in own] for each, own in zip(lineages, chosen, strict=True)], ks
     )
@@ -70,6 +74,8 @@ def analyse(
         Subject(lineage, own, k_values.computed, k_values.headline, embedding)
         for lineage, own in zip(lineages, chosen, strict=True)
     ]
+    lacking: dict[str, list[str]] = defaultdict(list)
+    factors: dict[str, list[FactorInfo]] = defaultdict(list)
     first_seeds = {(each.model, each.strategy): each.seed for each in reversed(lineages)}
 
     parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
@@ -79,6 +85,10 @@ def analyse(
             lineage = subject.lineage
             labels = pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
             parts["lineages"].append(labels.assign(**_describe(subject)))
+            for gap in gaps(subject):
+                lacking[gap].append(lineage.model)
+            for name, info in subject.factors.items():
+                factors[name] += [info] if info.values else []
             for name, analysis in ANALYSES.items():
                 bar.advance(0, f"{lineage}: {name}")
                 if not analysis.is_picture or (
@@ -94,10 +104,15 @@ def analyse(
     tables["metrics"] = pd.concat([metrics, recovered_shares(metrics)], ignore_index=True).drop(columns="root")
     return Results(
         tables,
-        {name: info for each in lineages for name, info in each.latest.factors.items() if info.values},
+        {name: merge_factor(infos) for name, infos in factors.items() if infos},
         tuple(k_values.reported),
         k_values.headline,
-        [*dict.fromkeys(notes), *k_values.notes, *_notes(tables, embedding)],
+        [
+            *dict.fromkeys(notes),
+            *(gap.replace("{}", ", ".join(dict.fromkeys(models)), 1) for gap, models in lacking.items()),
+            *k_values.notes,
+            *_notes(tables, embedding),
+        ],
         {
             "slotlens": __version__,
             "libraries": {name: version(name) for name in LIBRARIES},
@@ -111,6 +126,7 @@ def analyse(
 def _check(lineage: Lineage, pairs: list[TaskPair]) -> None:
     for extraction in lineage.extractions.values():
         extraction.verify()
+    check_consistency(lineage)
     if len({lineage.extractions[pair].manifest.matching for pair in pairs}) > 1:
         raise SlotlensError(
             f"The task pairs of {lineage} were matched with different masks, so their labels cannot be pooled. "
@@ -124,15 +140,24 @@ def _describe(subject: Subject) -> dict[str, Any]:
     return {
         "task_pairs": ",".join(map(str, subject.pairs)),
         "checkpoints": digest([manifest.checkpoint for manifest in manifests]),
-        "root": (*latest.history, latest.checkpoint)[0],
+        "root": subject.lineage.root,
         "measured_strategy": manifests[-1].strategy,
-        "data": "{name} {scenario}, {size} px".format(**latest.data),
+        "data": _name_data([manifest.data for manifest in manifests]),
         "fewest_images": min(manifest.images for manifest in manifests),
         "most_images": max(manifest.images for manifest in manifests),
         "matching": manifests[0].matching,
         "aids": ", ".join(latest.aids),
-        "has_controls": all(manifest.controls for manifest in manifests),
+        "aids_not_taken": ", ".join(latest.aids_not_taken),
+        "scored_masks": manifests[0].scored_masks,
     }
+
+
+def _name_data(descriptions: list[dict[str, int | str]]) -> str:
+    name, scenario, size = (
+        " and ".join(dict.fromkeys(str(each[key]) for each in descriptions if key in each))
+        for key in ("name", "scenario", "size")
+    )
+    return f"{name} {scenario}".strip() + f", {size} px" * bool(size)
 
 
 def _notes(tables: Tables, embedding: EmbeddingSettings) -> list[str]:

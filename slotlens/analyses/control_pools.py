@@ -27,6 +27,8 @@ def pixels(subject: Subject) -> Pool | None:
         images, objects = rows["image"].to_numpy(), rows["object"].to_numpy()
         inside = extraction.array("true_masks")[images] == objects[:, None, None]
         parts.append((extraction.array("images")[images] * inside[..., None]).reshape(len(rows), -1))
+    if len({part.shape[1] for part in parts}) > 1:
+        return None
     vectors = np.concatenate(parts)
     return _with_direction(pool, vectors[:, vectors.any(axis=0)])
 

@@ -89,15 +89,21 @@ def _umap(unit: np.ndarray, perplexity: float) -> np.ndarray:
     return umap.fit_transform(unit)
 
 
-def _pictures(subject: Subject, rows: pd.DataFrame) -> list[bytes]:
+def _pictures(subject: Subject, rows: pd.DataFrame) -> list[bytes] | None:
     """For each slot, its thumbnail with all but the slot's own pixels dimmed, packed by `pack_picture`."""
-    arrays = [(each.array("images"), each.array("slot_masks")) for each in subject.extractions.values()]
+    extractions = list(subject.extractions.values())
+    if not all(each.has("images") for each in extractions):
+        return None
+    arrays = [
+        (each.array("images"), each.array("slot_masks") if each.has("slot_masks") else None) for each in extractions
+    ]
+    if len({images.shape[1:] for images, _ in arrays}) > 1:
+        return None
     pictures = []
     for place, image, slot in rows[["pair", "image", "slot"]].to_numpy():
         images, masks = arrays[place]
-        pictures.append(
-            pack_picture(np.where(masks[image, :, :, None] == slot, images[image], 96 + images[image] // 8))
-        )
+        won = True if masks is None else masks[image, :, :, None] == slot
+        pictures.append(pack_picture(np.where(won, images[image], 96 + images[image] // 8)))
     return pictures
 
 

@@ -7,25 +7,26 @@ from slotlens.analyses.subject import Subject
 from slotlens.store.cache import Tables
 from slotlens.store.results import pack_picture
 
+FILES = {"pixels": "example_images", "reconstruction": "example_reconstructions", "masks": "example_masks"}
+
 
 def analyse_examples(subject: Subject) -> Tables:
     examples = []
     for pair, extraction in subject.extractions.items():
         rows = extraction.table("rows")
-        arrays = [extraction.array(f"example_{name}") for name in ("images", "reconstructions", "masks")]
-        for image, (pixels, reconstruction, masks) in enumerate(zip(*arrays, strict=True)):
+        arrays = {name: extraction.array(file) for name, file in FILES.items() if extraction.has(file)}
+        for image in range(len(arrays["pixels"]) if len(arrays) > 1 else 0):
             objects = rows.loc[rows["image"] == image, "object"].to_numpy()
             # By object, background slots last, so that a column shows one object at every checkpoint.
             order = np.lexsort((objects, objects == 0))
+            pictures = {name: each[image][order] if name == "masks" else each[image] for name, each in arrays.items()}
             examples.append(
                 {
                     "task_pair": str(pair),
                     "checkpoint": extraction.manifest.checkpoint,
                     "image": image,
                     "objects": int((objects > 0).sum()),
-                    "pixels": pack_picture(pixels),
-                    "reconstruction": pack_picture(reconstruction),
-                    "masks": pack_picture(masks[order]),
+                    **{name: pack_picture(pictures[name]) if name in pictures else None for name in FILES},
                 }
             )
-    return {"examples": pd.DataFrame(examples)}
+    return {"examples": pd.DataFrame(examples)} if examples else {}

@@ -10,6 +10,7 @@ import pandas as pd
 from slotlens.analyses.homogeneity import joint_codes
 from slotlens.analyses.neighbours import unit_rows
 from slotlens.store.extraction import Extraction
+from slotlens.store.factors import common_factors
 from slotlens.store.schema import MAIN
 from slotlens.task_pairs import TaskPair
 
@@ -85,16 +86,23 @@ def load_pool(
         slots.append(extraction.array("slots", control)[kept])
         if extraction.has("update_gate", control):
             gates.append(extraction.array("update_gate", control)[kept])
-    factors = [name for name, info in next(iter(extractions.values())).manifest.factors.items() if info.values]
-    all_gates = np.concatenate(gates) if len(gates) == len(slots) else None
-    return Pool(list(extractions), factors, pd.concat(tables, ignore_index=True), np.concatenate(slots), all_gates)
+    common = common_factors(extraction.manifest for extraction in extractions.values())
+    labels = {name: info.values for name, info in common.items() if info.values}
+    # A label that is a number in one table and text in another is text.
+    as_text = {name: "string" for name, values in labels.items() if isinstance(values[0], str)}
+    rows = pd.concat([table.astype(as_text) for table in tables], ignore_index=True)
+    all_have_gates = len(gates) == len(slots) and len({each.shape[1:] for each in gates}) == 1
+    return Pool(
+        list(extractions), list(labels), rows, np.concatenate(slots), np.concatenate(gates) if all_have_gates else None
+    )
 
 
 def same_objects(first: Pool, second: Pool, columns: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
     """Row indices into each pool of the objects that both matched, in images of the same task."""
     keys = ["task", "image", "object", *columns]
     left, right = (
-        pool.rows.assign(task=pool.tasks, row=np.arange(len(pool)))[[*keys, "row"]] for pool in (first, second)
+        pool.rows.assign(task=pool.tasks, row=np.arange(len(pool))).loc[pool.rows["object"] > 0, [*keys, "row"]]
+        for pool in (first, second)
     )
     both = left.merge(right, on=keys)
     return both["row_x"].to_numpy(), both["row_y"].to_numpy()

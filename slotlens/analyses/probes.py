@@ -19,11 +19,10 @@ MOST_ROWS = 10_000
 
 
 def analyse_probes(subject: Subject) -> Tables:
-    factors = subject.lineage.latest.factors
     rows = [
         row
         for earlier, later in subject.successions()
-        for factor in factors
+        for factor in subject.factors
         for row in probe(subject.pool.only(earlier), subject.pool.only(later), factor, versus(earlier, later))
     ]
     return {"metrics": as_table(rows)}

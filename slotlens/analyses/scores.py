@@ -10,17 +10,15 @@ from slotlens.analyses.subject import Subject
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
 from slotlens.store.results import ALL, LINEAGE, PAPER, PLAIN, POOR_IOU, SCORES
-from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, MAIN, UNTRAINED
+from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, MAIN, SEQUENTIAL, UNTRAINED
 from slotlens.task_pairs import TaskPair
-
-BASELINE = "sequential"
 
 
 def analyse_scores(subject: Subject) -> Tables:
     # A model that never segmented cannot forget, so Ei/Ti stands beside every later Ei/Tj.
     learned = {TaskPair(evaluated=p.evaluated, trained=p.evaluated) for p in subject.pairs if p.evaluated < p.trained}
     shown = {pair: each for pair, each in subject.inputs.items() if pair in learned or pair in subject.pairs}
-    scores = {pair: extraction.table("scores") for pair, extraction in shown.items()}
+    scores = {pair: extraction.table("scores") for pair, extraction in shown.items() if extraction.has("scores")}
     rows = [row for pair, extraction in shown.items() for row in _means(pair, extraction)]
     return {"metrics": as_table([*rows, *_seen_averages(scores), *_forgetting(scores), *_pool_facts(subject)])}
 
@@ -33,13 +31,13 @@ def recovered_shares(metrics: pd.DataFrame) -> pd.DataFrame:
     """
     forgetting = metrics[metrics["metric"].str.endswith("_forgetting")]
     keys = ["model", "seed", "root", "metric", "task_pair"]
-    baseline = forgetting[forgetting["strategy"] == BASELINE]
-    both = forgetting[forgetting["strategy"] != BASELINE].merge(baseline, on=keys, suffixes=("", "_baseline"))
+    baseline = forgetting[forgetting["strategy"] == SEQUENTIAL]
+    both = forgetting[forgetting["strategy"] != SEQUENTIAL].merge(baseline, on=keys, suffixes=("", "_baseline"))
     # Each strategy may have learned a later task differently, so compare the scores themselves.
     scores = metrics[metrics["variant"] == PAPER].set_index([*LINEAGE, "metric", "task_pair"])["value"].sort_index()
     names = both["metric"].str.removesuffix("_forgetting")
     gains = [
-        (scores[model, strategy, seed, name, pair] - scores[model, BASELINE, seed, name, pair]) * _sign(name)
+        (scores[model, strategy, seed, name, pair] - scores[model, SEQUENTIAL, seed, name, pair]) * _sign(name)
         for model, strategy, seed, name, pair in zip(
             *(both[key] for key in LINEAGE), names, both["task_pair"], strict=True
         )
@@ -52,11 +50,13 @@ def _means(pair: TaskPair, extraction: Extraction) -> Iterator[Measurement]:
     for control in (MAIN, UNTRAINED, FRESH_NOISE, EARLIER_DECODER, EARLIER_SLOTS):
         if extraction.has("scores", control):
             table = extraction.table("scores", control)
-            for name in SCORES:
+            for name in _scores_in(table):
                 yield _bounded(mean_over_images(name, control or PAPER, str(pair), table[name].to_numpy()))
-            if control == MAIN and "attention_fg_ari" in table:
-                by_attention = table["attention_fg_ari"].to_numpy()
-                yield _bounded(mean_over_images("fg_ari", "attention", str(pair), by_attention))
+            for variant in ("attention", "chance"):
+                if control == MAIN and f"{variant}_fg_ari" in table:
+                    yield _bounded(
+                        mean_over_images("fg_ari", variant, str(pair), table[f"{variant}_fg_ari"].to_numpy())
+                    )
 
 
 def _seen_averages(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
@@ -64,7 +64,7 @@ def _seen_averages(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement
     for trained in sorted({pair.trained for pair in scores}):
         seen = [TaskPair(evaluated=task, trained=trained) for task in range(trained + 1)]
         if all(pair in scores for pair in seen):
-            for name in SCORES:
+            for name in _scores_in(*(scores[pair] for pair in seen)):
                 means = [mean_over_images(name, PAPER, "", scores[pair][name].to_numpy()) for pair in seen]
                 value, images = sum(mean.value for mean in means) / len(means), sum(mean.n for mean in means)
                 margin = np.linalg.norm([mean.high - mean.value for mean in means]) / len(means)
@@ -76,7 +76,7 @@ def _forgetting(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
     for pair, later in scores.items():
         learned = scores.get(TaskPair(evaluated=pair.evaluated, trained=pair.evaluated))
         if pair.evaluated < pair.trained and learned is not None:
-            for name in SCORES:
+            for name in _scores_in(learned, later):
                 loss = _sign(name) * (learned[name] - later[name]).to_numpy()
                 yield mean_over_images(f"{name}_forgetting", PLAIN, str(pair), loss)
 
@@ -86,10 +86,15 @@ def _pool_facts(subject: Subject) -> Iterator[Measurement]:
     for name, rows in {ALL: pd.concat(everything.values()), **everything}.items():
         iou = rows.loc[~rows["background"], "iou"]
         yield Measurement("foreground_slots", PLAIN, name, len(iou), len(rows))
-        yield Measurement("match_iou", PLAIN, name, iou.mean(), len(iou))
-        yield Measurement("poor_match_share", PLAIN, name, (iou < POOR_IOU).mean(), len(iou))
+        if len(iou := iou.dropna()):
+            yield Measurement("match_iou", PLAIN, name, iou.mean(), len(iou))
+            yield Measurement("poor_match_share", PLAIN, name, (iou < POOR_IOU).mean(), len(iou))
     checkpoints = len({pair.trained for pair in subject.pairs})
     yield Measurement("checkpoints_pooled", PLAIN, ALL, checkpoints, len(subject.pool))
+
+
+def _scores_in(*tables: pd.DataFrame) -> list[str]:
+    return [name for name in SCORES if all(name in table for table in tables)]
 
 
 def _sign(score: str) -> int:

@@ -14,6 +14,7 @@ def snapshot(pool: Pool, k: int) -> pd.DataFrame:
     rows = [*NeighbourMeasures(pool, [k]).measurements(PAPER)]
     if pool.factors:
         rows += NeighbourMeasures(pool, [k], without_twins=True).measurements("no_twins")
+    if pool.factors and pool.gates is not None:
         rows += same_and_different(pool, gate_ranks(pool), PAPER)
         rows += same_and_different(pool, gate_ranks(pool, standardised=True), "standardised")[:1]
     several_tasks = len(pool.pairs) > 1

@@ -7,7 +7,9 @@ from typing import Literal
 
 from slotlens.analyses.pool import Pool, load_pool
 from slotlens.store.extraction import Extraction
+from slotlens.store.factors import common_factors
 from slotlens.store.lineage import Lineage
+from slotlens.store.schema import FactorInfo
 from slotlens.task_pairs import TaskPair
 
 EmbeddingMethod = Literal["tsne", "umap", "pca"]
@@ -43,6 +45,10 @@ class Subject:
             if pair.trained in checkpoints
             or (pair.trained == pair.evaluated < max(checkpoints) and pair.trained in tasks)
         }
+
+    @cached_property
+    def factors(self) -> dict[str, FactorInfo]:
+        return common_factors(extraction.manifest for extraction in self.extractions.values())
 
     @cached_property
     def pool(self) -> Pool:

@@ -7,12 +7,20 @@ from typing import Annotated
 import typer
 
 from slotlens import __version__
-from slotlens.cli import data, demo, doctor, extract, report, train
+from slotlens.cli import data, demo, doctor, extract, import_, inspect, report, train
 from slotlens.errors import SlotlensError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, train.train, extract.extract, report.report, doctor.doctor):
-    app.command()(command)
+for command in (
+    demo.demo,
+    train.train,
+    extract.extract,
+    import_.import_,
+    inspect.inspect,
+    report.report,
+    doctor.doctor,
+):
+    app.command(command.__name__.rstrip("_"))(command)
 app.add_typer(data.app, name="data")
 
 

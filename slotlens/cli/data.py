@@ -22,7 +22,7 @@ def generate(
     Training does not need this: it generates its scenes in memory.
     """
     from slotlens.data.export import write_splits
-    from slotlens.training.recipe import load_recipe
+    from slotlens.training.recipe_file import load_recipe
 
     for path in write_splits(load_recipe(recipe, assignments or ()).data, split, images, out, force):
         print(path)
@@ -37,7 +37,7 @@ def preview(
 ) -> None:
     """Draw a contact sheet: for each task, a row of images over a row of their masks."""
     from slotlens.data.export import write_contact_sheet
-    from slotlens.training.recipe import load_recipe
+    from slotlens.training.recipe_file import load_recipe
 
     write_contact_sheet(load_recipe(recipe, assignments or ()).data, out, force)
     print(out)

@@ -18,8 +18,9 @@ def demo(
 
     Slot Attention learns two tasks, forgets the first, and gets it back by Decoder-only Post Replay.
     """
-    from slotlens.extraction.extract import ExtractionOptions, extract
-    from slotlens.training.recipe import load_recipe
+    from slotlens.extraction.extract import extract
+    from slotlens.extraction.options import ExtractionOptions
+    from slotlens.training.recipe_file import load_recipe
     from slotlens.training.run import train
 
     checkpoints = train(load_recipe("tetrominoes-quick", assignments or ()), out / "run", seed, force=force)

@@ -1,34 +1,89 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from slotlens.cli.options import Force
+from slotlens.cli.options import Factors, Force, Store, Trust
+
+Range = Literal["unit", "signed", "imagenet", "byte"]
+
+
+def _text(help: str, metavar: str = "NAME") -> Any:
+    return typer.Option(help=help, metavar=metavar, show_default=False)
 
 
 def extract(
     checkpoints: Annotated[
         list[Path], typer.Argument(metavar="CKPT...", help="Files, or shipped ones such as tetrominoes-quick/T0.pt.")
     ],
-    store: Annotated[Path, typer.Option(help="Where slots are kept.")] = Path("slots"),
+    store: Store = Path("slots"),
     images: Annotated[int | None, typer.Option(min=1, metavar="N", help="Images a task.", show_default="1000")] = None,
-    name: Annotated[str | None, typer.Option(help="The model's name in reports.", show_default="the recipe's")] = None,
+    name: Annotated[str | None, _text("The model's name in reports.")] = None,
     matching: Annotated[
-        Literal["decoder", "attention"], typer.Option(help="The masks by which slots get their labels.")
-    ] = "decoder",
+        Literal["decoder", "attention"] | None,
+        typer.Option(help="The masks by which slots get their labels.", show_default="the decoder's, if it has any"),
+    ] = None,
     controls: Annotated[
         bool, typer.Option(help="Also run the untrained model, fresh noise and decoder stitching.")
     ] = True,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="Images a forward pass.")] = None,
     force: Force = False,
+    model: Annotated[
+        str | None, _text("Builds your module: package.module:build or file.py:build.", "FUNCTION")
+    ] = None,
+    data: Annotated[Path | None, _text("A .npz, HDF5 or TFRecord file, or an image folder.", "PATH")] = None,
+    task_pair: Annotated[str | None, _text("The task of the data, and the checkpoint's last task.", "E0/T0")] = None,
+    split: Annotated[str | None, _text("Tasks within the data, for several task pairs.", "shape=1-5/6,7")] = None,
+    size: Annotated[str | None, _text("Resize the images, as 128 or 96x128.", "N")] = None,
+    crop: Annotated[str | None, _text("Crop them first, as 192 or 29:221,64:256.", "BOX")] = None,
+    factors: Factors = None,
+    input_range: Annotated[
+        Range | None, typer.Option(help="[0,1], [-1,1], ImageNet's normalisation or [0,255].", show_default="unit")
+    ] = None,
+    output_range: Annotated[
+        Range | None, typer.Option(help="Of the reconstruction.", show_default="the input's")
+    ] = None,
+    slot_module: Annotated[str | None, _text("Its path, where there are several GRUs or none.", "PATH")] = None,
+    slots: Annotated[str | None, _text("Which of that module's outputs holds the slots.")] = None,
+    masks: Annotated[str | None, _text("Which output holds the decoder's masks, or none.")] = None,
+    attention: Annotated[str | None, _text("Which output holds the attention, or none.")] = None,
+    reconstruction: Annotated[str | None, _text("Which output holds the reconstruction, or none.")] = None,
+    adapter: Annotated[str | None, _text("Calls your module, as function(model, images).", "FUNCTION")] = None,
+    weights: Annotated[str | None, _text("Which state dict of the file to load.", "KEY")] = None,
+    strategy: Annotated[str | None, _text("How your checkpoint was trained, if not sequentially.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Which of your runs it is.")
+    ] = None,
+    trust: Trust = False,
 ) -> None:
-    """Store the slots, gates and scores of checkpoints on every task.
+    """Store the slots, gates and scores of checkpoints.
 
-    Prints the folder of each task pair.
+    slotlens's own need no options, and are run on every task. For anyone else's, give --model, --data and --task-pair;
+    `slotlens inspect CKPT` suggests the command. Prints the folder of each task pair.
     """
     from slotlens.extraction import extract as extraction
+    from slotlens.extraction.options import DataOptions, ExtractionOptions
 
-    options = extraction.ExtractionOptions(images, name, matching, controls, device, batch_size or 0, force)
+    interface = {
+        **{"build": model, "adapter": adapter, "input_range": input_range, "output_range": output_range},
+        **{"slot_module": slot_module, "slots": slots, "masks": masks, "attention": attention},
+        "reconstruction": reconstruction,
+    }
+    options = ExtractionOptions(
+        images=images,
+        name=name,
+        matching=matching,
+        controls=controls,
+        device=device,
+        batch_size=batch_size or 0,
+        force=force,
+        data=DataOptions(data, task_pair, split, size, crop, factors),
+        interface={key: value for key, value in interface.items() if value is not None},
+        weights=weights,
+        strategy=strategy,
+        seed=seed,
+        trust=trust,
+    )
     for folder in extraction.extract(checkpoints, store, options):
         print(folder)

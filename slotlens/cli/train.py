@@ -18,9 +18,9 @@ def train(
 
     After an interruption, the same command carries on.
     """
-    from slotlens.extraction.tracking import track_run
+    from slotlens.extraction.run_tracking import track_run
     from slotlens.training import run
-    from slotlens.training.recipe import load_recipe
+    from slotlens.training.recipe_file import load_recipe
 
     settings = load_recipe(recipe, assignments or ())
     out = out or Path("runs") / f"{Path(recipe).stem}-seed{seed}"

@@ -1,7 +1,9 @@
 """The `[data]` table of a recipe, and the scenes that it stands for."""
 
-from typing import Literal
+from dataclasses import asdict
+from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, field_validator
 
 from slotlens.data import tetrominoes
@@ -42,6 +44,22 @@ class Benchmark(Settings):
         training = self.later_task_images if task else self.first_task_images
         sizes = {"train": training, "validation": self.validation_images, "evaluation": self.evaluation_images}
         return sizes[split]
+
+    def description(self) -> dict[str, int | str]:
+        return self.model_dump(include={"name", "scenario", "size", "positions", "seed"})
+
+    def identity(self, task: int) -> dict[str, Any]:
+        """What decides a task's training images. Scenarios that open with the same tasks agree on those."""
+        drawn_from = asdict(SCENARIOS[self.scenario][task])
+        images = self.split_size(task, "train")
+        return {**drawn_from, "images": images, **self.model_dump(include={"name", "size", "positions", "seed"})}
+
+    def training_images(self, task: int, count: int | None = None) -> np.ndarray:
+        """All of them, or a random sample of up to `count`."""
+        return self.first_scenes(task, "train", count or MOST_IMAGES).images
+
+    def first_scenes(self, task: int, split: Split, most: int) -> Scenes:
+        return self.scenes(task, split, min(most, self.split_size(task, split)))
 
     def scenes(self, task: int, split: Split, count: int | None = None) -> Scenes:
         """The first `count` scenes of a split, or all of them."""

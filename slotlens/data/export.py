@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from slotlens.data.benchmark import Benchmark, Split
+from slotlens.data.file_data import FileData
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_file
 
@@ -14,27 +15,37 @@ SHEET_IMAGES = 10
 SHEET_TILE = 128
 
 
-def write_splits(benchmark: Benchmark, split: Split, images: int | None, out: Path, force: bool) -> list[Path]:
+def write_splits(
+    benchmark: Benchmark | FileData, split: Split, images: int | None, out: Path, force: bool
+) -> list[Path]:
     """One `.npz` a task, with `image`, `mask` and an (images, objects) array for each factor."""
+    if isinstance(benchmark, FileData):
+        raise SlotlensError(
+            f"This recipe generates nothing: it reads {benchmark.path}. To look at it, use `data preview`."
+        )
     paths = [out / f"{benchmark.scenario}-task{task}-{split}.npz" for task in range(benchmark.tasks)]
     _refuse_existing(paths, force)
     tasks = [benchmark.scenes(task, split, images) for task in range(benchmark.tasks)]
     for path, scenes in zip(paths, tasks, strict=True):
         with atomic_file(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, image=scenes.images, mask=scenes.masks, **scenes.labels)
+            np.savez_compressed(
+                file, allow_pickle=False, image=scenes.images, mask=np.asarray(scenes.masks), **scenes.labels
+            )
     return paths
 
 
-def write_contact_sheet(benchmark: Benchmark, path: Path, force: bool) -> None:
+def write_contact_sheet(benchmark: Benchmark | FileData, path: Path, force: bool) -> None:
     if path.suffix.lower() != ".png" or path.is_dir():
         raise SlotlensError(f"{path} is not the name of a PNG file. Give --out one that ends in .png.")
     _refuse_existing([path], force)
-    count = min(SHEET_IMAGES, benchmark.first_task_images, benchmark.later_task_images)
-    rows = []
-    for task in range(benchmark.tasks):
-        scenes = benchmark.scenes(task, "train", count)
-        greys = np.linspace(0, 255, scenes.masks.max() + 1).astype(np.uint8)[scenes.masks]
-        rows += [scenes.images, greys[..., None].repeat(3, axis=-1)]
+    split: Split = "evaluation" if isinstance(benchmark, FileData) else "train"  # a file's training split has no masks
+    tasks = [benchmark.first_scenes(task, split, SHEET_IMAGES) for task in range(benchmark.tasks)]
+    count, rows = min(map(len, tasks)), []
+    for scenes in tasks:
+        rows.append(scenes.images[:count])
+        if scenes.masks is not None:
+            greys = np.linspace(0, 255, int(scenes.masks.max()) + 1).astype(np.uint8)[scenes.masks[:count]]
+            rows.append(greys[..., None].repeat(3, axis=-1))
     scale = max(1, SHEET_TILE // benchmark.size)
     tiles = np.stack(rows).repeat(scale, axis=2).repeat(scale, axis=3)
     tiles = np.pad(tiles, ((0, 0), (0, 0), (2, 2), (2, 2), (0, 0)), constant_values=255)

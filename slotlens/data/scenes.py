@@ -18,7 +18,7 @@ class Factor:
 class Scenes:
     images: np.ndarray
     """(images, height, width, 3) uint8."""
-    masks: np.ndarray
+    masks: np.ndarray | None
     """(images, height, width) integers: 0 is the background, and o the o-th object."""
     labels: dict[str, np.ndarray]
     """For each factor, (images, objects); column o - 1 describes object o."""
@@ -26,3 +26,6 @@ class Scenes:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def true_masks(self, part: slice) -> np.ndarray | None:
+        return None if self.masks is None else self.masks[part]

@@ -19,7 +19,7 @@ def match_slots(soft_masks: np.ndarray, true_masks: np.ndarray) -> np.ndarray:
     """
     images, slots = soft_masks.shape[:2]
     soft = soft_masks.reshape(images, slots, -1)
-    object_ids = np.arange(1, true_masks.max() + 1)
+    object_ids = np.flatnonzero(np.bincount(true_masks.ravel())[1:]) + 1
     true = (true_masks.reshape(images, -1, 1) == object_ids).astype(soft.dtype)
     areas = true.sum(axis=1)
     norms = np.linalg.norm(soft, axis=2)[:, :, None] * np.sqrt(areas)[:, None, :]
@@ -45,8 +45,10 @@ def slot_rows(objects: np.ndarray, ious: np.ndarray, labels: Mapping[str, np.nda
     image, slot = np.indices(objects.shape).reshape(2, -1)
     matched = objects.ravel()
     background = matched == 0
-    factors = {
-        name: pd.Series(pd.array(values[image, matched - 1])).mask(background) for name, values in labels.items()
-    }
+    factors = {name: _nullable(values[image, matched - 1]).mask(background) for name, values in labels.items()}
     columns = {"image": image, "slot": slot, "object": matched, "iou": ious.ravel(), "background": background}
     return pd.DataFrame(columns | factors)
+
+
+def _nullable(values: np.ndarray) -> pd.Series:
+    return pd.Series(pd.array(values.tolist() if values.dtype == object else values))

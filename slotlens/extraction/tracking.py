@@ -17,14 +17,11 @@ from slotlens.analyses.segmentation import foreground_ari
 from slotlens.analyses.snapshot import snapshot
 from slotlens.errors import SlotlensError
 from slotlens.extraction.matching import match_and_overlap, slot_rows
-from slotlens.extraction.recording import record
+from slotlens.interop.recording import record
 from slotlens.store.results import PAPER
-from slotlens.store.tracking import TRACKING_FILE, add_tracked
+from slotlens.store.tracking import add_tracked
 from slotlens.task_pairs import TaskPair
-from slotlens.training.evaluation import exact_inference, mask_tables
-from slotlens.training.phase import Situation
-from slotlens.training.run import Watcher, WatcherFactory
-from slotlens.training.runtime import as_input
+from slotlens.training.evaluation import evaluating, mask_tables
 
 
 class Tracker:
@@ -33,6 +30,7 @@ class Tracker:
     `images` is the probe set, as the model takes it. `masks` (images, height, width) holds object ids, with 0 for the
     background. `factors` gives each factor's labels as (images, objects), and `tasks` each image's task.
     `predict_masks(batch)` runs the model and returns its soft masks, (images, slots, height, width).
+    `module` is the path of the slot module, where `record` needs one.
     """
 
     def __init__(
@@ -48,8 +46,9 @@ class Tracker:
         every: int = 100,
         k: int = 10,
         batch_size: int = 32,
+        module: str | None = None,
     ) -> None:
-        self._path, self._model, self._predict_masks = Path(path), model, predict_masks
+        self._path, self._model, self._predict_masks, self._module = Path(path), model, predict_masks, module
         self._images, self._masks = images, _array(masks)
         self._factors = {name: _array(labels) for name, labels in factors.items()}
         self._tasks = np.zeros(len(images), dtype=int) if tasks is None else _array(tasks)
@@ -68,7 +67,7 @@ class Tracker:
     def _measure(self) -> pd.DataFrame:
         device = next(self._model.parameters()).device
         matches, ari = [], []
-        with record(self._model) as recording:
+        with record(self._model, self._module) as recording:
             for start in range(0, len(self._images), self._batch_size):
                 part = slice(start, start + self._batch_size)
                 predicted, true = self._predict_masks(self._images[part].to(device)), self._masks[part]
@@ -85,8 +84,9 @@ class Tracker:
         tasks, places = np.unique(self._tasks, return_inverse=True)
         objects, ious = (np.concatenate(each) for each in zip(*matches, strict=True))
         rows = slot_rows(objects, ious, self._factors).assign(pair=places.repeat(objects.shape[1]))
-        slots, gates = (values.flatten(0, 1).numpy() for values in (recording.slots, recording.update_gate))
-        pool = Pool([TaskPair(evaluated=task, trained=0) for task in tasks], list(self._factors), rows, slots, gates)
+        slots, gates = recording.slots.flatten(0, 1).numpy(), recording.update_gate
+        z = None if gates is None else gates.flatten(0, 1).numpy()
+        pool = Pool([TaskPair(evaluated=task, trained=0) for task in tasks], list(self._factors), rows, slots, z)
         scores = [
             mean_over_images("fg_ari", PAPER, f"E{task}", np.concatenate(ari)[self._tasks == task]) for task in tasks
         ]
@@ -122,47 +122,18 @@ class Tracker:
             )
 
 
-def track_run(out: Path, every: int) -> WatcherFactory:
-    """For `slotlens train --track`: a tracker for each stage, on the validation images of every task."""
-
-    def watch(situation: Situation, stage: str) -> Watcher:
-        data, model = situation.recipe.data, situation.model
-        probes = [data.scenes(task, "validation") for task in range(data.tasks)]
-        labels = [name for name, factor in probes[0].factors.items() if factor.values]
-        tracker = Tracker(
-            out / TRACKING_FILE,
-            model,
-            lambda images: model(images)[1].masks,
-            images=as_input(torch.from_numpy(np.concatenate([scenes.images for scenes in probes]))),
-            masks=np.concatenate([scenes.masks for scenes in probes]),
-            factors={name: np.concatenate([scenes.labels[name] for scenes in probes]) for name in labels},
-            tasks=np.repeat(range(data.tasks), data.validation_images),
-            every=every,
-            batch_size=situation.runtime.chunk,
-        )
-        # A stage's start is measured whatever its step: it marks the boundary, and is where the last stage ended.
-        first_call = iter([tracker._record])
-        return lambda step: next(first_call, tracker)(step, stage)
-
-    return watch
-
-
 @contextmanager
 def _undisturbed(model: nn.Module) -> Iterator[None]:
     """Evaluation mode and the same noise each time; afterwards every mode and random state is as it was."""
     device = next(model.parameters()).device
-    modes = [(module, module.training) for module in model.modules()]
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002 (a user's model may draw from it)
     kind = "cuda" if device.type == "cpu" else device.type
     accelerators = [] if device.type == "cpu" else range(torch.get_device_module(kind).device_count())
     try:
-        with torch.random.fork_rng(accelerators, device_type=kind), exact_inference():
+        with torch.random.fork_rng(accelerators, device_type=kind), evaluating(model):
             (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(0)
-            model.eval()
             yield
     finally:
-        for module, training in modes:
-            module.training = training
         random.setstate(python_state)
         np.random.set_state(numpy_state)  # noqa: NPY002
 

@@ -1,58 +1,42 @@
-"""The slot autoencoder, and the `[model]` table of a recipe that describes it."""
-
-from typing import Literal, NamedTuple
+"""The Slot Attention autoencoder and its ablations."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from slotlens.models.decoders import DECODERS, DecoderSettings
-from slotlens.models.encoders import ConvEncoder, EncoderSettings
-from slotlens.models.initialisers import GaussianStart
-from slotlens.models.slot_attention import Grouping, SlotAttention, SlotSettings
-from slotlens.settings import Settings
-
-
-class ModelSettings(Settings):
-    name: Literal["slot-attention"] = "slot-attention"
-    encoder: EncoderSettings = EncoderSettings()
-    slots: SlotSettings = SlotSettings()
-    decoder: DecoderSettings = DecoderSettings()
+from slotlens.models.base import Attempt, Autoencoder, Grouping
+from slotlens.models.decoders import DECODERS
+from slotlens.models.encoders import ConvEncoder
+from slotlens.models.initialisers import GaussianStart, QueryStart
+from slotlens.models.parts import Parts
+from slotlens.models.slot_attention import SlotAttention, Update
 
 
-class Decoded(NamedTuple):
-    reconstruction: Tensor
-    """(images, 3, height, width), on the scale of [0, 1] and not clipped."""
-    masks: Tensor
-    """(images, slots, height, width); sums to 1 over slots."""
-    logits: Tensor
-    """The masks before their softmax."""
-
-
-class SlotAutoencoder(nn.Module):
+class SlotAutoencoder(Autoencoder):
     """Encoder, start, slot module and decoder. Autocast reaches only the encoder and the decoder's layers."""
 
-    def __init__(self, settings: ModelSettings, image_size: int, tracked_iterations: int | None = None) -> None:
+    def __init__(
+        self,
+        parts: Parts,
+        image_size: int,
+        tracked_iterations: int | None = None,
+        *,
+        update: Update = "gru",
+        queries: bool = False,
+        fade: float = 0,
+    ) -> None:
         super().__init__()
-        self.noise_shape = (settings.slots.count, settings.slots.width)
-        self.encoder = ConvEncoder(settings.encoder, image_size)
-        self.start = GaussianStart(settings.slots.width, settings.slots.start)
-        self.slot_module = SlotAttention(settings.slots, settings.encoder.features, tracked_iterations)
-        self.decoder = DECODERS[settings.decoder.kind](settings.decoder, settings.slots.width, image_size)
+        slots = parts.slots
+        self.noise_shape = (slots.count, slots.width)
+        self.encoder = ConvEncoder(parts.encoder, image_size)
+        gaussian = GaussianStart(slots.width, slots.start)
+        self.slot_module = SlotAttention(slots, parts.encoder.features, tracked_iterations, update)
+        self.decoder = DECODERS[parts.decoder.kind](parts.decoder, slots.width, image_size)
+        # The queries are drawn last, so that with one seed all other weights start as Slot Attention's do.
+        self.start = QueryStart(gaussian(torch.randn(self.noise_shape)), fade) if queries else gaussian
 
-    def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Grouping, Decoded]:
-        """Images (images, 3, height, width) in [0, 1], and the start's standard normal (images, slots, width)."""
-        if noise is None:
-            noise = torch.randn(len(images), *self.noise_shape, device=images.device)
-        grouping = self.group(self.encoder(images), noise)
-        return grouping, self.decode(grouping.slots)
-
-    def group(self, features: Tensor, noise: Tensor) -> Grouping:
+    def group(self, features: Tensor, noise: Tensor, progress: float = 1) -> Grouping:
         with torch.autocast(features.device.type, enabled=False):
-            return self.slot_module(features.to(noise.dtype), self.start(noise))
+            return self.slot_module(features.to(noise.dtype), self.start(noise, progress))
 
-    def decode(self, slots: Tensor) -> Decoded:
-        """reconstruction = sum over slots of softmax(mask logit) * colour."""
-        outputs = self.decoder(slots.flatten(0, 1)).to(slots.dtype).contiguous().unflatten(0, slots.shape[:2])
-        colours, logits = outputs.split([3, 1], dim=2)
-        masks = logits.softmax(dim=1)
-        return Decoded(((masks * colours).sum(dim=1) + 1) / 2, masks.squeeze(2), logits.squeeze(2))
+    def attempt_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
+        return self.reconstruct(self.group(features, noise, progress), images)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slotlens.models.position import edge_distances, fourier_features
+from slotlens.models.residual import residual_stage
 from slotlens.models.weights import initialise_he
 from slotlens.settings import Settings
 
@@ -15,10 +16,10 @@ OUTPUTS = 4
 
 
 class DecoderSettings(Settings):
-    kind: Literal["conv", "patch"] = "conv"
+    kind: Literal["conv", "patch", "residual"] = "conv"
     channels: int = Field(default=32, gt=0, le=1024)
     layers: int = Field(default=3, gt=0, le=32)
-    """Layers followed by a ReLU, the one that takes the broadcast slot included."""
+    """Layers followed by a ReLU, the one that takes the broadcast slot included. For `residual`, blocks a stage."""
     he_initialisation: bool = False
     """For all layers but the last, whose small outputs keep the first masks even."""
 
@@ -89,4 +90,28 @@ class PatchDecoder(nn.Module):
         return F.pixel_shuffle(patches.view(len(slots), self.GRID, self.GRID, -1).permute(0, 3, 1, 2), self.patch)
 
 
-DECODERS = {"conv": ConvDecoder, "patch": PatchDecoder}
+class ResidualDecoder(nn.Module):
+    """Table 23: broadcast to a quarter of the size, then three residual stages, doubling the size between them."""
+
+    position_code: Tensor
+
+    def __init__(self, settings: DecoderSettings, slot_width: int, image_size: int) -> None:
+        super().__init__()
+        self.side, width = image_size // 4, settings.channels
+        self.register_buffer("position_code", edge_distances(self.side), persistent=False)
+        self.position = nn.Linear(4, slot_width)
+        self.layers = nn.Sequential(nn.Conv2d(slot_width, 4 * width, 5, padding=2), nn.LeakyReLU())
+        for channels in (4 * width, 2 * width):
+            self.layers.append(residual_stage(channels, channels, settings.layers))
+            self.layers.append(nn.ConvTranspose2d(channels, channels // 2, 4, stride=2, padding=1))
+        self.layers.extend([residual_stage(width, width, settings.layers), nn.Conv2d(width, OUTPUTS, 5, padding=2)])
+
+    def forward(self, slots: Tensor) -> Tensor:
+        cells = slots[:, None] + self.position(self.position_code)
+        colours, logits = self.layers(cells.unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)).split(3, dim=1)
+        return torch.cat([2 * colours.sigmoid() - 1, logits], dim=1)
+
+
+DECODERS = {"conv": ConvDecoder, "patch": PatchDecoder, "residual": ResidualDecoder}
+SIZE_MULTIPLES = {"conv": 1, "patch": PatchDecoder.GRID, "residual": 4}
+"""What each decoder needs the image size to be a multiple of."""

@@ -33,11 +33,14 @@ class EncoderSettings(Settings):
 
 
 class ConvEncoder(nn.Module):
-    """Convolutions, a position embedding, then a head applied at each position."""
+    """Convolutions, a position embedding, then a head applied at each position.
+
+    With `grid`, the convolutions' maps are averaged down to that many cells a side.
+    """
 
     position_code: Tensor
 
-    def __init__(self, settings: EncoderSettings, image_size: int) -> None:
+    def __init__(self, settings: EncoderSettings, image_size: int, grid: int | None = None) -> None:
         super().__init__()
         width = settings.channels
         self.convolutions = nn.Sequential()
@@ -45,7 +48,9 @@ class ConvEncoder(nn.Module):
             inputs, stride = (width, 1) if layer else (3, settings.stride)
             self.convolutions.append(nn.Conv2d(inputs, width, settings.kernel, stride, settings.kernel // 2))
             self.convolutions.append(_activation(settings.leak, inplace=True))
-        side = image_size // settings.stride
+        side = grid or -(-image_size // settings.stride)
+        if grid:
+            self.convolutions.append(nn.AdaptiveAvgPool2d(grid))
         code = edge_distances(side) if settings.position == "ramps" else fourier_features(side, octaves=1)
         self.register_buffer("position_code", code, persistent=False)
         self.position = nn.Linear(code.shape[1], width)

@@ -19,6 +19,22 @@ class GaussianStart(nn.Module):
             nn.init.uniform_(self.mu, -limit, limit)
             nn.init.uniform_(self.log_sigma, -limit, limit)
 
-    def forward(self, noise: Tensor) -> Tensor:
+    def forward(self, noise: Tensor, progress: float = 1) -> Tensor:
         """Standard normal (images, slots, width) to slots of the same shape."""
         return self.mu + self.log_sigma.exp() * noise
+
+
+class QueryStart(nn.Module):
+    """A learned query for each slot: start = query * (1 + s * noise), with no gradient through the second term.
+
+    As in BO-QSA (Jia et al., 2023), s falls along a cosine from 1 to 0 over the share `fade` of the first task.
+    """
+
+    def __init__(self, queries: Tensor, fade: float) -> None:
+        super().__init__()
+        self.queries = nn.Parameter(queries.detach())
+        self.fade = fade
+
+    def forward(self, noise: Tensor, progress: float = 1) -> Tensor:
+        scale = (1 + math.cos(math.pi * progress / self.fade)) / 2 if progress < self.fade else 0
+        return self.queries + scale * noise * self.queries.detach()

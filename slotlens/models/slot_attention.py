@@ -1,14 +1,16 @@
 """Slot Attention (Locatello et al., 2020)."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from slotlens.models.base import Grouping
 from slotlens.settings import Settings
 
 EPSILON = 1e-8
+Update = Literal["gru", "replace", "add"]
 
 
 class SlotSettings(Settings):
@@ -20,23 +22,18 @@ class SlotSettings(Settings):
     """The first values of the Gaussian start's mu and log sigma: Xavier-uniform, or both zero."""
 
 
-class Grouping(NamedTuple):
-    slots: Tensor
-    """(images, slots, width)."""
-    attention: Tensor
-    """(images, slots, positions), from the last iteration; sums to 1 over slots."""
-    logits: Tensor
-    """The attention before its softmax."""
-
-
 class SlotAttention(nn.Module):
     """Slots compete for features, and a GRU updates each slot with what it won.
+
+    In the ablations, what a slot won replaces it, or is added to it.
 
     With `tracked_iterations`, only that many last iterations are differentiated, and their gradient passes
     straight through to the start. The output does not depend on it.
     """
 
-    def __init__(self, settings: SlotSettings, feature_width: int, tracked_iterations: int | None = None) -> None:
+    def __init__(
+        self, settings: SlotSettings, feature_width: int, tracked_iterations: int | None = None, update: Update = "gru"
+    ) -> None:
         super().__init__()
         width = settings.width
         self.iterations = settings.iterations
@@ -46,7 +43,9 @@ class SlotAttention(nn.Module):
         self.query = nn.Linear(width, width, bias=False)
         self.key = nn.Linear(feature_width, width, bias=False)
         self.value = nn.Linear(feature_width, width, bias=False)
-        self.gru = nn.GRUCell(width, width)
+        self.update = update
+        if update == "gru":
+            self.gru = nn.GRUCell(width, width)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, settings.mlp_width), nn.ReLU(), nn.Linear(settings.mlp_width, width)
         )
@@ -72,5 +71,8 @@ class SlotAttention(nn.Module):
         attention = logits.softmax(dim=1)
         weights = attention + EPSILON
         updates = self.value(weights @ features / weights.sum(dim=2, keepdim=True))
-        slots = self.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view_as(slots)
+        if self.update == "gru":
+            slots = self.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view_as(slots)
+        else:
+            slots = slots + updates if self.update == "add" else updates
         return Grouping(slots + self.mlp(slots), attention, logits)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from slotlens.reports.style import factor_colours, pair_colour
+from slotlens.reports.style import as_keys, factor_colours, pair_colour
 from slotlens.reports.view import View
 from slotlens.store.results import unpack_picture
 
@@ -31,15 +31,15 @@ def explorer_data(view: View) -> list[dict[str, Any]]:
             "label": series.label,
             "x": [round(value, 3) for value in points["dimension_1"].tolist()],
             "y": [round(value, 3) for value in points["dimension_2"].tolist()],
-            "iou": [round(value, 3) for value in points["iou"].tolist()],
+            "iou": [round(value, 3) for value in points["iou"].tolist()] if points["iou"].notna().all() else None,
             "image": points["image"].tolist(),
             "slot": points["slot"].tolist(),
             "labels": [
                 _label(name, points[name], colours)
                 for name, colours in colourings.items()
-                if points[name].notna().all()
+                if name in points and points[name].notna().all()
             ],
-            "sheet": _sheet(points["picture"]),
+            "sheet": _sheet(points["picture"]) if points["picture"].notna().all() else None,
         }
         for series in view.series
         if len(points := view.rows("embedding", series))
@@ -47,6 +47,7 @@ def explorer_data(view: View) -> list[dict[str, Any]]:
 
 
 def _label(name: str, column: pd.Series, colours: dict[Any, str]) -> dict[str, Any]:
+    column = as_keys(column, colours)
     present = [value for value in colours if (column == value).any()]
     return {
         "name": "task pair" if name == "task_pair" else name,

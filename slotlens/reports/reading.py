@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from slotlens.reports.text import RHO, listed, number
-from slotlens.reports.view import Estimate, Series, View, label_name
+from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, label_name
 from slotlens.store.results import ALL, PAPER, PLAIN, POOR_IOU
 from slotlens.task_pairs import TaskPair
 
@@ -35,14 +35,17 @@ def _never_learned(view: View, series: Series) -> Iterator[Remark]:
 
 
 def _forgetting(view: View, series: Series) -> Iterator[Remark]:
-    pairs = [TaskPair.parse(pair) for pair in view.measured(series, "fg_ari_forgetting")]
+    score = "fg_ari" if view.measured(series, "fg_ari_forgetting") else "mse"
+    pairs = [TaskPair.parse(pair) for pair in view.measured(series, f"{score}_forgetting")]
     if pairs:
         pair = min(pairs, key=lambda pair: (pair.evaluated, -pair.trained))
-        learned = f"E{pair.evaluated}/T{pair.evaluated}"
-        before, after = (view.estimate(series, "fg_ari", PAPER, each) for each in (learned, str(pair)))
-        recovered = view.estimate(series, "fg_ari_recovered", PLAIN, str(pair))
+        learned, decimals = f"E{pair.evaluated}/T{pair.evaluated}", 4 if score == "mse" else 2
+        before, after = (
+            number(view.estimate(series, score, PAPER, each).value, decimals) for each in (learned, str(pair))
+        )
+        recovered = view.estimate(series, f"{score}_recovered", PLAIN, str(pair))
         ending = f" That wins back {recovered.value:.0%} of what sequential training lost." if recovered.exists else ""
-        yield Remark(f"FG-ARI goes from {_two(before)} at {learned} to {_two(after)} at {pair}.{ending}")
+        yield Remark(f"{SCORE_NAMES[score]} goes from {before} at {learned} to {after} at {pair}.{ending}")
 
 
 def _purity(view: View, series: Series, variant: str, by: str) -> Estimate:
@@ -111,6 +114,8 @@ def _slow_modes(view: View, series: Series) -> Iterator[Remark]:
 
 def _matches(view: View, series: Series) -> Iterator[Remark]:
     kept, poor = (view.estimate(series, metric, PLAIN) for metric in ("foreground_slots", "poor_match_share"))
+    if not poor.exists:
+        return
     yield Remark(
         f"{kept.value:,.0f} of {kept.n:,} slots are foreground; {poor.value:.0%} of those have an IoU under {POOR_IOU}."
     )
@@ -120,7 +125,7 @@ def _matches(view: View, series: Series) -> Iterator[Remark]:
 
 
 def _frozen_slots(view: View, series: Series) -> Iterator[Remark]:
-    if series.strategy.endswith("dpr") and series.strategy_label:
+    if series.strategy.endswith("dpr") and series.strategy_label and view.scored_pairs(series):
         yield Remark(
             "DPR trains only the decoder, so a replay phase cannot change slots or gates. It changes the masks, and "
             "through them which slots get which labels."
@@ -164,9 +169,11 @@ def general_notes(view: View) -> list[str]:
     if not view.series:
         return notes
     lineages = view.results.table("lineages")
-    if not lineages["has_controls"].all():
-        notes.append("Some controls are missing, because slots were extracted with --no-controls.")
-    if any(
+    for aids, rows in lineages[lineages["aids_not_taken"] != ""].groupby("aids_not_taken", sort=False):
+        notes.append(
+            f"{listed(list(rows['model'].unique()))} cannot take these training aids, and had none of them: {aids}."
+        )
+    if view.results.metrics["variant"].isin(["untrained", "pixels"]).any() and any(
         len({TaskPair.parse(pair).evaluated for pair in series.pairs}) < len(series.pairs) for series in view.series
     ):
         notes.append(

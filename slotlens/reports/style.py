@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import pandas as pd
 from matplotlib.colors import is_color_like, to_hex, to_rgb
 from matplotlib.figure import Figure
 from pydantic import field_validator
@@ -159,6 +160,11 @@ def factor_colours(info: FactorInfo) -> dict[int | str, str]:
         value: info.colours[place] if info.colours else nth_colour(place)
         for place, value in enumerate(info.values or [])
     }
+
+
+def as_keys(labels: pd.Series, colours: dict[Any, str]) -> pd.Series:
+    """A factor that is a number in one model and text in another has its colours under text."""
+    return labels.astype(str) if isinstance(next(iter(colours)), str) else labels
 
 
 def _pair_number(text: str) -> int:

@@ -13,7 +13,16 @@ from slotlens.reports.variants import (
     explain_variants,
     variant_name,
 )
-from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, Estimate, View, checkpoint_mark, label_name, sentences
+from slotlens.reports.view import (
+    CROSS_CHECKPOINT,
+    SCORE_NAMES,
+    Estimate,
+    Series,
+    View,
+    checkpoint_mark,
+    label_name,
+    sentences,
+)
 from slotlens.store.results import ALL, PAPER, PLAIN, POOR_IOU
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS
 from slotlens.task_pairs import TaskPair
@@ -39,9 +48,7 @@ def _decimals(score: str) -> int:
 
 
 def e_by_t(view: View) -> Table:
-    scored = {
-        series: [TaskPair.parse(p) for p in view.measured(series, "fg_ari") if p[0] == "E"] for series in view.series
-    }
+    scored = {series: [TaskPair.parse(p) for p in view.scored_pairs(series) if p[0] == "E"] for series in view.series}
     tasks = sorted({pair.evaluated for pairs in scored.values() for pair in pairs})
     rows = [
         [name, series.label, f"T{trained}"]
@@ -66,7 +73,7 @@ def forgetting(view: View) -> Table:
             view.estimate(series, f"{score}_recovered", PLAIN, pair).text(),
         ]
         for series in view.series
-        for pair in view.measured(series, "fg_ari_forgetting")
+        for pair in view.measured(series, "fg_ari_forgetting") or view.measured(series, "mse_forgetting")
         for score in ("fg_ari", "msc", "mse")
     ]
     opening = (
@@ -142,11 +149,12 @@ def matching(view: View) -> Table:
             _count(view.estimate(series, "foreground_slots", PLAIN, pair)),
             view.estimate(series, "match_iou", PLAIN, pair).text(),
             view.estimate(series, "poor_match_share", PLAIN, pair).text(),
-            view.estimate(series, "fg_ari", PAPER, pair).text(),
+            view.estimate(series, "fg_ari", PAPER, pair).text() if _has_decoder_masks(view, series) else DASH,
             view.estimate(series, "fg_ari", "attention", pair).text(),
         ]
         for series in view.series
         for pair in series.pairs
+        if view.estimate(series, "match_iou", PLAIN, pair).exists
     ]
     header = ["Model", "Task pair", "Kept", "IoU", "Poor", "Decoder", "Attention"]
     opening = (
@@ -210,6 +218,10 @@ def stitching(view: View) -> Table:
         _seeds(view),
         view.setting,
     )
+
+
+def _has_decoder_masks(view: View, series: Series) -> bool:
+    return bool((view.rows("lineages", series)["scored_masks"] == "decoder").all())
 
 
 def _seeds(view: View) -> str:

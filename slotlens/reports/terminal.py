@@ -4,7 +4,7 @@ from pathlib import Path
 
 from slotlens.progress import note
 from slotlens.reports.reading import general_notes, read
-from slotlens.reports.tables import e_by_t
+from slotlens.reports.tables import controls, e_by_t
 from slotlens.reports.text import DASH, MINUS
 from slotlens.reports.typesetting import without_repeats
 from slotlens.reports.view import View
@@ -13,8 +13,7 @@ from slotlens.reports.view import View
 def print_summary(view: View, out: Path) -> None:
     for remark in general_notes(view):
         note(f"Note: {remark}")
-    if view.series:
-        table = e_by_t(view)
+    if view.series and (table := next((each for each in (e_by_t(view), controls(view)) if each.rows), None)):
         rows = [table.header, *without_repeats(table.rows, table.label_columns)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:

@@ -12,10 +12,16 @@ from slotlens.errors import SlotlensError, suggest
 from slotlens.reports.style import Appearance, Style, nth_colour
 from slotlens.reports.text import DAGGER, listed, number, span
 from slotlens.store.results import ALL, PAPER, Results
-from slotlens.store.schema import file_safe
+from slotlens.store.schema import GIVEN, file_safe
 from slotlens.task_pairs import TaskPair
 
-STRATEGY_NAMES = {"dpr": "DPR"}
+STRATEGY_NAMES = {"dpr": "DPR", "pr": "PR", "drwt": "DRwT", "er": "ER", "gr": "GR", "lwf": "LwF", "ewc": "EWC"}
+MATCHINGS = {
+    "decoder": "matched by decoder masks",
+    "attention": "matched by attention masks",
+    "none": "matched to no objects",
+    GIVEN: "labelled as imported",
+}
 SCORE_NAMES = {"fg_ari": "FG-ARI", "mse": "MSE", "sc": "SC", "msc": "mSC"}
 CROSS_CHECKPOINT = (
     f"{DAGGER} marks values that compare slots of different checkpoints, which a mere rotation would change."
@@ -37,7 +43,7 @@ class Series:
 
     @property
     def slug(self) -> str:
-        return f"{file_safe(self.model)}-{self.strategy}"
+        return f"{file_safe(self.model)}-{file_safe(self.strategy)}"
 
     @property
     def mark(self) -> str:
@@ -124,6 +130,10 @@ class View:
         rows = self.rows("metrics", series)
         return list(dict.fromkeys(rows.loc[rows["metric"] == metric, column]))
 
+    def scored_pairs(self, series: Series) -> list[str]:
+        """The task pairs with any score, and the means over tasks seen, `seen/Tj`."""
+        return list(dict.fromkeys(pair for score in SCORE_NAMES for pair in self.measured(series, score)))
+
     @cached_property
     def setting(self) -> str:
         """The sentence that ends a caption: data, n and training aids."""
@@ -133,11 +143,12 @@ class View:
             for each in self.series
         ]
         aids = list(dict.fromkeys(aid for text in lineages["aids"] for aid in text.split(", ") if aid))
+        matchings = list(lineages["matching"].unique())
         return (
             f"Data: {listed(lineages['data'].unique().tolist())}, "
             f"{span([*lineages['fewest_images'], *lineages['most_images']])} images a task; "
-            f"n = {span(pd.concat(slots)['value'])} foreground slots a model, "
-            f"matched by {listed(lineages['matching'].unique().tolist())} masks."
+            f"n = {span(pd.concat(slots)['value'])} {'foreground ' * ('none' not in matchings)}slots a model, "
+            f"{' or '.join(MATCHINGS[each] for each in matchings)}."
             + (f" Training aids: {listed(aids)}." if aids else "")
         )
 
@@ -174,7 +185,7 @@ class View:
             own = names.models.get(f"{series.model}/{series.strategy}", nothing)
             model, strategy = (names.models.get(series.model, nothing), names.strategies.get(series.strategy, nothing))
             label = model.name or series.model
-            strategy_label = strategy.name or STRATEGY_NAMES.get(series.strategy, series.strategy)
+            strategy_label = strategy.name or strategy_name(series.strategy)
             if lines_of[series.model] == 1 and set(self.rows("lineages", series)["measured_strategy"]) == {
                 "sequential"
             }:
@@ -211,6 +222,15 @@ class View:
 def checkpoint_mark(*pairs: str) -> str:
     """A dagger where the task pairs, given alone or as `A vs B`, come from more than one checkpoint."""
     return DAGGER if len({TaskPair.parse(pair).trained for text in pairs for pair in text.split(" vs ")}) > 1 else ""
+
+
+def strategy_name(strategy: str) -> str:
+    """
+    >>> strategy_name("lwf+dpr (weight 2)"), strategy_name("dpr-before-replay")
+    ('LwF+DPR (weight 2)', 'dpr-before-replay')
+    """
+    methods, space, rest = strategy.partition(" ")
+    return "+".join(STRATEGY_NAMES.get(method, method) for method in methods.split("+")) + space + rest
 
 
 def label_name(by: str) -> str:

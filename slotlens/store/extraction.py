@@ -47,8 +47,8 @@ class Extraction:
 
 
 class ExtractionWriter:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, warnings: list[str]) -> None:
+        self._folder, self.warnings = folder, list(warnings)
         self._arrays: dict[str, np.memmap] = {}
 
     def put(self, name: str, values: np.ndarray, start: int, length: int, control: str = MAIN) -> None:
@@ -66,27 +66,31 @@ class ExtractionWriter:
         while self._arrays:
             self._arrays.popitem()[1].flush()
         files = {path.name: file_digest(path) for path in sorted(self._folder.iterdir())}
-        write_json(self._folder / MANIFEST, {**manifest.model_dump(), "files": files})
+        write_json(self._folder / MANIFEST, {**manifest.model_dump(), "warnings": self.warnings, "files": files})
 
 
 @contextmanager
 def write_extraction(store: Path, manifest: Manifest) -> Iterator[ExtractionWriter]:
     """The folder appears in the store only once it is whole."""
     with atomic_folder(store / manifest.folder_name) as folder:
-        writer = ExtractionWriter(folder)
+        writer = ExtractionWriter(folder, manifest.warnings)
         yield writer
         writer.finish(manifest)
 
 
+def extractions_in(store: Path) -> list[Extraction]:
+    return [Extraction.open(path.parent) for path in sorted(store.glob(f"[!.]*/{MANIFEST}"))]
+
+
 def list_extractions(store: Path) -> list[Extraction]:
-    folders = sorted(path.parent for path in store.glob(f"[!.]*/{MANIFEST}"))
-    if not folders:
+    """At least one."""
+    if not (extractions := extractions_in(store)):
         raise SlotlensError(
             f"There are no extracted slots in {store}. Run `slotlens extract CHECKPOINT` first "
             "(try tetrominoes-quick/T0.pt), or name another store with --store."
         )
-    return [Extraction.open(folder) for folder in folders]
+    return extractions
 
 
 def _damaged(path: Path) -> SlotlensError:
-    return SlotlensError(f"{path} is missing or damaged. Extract its checkpoint again, with --force.")
+    return SlotlensError(f"{path} is missing or damaged. Extract or import it again, with --force.")

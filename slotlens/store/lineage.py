@@ -5,12 +5,13 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 
 from slotlens.errors import SlotlensError
 from slotlens.files import digest
 from slotlens.store.extraction import Extraction
-from slotlens.store.schema import MID_TASK, Manifest
+from slotlens.store.schema import MID_TASK, SEQUENTIAL, Manifest
 from slotlens.task_pairs import TaskPair
 
 DEFAULT_STORE = Path("slots")
@@ -25,6 +26,11 @@ class Lineage:
     """In order of checkpoint, then data."""
 
     @property
+    def root(self) -> str:
+        """The id of its first checkpoint."""
+        return (self.latest.history or [self.extractions[min(self.extractions)].manifest.checkpoint])[0]
+
+    @property
     def latest(self) -> Manifest:
         return self.extractions[max(self.extractions)].manifest
 
@@ -37,21 +43,60 @@ def find_lineages(extractions: Sequence[Extraction]) -> list[Lineage]:
 
     A checkpoint from the middle of a task, before its replay, counts only if the one after it is absent.
     """
+    lineages = _named_lineages([each for each in extractions if each.manifest.history is None])
+    extractions = [each for each in extractions if each.manifest.history is not None]
     tips = {(each.manifest.model, each.manifest.checkpoint): each.manifest for each in extractions}
-    ancestors = {(tip.model, earlier) for tip in tips.values() for earlier in tip.history}
+    ancestors = {(tip.model, earlier) for tip in tips.values() for earlier in tip.history or ()}
     parents = {(tip.model, tip.parent) for tip in tips.values()}
-    lineages = []
     for key, tip in tips.items():
         mid_task = MID_TASK in tip.strategy
         if key not in (parents if mid_task else ancestors):
-            chain = {(tip.model, checkpoint) for checkpoint in (*tip.history, tip.checkpoint)}
+            chain = {(tip.model, checkpoint) for checkpoint in (*(tip.history or ()), tip.checkpoint)}
             members = {e.manifest.pair: e for e in extractions if (e.manifest.model, e.manifest.checkpoint) in chain}
             strategy = f"{tip.strategy}-t{tip.pair.trained}" if mid_task else tip.strategy
             lineages.append(Lineage(tip.model, strategy, tip.seed, dict(sorted(members.items()))))
     # Different experiments under one name get a suffix, so that no table averages or confuses them.
     lineages = _tell_apart(lineages, lambda each: each.model, lambda each: digest([each.recipe, each.matching]))
+    lineages = _tell_apart(lineages, lambda each: (each.model, each.strategy), lambda each: each.strategy_settings)
     lineages = _tell_apart(lineages, lambda each: (each.model, each.strategy, each.seed), lambda each: each.checkpoint)
-    return sorted(lineages, key=lambda each: (each.model, each.strategy != "sequential", each.strategy, each.seed))
+    return sorted(lineages, key=lambda each: (each.model, each.strategy != SEQUENTIAL, each.strategy, each.seed))
+
+
+def _named_lineages(extractions: Sequence[Extraction]) -> list[Lineage]:
+    """Other people's checkpoints make a lineage by their name, strategy and seed.
+
+    A strategy starts from the sequential checkpoints of the tasks before its own first one.
+    """
+    groups: dict[tuple[str, str, int], dict[TaskPair, Extraction]] = defaultdict(dict)
+    for each in extractions:
+        groups[each.manifest.model, each.manifest.strategy, each.manifest.seed][each.manifest.pair] = each
+    lineages = []
+    for (model, strategy, seed), own in groups.items():
+        start = groups.get((model, SEQUENTIAL, seed), {})
+        inherited = {pair: each for pair, each in start.items() if pair.trained < min(own).trained}
+        lineages.append(Lineage(model, strategy, seed, dict(sorted((inherited | own).items()))))
+    return lineages
+
+
+def check_consistency(lineage: Lineage) -> None:
+    """Tj must be one checkpoint and Ei one set of images, or measures that pair them would be wrong."""
+    for (first, one), (second, other) in combinations(lineage.extractions.items(), 2):
+        cause = None
+        if first.trained == second.trained and one.manifest.checkpoint != other.manifest.checkpoint:
+            cause = "come from different checkpoints"
+        elif first.evaluated == second.evaluated and _images(one.manifest) != _images(other.manifest):
+            cause = "show different images"
+        elif one.array("slots").shape[1] != other.array("slots").shape[1]:
+            cause = "have slots of different widths"
+        if cause:
+            raise SlotlensError(
+                f"{first} and {second} of {lineage} {cause}, so they cannot be one model's. Extract one of them again "
+                "with --force, or remove its folder and give it another --name, --seed or --task-pair."
+            )
+
+
+def _images(manifest: Manifest) -> dict[str, int | str]:
+    return {key: value for key, value in manifest.data.items() if key not in ("name", "factors")}
 
 
 def _tell_apart(
@@ -105,6 +150,8 @@ def select(lineages: list[Lineage], pairs: Sequence[TaskPair], store: Path) -> t
 def _explain_gap(lineage: Lineage, lacks: list[TaskPair], store: Path) -> str:
     latest = lineage.latest
     has = f"The store has {_listed(list(lineage.extractions))} for {lineage}."
+    if latest.history is None:
+        return f"{_listed(lacks)} has not been extracted or imported. {has} Add it with that --task-pair."
     for pair in lacks:
         if max(pair.evaluated, pair.trained) >= latest.tasks:
             return f"There is no task pair {pair}: the scenario has tasks 0 to {latest.tasks - 1}. {has}"

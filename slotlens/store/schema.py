@@ -8,6 +8,11 @@ from slotlens.task_pairs import TaskPair
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+SEQUENTIAL = "sequential"
+GIVEN = "given"
+"""The `matching` of imported slots, whose labels came with them."""
+UNMATCHED = -1
+"""The `object` of a slot that could not be matched to any."""
 MID_TASK = "-before-"
 """Marks the strategy of a checkpoint that another phase of the same task follows: `dpr-before-replay`."""
 
@@ -37,20 +42,29 @@ class Manifest(Settings):
     """How many the scenario has."""
     checkpoint: str
     parent: str | None
-    history: list[str]
-    """Checkpoint ids: the one extracted, its parent, and the one that ended each earlier task."""
+    history: list[str] | None
+    """Checkpoint ids: the one extracted, its parent, and the one that ended each earlier task. Other people's
+    checkpoints record no history."""
     checkpoint_file: str
     options: str
     """Relative to the store, and the options of `extract`. They serve hints in messages, and reach no report."""
     data: dict[str, int | str]
     recipe: str
-    """A hash of the training settings."""
+    strategy_settings: str = ""
+    """Hashes of the training settings that all strategies share, and of this one's own."""
+    interface: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """How a user's module was run, or a hash of what was imported."""
+    runs_users_code: bool = False
     images: int
     matching: str
+    scored_masks: str = "decoder"
+    """The masks that gave the labels, and the scores: `decoder`, `attention` or `none`."""
     aids: list[str]
+    aids_not_taken: list[str] = []  # noqa: RUF012
+    warnings: list[str] = []  # noqa: RUF012
     factors: dict[str, FactorInfo]
     controls: list[str]
-    files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    files: dict[str, str] = {}  # noqa: RUF012
     """The hash of each file in the folder."""
 
     @property
@@ -60,12 +74,12 @@ class Manifest(Settings):
     @property
     def inputs(self) -> str:
         """Equal for two extractions that give the same slots."""
-        return digest(self.model_dump(include={"checkpoint", "task_pair", "data", "images", "matching"}))
+        return digest(self.model_dump(include={"checkpoint", "task_pair", "data", "images", "matching", "interface"}))
 
     @property
     def folder_name(self) -> str:
         pair = self.task_pair.replace("/", "-")
-        return f"{file_safe(self.model)}_{self.strategy}_seed{self.seed}_{pair}"
+        return f"{file_safe(self.model)}_{file_safe(self.strategy)}_seed{self.seed}_{pair}"
 
 
 def file_safe(name: str) -> str:
@@ -74,7 +88,7 @@ def file_safe(name: str) -> str:
     >>> file_safe("slot-attention"), file_safe("../My model")[:9]
     ('slot-attention', 'my-model-')
     """
-    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48]
+    plain = re.sub(r"[^a-z0-9+]+", "-", name.lower()).strip("-")[:48]
     return plain if plain == name else f"{plain}-{digest(name)[:6]}".lstrip("-")
 
 

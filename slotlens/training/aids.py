@@ -1,18 +1,26 @@
 """Training aids, which make slots bind within minutes. None uses labels, and all are off unless a recipe sets them."""
 
+from collections.abc import Collection
+
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 from torch.nn import functional as F
 
-from slotlens.models.autoencoder import Decoded
+from slotlens.models.base import Attempt
 from slotlens.models.position import cell_centres
-from slotlens.models.slot_attention import Grouping
 from slotlens.settings import Settings
 
 POSITION_SCALE = 2
 FREE_LOGIT_GAP = 6
 EPSILON = 1e-6
+ACTS_ON = {
+    "implicit_gradient": "iterations",
+    "grouping": "attention",
+    "background_slot": "attention",
+    "soft_attention": "attention",
+    "soft_masks": "masks",
+}
 
 
 class Aids(Settings):
@@ -27,19 +35,24 @@ class Aids(Settings):
     def in_use(self) -> list[str]:
         return [name.replace("_", " ") for name, value in self if value]
 
+    def acting_on(self, parts: Collection[str]) -> "Aids":
+        """Those that a model with these parts can take."""
+        return Aids(**{name: value for name, value in self if ACTS_ON[name] in parts})
 
-def aid_losses(aids: Aids, images: Tensor, grouping: Grouping, decoded: Decoded) -> dict[str, Tensor]:
+
+def aid_losses(aids: Aids, images: Tensor, attempt: Attempt) -> dict[str, Tensor]:
     """The weighted terms that are switched on, in float32."""
-    losses = {}
+    losses, grouping = {}, attempt.grouping
     with torch.autocast(images.device.type, enabled=False):
-        if aids.grouping:
-            losses["grouping"] = aids.grouping * grouping_loss(images, grouping.attention)
-        if aids.background_slot:
-            losses["background_slot"] = aids.background_slot * background_loss(images, grouping.attention)
-        if aids.soft_attention:
-            losses["soft_attention"] = aids.soft_attention * logit_spread(grouping.logits)
-        if aids.soft_masks:
-            losses["soft_masks"] = aids.soft_masks * mask_saturation(decoded.logits)
+        if grouping is not None and grouping.attention is not None and grouping.logits is not None:
+            if aids.grouping:
+                losses["grouping"] = aids.grouping * grouping_loss(images, grouping.attention)
+            if aids.background_slot:
+                losses["background_slot"] = aids.background_slot * background_loss(images, grouping.attention)
+            if aids.soft_attention:
+                losses["soft_attention"] = aids.soft_attention * logit_spread(grouping.logits)
+        if aids.soft_masks and attempt.decoded.logits is not None:
+            losses["soft_masks"] = aids.soft_masks * mask_saturation(attempt.decoded.logits)
     return losses
 
 

@@ -1,10 +1,9 @@
 """slotlens's own checkpoints: tensors and plain values, which `torch.load(weights_only=True)` opens."""
 
-import hashlib
-import pickle
-import warnings
-import zipfile
-from dataclasses import dataclass, fields
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,10 @@ from torch import Tensor
 
 from slotlens.errors import SlotlensError, require_format
 from slotlens.files import atomic_file, digest
-from slotlens.models.autoencoder import SlotAutoencoder
+from slotlens.interop.foreign import ForeignModel
+from slotlens.interop.loading import UntrustedError, read_checkpoint_file
+from slotlens.interop.weights import choose_weights, load_strictly, weights_digest
+from slotlens.models.base import Model
 from slotlens.settings import validate
 from slotlens.shipped import shipped_checkpoints
 from slotlens.training.recipe import Recipe
@@ -23,7 +25,7 @@ FORMAT = "slotlens-checkpoint"
 FORMAT_VERSION = 1
 # Spelt out, because stored checkpoints name each other by id: a new setting must not change the old ids.
 DATA_KEYS_IN_ID = {
-    *("name", "scenario", "size", "positions", "seed"),
+    *("name", "scenario", "size", "positions", "seed", "fingerprint", "split", "crop"),
     *("first_task_images", "later_task_images", "validation_images", "evaluation_images"),
 }
 
@@ -44,36 +46,62 @@ class Checkpoint:
     trained_on: dict[str, str]
     """Device type and precision."""
     weights: dict[str, Tensor]
+    helper: dict[str, Tensor] = field(default_factory=dict)
+    """The weights of a strategy's second network: Generative Replay's VAE."""
+
+    @cached_property
+    def weights_digest(self) -> str:
+        return weights_digest(self.weights, self.helper)
 
     @cached_property
     def id(self) -> str:
         """A hash of the weights and of the experiment that gave them."""
-        weights = hashlib.sha256()
-        for name, tensor in sorted(self.weights.items()):
-            weights.update(name.encode() + tensor.numpy().tobytes())
         data = self.recipe.data.model_dump(include=DATA_KEYS_IN_ID)
-        return digest([weights.hexdigest(), self.seed, self.strategy, self.task, data])
+        return digest([self.weights_digest, self.seed, self.strategy, self.task, data])
 
-    def model(self) -> SlotAutoencoder:
-        model = initial_model(self.recipe, self.seed)
-        model.load_state_dict(self.weights)
+    def model(self, recipe: Recipe | None = None) -> Model:
+        """Built from its own recipe, or from another with the same network."""
+        model = untrained_model(recipe or self.recipe, self.seed)
+        if isinstance(model, ForeignModel):
+            load_strictly(model.module, self.weights, "the checkpoint")
+        else:
+            model.load_state_dict(self.weights)
         return model
 
     def save(self, path: Path) -> None:
-        content = {field.name: getattr(self, field.name) for field in fields(self)}
+        content = {each.name: getattr(self, each.name) for each in fields(self)}
         header = {"format": FORMAT, "format_version": FORMAT_VERSION, "scenario": self.recipe.data.scenario}
         save_tensors({**header, **content, "recipe": self.recipe.model_dump()}, path)
 
 
-def initial_model(recipe: Recipe, seed: int) -> SlotAutoencoder:
-    """The model before its first step. The caller's random state is left as it was."""
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """torch's CPU generator starts from `seed`, and is afterwards as it was."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
+        yield
+
+
+def untrained_model(recipe: Recipe, seed: int) -> Model:
+    with seeded(seed):
         return recipe.build_model()
 
 
+def initial_model(recipe: Recipe, seed: int) -> Model:
+    """The model before its first step: untrained, or with the weights that the recipe starts from."""
+    model = untrained_model(recipe, seed)
+    if isinstance(model, ForeignModel) and recipe.model.custom and (file := recipe.model.custom.weights):
+        try:
+            content = read_checkpoint_file(Path(file))
+        except UntrustedError as error:
+            raise SlotlensError(f"{file} holds more than weights. Save its state dict in a file of its own.") from error
+        load_strictly(model.module, choose_weights(content, None, file)[1], file)
+    return model
+
+
 def weights_of(model: torch.nn.Module) -> dict[str, Tensor]:
-    """A copy on the CPU, in the default memory layout."""
+    """A copy on the CPU, in the default memory layout. A user's module keeps its own keys."""
+    model = model.module if isinstance(model, ForeignModel) else model
     layout = torch.contiguous_format
     return {name: tensor.to("cpu", copy=True, memory_format=layout) for name, tensor in model.state_dict().items()}
 
@@ -100,49 +128,31 @@ def find_checkpoint(name: Path) -> Path:
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    content = load_tensors(path)
+    try:
+        checkpoint = as_checkpoint(read_checkpoint_file(path), path)
+    except UntrustedError:
+        checkpoint = None
+    if checkpoint is None:
+        raise SlotlensError(
+            f"{path} is not a slotlens checkpoint. For a model of your own, add --model, --data and --task-pair: "
+            f"`slotlens inspect {shlex.quote(str(path))}` shows the command."
+        )
+    return checkpoint
+
+
+def as_checkpoint(content: Any, path: Path) -> Checkpoint | None:
+    """None for anyone else's file. Code that a recipe names is not imported."""
     if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise _foreign(path)
+        return None
     require_format(content.get("format_version"), FORMAT_VERSION, str(path))
     try:
-        values = {field.name: content[field.name] for field in fields(Checkpoint)}
+        values: dict[str, Any] = {each.name: ({"helper": {}} | content)[each.name] for each in fields(Checkpoint)}
         checkpoint = Checkpoint(**{**values, "recipe": validate(Recipe, values["recipe"], f"The recipe in {path}")})
-        checkpoint.model()
+        if not checkpoint.recipe.model.custom:
+            checkpoint.model()
     except (KeyError, RuntimeError, TypeError) as error:
         raise SlotlensError(
             f"{path} is incomplete, or its weights do not fit its recipe ({' '.join(str(error).split())[:200]}). "
             "Use the file as `slotlens train` wrote it."
         ) from error
     return checkpoint
-
-
-def load_tensors(path: Path) -> Any:
-    """Open a torch file without running anything in it."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(2)
-    except OSError as error:
-        raise SlotlensError(f"Cannot read {path}: {error.strerror}. Check the path and its rights.") from error
-    if not b"PK".startswith(start):
-        raise _foreign(path)
-    damaged = SlotlensError(f"{path} is truncated or damaged. Copy it again from its source, or train it again.")
-    try:
-        # torch does not check the archive's checksums, and would load altered weights without a word.
-        with zipfile.ZipFile(path) as archive:
-            intact = archive.testzip() is None
-    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, EOFError) as error:
-        raise damaged from error
-    if not intact:
-        raise damaged
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError) as error:
-        raise _foreign(path) from error
-
-
-def _foreign(path: Path) -> SlotlensError:
-    return SlotlensError(
-        f"{path} is not a slotlens checkpoint. Give a .pt file written by `slotlens train`. To get slots and "
-        "gates from a model of your own, run it inside `with slotlens.record(model)` in Python."
-    )

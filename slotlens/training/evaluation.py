@@ -1,16 +1,16 @@
 """Running a model on scenes for scoring: in float32, with noise that belongs to the image."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from torch import Tensor, nn
 
 from slotlens.analyses.segmentation import contingency, covering, foreground_ari
 from slotlens.data.scenes import Scenes
-from slotlens.models.autoencoder import Decoded, SlotAutoencoder
+from slotlens.models.base import Decoded, Model, resized
 from slotlens.seeds import random_stream
 from slotlens.training.runtime import Runtime, as_input
 
@@ -20,6 +20,19 @@ def exact_inference() -> Iterator[None]:
     """No gradients, and none of the reduced-precision convolutions that CUDA uses by default."""
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Exact inference in evaluation mode. Afterwards each module is in the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with exact_inference():
+            model.eval()
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
 
 
 def scene_batches(
@@ -33,10 +46,10 @@ def scene_batches(
         yield part, as_input(runtime.upload(scenes.images[part])), runtime.upload(noise)
 
 
-def attention_masks(attention: Tensor, size: int) -> Tensor:
-    """Attention over a square grid, (images, slots, positions), as soft masks (images, slots, size, size)."""
+def attention_masks(attention: Tensor, size: Sequence[int]) -> Tensor:
+    """Attention over the pixels or over a square grid, (images, slots, positions), as soft masks of `size`."""
     side = round(attention.shape[2] ** 0.5)
-    return F.interpolate(attention.unflatten(2, (side, side)), size=size, mode="bilinear")
+    return resized(attention.unflatten(2, tuple(size) if attention.shape[2] == math.prod(size) else (side, side)), size)
 
 
 def mask_tables(masks: Tensor, true_masks: np.ndarray) -> np.ndarray:
@@ -46,18 +59,21 @@ def mask_tables(masks: Tensor, true_masks: np.ndarray) -> np.ndarray:
     return contingency(true_masks, winners, int(true_masks.max()), masks.shape[1])
 
 
-def image_scores(decoded: Decoded, images: Tensor, true_masks: np.ndarray) -> dict[str, np.ndarray]:
-    """FG-ARI, MSE, SC and mSC, each (images,)."""
-    tables = mask_tables(decoded.masks, true_masks)
-    sc, msc = covering(tables)
-    mse = (decoded.reconstruction - images).square().mean(dim=(1, 2, 3)).cpu().numpy().astype(np.float64)
-    return {"fg_ari": foreground_ari(tables), "mse": mse, "sc": sc, "msc": msc}
+def image_scores(decoded: Decoded, images: Tensor, true_masks: np.ndarray | None) -> dict[str, np.ndarray]:
+    """FG-ARI, MSE, SC and mSC, each (images,), as far as there are masks and a reconstruction."""
+    scores = {}
+    if decoded.masks is not None and true_masks is not None:
+        tables = mask_tables(decoded.masks, true_masks)
+        scores["fg_ari"], (scores["sc"], scores["msc"]) = foreground_ari(tables), covering(tables)
+    if decoded.reconstruction is not None:
+        scores["mse"] = (decoded.reconstruction - images).square().mean(dim=(1, 2, 3)).cpu().double().numpy()
+    return scores
 
 
-def mean_scores(model: SlotAutoencoder, scenes: Scenes, runtime: Runtime, seed: int) -> dict[str, float]:
-    with exact_inference():
+def mean_scores(model: Model, scenes: Scenes, runtime: Runtime, seed: int) -> dict[str, float]:
+    with evaluating(model):
         scores = [
-            image_scores(model(images, noise)[1], images, scenes.masks[part])
+            image_scores(model(images, noise)[1], images, scenes.true_masks(part))
             for part, images, noise in scene_batches(scenes, model.noise_shape, runtime, seed)
         ]
     return {name: float(np.nanmean(np.concatenate([batch[name] for batch in scores]))) for name in scores[0]}

@@ -47,7 +47,10 @@ class PhaseLog:
             seed = derive_seed(situation.seed, "validation", task)
             scores = mean_scores(situation.model, scenes, situation.runtime, seed)
             self.rows += [(step, f"validation-{task}", name, value) for name, value in scores.items()]
-            self._latest[f"FG-ARI[{task}]"] = f"{scores['fg_ari']:.3f}"
+            if "fg_ari" in scores:
+                self._latest[f"FG-ARI[{task}]"] = f"{scores['fg_ari']:.3f}"
+            elif "mse" in scores:
+                self._latest[f"MSE[{task}]"] = f"{scores['mse']:.4f}"
 
     def write(self, path: Path) -> None:
         with atomic_file(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:

@@ -1,19 +1,20 @@
 """The one training loop. A strategy says what to optimise; this says how.
 
 A step's batch and noise follow from the phase's seed and the step's number alone. So a run resumes from its
-weights and optimiser state, and nothing that watches the run can disturb it.
+weights and optimiser state, several processes agree on each batch, and nothing that watches the run can disturb it.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from slotlens.seeds import derive_seed, random_stream
-from slotlens.training.recipe import OptimiserSettings, Schedule
+from slotlens.training.processes import add_up
+from slotlens.training.recipe import OptimiserSettings, Pace
 from slotlens.training.runtime import Runtime
 
 
@@ -22,25 +23,31 @@ class Batch(NamedTuple):
     """(images,): which of the phase's examples."""
     noise: Tensor
     """(images, *noise_shape), standard normal."""
+    progress: float = 1
+    """The share of the phase's steps before this one."""
 
 
 @dataclass(frozen=True)
 class Objective:
-    """What a phase optimises. `losses` gives named terms, each a mean over images that do not interact."""
+    """What a phase optimises. `losses` gives named terms, each a mean over images."""
 
     examples: int
-    schedule: Schedule
     parameters: list[nn.Parameter]
     noise_shape: tuple[int, ...]
     losses: Callable[[Batch], dict[str, Tensor]]
+    replayed: int = 0
+    """This many last examples fill half of each batch, and the others the other half."""
+    mixes_images: bool = False
+    """Whether a batch's images interact, so that it must go through whole."""
+    helper: nn.Module | None = None
+    """A second network that the phase trains, which checkpoints carry from here on."""
 
 
 class Loop:
-    def __init__(self, objective: Objective, settings: OptimiserSettings, runtime: Runtime, seed: int) -> None:
-        self.objective, self.settings, self.runtime, self.seed = objective, settings, runtime, seed
-        self.batch_size = min(settings.batch_size, objective.examples)
-        self.steps_an_epoch = math.ceil(objective.examples / self.batch_size)
-        self.total_steps = objective.schedule.in_steps(self.steps_an_epoch)
+    def __init__(
+        self, objective: Objective, pace: Pace, settings: OptimiserSettings, runtime: Runtime, seed: int
+    ) -> None:
+        self.objective, self.pace, self.settings, self.runtime, self.seed = objective, pace, settings, runtime, seed
         self.step = 0
         self.optimiser = torch.optim.Adam(
             objective.parameters, betas=(0.9, settings.beta2), fused=runtime.device.type != "mps"
@@ -59,30 +66,39 @@ class Loop:
             yield losses
 
     def batches(self) -> Iterator[Batch]:
-        """From the present step on. Each epoch visits every example once, in a new order."""
-        device = self.runtime.device
+        """From the present step on."""
+        objective, size, device = self.objective, self.settings.batch_size, self.runtime.device
+        current, half = objective.examples - objective.replayed, (size + 1) // 2
+        if objective.replayed:
+            own = self._endless("order", current, half)
+            old = self._endless("replay order", objective.replayed, half)
+            orders: Iterator[np.ndarray] = (np.concatenate([a, current + b]) for a, b in zip(own, old, strict=True))
+        else:
+            orders = self._by_epoch(current, size)
         generator = torch.Generator(device)
-        order = None
-        for step in range(self.step, self.total_steps):
-            epoch, place = divmod(step, self.steps_an_epoch)
-            if order is None or place == 0:
-                stream = random_stream(self.seed, "order", epoch)
-                order = self.runtime.upload(stream.permutation(self.objective.examples))
-            indices = order[place * self.batch_size : (place + 1) * self.batch_size]
+        for step, indices in zip(range(self.step, self.pace.steps), orders, strict=False):
             generator.manual_seed(derive_seed(self.seed, "noise", step))
-            noise = torch.randn(len(indices), *self.objective.noise_shape, generator=generator, device=device)
-            yield Batch(indices, noise)
+            noise = torch.randn(len(indices), *objective.noise_shape, generator=generator, device=device)
+            yield Batch(self.runtime.upload(indices), noise, step / self.pace.steps)
 
     def accumulate_gradients(self, batch: Batch) -> dict[str, Tensor]:
-        """Add the gradient of the batch's mean loss, a chunk at a time."""
+        """Add the gradient of the batch's mean loss. Each process takes its share of the batch, a chunk at a time."""
+        runtime, count = self.runtime, len(batch.indices)
+        first, last = (count * rank // runtime.processes for rank in (runtime.rank, runtime.rank + 1))
+        # With more processes than images, a spare one computes an image at weight 0 to learn the names of the terms.
+        weight, last = float(last > first), max(last, first + 1)
+        chunk = count if self.objective.mixes_images else runtime.chunk
         totals: dict[str, Tensor] = {}
-        chunk = self.runtime.chunk
-        for indices, noise in zip(batch.indices.split(chunk), batch.noise.split(chunk), strict=True):
-            share = len(indices) / len(batch.indices)
-            with self.runtime.autocast():
-                losses = self.objective.losses(Batch(indices, noise))
+        for indices, noise in zip(
+            batch.indices[first:last].split(chunk), batch.noise[first:last].split(chunk), strict=True
+        ):
+            share = weight * len(indices) / count
+            with runtime.autocast():
+                losses = self.objective.losses(Batch(indices, noise, batch.progress))
             (share * torch.stack(list(losses.values())).sum()).backward()
             totals = {name: totals.get(name, 0) + share * loss.detach() for name, loss in losses.items()}
+        if runtime.processes > 1:
+            add_up([*totals.values(), *(each.grad for each in self.objective.parameters if each.grad is not None)])
         return totals
 
     def state(self) -> dict[str, Any]:
@@ -94,6 +110,25 @@ class Loop:
 
     def learning_rate(self, step: int) -> float:
         """A linear warm-up, a plateau, then a linear decay."""
-        rising = (step + 1) / max(self.settings.warm_up * self.total_steps, 1)
-        falling = (self.total_steps - step) / max(self.settings.decay * self.total_steps, 1)
-        return (self.objective.schedule.learning_rate or self.settings.learning_rate) * min(rising, 1, falling)
+        rising = (step + 1) / max(self.settings.warm_up * self.pace.steps, 1)
+        falling = (self.pace.steps - step) / max(self.settings.decay * self.pace.steps, 1)
+        return self.pace.learning_rate * min(rising, 1, falling)
+
+    def _by_epoch(self, examples: int, size: int) -> Iterator[np.ndarray]:
+        """Each epoch visits every example once, in a new order, and may end with a short batch."""
+        epoch, place = divmod(self.step, -(-examples // size))
+        while True:
+            order = random_stream(self.seed, "order", epoch).permutation(examples)
+            yield from (order[start : start + size] for start in range(place * size, examples, size))
+            epoch, place = epoch + 1, 0
+
+    def _endless(self, purpose: str, examples: int, size: int) -> Iterator[np.ndarray]:
+        """Full batches from one shuffled epoch after another."""
+        epoch, used = divmod(self.step * size, examples)
+        queue = random_stream(self.seed, purpose, epoch).permutation(examples)[used:]
+        while True:
+            while len(queue) < size:
+                epoch += 1
+                queue = np.concatenate([queue, random_stream(self.seed, purpose, epoch).permutation(examples)])
+            yield queue[:size]
+            queue = queue[size:]

@@ -1,12 +1,17 @@
 """The phases of a run, with those that strategies have in common listed once."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
 
 from slotlens.errors import SlotlensError, suggest
+from slotlens.files import digest
+from slotlens.settings import chosen
 from slotlens.store.schema import MID_TASK
 from slotlens.training.phase import Phase
-from slotlens.training.recipe import Recipe
+from slotlens.training.recipe import Pace, Recipe
 from slotlens.training.strategies import STRATEGIES
+from slotlens.training.strategies.sequential import TASK_TRAINING
 
 
 @dataclass(frozen=True)
@@ -24,27 +29,58 @@ class Stage:
     def name(self) -> str:
         return f"T{self.task}" if self.strategy == "sequential" else f"T{self.task}-{self.strategy}"
 
+    @property
+    def path(self) -> list["Stage"]:
+        """From the first stage to this one."""
+        return [*(self.parent.path if self.parent else []), self]
+
+    def pace(self, recipe: Recipe) -> Pace:
+        return self.phase.pace(recipe, self.task)
+
+    def key(self, recipe: Recipe, seed: int) -> str:
+        """A hash of all that decides its weights, and of nothing else, such as later tasks or other strategies."""
+        steps = [
+            [stage.phase.name, stage.pace(recipe), recipe.data.identity(stage.task), _tables(recipe, stage.phase)]
+            for stage in self.path
+        ]
+        return digest([seed, recipe.model.identity(), chosen(recipe.aids_in_effect), chosen(recipe.optimiser), steps])
+
 
 def plan(recipe: Recipe) -> list[Stage]:
     """Every stage that the recipe's strategies need, parents first."""
     for strategy in recipe.strategies:
-        if strategy not in STRATEGIES:
-            raise SlotlensError(f"There is no strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
+        _check(strategy, recipe)
     known: dict[Stage, Stage] = {}
-    paths = {strategy: _path(strategy, recipe.data.tasks, known) for strategy in STRATEGIES}
-    return [stage for stage in known if any(stage in paths[strategy] for strategy in recipe.strategies)]
+    ends = {strategy: _last_stage(strategy, recipe.data.tasks, known) for strategy in STRATEGIES}
+    needed = {stage for strategy in recipe.strategies for stage in ends[strategy].path}
+    return [stage for stage in known if stage in needed]
 
 
-def _path(strategy: str, tasks: int, known: dict[Stage, Stage]) -> list[Stage]:
+def strategy_settings(recipe: Recipe, strategy: str) -> str:
+    """A hash of the settings that only some strategies read, as far as this one does."""
+    phases = STRATEGIES.get(strategy.partition(MID_TASK)[0], ())
+    return digest([[phase.pace(recipe, 1), _tables(recipe, phase)] for phase in phases if recipe.data.tasks > 1])
+
+
+def _check(strategy: str, recipe: Recipe) -> None:
+    if strategy not in STRATEGIES:
+        raise SlotlensError(f"There is no strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
+
+
+def _tables(recipe: Recipe, phase: Phase) -> list[Any]:
+    return [chosen(attrgetter(table)(recipe)) for table in phase.tables]
+
+
+def _last_stage(strategy: str, tasks: int, known: dict[Stage, Stage]) -> Stage:
     """A stage that is already `known` keeps the name that it has. New ones are added."""
-    path: list[Stage] = []
-    history: tuple[Stage, ...] = ()
-    for task in range(tasks):
-        phases = STRATEGIES[strategy](task)
+    # Algorithm 1 also replays after the first task, with an empty buffer. Without that, all strategies share T0.
+    first = Stage(0, TASK_TRAINING, None, strategy, ())
+    last, phases = known.setdefault(first, first), STRATEGIES[strategy]
+    for task in range(1, tasks):
+        history = (*last.history, last)
         for phase, following in zip(phases, [*phases[1:], None], strict=True):
             # A model in the middle of a task must not be reported as the strategy's result.
-            label = f"{strategy}{MID_TASK}{following.name}" if following else strategy
-            stage = Stage(task, phase, path[-1] if path else None, label, history)
-            path.append(known.setdefault(stage, stage))
-        history = (*history, path[-1])
-    return path
+            label = f"{strategy}{MID_TASK}{following.kind}" if following else strategy
+            stage = Stage(task, phase, last, label, history)
+            last = known.setdefault(stage, stage)
+    return last

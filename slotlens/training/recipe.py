@@ -1,20 +1,29 @@
 """A recipe: everything that decides a training run, apart from its seed."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag, model_validator
 
 from slotlens.data.benchmark import Benchmark
-from slotlens.errors import SlotlensError, require_format, suggest
-from slotlens.models.autoencoder import ModelSettings, SlotAutoencoder
-from slotlens.settings import Settings, merge, parse_assignment, read_toml, validate
-from slotlens.shipped import shipped_recipes
+from slotlens.data.file_data import FileData
+from slotlens.models.base import Model
+from slotlens.settings import Settings, chosen
 from slotlens.training.aids import Aids
-from slotlens.training.runtime import RuntimeSettings
+from slotlens.training.model_settings import ModelSettings
+from slotlens.training.runtime import Runtime, RuntimeSettings
 
 FORMAT_VERSION = 1
+
+
+def _kind_of_data(table: Any) -> str:
+    is_files = isinstance(table, FileData) or (isinstance(table, dict) and "path" in table)
+    return (FileData if is_files else Benchmark).__name__
+
+
+Data = Annotated[
+    Annotated[Benchmark, Tag(Benchmark.__name__)] | Annotated[FileData, Tag(FileData.__name__)],
+    Discriminator(_kind_of_data),
+]
 
 
 class OptimiserSettings(Settings):
@@ -30,6 +39,11 @@ class OptimiserSettings(Settings):
     """The shares of a phase over which the learning rate rises from 0, and falls to 0."""
 
 
+class Pace(NamedTuple):
+    steps: int
+    learning_rate: float
+
+
 class Schedule(Settings):
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
@@ -42,13 +56,27 @@ class Schedule(Settings):
             raise ValueError("give either steps or epochs, and not both.")
         return self
 
-    def in_steps(self, steps_an_epoch: int) -> int:
-        return self.steps or (self.epochs or 0) * steps_an_epoch
+    def pace(self, images: int, optimiser: OptimiserSettings) -> Pace:
+        steps = self.steps or (self.epochs or 0) * -(-images // optimiser.batch_size)
+        return Pace(steps, self.learning_rate or optimiser.learning_rate)
 
 
 class ReplaySettings(Schedule):
     buffer: PositiveInt = 2_000
     """Images from each task."""
+    images: Literal["reconstructed", "real"] = "reconstructed"
+    pr_learning_rate: PositiveFloat | None = None
+    """For Post Replay, which tunes the whole model, in place of `learning_rate`."""
+
+
+class LwfSettings(Settings):
+    weight: NonNegativeFloat = 1
+
+
+class EwcSettings(Settings):
+    weight: NonNegativeFloat = 1e4
+    images: PositiveInt = 1_000
+    """From each task, for its Fisher information."""
 
 
 class LogSettings(Settings):
@@ -60,45 +88,45 @@ class LogSettings(Settings):
 class Recipe(Settings):
     format_version: int = FORMAT_VERSION
     strategies: list[str] = Field(default=["sequential", "dpr"], min_length=1)
-    data: Benchmark = Benchmark()
+    data: Data = Benchmark()
     model: ModelSettings = ModelSettings()
     optimiser: OptimiserSettings = OptimiserSettings()
     first_task: Schedule = Schedule(epochs=200)
     later_tasks: Schedule = Schedule(epochs=100)
     replay: ReplaySettings = ReplaySettings(epochs=50)
+    generator: Schedule = Schedule(epochs=100)
+    lwf: LwfSettings = LwfSettings()
+    ewc: EwcSettings = EwcSettings()
     aids: Aids = Aids()
     runtime: RuntimeSettings = RuntimeSettings()
     log: LogSettings = LogSettings()
 
-    def build_model(self) -> SlotAutoencoder:
-        return SlotAutoencoder(self.model, self.data.size, self.aids.implicit_gradient or None)
+    @model_validator(mode="after")
+    def _fitting_size(self) -> Self:
+        if self.data.size % (multiple := self.model.size_multiple("gr" in self.strategies)):
+            raise ValueError(f"data.size is {self.data.size}, and this model needs a multiple of {multiple}.")
+        return self
 
-    def experiment(self) -> dict[str, Any]:
-        """The settings that make two checkpoints the same experiment, on whatever machine they ran."""
-        return self.model_dump(exclude={"format_version", "strategies", "runtime", "log"})
+    @property
+    def aids_in_effect(self) -> Aids:
+        return self.aids.acting_on(self.model.has)
 
+    @property
+    def aids_not_taken(self) -> list[str]:
+        return [aid for aid in self.aids.in_use() if aid not in self.aids_in_effect.in_use()]
 
-def load_recipe(name: str, assignments: Sequence[str] = ()) -> Recipe:
-    """Read a shipped recipe or a TOML file, then apply `KEY=VALUE` changes."""
-    shipped = shipped_recipes()
-    if name not in shipped and not Path(name).is_file():
-        raise SlotlensError(f"{name!r} is neither a TOML file nor a shipped recipe. {suggest(name, shipped)}")
-    table = read_toml(shipped.get(name, Path(name)))
-    require_format(table.get("format_version", 1), FORMAT_VERSION, f"The recipe {name}")
+    def build_model(self) -> Model:
+        return self.model.build(self.data.size, self.aids_in_effect.implicit_gradient or None)
 
-    base = table.pop("extends", None)
-    if base is not None and str(base) not in shipped:
-        raise SlotlensError(f"{name} extends {base!r}, which is no shipped recipe. {suggest(str(base), shipped)}")
-    table = _change((load_recipe(base) if base else Recipe()).model_dump(), table)
-    for assignment in assignments:
-        table = _change(table, parse_assignment(assignment))
-    return validate(Recipe, table, f"Recipe {name}")
+    def choose_runtime(self) -> Runtime:
+        """A user's module gets bfloat16 only if the recipe asks: it may not be written for it."""
+        is_careful = self.model.custom and self.runtime.precision == "auto"
+        return Runtime.choose(
+            self.runtime.model_copy(update={"precision": "float32"} if is_careful else {}), self.data.size
+        )
 
-
-def _change(table: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Merge, with a length in steps replacing one in epochs, and the reverse."""
-    for section, values in changes.items():
-        if isinstance(values, dict) and isinstance(table.get(section), dict) and {"steps", "epochs"} & set(values):
-            kept = {key: value for key, value in table[section].items() if key not in ("steps", "epochs")}
-            table = {**table, section: kept}
-    return merge(table, changes)
+    def experiment(self) -> list[Any]:
+        """The settings that make two runs the same experiment, whatever their strategies and machines."""
+        tables = (self.aids_in_effect, self.optimiser, self.first_task, self.later_tasks)
+        data = self.data.model_dump(exclude={"path"}, exclude_defaults=True)
+        return [data, self.model.identity(), *map(chosen, tables)]

@@ -1,31 +1,55 @@
-"""The images that a replay phase trains on."""
+"""The replay buffer."""
 
+import numpy as np
 import torch
-from torch import Tensor
 
+from slotlens.progress import note
 from slotlens.seeds import derive_seed
 from slotlens.training.phase import Situation
+from slotlens.training.recipe import Pace, Recipe
 from slotlens.training.runtime import as_input, as_pixels
 
-
-def replay_images(situation: Situation) -> Tensor:
-    """(images, height, width, 3) uint8: each earlier task's buffer, then as many current inputs as one holds."""
-    buffers = [_reconstructions(situation, task) for task in range(situation.task)]
-    return torch.cat([*buffers, _sample(situation, situation.task)])
+CHECKED_IMAGES = 256
 
 
-def _sample(situation: Situation, task: int) -> Tensor:
-    recipe = situation.recipe
-    return situation.training_images(task, min(recipe.replay.buffer, recipe.data.split_size(task, "train")))
+def buffers(situation: Situation) -> list[np.ndarray]:
+    """For each earlier task, (images, height, width, 3) uint8."""
+    real = [situation.training_images(task, situation.recipe.replay.buffer) for task in range(situation.task)]
+    if situation.recipe.replay.images == "real":
+        return real
+    return [_reconstructions(situation, task, pixels) for task, pixels in enumerate(real)]
+
+
+def replay_set(situation: Situation) -> list[np.ndarray]:
+    """The buffers, then as many current inputs as one of them holds."""
+    return [*buffers(situation), situation.training_images(situation.task, situation.recipe.replay.buffer)]
+
+
+def replay_pace(recipe: Recipe, task: int) -> Pace:
+    sizes = (min(recipe.replay.buffer, recipe.data.split_size(each, "train")) for each in range(task + 1))
+    return recipe.replay.pace(sum(sizes), recipe.optimiser)
+
+
+def buffer_needs(recipe: Recipe) -> set[str]:
+    return {"reconstruction"} if recipe.replay.images == "reconstructed" else set()
 
 
 @torch.no_grad()
-def _reconstructions(situation: Situation, task: int) -> Tensor:
-    """A task's buffer, as drawn by the model that ended that task. Its checkpoint stands in for storing it."""
-    runtime = situation.runtime
-    model = runtime.place(situation.history[task].model())
-    pixels = _sample(situation, task)
+def _reconstructions(situation: Situation, task: int, pixels: np.ndarray) -> np.ndarray:
+    """As drawn by the model that ended that task."""
+    runtime, model = situation.runtime, situation.earlier_model(task)
     generator = torch.Generator().manual_seed(derive_seed(situation.seed, "buffer", task))
     noise = torch.randn(len(pixels), *model.noise_shape, generator=generator).to(runtime.device)
-    chunks = zip(pixels.split(runtime.chunk), noise.split(runtime.chunk), strict=True)
-    return torch.cat([as_pixels(model(as_input(chunk), start)[1].reconstruction) for chunk, start in chunks])
+    drawn = np.empty_like(pixels)
+    for start in range(0, len(pixels), runtime.chunk):
+        part = slice(start, start + runtime.chunk)
+        reconstruction = model(as_input(runtime.upload(pixels[part])), noise[part])[1].reconstruction
+        assert reconstruction is not None
+        drawn[part] = as_pixels(reconstruction).cpu().numpy()
+    sample = slice(0, CHECKED_IMAGES)
+    if np.square(drawn[sample] - pixels[sample].astype(np.float32)).mean() > 4 * pixels[sample].var(axis=0).mean():
+        note(
+            f"Warning: the reconstructions of task {task} are far worse than its mean image, and replay will learn "
+            'from them. For a module of your own, check model.custom.output_range; or set replay.images = "real".'
+        )
+    return drawn

@@ -30,6 +30,8 @@ class Runtime:
     device: torch.device
     precision: Literal["float32", "bfloat16"]
     chunk: int
+    rank: int = 0
+    processes: int = 1
 
     @classmethod
     def choose(cls, settings: RuntimeSettings, image_size: int) -> "Runtime":
@@ -44,10 +46,12 @@ class Runtime:
         return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=self.precision == "bfloat16")
 
     def place(self, model: ModuleT) -> ModuleT:
+        if not getattr(model, "channels_last", False):
+            return model.to(self.device)
         return model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def upload(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
 
 
 def as_input(pixels: Tensor) -> Tensor:

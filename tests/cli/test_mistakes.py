@@ -87,7 +87,7 @@ def flip_a_bit(path):
         (Path.touch, "truncated or damaged"),
         (lambda path: path.write_bytes(SHIPPED.read_bytes()[:100_000]), "truncated or damaged"),
         (flip_a_bit, "truncated or damaged"),
-        (lambda path: path.write_text("hello"), "not a slotlens checkpoint"),
+        (lambda path: path.write_text("hello"), "not a checkpoint"),
         (lambda path: path.write_bytes(pickle.dumps(Trap())), "not a slotlens checkpoint"),
         (lambda path: torch.save(Trap(), path), "not a slotlens checkpoint"),
         (lambda path: torch.save(torch.nn.Linear(2, 2).state_dict(), path), "not a slotlens checkpoint"),

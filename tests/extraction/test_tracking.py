@@ -8,7 +8,7 @@ import torch
 import slotlens
 from slotlens.data.benchmark import Benchmark
 from slotlens.extraction.matching import match_slots
-from slotlens.training.recipe import load_recipe
+from slotlens.training.recipe_file import load_recipe
 from tests.support import TINY_OPTIONS, pick, run
 
 SCENES = Benchmark(size=32).scenes(0, "validation", 20)
@@ -84,7 +84,7 @@ def test_a_users_loop_keeps_its_random_states_and_modes(model, tmp_path):
         ({"factors": {"shape": np.zeros((20, 4))}}, "none for the background"),
         ({"factors": {"x": SCENES.labels["x"]}}, "continuous"),
         ({"tasks": [0, 1]}, "one task number"),
-        ({"predict": lambda batch: batch}, "never ran"),
+        ({"predict": lambda batch: batch}, "never fired"),
     ],
 )
 def test_a_probe_set_that_does_not_fit_is_refused(model, tmp_path, changes, message):

@@ -4,13 +4,18 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from slotlens.training import objectives
 from slotlens.training.checkpoint import find_checkpoint, load_checkpoint
 from slotlens.training.loop import Batch
 from slotlens.training.phase import Situation
-from slotlens.training.replay import replay_images
+from slotlens.training.replay import replay_set
 from slotlens.training.runtime import Runtime
 from slotlens.training.strategies import dpr
 from tests.support import tiny_recipe
+
+
+def replay_images(situation):
+    return torch.cat([torch.from_numpy(part) for part in replay_set(situation)])
 
 
 @pytest.fixture
@@ -33,15 +38,15 @@ def test_task_training_moves_every_weight(tiny_run):
 
 def test_the_buffer_holds_the_old_models_reconstructions_and_as_many_current_inputs(situation):
     old, current = (replay_images(situation) / 255).split(8)
-    assert torch.equal(current, situation.training_images(1, 8) / 255)
-    originals = situation.training_images(0, 8) / 255
+    assert torch.equal(current, torch.from_numpy(situation.training_images(1, 8)) / 255)
+    originals = torch.from_numpy(situation.training_images(0, 8)) / 255
     by_current_model = situation.model(originals.permute(0, 3, 1, 2))[1].reconstruction.permute(0, 2, 3, 1)
     assert 0 < F.mse_loss(old, originals) < F.mse_loss(by_current_model, originals) / 3
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 2**30])
 def test_replay_with_or_without_cached_features_equals_a_plain_step(situation, monkeypatch, cache_bytes):
-    monkeypatch.setattr(dpr, "FEATURE_CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr(objectives, "FEATURE_CACHE_BYTES", cache_bytes)
     objective, batch = dpr.replay_decoder(situation), Batch(torch.tensor([11, 0, 7]), torch.randn(3, 4, 64))
     images = replay_images(situation)[batch.indices].permute(0, 3, 1, 2) / 255
     plain = F.mse_loss(situation.model(images, batch.noise)[1].reconstruction, images)

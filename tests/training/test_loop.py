@@ -5,11 +5,11 @@ import torch
 from torch.nn import functional as F
 
 from slotlens.training.checkpoint import initial_model
-from slotlens.training.loop import Loop, Objective
+from slotlens.training.loop import Batch, Loop, Objective
 from slotlens.training.phase import Situation
-from slotlens.training.recipe import OptimiserSettings, Schedule
+from slotlens.training.recipe import OptimiserSettings, Pace, Schedule
 from slotlens.training.runtime import Runtime, RuntimeSettings
-from slotlens.training.strategies.sequential import reconstruct_task
+from slotlens.training.strategies.sequential import learn_task
 from tests.support import tiny_recipe
 
 CPU = Runtime(torch.device("cpu"), "float32", chunk=100)
@@ -18,10 +18,10 @@ CPU = Runtime(torch.device("cpu"), "float32", chunk=100)
 def gradient(recipe, runtime, channels_last=True):
     """Of the first batch, as one vector."""
     model = runtime.place(initial_model(recipe, 0)) if channels_last else initial_model(recipe, 0)
-    objective = reconstruct_task(Situation(recipe, runtime, 0, 0, model, []))
-    batch = next(Loop(objective, recipe.optimiser, CPU, 0).batches())
-    batch = type(batch)(*(tensor.to(runtime.device) for tensor in batch))
-    Loop(objective, recipe.optimiser, runtime, 0).accumulate_gradients(batch)
+    objective = learn_task(Situation(recipe, runtime, 0, 0, model, []))
+    batch = next(Loop(objective, Pace(1, 1), recipe.optimiser, CPU, 0).batches())
+    batch = Batch(batch.indices.to(runtime.device), batch.noise.to(runtime.device))
+    Loop(objective, Pace(1, 1), recipe.optimiser, runtime, 0).accumulate_gradients(batch)
     return torch.cat([parameter.grad.flatten().cpu() for parameter in model.parameters()])
 
 
@@ -52,12 +52,13 @@ def test_bfloat16_is_chosen_only_where_the_hardware_has_it(monkeypatch, has_it, 
     assert Runtime.choose(RuntimeSettings(device="cpu"), 64) == Runtime(torch.device("cpu"), expected, chunk=8)
 
 
-def line_fit(schedule, **settings):
+def line_fit(schedule, replayed=0, **settings):
     weight, targets = torch.nn.Parameter(torch.zeros(3)), torch.arange(30.0).reshape(10, 3)
     objective = Objective(
-        10, schedule, [weight], (2,), lambda batch: {"fit": (weight - targets[batch.indices]).square().mean()}
+        10, [weight], (2,), lambda batch: {"fit": (weight - targets[batch.indices]).square().mean()}, replayed
     )
-    return Loop(objective, OptimiserSettings(batch_size=4, **settings), replace(CPU, chunk=3), seed=0), weight, targets
+    optimiser = OptimiserSettings(batch_size=4, **settings)
+    return Loop(objective, schedule.pace(10, optimiser), optimiser, replace(CPU, chunk=3), seed=0), weight, targets
 
 
 def test_the_loop_equals_adam_with_clipping_and_a_schedule_by_hand():
@@ -85,3 +86,17 @@ def test_each_epoch_visits_every_example_once_in_a_new_order_with_new_noise():
     assert sorted(first) == sorted(second) == list(range(10))
     assert first != second
     assert len(torch.cat([batch.noise for batch in batches]).unique()) == 40
+
+
+def test_mixed_batches_are_half_and_half_go_round_each_group_evenly_and_resume():
+    loop = line_fit(Schedule(steps=21), replayed=3)[0]
+    batches = torch.stack([batch.indices for batch in loop.batches()])
+    assert batches[:, :2].flatten().bincount().tolist() == [6] * 7
+    assert batches[:, 2:].flatten().bincount().tolist() == [0] * 7 + [14] * 3
+    loop.step = 8
+    assert torch.equal(torch.stack([batch.indices for batch in loop.batches()]), batches[8:])
+
+
+def test_a_batch_whose_images_interact_is_never_chunked():
+    recipe = tiny_recipe("model.name=vae")
+    assert torch.equal(gradient(recipe, CPU), gradient(recipe, replace(CPU, chunk=2)))

@@ -3,7 +3,8 @@ import pytest
 from slotlens.errors import SlotlensError
 from slotlens.shipped import shipped_recipes
 from slotlens.training.plan import plan
-from slotlens.training.recipe import Recipe, load_recipe
+from slotlens.training.recipe import Recipe
+from slotlens.training.recipe_file import load_recipe
 
 
 def test_the_paper_recipe_is_table_20_without_aids():

@@ -8,7 +8,7 @@ import torch
 from slotlens.data.benchmark import Benchmark
 from slotlens.errors import SlotlensError
 from slotlens.training.checkpoint import load_checkpoint
-from slotlens.training.recipe import load_recipe
+from slotlens.training.recipe_file import load_recipe
 from slotlens.training.run import train
 from tests.support import tiny_recipe
 
@@ -63,7 +63,7 @@ def test_a_run_stopped_in_any_phase_ends_bit_identical(tiny_run, tmp_path, stop_
     with pytest.raises(KeyboardInterrupt):
         train(recipe, tmp_path, seed=0, watch=lambda *_: stop)
     train(recipe, tmp_path, seed=0, watch=lambda *_: steps.append)
-    assert steps[0] == {3: 2, 6: 6, 9: 9}[stop_at]
+    assert steps[0] == {3: 3, 6: 7, 9: 10}[stop_at]
     assert ids(tmp_path) == ids(tiny_run)
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted([*NAMES, "logs"])
 

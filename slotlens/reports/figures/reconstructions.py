@@ -49,9 +49,8 @@ def _plate(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) ->
     first = next(iter(stages.values()))
     images = list(first["image"][: max(1, min(*(len(rows) for rows in stages.values()), 6 // len(stages), 3))])
     lines = [(label, rows[rows["image"] == image].iloc[0]) for image in images for label, rows in stages.items()]
-    tiles = [_tiles(example) for _, example in lines]
-    objects, columns = lines[0][1]["objects"], len(tiles[0])
-    headers = ["Image", "Output", "Masks", *(f"Obj. {n + 1}" if n < objects else "Other" for n in range(columns - 3))]
+    tiles = [_tiles(example, lines[0][1]["objects"]) for _, example in lines]
+    headers, columns = list(tiles[0]), len(tiles[0])
 
     width = view.style.width
     side = min((width - LABEL_WIDTH - 0.05) / (columns * (1 + GAP)), 0.62)
@@ -70,7 +69,7 @@ def _plate(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) ->
             va="center",
             size=SMALLEST_TEXT,
         )
-        for column, tile in enumerate(row):
+        for column, tile in enumerate(row.get(header, np.ones((1, 1, 3))) for header in headers):
             left = column * (1 + GAP)
             axes.imshow(tile, extent=(left, left + 1, top + 1, top), interpolation="nearest", aspect="auto")
     for column, header in enumerate(headers):
@@ -82,19 +81,31 @@ def _plate(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) ->
     data = pd.DataFrame([example for _, example in lines])[["model", "strategy", "seed", "task_pair", "image"]]
     caption = sentences(
         f"{'; '.join(each.label for each in series)}.",
-        "Evaluation images in the order that the data's seed gives, with the reconstruction, the "
-        "winning slot at each pixel, and the reconstruction under each slot's soft mask. Slots are ordered by their "
-        f"matched object. Seed {data['seed'].iloc[0]}.",
+        "The first evaluation images"
+        + ", with the reconstruction" * ("Output" in headers)
+        + f", the winning slot at each pixel, and the {'reconstruction' if 'Output' in headers else 'image'} under "
+        "each slot's soft mask" * ("Masks" in headers) + ".",
+        "Slots are ordered by their matched object." * ("Obj. 1" in headers),
+        f"Seed {data['seed'].iloc[0]}.",
         view.setting,
     )
     return Plate(figure, data, caption, file_safe(series[0].model))
 
 
-def _tiles(example: pd.Series) -> list[np.ndarray]:
-    """Each (height, width, 3) in [0, 1]."""
-    pixels, reconstruction, masks = (
-        unpack_picture(example[name]) / 255 for name in ("pixels", "reconstruction", "masks")
+def _tiles(example: pd.Series, objects: int) -> dict[str, np.ndarray]:
+    """By column header; each (height, width, 3) in [0, 1]. The first `objects` slots are headed as objects."""
+    names = ("pixels", "reconstruction", "masks")
+    pictures = {name: unpack_picture(example[name]) / 255 for name in names if isinstance(example[name], bytes)}
+    tiles = {"Image": pictures["pixels"]} | (
+        {"Output": pictures["reconstruction"]} if "reconstruction" in pictures else {}
     )
-    colours = [to_rgb(nth_colour(slot)) if slot < example["objects"] else (UNOWNED,) * 3 for slot in range(len(masks))]
-    parts = [mask[..., None] * reconstruction + (1 - mask[..., None]) * UNOWNED for mask in masks]
-    return [pixels, reconstruction, np.array(colours)[masks.argmax(axis=0)], *parts]
+    if (masks := pictures.get("masks")) is None:
+        return tiles
+    coloured = example["objects"] or len(masks)
+    colours = [to_rgb(nth_colour(slot)) if slot < coloured else (UNOWNED,) * 3 for slot in range(len(masks))]
+    shown = tiles.get("Output", tiles["Image"])
+    tiles["Masks"] = np.array(colours)[masks.argmax(axis=0)]
+    for slot, mask in enumerate(masks):
+        header = f"{'Obj.' if slot < objects else 'Slot'} {slot + 1}"
+        tiles[header] = mask[..., None] * shown + (1 - mask[..., None]) * UNOWNED
+    return tiles

@@ -14,7 +14,7 @@ SHOWN = ("fg_ari", "msc", "mse")
 
 
 def draw(view: View) -> Iterator[Plate]:
-    scored = {pair for series in view.series for pair in view.measured(series, "fg_ari")}
+    scored = {pair for series in view.series for pair in view.scored_pairs(series)}
     pairs = [TaskPair.parse(pair) for pair in scored if pair.startswith("E")]
     tasks = sorted({pair.trained for pair in pairs})
     if len(tasks) < 2:
@@ -23,12 +23,13 @@ def draw(view: View) -> Iterator[Plate]:
     sources = {first: f" on {first}"}
     if sum(pair.startswith("seen") for pair in scored) > 1:
         sources["seen"] = ", seen tasks"
-    cells = [(source, score) for source in sources for score in SHOWN]
+    shown = [score for score in SHOWN if any(view.measured(series, score) for series in view.series)]
+    cells = [(source, score) for source in sources for score in shown]
     if view.style.is_narrow:
         cells.sort(key=lambda cell: SHOWN.index(cell[1]))
     legend = Legend([(line_key(series.colour, marker="o"), series.label) for series in view.series], view.style.width)
     figure, panels = panel_grid(
-        view.style, len(cells), len(sources) if view.style.is_narrow else len(SHOWN), 1.35, legend
+        view.style, len(cells), len(sources) if view.style.is_narrow else max(len(shown), len(sources)), 1.35, legend
     )
 
     tables = []
@@ -41,7 +42,7 @@ def draw(view: View) -> Iterator[Plate]:
         axes.set_ylim(min(0, axes.get_ylim()[0]), None if score == "mse" else 1.03)
         axes.grid(axis="y")
     caption = sentences(
-        "Scores after each task, from the decoder's masks. FG-ARI ignores the background; mSC and MSE do not.",
+        "Scores after each task. FG-ARI ignores the background; mSC and MSE do not.",
         view.uncertainty("bands"),
         view.setting,
     )

@@ -20,9 +20,11 @@ function fillSelect(select, names) {
 
 function chooseSeries() {
   series = allSeries[byId("series").selectedIndex];
-  sheet.src = series.sheet.uri;
+  if (series.sheet) sheet.src = series.sheet.uri;
+  byId("picture").style.display = series.sheet ? "" : "none";
+  byId("least-iou").parentElement.style.display = series.iou ? "" : "none";
   hidden = series.labels.map(() => new Set());
-  fillSelect(byId("colouring"), [...series.labels.map((label) => label.name), "IoU"]);
+  fillSelect(byId("colouring"), [...series.labels.map((label) => label.name), ...(series.iou ? ["IoU"] : [])]);
   byId("filters").replaceChildren(...series.labels.map(filterRow));
   return draw();
 }
@@ -50,7 +52,7 @@ function paddedRange(values) {
 function draw() {
   const leastIou = Number(byId("least-iou").value);
   const passes = (row) =>
-    series.iou[row] >= leastIou && series.labels.every((label, place) => !hidden[place].has(label.codes[row]));
+    (!series.iou || series.iou[row] >= leastIou) && series.labels.every((label, place) => !hidden[place].has(label.codes[row]));
   shown = [...series.x.keys()].filter(passes);
   const pick = (values) => shown.map((row) => values[row]);
 
@@ -77,11 +79,14 @@ function draw() {
 
 function showSlot(event) {
   const row = shown[event.points[0].pointIndex];
-  const { across, width, height } = series.sheet;
-  const canvas = Object.assign(byId("picture"), { width, height });
-  canvas.getContext("2d").drawImage(sheet, -(row % across) * width, -Math.floor(row / across) * height);
+  if (series.sheet) {
+    const { across, width, height } = series.sheet;
+    const canvas = Object.assign(byId("picture"), { width, height });
+    canvas.getContext("2d").drawImage(sheet, -(row % across) * width, -Math.floor(row / across) * height);
+  }
   const lines = series.labels.map((label) => `${label.name}: ${label.values[label.codes[row]]}`);
-  byId("details").textContent = [`image ${series.image[row]}, slot ${series.slot[row]}`, ...lines, `IoU: ${series.iou[row]}`].join("\n");
+  if (series.iou) lines.push(`IoU: ${series.iou[row]}`);
+  byId("details").textContent = [`image ${series.image[row]}, slot ${series.slot[row]}`, ...lines].join("\n");
 }
 
 fillSelect(byId("series"), allSeries.map((each) => each.label));

@@ -1,30 +1,19 @@
-"""Train the whole model on each task in turn, with nothing against forgetting."""
+"""Train the whole model on each task in turn, with nothing against forgetting. Every strategy starts so."""
 
-from torch import Tensor
-from torch.nn import functional as F
-
-from slotlens.training.aids import aid_losses
-from slotlens.training.loop import Batch, Objective
+from slotlens.training.loop import Objective
+from slotlens.training.objectives import whole_model
 from slotlens.training.phase import Phase, Situation
-from slotlens.training.runtime import as_input
+from slotlens.training.recipe import Pace, Recipe
 
 
-def reconstruct_task(situation: Situation) -> Objective:
-    model, recipe = situation.model, situation.recipe
-    pixels = situation.training_images(situation.task)
-
-    def losses(batch: Batch) -> dict[str, Tensor]:
-        images = as_input(pixels[batch.indices])
-        grouping, decoded = model(images, batch.noise)
-        aids = aid_losses(recipe.aids, images, grouping, decoded)
-        return {"mse": F.mse_loss(decoded.reconstruction, images), **aids}
-
-    schedule = recipe.later_tasks if situation.task else recipe.first_task
-    return Objective(len(pixels), schedule, list(model.parameters()), model.noise_shape, losses)
+def learn_task(situation: Situation) -> Objective:
+    return whole_model(situation, [situation.training_images(situation.task)])
 
 
-TASK_TRAINING = Phase("task", reconstruct_task)
+def task_pace(recipe: Recipe, task: int) -> Pace:
+    schedule = recipe.later_tasks if task else recipe.first_task
+    return schedule.pace(recipe.data.split_size(task, "train"), recipe.optimiser)
 
 
-def phases(task: int) -> list[Phase]:
-    return [TASK_TRAINING]
+TASK_TRAINING = Phase("task", "task", learn_task, task_pace)
+PHASES = (TASK_TRAINING,)

@@ -1,0 +1,45 @@
+"""What a lineage's extractions lack, and which analyses that switches off."""
+
+from collections.abc import Iterator
+
+from slotlens.analyses.subject import Subject
+from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED
+
+
+def gaps(subject: Subject) -> Iterator[str]:
+    """Sentences with `{}` for the model's name."""
+    extractions = list(subject.extractions.values())
+    manifests = [each.manifest for each in extractions]
+    matching, has_labels = manifests[0].matching, any(info.values for info in subject.factors.values())
+    if matching == GIVEN:
+        yield (
+            "The slots of {} were imported, so there are no scores, no pictures, and no untrained, noise or pixel "
+            "controls."
+        )
+    elif matching == "none":
+        owner = "the model gives" if manifests[0].scored_masks == "none" else "the data has"
+        yield (
+            f"For {{}}, {owner} no masks. So there are no segmentation scores, no measures by factor, no slow modes, "
+            "no drift and no probes, and slots of the background are pooled with the rest."
+        )
+    elif manifests[0].scored_masks == "attention":
+        yield "The decoder of {} gives no masks, so its scores and labels come from its attention."
+    if matching != "none":
+        if not has_labels:
+            yield "For {}, no factor serves as a label. So there are no measures by factor and no slow modes."
+        elif subject.pool.gates is None:
+            yield "For {}, there are no GRU gates, or not of one shape at all task pairs. So there are no slow modes."
+        if subject.successions() and not (subject.pool.rows["object"] > 0).any():
+            yield "The labels of {} do not say which slots show the same object, so drift is not measured."
+    if dropped := sorted({name for each in manifests for name in each.factors} - set(subject.factors)):
+        listed = ", ".join(dropped).replace("{}", "{ }")
+        yield f"For {{}}, some task pairs lack these factors, so they are left out: {listed}."
+    if matching != GIVEN:
+        if not all("mse" in each.table("scores") for each in extractions):
+            yield "For {}, there is no reconstruction of the images, and so no MSE."
+        if not all(FRESH_NOISE in each.controls for each in manifests):
+            yield "Some controls of {} are missing, because its slots were extracted with --no-controls."
+        elif not all(UNTRAINED in each.controls for each in manifests):
+            yield "For {}, there is no untrained control: the function that builds it returns the trained weights."
+        if manifests[0].history is None and subject.successions():
+            yield "For {}, there is no decoder stitching, which needs checkpoints that slotlens trained."

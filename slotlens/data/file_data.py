@@ -1,0 +1,108 @@
+"""The `[data]` table of a recipe that trains on a user's own file or folder."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+
+from slotlens.data import readers
+from slotlens.data.benchmark import Split
+from slotlens.data.framing import Framing
+from slotlens.data.gathering import gather
+from slotlens.data.labels import parse_factor_names
+from slotlens.data.scenes import Scenes
+from slotlens.data.splits import TaskSplit
+from slotlens.errors import SlotlensError
+from slotlens.seeds import random_stream
+from slotlens.settings import Settings
+
+CYCLE = 10
+
+
+class FileData(Settings):
+    """Of each ten images of a task, the first is for evaluation and the second for validation, until those are full."""
+
+    name: Literal["files"] = "files"
+    path: str
+    split: str | None = None
+    """As `shape=1-5/6,7`. Without it there is one task."""
+    size: int = Field(default=64, ge=8, le=1024)
+    crop: str | None = None
+    factors: str | None = None
+    validation_images: PositiveInt = 256
+    evaluation_images: PositiveInt = 5_000
+    seed: NonNegativeInt = 0
+    fingerprint: str = ""
+    """Filled in when the recipe is read."""
+
+    @field_validator("split")
+    @classmethod
+    def _valid_split(cls, split: str | None) -> str | None:
+        if split is not None:
+            TaskSplit.parse(split)
+        return split
+
+    @field_validator("crop")
+    @classmethod
+    def _valid_crop(cls, crop: str | None) -> str | None:
+        Framing.parse(None, crop)
+        return crop
+
+    @property
+    def tasks(self) -> int:
+        return len(TaskSplit.parse(self.split).tasks) if self.split else 1
+
+    @property
+    def scenario(self) -> str:
+        return self.split or "one task"
+
+    def description(self) -> dict[str, int | str]:
+        known = self.model_dump(include={"size", "crop", "factors", "fingerprint"}, exclude_none=True)
+        return {"name": Path(self.path).name, "scenario": self.scenario, **known}
+
+    def identity(self, task: int) -> dict[str, Any]:
+        """What decides a task's training images."""
+        split = TaskSplit.parse(self.split) if self.split else None
+        common = self.model_dump(exclude={"path", "split", "factors"}, exclude_defaults=True)
+        return {**common, "values": split and [split.factor, *sorted(split.tasks[task])]}
+
+    def split_size(self, task: int, split: Split) -> int:
+        return len(_read(self, split, None)[task])
+
+    def training_images(self, task: int, count: int | None = None) -> np.ndarray:
+        """All of them, or a random sample of up to `count`."""
+        images = self.scenes(task, "train").images
+        return images if count is None else images[random_stream(self.seed, task).permutation(len(images))[:count]]
+
+    def first_scenes(self, task: int, split: Split, most: int) -> Scenes:
+        return self.scenes(task, split, most)
+
+    def scenes(self, task: int, split: Split, count: int | None = None) -> Scenes:
+        """Up to `count` of a split's first scenes. The training split has no masks or labels."""
+        return _read(self, split, count)[task]
+
+    def _split_of(self, place: int) -> Split:
+        cycle, turn = divmod(place, CYCLE)
+        if turn == 0 and cycle < self.evaluation_images:
+            return "evaluation"
+        return "validation" if turn == 1 and cycle < self.validation_images else "train"
+
+
+@lru_cache(maxsize=6)
+def _read(data: FileData, split: Split, count: int | None) -> dict[int, Scenes]:
+    path = Path(data.path)
+    if data.fingerprint and readers.fingerprint(path) != data.fingerprint:
+        raise SlotlensError(f"{path} is not the data that this run was trained on. Use the file as it was then.")
+    limit = {"train": None, "validation": data.validation_images, "evaluation": data.evaluation_images}[split]
+    return gather(
+        path,
+        Framing.parse(data.size, data.crop),
+        TaskSplit.parse(data.split) if data.split else None,
+        range(data.tasks),
+        min(filter(None, (count, limit)), default=None),
+        takes=lambda place: data._split_of(place) == split,
+        factors=parse_factor_names(data.factors),
+        with_truth=split != "train",
+    )

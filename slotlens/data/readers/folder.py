@@ -1,0 +1,97 @@
+"""A folder with `images/`, and optionally `masks/` and an `objects.csv` of factors by image and object."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from slotlens.data.labels import Value, parse_column
+from slotlens.data.readers.record import Record, make_record
+from slotlens.data.tables import read_table
+from slotlens.errors import SlotlensError
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
+TABLES = ("objects.csv", "objects.tsv", "objects.parquet")
+
+
+def read(path: Path) -> Iterator[Record]:
+    images, masks = _images(path), _by_stem(path / "masks")
+    objects = next((_objects(path / name, images) for name in TABLES if (path / name).is_file()), {})
+    if masks and (lacking := [file.name for stem, file in images.items() if stem not in masks]):
+        raise SlotlensError(
+            f"{len(lacking)} images in {path} have no mask, such as {lacking[0]}. Give each a file of the same name in "
+            "masks/, or remove that folder."
+        )
+    for stem, file in images.items():
+        mask = _open(masks[stem], is_mask=True) if masks else None
+        yield make_record(_open(file, is_mask=False), mask, objects.get(stem, {}), str(file))
+
+
+def files_of(path: Path) -> list[Path]:
+    tables = [path / name for name in TABLES if (path / name).is_file()]
+    return [*_images(path).values(), *_by_stem(path / "masks").values(), *tables]
+
+
+def _images(path: Path) -> dict[str, Path]:
+    if not (found := _by_stem(path / "images") or _by_stem(path)):
+        raise SlotlensError(f"{path} holds no images. Put PNG or JPEG files in it, or in {path / 'images'}.")
+    return found
+
+
+def _by_stem(folder: Path) -> dict[str, Path]:
+    """In natural order: 2.png before 10.png."""
+    files = [file for file in folder.glob("[!.]*") if file.suffix.lower() in SUFFIXES]
+    found: dict[str, Path] = {}
+    for file in sorted(files, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.stem), file)):
+        if found.setdefault(file.stem, file) != file:
+            raise SlotlensError(f"{found[file.stem]} and {file.name} have the same name. Keep one.")
+    return found
+
+
+def _open(path: Path, is_mask: bool) -> np.ndarray:
+    try:
+        with Image.open(path) as picture:
+            if not is_mask:
+                return np.asarray(picture) / 65535 if picture.mode == "I;16" else np.asarray(picture.convert("RGB"))
+            ids, is_lossy = np.asarray(picture), picture.format == "JPEG"  # a palette's indices, never its colours
+    except OSError as error:
+        raise SlotlensError(f"{path} is damaged, or is no image. Replace or remove it.") from error
+    if is_lossy or (ids.ndim == 3 and (ids[..., :3] != ids[..., :1]).any()):
+        raise SlotlensError(f"The mask {path} is a JPEG or in colours. Save object ids as a grey or palette PNG.")
+    return ids if ids.ndim == 2 else ids[..., 0]
+
+
+def _objects(path: Path, images: dict[str, Path]) -> dict[str, dict[int, dict[str, Value]]]:
+    table = read_table(path)
+    if not {"image", "object"} <= set(table.columns):
+        raise SlotlensError(
+            f"{path} has the columns {', '.join(table.columns)}. It needs `image`, the file's name, and `object`, the "
+            "object's value in the mask."
+        )
+    stems = {_plain(name): stem for stem, file in images.items() for name in (stem, file.name)}
+    exact = {name: stem for stem, file in images.items() for name in (stem, file.name)}
+    columns = {
+        name: parse_column(table[name], f"Column {name!r} of {path}") for name in table.columns if name != "image"
+    }
+    numbers = columns.pop("object")
+    objects: dict[str, dict[int, dict[str, Value]]] = defaultdict(dict)
+    for row, (line, name, number) in enumerate(zip(table.index, table["image"], numbers, strict=True)):
+        stem = exact.get(name) or stems.get(_plain(name))
+        if stem is None:
+            raise SlotlensError(f"Line {line} of {path} names the image {name!r}, which the folder lacks. Correct it.")
+        if not isinstance(number, int) or number in objects[stem]:
+            raise SlotlensError(
+                f"Line {line} of {path} has the object {number!r}. Give each object of an image one row, with its "
+                "value in the mask, a whole number."
+            )
+        objects[stem][number] = {name: value for name, values in columns.items() if (value := values[row]) is not None}
+    return {stem: {number: each for number, each in own.items() if number} for stem, own in objects.items()}
+
+
+def _plain(name: str) -> str:
+    """Without what a spreadsheet changes: letter case, and the zeros before a number."""
+    name = re.split(r"[/\\]", name)[-1].casefold()
+    return str(int(name)) if name.isdecimal() else name

@@ -1,0 +1,28 @@
+"""The HDF5 files of object-centric-library. The `-metadata.npy` beside them is a pickle, and is not read."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from slotlens.data.readers.arrays import records_from
+from slotlens.data.readers.record import Record, optional_library
+from slotlens.errors import SlotlensError
+
+ROWS_A_READ = 16
+PER_IMAGE = ("num_actual_objects",)
+
+
+def read(path: Path) -> Iterator[Record]:
+    h5py = optional_library("h5py", "HDF5")
+    try:
+        with h5py.File(path, "r") as file:
+
+            def rows_of(name: str) -> Iterator[np.ndarray]:
+                for start in range(0, len(file[name]), ROWS_A_READ):
+                    yield from file[name][start : start + ROWS_A_READ]
+
+            arrays = [name for name in file if isinstance(file[name], h5py.Dataset) and name not in PER_IMAGE]
+            yield from records_from({name: file[name].shape for name in arrays}, rows_of, str(path))
+    except OSError as error:
+        raise SlotlensError(f"{path} is truncated or damaged ({error}). Copy it again from its source.") from error

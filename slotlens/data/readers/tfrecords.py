@@ -1,0 +1,74 @@
+"""DeepMind's multi-object TFRecords, without TensorFlow."""
+
+import gzip
+import math
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from slotlens.data.readers.record import Record, make_record, objects_from_columns, optional_library
+from slotlens.errors import SlotlensError
+
+CLEVR_SHAPE = (240, 320, 3)
+
+
+def read(path: Path) -> Iterator[Record]:
+    library = optional_library("tfrecord", "TFRecords")
+    protobuf = optional_library("google.protobuf.message", "TFRecords")
+    try:
+        for payload in _payloads(path, library.TFRecordWriter.masked_crc):
+            features = library.example_pb2.Example.FromString(payload).features.feature
+            yield _record({name: _values(features[name]) for name in sorted(features)}, str(path))
+    except (EOFError, gzip.BadGzipFile, zlib.error, protobuf.DecodeError) as error:
+        raise SlotlensError(
+            f"{path} is truncated, damaged, or no TFRecord file. Copy it again from its source."
+        ) from error
+
+
+def _payloads(path: Path, checksum: Callable[[bytes], bytes]) -> Iterator[bytes]:
+    """The library's own iterator first decompresses the whole file to learn its size, and checks no checksum."""
+    with path.open("rb") as raw:
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(3).startswith(b"\x1f\x8b\x08") else raw
+        while length := file.read(8):
+            if file.read(4) != checksum(length):
+                raise EOFError
+            payload = file.read(struct.unpack("<Q", length)[0])
+            if file.read(4) != checksum(payload):
+                raise EOFError
+            yield payload
+
+
+def _values(feature: Any) -> np.ndarray:
+    kind = feature.WhichOneof("kind") or "float_list"
+    values = getattr(feature, kind).value
+    if kind == "bytes_list":
+        return np.frombuffer(b"".join(values), np.uint8)
+    return np.array(values, np.float32 if kind == "float_list" else np.int64)
+
+
+def _record(flat: dict[str, np.ndarray], where: str) -> Record:
+    """The files hold no shapes, so these follow from the lengths."""
+    size = len(flat.get("image", ()))
+    squares = [(side, side, channels) for channels in (3, 1) for side in [math.isqrt(size // channels)]]
+    shape = next((each for each in (CLEVR_SHAPE, *squares) if math.prod(each) == size > 0), None)
+    if shape is None or len(flat.get("mask", ())) % (shape[0] * shape[1]):
+        lengths = ", ".join(f"{name} ({len(values)})" for name, values in flat.items())
+        raise SlotlensError(
+            f"The records of {where} hold {lengths}. slotlens reads DeepMind's layout: `image` as the raw bytes of a "
+            "square or a 240x320 image, and `mask` as one map an entity. Convert other layouts to .npz."
+        )
+    image, mask = flat.pop("image").reshape(shape), flat.pop("mask", None)
+    entities = len(flat.get("visibility", ())) if mask is None else len(mask) // (shape[0] * shape[1])
+    if mask is not None:
+        # Multi-dSprites, the one set with an orientation, keeps its entities last.
+        last = "orientation" in flat
+        mask = mask.reshape(*shape[:2], -1).transpose(2, 0, 1) if last else mask.reshape(-1, *shape[:2])
+    columns = {"visibility": np.ones(entities), **flat}
+    fitting = {
+        name: each.reshape(entities, -1) for name, each in columns.items() if entities and len(each) % entities == 0
+    }
+    return make_record(image, mask, objects_from_columns(fitting), where)

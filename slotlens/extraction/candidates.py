@@ -1,0 +1,140 @@
+"""A checkpoint ready to be extracted: slotlens's own, or anyone's with the module that it belongs to."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from slotlens.errors import SlotlensError
+from slotlens.extraction.options import ExtractionOptions
+from slotlens.files import digest
+from slotlens.interop.code import load_function
+from slotlens.interop.foreign import ForeignModel
+from slotlens.interop.interface import Interface
+from slotlens.interop.loading import read_checkpoint_file
+from slotlens.interop.weights import choose_weights, load_strictly, weight_tables, weights_digest
+from slotlens.models.base import Model
+from slotlens.progress import note
+from slotlens.store.schema import SEQUENTIAL
+from slotlens.training.checkpoint import Checkpoint, as_checkpoint, load_checkpoint, seeded, untrained_model
+from slotlens.training.plan import strategy_settings
+from slotlens.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Candidate:
+    path: Path
+    facts: dict[str, Any]
+    """The manifest's fields that describe the model and its lineage."""
+    trained: Callable[[], Model]
+    untrained: Callable[[], Model] | None
+    recipe: Recipe | None = None
+    task: int | None = None
+    """Both are unknown for someone else's checkpoint."""
+    ancestors: dict[int, Callable[[], Model]] = field(default_factory=dict)
+    """The model that ended each earlier task, for decoder stitching."""
+
+
+def open_candidates(paths: Sequence[Path], options: ExtractionOptions) -> list[Candidate]:
+    if "build" not in options.interface:
+        checkpoints = {path: load_checkpoint(path) for path in paths}
+    else:
+        load_function(options.interface["build"])  # first, since a trusted pickle may need the user's classes
+        contents = {path: read_checkpoint_file(path, options.trust) for path in paths}
+        checkpoints = {path: own for path, content in contents.items() if (own := as_checkpoint(content, path))}
+        if len(checkpoints) < len(contents):
+            if len(contents) > 1:
+                raise SlotlensError("--task-pair describes one checkpoint. Extract them one at a time.")
+            return [_foreign(*contents.popitem(), options)]
+    for flag, value in (("--strategy", options.strategy), ("--seed", options.seed), ("--weights", options.weights)):
+        if value is not None:
+            raise SlotlensError(f"{flag} is for other people's checkpoints: slotlens's own record it. Leave it out.")
+    return [
+        own_candidate(path, _with_users_code(checkpoint, path, options), _relatives(path, checkpoints), options.name)
+        for path, checkpoint in checkpoints.items()
+    ]
+
+
+def own_candidate(path: Path, checkpoint: Checkpoint, relatives: Sequence[Checkpoint], name: str | None) -> Candidate:
+    recipe = checkpoint.recipe
+    facts = {
+        **{"model": name or recipe.model.name, "strategy": checkpoint.strategy, "seed": checkpoint.seed},
+        **{"checkpoint": checkpoint.id, "parent": checkpoint.parent, "history": checkpoint.history},
+        **{"aids": recipe.aids_in_effect.in_use(), "aids_not_taken": recipe.aids_not_taken},
+        **{"recipe": digest(recipe.experiment()), "strategy_settings": strategy_settings(recipe, checkpoint.strategy)},
+    }
+    can_stitch = not recipe.model.custom or recipe.model.custom.decoder
+    ancestors: dict[int, Callable[[], Model]] = {
+        each.task: partial(each.model, recipe) for each in relatives if can_stitch and each.id in checkpoint.history
+    }
+    untrained = partial(untrained_model, recipe, checkpoint.seed)
+    return Candidate(path, facts, checkpoint.model, untrained, recipe, checkpoint.task, ancestors)
+
+
+def _relatives(path: Path, given: dict[Path, Checkpoint]) -> list[Checkpoint]:
+    """The checkpoints that were named too, and those of earlier tasks that lie beside this one."""
+    relatives = list(given.values())
+    for task in range(given[path].task):
+        for neighbour in (*path.parent.glob(f"T{task}.pt"), *path.parent.glob(f"T{task}-*.pt")):
+            with suppress(SlotlensError):
+                relatives.append(load_checkpoint(neighbour))
+    return relatives
+
+
+def _with_users_code(checkpoint: Checkpoint, path: Path, options: ExtractionOptions) -> Checkpoint:
+    """A checkpoint may name code, but only the command line can have it run."""
+    recipe, given = checkpoint.recipe, options.interface
+    custom = recipe.model.custom
+    if custom is None:
+        if given:
+            flag = "--model" if "build" in given else f"--{next(iter(given)).replace('_', '-')}"
+            raise SlotlensError(f"{path} is a slotlens model, which needs no {flag}. Leave it out.")
+        return checkpoint
+    code = {
+        "--model": None if "build" in given else custom.build,
+        "--adapter": None if "adapter" in given else custom.adapter,
+    }
+    if (named := [f"{flag} {reference}" for flag, reference in code.items() if reference]) and not options.trust:
+        raise SlotlensError(
+            f"{path} was trained from a module of your own, and slotlens runs no code on a checkpoint's word. "
+            f"If this is your code, add: {' '.join(named)}"
+        )
+    model = recipe.model.model_copy(update={"custom": custom.model_copy(update=given)})
+    return replace(checkpoint, recipe=recipe.model_copy(update={"model": model}))
+
+
+def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
+    interface, seed = Interface(**options.interface), options.seed or 0
+    place, weights = choose_weights(content, options.weights, str(path))
+    if options.weights is None and (others := [each for each in weight_tables(content) if each != place]):
+        note(f"Note: the weights are those under {place}. For {', '.join(others)}, give --weights.")
+
+    def build() -> ForeignModel:
+        with seeded(seed):
+            return ForeignModel(interface)
+
+    model = build()
+    fresh = None if any(map(_is_lazy, model.parameters())) else weights_digest(model.module.state_dict())
+    load_strictly(model.module, weights, str(path))
+    loaded = weights_digest(model.module.state_dict())
+    if fresh == loaded:
+        note(f"Note: {interface.build} already returns the trained weights, so there is no untrained control.")
+
+    def untrained() -> Model:
+        twin = build()
+        twin.names = model.names  # untrained outputs can look alike, so the trained model says which is which
+        return twin
+
+    reading = interface.model_dump(exclude={"build", "adapter"}, exclude_defaults=True)
+    facts = {
+        "model": options.name or type(getattr(model.module, "_orig_mod", model.module)).__name__,
+        **{"strategy": options.strategy or SEQUENTIAL, "seed": seed, "checkpoint": digest(loaded)},
+        **{"parent": None, "history": None, "aids": [], "recipe": "", "interface": reading},
+    }
+    return Candidate(path, facts, lambda: model, None if fresh == loaded else untrained)
+
+
+def _is_lazy(parameter: Any) -> bool:
+    return hasattr(parameter, "materialize")

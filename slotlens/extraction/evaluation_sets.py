@@ -1,0 +1,100 @@
+"""The images that a checkpoint is run on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from slotlens.data.file_data import FileData
+from slotlens.data.framing import Framing
+from slotlens.data.gathering import gather
+from slotlens.data.labels import parse_factor_names
+from slotlens.data.readers import fingerprint
+from slotlens.data.scenes import Scenes
+from slotlens.data.splits import TaskSplit
+from slotlens.errors import SlotlensError
+from slotlens.extraction.candidates import Candidate
+from slotlens.extraction.options import DEFAULT_IMAGES, DataOptions
+from slotlens.progress import note
+from slotlens.task_pairs import TaskPair, parse_task_pairs
+from slotlens.training.recipe import Data
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    pair: TaskPair
+    scenes: Scenes
+    description: dict[str, int | str]
+    tasks: int
+
+
+def evaluation_sets(candidate: Candidate, options: DataOptions, images: int | None) -> list[EvaluationSet]:
+    """Those of the checkpoint's own recipe, unless other data is named together with its task pair."""
+    recipe, task = candidate.recipe, candidate.task
+    if recipe is None or task is None or (options.path and options.task_pairs):
+        sets = _from_file(candidate, options, images)
+    else:
+        for name in ("split", "size", "crop", "factors", "task_pairs"):
+            if getattr(options, name) is not None:
+                flag = f"--{name.replace('task_pairs', 'task-pair')}"
+                raise SlotlensError(f"{flag} describes other data than the recipe's. Give both --data and --task-pair.")
+        sets = [recipe_set(_moved(recipe.data, options.path), each, task, images) for each in range(recipe.data.tasks)]
+    for each in sets:
+        if images and len(each.scenes) < images:
+            note(f"Note: E{each.pair.evaluated} has only {len(each.scenes):,} images.")
+    return sets
+
+
+def recipe_set(data: Data, evaluated: int, trained: int, images: int | None) -> EvaluationSet:
+    scenes = (
+        data.scenes(evaluated, "evaluation", images)
+        if images
+        else data.first_scenes(evaluated, "evaluation", DEFAULT_IMAGES)
+    )
+    return EvaluationSet(TaskPair(evaluated=evaluated, trained=trained), scenes, data.description(), data.tasks)
+
+
+def _moved(data: Data, path: Path | None) -> Data:
+    if path is not None and not isinstance(data, FileData):
+        raise SlotlensError(
+            "--data needs --task-pair, such as E0/T0: the task of its images, and the model's last one."
+        )
+    if isinstance(data, FileData) and path is None and not Path(data.path).exists():
+        raise SlotlensError(f"The checkpoint's data is no longer at {data.path}. Say where it is with --data.")
+    return data if path is None else data.model_copy(update={"path": str(path)})
+
+
+def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -> list[EvaluationSet]:
+    if options.path is None or options.task_pairs is None:
+        raise SlotlensError(
+            "--model needs --data PATH, and --task-pair Ei/Tj: the task of those images, and the last task that the "
+            "checkpoint learned. For a model trained once on such images, that is E0/T0."
+        )
+    pairs, split = parse_task_pairs(options.task_pairs), TaskSplit.parse(options.split) if options.split else None
+    trained = pairs[0].trained if candidate.task is None else candidate.task
+    if any(pair.trained != trained for pair in pairs):
+        raise SlotlensError(f"{candidate.path} is one checkpoint, so each of its task pairs must end in /T{trained}.")
+    if split is None and len(pairs) > 1:
+        raise SlotlensError(
+            "Several task pairs need a --split of the data, such as shape=1-5/6,7. Or extract each alone."
+        )
+    last = max(pair.evaluated for pair in pairs)
+    if split and last >= len(split.tasks):
+        raise SlotlensError(f"There is no E{last}: the split has tasks 0 to {len(split.tasks) - 1}. Add one after a /.")
+
+    size = options.size or (candidate.recipe.data.size if candidate.recipe else None)
+    tasks = [pair.evaluated for pair in pairs]
+    factors = parse_factor_names(options.factors)
+    scenes = gather(
+        options.path, Framing.parse(size, options.crop), split, tasks, images or DEFAULT_IMAGES, factors=factors
+    )
+    sets = []
+    for pair in pairs:
+        height, width = scenes[pair.evaluated].images.shape[1:3]
+        description: dict[str, int | str] = {
+            "name": options.path.resolve().name,
+            "size": height if height == width else f"{height}x{width}",
+            "fingerprint": fingerprint(options.path),
+            **({"scenario": f"{split.factor}={','.join(sorted(split.tasks[pair.evaluated]))}"} if split else {}),
+            **{key: value for key, value in (("crop", options.crop), ("factors", options.factors)) if value},
+        }
+        sets.append(EvaluationSet(pair, scenes[pair.evaluated], description, max(last, trained) + 1))
+    return sets

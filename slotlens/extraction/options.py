@@ -1,0 +1,50 @@
+"""The options of `slotlens extract`."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from slotlens.errors import SlotlensError
+
+DEFAULT_IMAGES = 1_000
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    path: Path | None = None
+    task_pairs: str | None = None
+    split: str | None = None
+    size: str | None = None
+    crop: str | None = None
+    factors: str | None = None
+
+
+@dataclass(frozen=True)
+class ExtractionOptions:
+    images: int | None = None
+    name: str | None = None
+    matching: Literal["decoder", "attention"] | None = None
+    controls: bool = True
+    device: str = "auto"
+    batch_size: int = 0
+    force: bool = False
+    data: DataOptions = field(default_factory=DataOptions)
+    interface: dict[str, Any] = field(default_factory=dict)
+    """The keys of `Interface` that were given."""
+    weights: str | None = None
+    strategy: str | None = None
+    seed: int | None = None
+    trust: bool = False
+
+    def __post_init__(self) -> None:
+        for flag, text in (("--name", self.name), ("--strategy", self.strategy)):
+            if text is not None and not text.strip():
+                raise SlotlensError(
+                    f"{flag} is empty. Give the name that reports should show, or leave the option out."
+                )
+
+    def as_arguments(self) -> str:
+        """The options that a further extraction needs, to be comparable with this one."""
+        given = {"--images": self.images, "--name": self.name, "--matching": self.matching}
+        return shlex.join(str(word) for flag, value in given.items() if value is not None for word in (flag, value))

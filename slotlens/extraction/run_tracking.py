@@ -1,0 +1,57 @@
+"""`slotlens train --track`: a tracker for each stage, on the validation images of every task."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from slotlens.data.scenes import Scenes
+from slotlens.errors import SlotlensError
+from slotlens.extraction.tracking import Tracker
+from slotlens.interop.foreign import ForeignModel
+from slotlens.store.tracking import TRACKING_FILE
+from slotlens.training.phase import Situation
+from slotlens.training.runtime import as_input
+from slotlens.training.stage import Watcher, WatcherFactory
+
+NEEDS_MASKS = "--track needs true masks in the data, and a model whose decoder gives masks. Train without it."
+
+
+def track_run(out: Path, every: int) -> WatcherFactory:
+    def watch(situation: Situation, stage: str, first_step: int) -> Watcher:
+        data, model = situation.recipe.data, situation.model
+        probes = [data.scenes(task, "validation") for task in range(data.tasks)]
+        if probes[0].masks is None:
+            raise SlotlensError(NEEDS_MASKS)
+        masks = np.concatenate([np.asarray(scenes.masks) for scenes in probes])
+
+        def predict_masks(images: Tensor) -> Tensor:
+            if (predicted := model(images)[1].masks) is None:
+                raise SlotlensError(NEEDS_MASKS)
+            return predicted
+
+        labels = [name for name, factor in probes[0].factors.items() if factor.values]
+        tracker = Tracker(
+            out / TRACKING_FILE,
+            model.module if isinstance(model, ForeignModel) else model,
+            predict_masks,
+            images=as_input(torch.from_numpy(np.concatenate([scenes.images for scenes in probes]))),
+            masks=masks,
+            factors={name: _labels(probes, name, int(masks.max())) for name in labels},
+            tasks=np.repeat(range(data.tasks), [len(scenes) for scenes in probes]),
+            every=every,
+            batch_size=situation.runtime.chunk,
+            module=model.interface.slot_module if isinstance(model, ForeignModel) else None,
+        )
+        # A stage's start is measured whatever its step: it marks the boundary, and is where the last stage ended.
+        tracker._record(first_step, stage)
+        return lambda step: tracker(step, stage)
+
+    return watch
+
+
+def _labels(probes: list[Scenes], factor: str, objects: int) -> np.ndarray:
+    """(images, objects). A task with fewer objects is padded with columns that no mask refers to."""
+    columns = [scenes.labels[factor] for scenes in probes]
+    return np.concatenate([np.pad(each, ((0, 0), (0, objects - each.shape[1])), "edge") for each in columns])

@@ -1,0 +1,24 @@
+"""`slotlens inspect`: what a path holds, as named facts."""
+
+from pathlib import Path
+
+from slotlens.data.readers import data_format
+from slotlens.inspection.datasets import describe_data
+from slotlens.inspection.facts import Facts
+from slotlens.inspection.stores import describe_store
+from slotlens.store.extraction import Extraction, extractions_in
+from slotlens.store.schema import MANIFEST
+
+
+def describe(path: Path, trust: bool = False) -> Facts:
+    if (path / MANIFEST).is_file():
+        return describe_store([Extraction.open(path)], path.parent)
+    if path.is_dir() and (extractions := extractions_in(path)):
+        return describe_store(extractions, path)
+    is_run = path.is_dir() and any(next(path.glob(pattern), None) for pattern in ("T[0-9]*.pt", ".T[0-9]*.resume"))
+    if path.exists() and not is_run and data_format(path):
+        return describe_data(path)
+
+    from slotlens.inspection.checkpoints import describe_checkpoint, describe_run  # only these need torch
+
+    return describe_run(path) if is_run else describe_checkpoint(path, trust)

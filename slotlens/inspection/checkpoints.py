@@ -1,0 +1,136 @@
+"""A summary of a checkpoint, or of a run's folder."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from slotlens.errors import SlotlensError
+from slotlens.inspection.facts import Facts, command, several
+from slotlens.interop.loading import read_checkpoint_file
+from slotlens.interop.weights import TOP, USUAL_PLACES, WRAPPERS, Weights, choose_weights, weight_tables
+from slotlens.training.checkpoint import Checkpoint, as_checkpoint, find_checkpoint, load_checkpoint
+from slotlens.training.plan import plan
+
+SHOWN_MODULES = 8
+
+
+def describe_checkpoint(path: Path, trust: bool) -> Facts:
+    file = find_checkpoint(path) if path.exists() or path.suffix == ".pt" else None
+    if file is None:
+        raise SlotlensError(f"There is nothing at {path}. Check the path.")
+    content = read_checkpoint_file(file, trust)
+    if own := as_checkpoint(content, file):
+        return [
+            ("Checkpoint", "slotlens"),
+            *_experiment(own),
+            ("Trained", f"up to task {own.task}, {own.strategy}, {own.steps:,} steps"),
+            *_network(own.weights),
+            ("Try", command("extract", path, *_code_options(own))),
+        ]
+    tables = weight_tables(content)
+    usual = [place for place in tables if place in USUAL_PLACES] or list(tables)
+    place, weights = choose_weights(content, usual[0] if usual else None, str(path))
+    owners = list(dict.fromkeys(owner for _, owner, _ in _grus(weights)))
+    options = [
+        *("--model", "FILE.py:build", "--data", "DATA", "--task-pair", "E0/T0"),
+        *["--weights", place] * (len(usual) > 1),
+        *["--slot-module", owners[0] if owners else ""] * (len(owners) > 1),
+        *["--trust"] * trust,
+    ]
+    others = f"; others under {', '.join(each for each in tables if each != place)}" * (len(tables) > 1)
+    return [
+        ("Checkpoint", _container(content, file)),
+        ("Weights", ("at the top" if place == TOP else f"under {place}") + others),
+        *_network(weights),
+        ("Try", command("extract", path, *options)),
+        ("", "where build() in FILE.py returns your module, and DATA holds your images. If the module does not"),
+        ("", "take values from 0 to 1, add --input-range: a state dict does not show that."),
+    ]
+
+
+def describe_run(folder: Path) -> Facts:
+    checkpoints = {path.stem: load_checkpoint(path) for path in sorted(folder.glob("T[0-9]*.pt"))}
+    started = [path.stem[1:] for path in sorted(folder.glob(".T[0-9]*.resume"))]
+    if not checkpoints:
+        return [("Run", f"{', '.join(started)} is unfinished. The command that started it carries on.")]
+    latest = max(checkpoints.values(), key=lambda each: each.steps)
+    lines = [
+        f"{name}: {checkpoints[name].steps:,} steps"
+        if name in checkpoints
+        else f"{name}: {'unfinished' if name in started else 'not trained'}"
+        for name in dict.fromkeys([*(stage.name for stage in plan(latest.recipe)), *checkpoints])
+    ]
+    files = [folder / f"{name}.pt" for name in checkpoints]
+    return [
+        ("Run", f"{len(checkpoints)} checkpoint{'s' * (len(checkpoints) > 1)}"),
+        *_experiment(latest),
+        *several("Stages", lines),
+        ("Try", command("extract", *files, *_code_options(latest))),
+    ]
+
+
+def _experiment(checkpoint: Checkpoint) -> Facts:
+    recipe = checkpoint.recipe
+    return [
+        ("Model", f"{recipe.model.name}, seed {checkpoint.seed}"),
+        ("Data", "{name} {scenario}, {size} px".format(**recipe.data.description())),
+        ("Aids", ", ".join(recipe.aids_in_effect.in_use()) or "none"),
+    ]
+
+
+def _code_options(checkpoint: Checkpoint) -> list[str]:
+    custom = checkpoint.recipe.model.custom
+    return ["--model", custom.build, *(["--adapter", custom.adapter] if custom.adapter else [])] if custom else []
+
+
+def _container(content: Any, file: Path) -> str:
+    if isinstance(content, nn.Module):
+        return f"a whole pickled {type(content).__name__}"
+    if isinstance(content, Mapping) and "pytorch-lightning_version" in content:
+        step = f", step {content['global_step']:,}" if isinstance(content.get("global_step"), int) else ""
+        return f"Lightning {content['pytorch-lightning_version']}{step}"
+    if TOP in weight_tables(content):
+        return "safetensors" if file.suffix == ".safetensors" else "a bare state dict"
+    return f"a dict with {', '.join(map(str, content))}"
+
+
+def _network(weights: Weights) -> Facts:
+    tensors = {_unwrapped(key): value for key, value in weights.items() if isinstance(value, Tensor)}
+    modules = list(dict.fromkeys(key.partition(".")[0] for key in tensors))
+    size = sum(tensor.numel() for tensor in tensors.values())
+    types = sorted(
+        {str(tensor.dtype).removeprefix("torch.") for tensor in tensors.values() if tensor.is_floating_point()}
+    )
+    return [
+        (
+            "Size",
+            f"{size:,} numbers in {len(tensors)} tensors, {', '.join(types)}",
+        ),
+        ("Modules", ", ".join(modules[:SHOWN_MODULES]) + ", ..." * (len(modules) > SHOWN_MODULES)),
+        *several(
+            "GRU", [f"{path}: {widths}" for path, _, widths in _grus(weights)] or ["none, so there will be no gates"]
+        ),
+    ]
+
+
+def _grus(weights: Weights) -> Iterator[tuple[str, str, str]]:
+    """Each one's path, its parent's, and its widths. A GRU's weights have three blocks, and an LSTM's four."""
+    for key, state in weights.items():
+        found = re.fullmatch(r"(.*?)\.?weight_hh(_l0)?", key)
+        inputs = weights.get(key.replace("weight_hh", "weight_ih"))
+        if found and isinstance(inputs, Tensor) and state.ndim == 2 and len(state) == 3 * state.shape[1]:
+            path, kind = _unwrapped(found[1]), "nn.GRU" if found[2] else "nn.GRUCell"
+            yield (
+                path,
+                path.rpartition(".")[0] or TOP,
+                f"{kind}, slots of width {state.shape[1]}, input {inputs.shape[1]}",
+            )
+
+
+def _unwrapped(key: str) -> str:
+    while key.startswith(WRAPPERS):
+        key = key.partition(".")[2]
+    return key

@@ -1,0 +1,32 @@
+"""A summary of a store."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from slotlens.inspection.facts import Facts, command, several
+from slotlens.store.extraction import Extraction
+from slotlens.store.factors import common_factors
+from slotlens.store.lineage import DEFAULT_STORE, find_lineages
+
+
+def describe_store(extractions: list[Extraction], store: Path) -> Facts:
+    facts = [("Store", f"{len(extractions)} extraction{'s' * (len(extractions) > 1)}")]
+    for lineage in find_lineages(extractions):
+        lines = [str(lineage)]
+        for pair, each in lineage.extractions.items():
+            rows, width = each.array("slots").shape
+            gates = f"{each.array('update_gate').shape[1]} GRU steps" if each.has("update_gate") else "no gates"
+            scores = each.table("scores") if each.has("scores") else pd.DataFrame()
+            means = [
+                f"{name} {scores[key].mean():.4f}"
+                for key, name in (("fg_ari", "FG-ARI"), ("mse", "MSE"))
+                if key in scores
+            ]
+            lines.append(
+                f"  {pair}: "
+                + ", ".join([f"{each.manifest.images:,} images", f"{rows:,} slots of width {width}", gates, *means])
+            )
+        factors = common_factors(each.manifest for each in lineage.extractions.values())
+        facts += several("Lineage", [*lines, f"  factors: {', '.join(factors) or 'none'}"])
+    return [*facts, ("Try", command("report", *["--store", store] * (store != DEFAULT_STORE)))]

@@ -1,0 +1,204 @@
+"""A user's module behind the interface of slotlens's own models."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from slotlens.errors import SlotlensError, suggest
+from slotlens.interop.code import load_function, users_code
+from slotlens.interop.discovery import ROOT, grus_in
+from slotlens.interop.interface import CustomSettings, Interface, Output
+from slotlens.interop.outputs import NONE, find_masks, find_reconstructions, named_masks, named_reconstruction, only
+from slotlens.interop.ranges import from_unit, to_unit
+from slotlens.interop.recording import Listener, Recording
+from slotlens.interop.tensors import named_tensors, same
+from slotlens.models.base import Attempt, Decoded, Grouping, Model, resized
+
+CALL_CURE = (
+    "slotlens calls model(images) with images of shape (images, 3, height, width). Check --size; "
+    "for any other call, give an --adapter."
+)
+
+
+def build_module(reference: str) -> nn.Module:
+    build = load_function(reference)
+    with users_code(f"Calling {reference}", "It must take no arguments, and return your module."):
+        module = build()
+    if not isinstance(module, nn.Module):
+        raise SlotlensError(f"{reference} returned a {type(module).__name__}. It must return a torch.nn.Module.")
+    return module
+
+
+class Observation(NamedTuple):
+    grouping: Grouping
+    decoded: Decoded
+    update_gate: Tensor | None
+
+
+class ForeignModel(Model):
+    """The module draws its noise from torch's global generator, which each call seeds from the first image's noise."""
+
+    noise_shape = (2,)
+    channels_last = False  # other people's code calls .view() on maps
+
+    def __init__(self, interface: Interface, module: nn.Module | None = None) -> None:
+        super().__init__()
+        self.interface, self.module = interface, build_module(interface.build) if module is None else module
+        self.mixes_images = not (isinstance(interface, CustomSettings) and interface.independent_images)
+        self.names = {kind: getattr(interface, kind) for kind in ("slots", "masks", "attention", "reconstruction")}
+        """Which output is which. The first call settles those that the user left open."""
+
+    def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Grouping, Decoded]:
+        return self.observe(images, noise)[:2]
+
+    def observe(self, images: Tensor, noise: Tensor | None = None) -> Observation:
+        listener = self._listener()
+        with listener.listening():
+            given, output = self._call(images, noise)
+        tensors = dict(named_tensors(output, "output"))
+        slots, gates = self._slots(listener, output, len(images))
+        slots = slots.to(images.device)
+        inner = {} if listener.path == ROOT else dict(named_tensors(listener.output, "slot_module"))
+        self._settle_masks(output, tensors, inner, slots, given)
+        masks, attention = (
+            None if self.names[kind] == NONE else named_masks(tensors | inner, self.names[kind], slots, given)
+            for kind in ("masks", "attention")
+        )
+        size = images.shape[2:]
+        grouping = Grouping(slots, None if attention is None else resized(attention, size).flatten(2))
+        decoded = Decoded(self._reconstruction(output, given), None if masks is None else resized(masks, size))
+        return Observation(grouping, decoded, gates)
+
+    def attempt(self, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
+        given, output = self._call(images, noise)
+        with users_code("The loss function", "It is called as loss(output, images)."):
+            loss = self._loss(output, given)
+        terms = dict(loss) if isinstance(loss, Mapping) else {"loss": loss}
+        if not terms or not all(isinstance(term, Tensor) and term.numel() == 1 for term in terms.values()):
+            raise SlotlensError("The loss function must return a tensor of one number, or a dict of such terms to add.")
+        losses = {str(name): term.float().reshape(()) for name, term in terms.items()}
+        return Attempt(losses, Decoded(self._reconstruction(output, given)))
+
+    def redraw(self, other: Self, images: Tensor, noise: Tensor, slots: Tensor | None = None) -> Decoded:
+        """Runs the whole module again with the same noise, since only its owner knows how to call the decoder."""
+        with self._borrowing(other):
+            return self.observe(images, noise).decoded
+
+    def reading(self, slots: Tensor, gates: Tensor | None) -> str:
+        """What was found where, for the user to check."""
+        path = self._listener().path
+        owner = "the model" if path == ROOT else path
+        steps = "no GRU" if gates is None else f"{gates.shape[2]} GRU steps"
+        outputs = "; ".join(f"{kind}: {self.names[kind]}" for kind in ("masks", "attention", "reconstruction"))
+        return f"{slots.shape[1]} slots of width {slots.shape[2]} from {owner}, with {steps}; {outputs}"
+
+    def decoders(self) -> list[nn.Module]:
+        return [self.module.get_submodule(path) for path in self._decoder_paths]
+
+    @cached_property
+    def _decoder_paths(self) -> list[str]:
+        named = self.interface.decoder if isinstance(self.interface, CustomSettings) else None
+        paths = [path.strip() for path in named.split(",")] if named else []
+        known = [path for path, _ in self.module.named_modules() if path]
+        for path in paths:
+            if path not in known:
+                shallow = [each for each in known if each.count(".") <= path.count(".")]
+                raise SlotlensError(f"model.custom.decoder: there is no module {path!r}. {suggest(path, shallow)}")
+        return paths
+
+    @cached_property
+    def _loss(self) -> Callable[..., Any]:
+        assert isinstance(self.interface, CustomSettings)
+        return load_function(self.interface.loss)
+
+    @cached_property
+    def _adapter(self) -> Callable[..., Any]:
+        return load_function(self.interface.adapter) if self.interface.adapter else lambda module, given: module(given)
+
+    def _call(self, images: Tensor, noise: Tensor | None) -> tuple[Tensor, Any]:
+        """The images as the module takes them, and its output."""
+        dtype = next((each.dtype for each in self.module.parameters() if each.is_floating_point()), images.dtype)
+        given = from_unit(images, self.interface.input_range).to(dtype).contiguous()
+        adapter, accelerators = self._adapter, [images.device.index or 0] * (images.device.type != "cpu")
+        kind = images.device.type if accelerators else "cuda"
+        with (
+            torch.random.fork_rng(accelerators, enabled=noise is not None, device_type=kind),
+            users_code(f"Running the model on images of shape {tuple(images.shape)}", CALL_CURE),
+        ):
+            if noise is not None:
+                seed = int.from_bytes(noise[0].float().cpu().numpy().tobytes()) >> 1
+                (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
+            # A copy, because some models change their input in place.
+            return given, adapter(self.module, given.clone())
+
+    def _listener(self) -> Listener:
+        # Without a GRU or a path to go by, the slots are looked for in what the adapter returns.
+        searches_output = self.interface.slot_module is None and not grus_in(self.module)
+        return Listener(self.module, self.interface.slot_module, self.names["slots"], deaf=searches_output)
+
+    def _slots(self, listener: Listener, output: Any, images: int) -> tuple[Tensor, Tensor | None]:
+        given = output.slots if isinstance(output, Output) else None
+        if listener.deaf:
+            listener.take(output if given is None else Output(slots=given), type(self.module).__name__)
+        recording = Recording(listener)
+        slots, gates = recording.slots if given is None else given.float(), recording.update_gate
+        self.names["slots"] = listener.slots_name
+        if slots.ndim != 3 or len(slots) != images or (gates is not None and gates.shape[:2] != slots.shape[:2]):
+            raise SlotlensError(
+                f"For {images} images, the slots have the shape {tuple(slots.shape)} after {len(listener.slots)} "
+                f"calls of {listener.path}. They must be (images, slots, width), from one call. Name another "
+                "--slot-module, or give an --adapter that runs the model once on single frames."
+            )
+        if not slots.isfinite().all():
+            raise SlotlensError(
+                "The model's slots hold NaN or infinity. Check --input-range, and that the checkpoint's training did "
+                "not diverge; a model in float16 may need float32."
+            )
+        return slots, gates
+
+    def _settle_masks(
+        self, output: Any, tensors: dict[str, Tensor], inner: dict[str, Tensor], slots: Tensor, images: Tensor
+    ) -> None:
+        """Maps that the slot module returns are its attention; other maps in the output are the decoder's masks."""
+        if isinstance(output, Output):
+            self.names["masks"] = self.names["masks"] or (NONE if output.masks is None else "output.masks")
+            self.names["attention"] = self.names["attention"] or (
+                None if output.attention is None else "output.attention"
+            )
+        if self.names["masks"] is None or self.names["attention"] is None:
+            attention = find_masks(inner, slots, images)
+            others = {
+                name: maps
+                for name, maps in find_masks(tensors, slots, images).items()
+                if not any(same(maps, each) for each in attention.values())
+                and self.names["attention"] not in (name, name.removeprefix("output."))
+            }
+            self.names["attention"] = self.names["attention"] or only(attention, "attention")
+            self.names["masks"] = self.names["masks"] or only(others, "masks")
+
+    def _reconstruction(self, output: Any, images: Tensor) -> Tensor | None:
+        tensors = dict(named_tensors(output, "output"))
+        if self.names["reconstruction"] is None and isinstance(output, Output):
+            self.names["reconstruction"] = NONE if output.reconstruction is None else "output.reconstruction"
+        if self.names["reconstruction"] is None:
+            self.names["reconstruction"] = only(find_reconstructions(tensors, images), "reconstruction")
+        if self.names["reconstruction"] == NONE:
+            return None
+        found = named_reconstruction(tensors, self.names["reconstruction"], images)
+        return to_unit(found, self.interface.output_range or self.interface.input_range)
+
+    @contextmanager
+    def _borrowing(self, other: Self) -> Iterator[None]:
+        """The other model's decoder in place of this one's."""
+        own = self.decoders()
+        try:
+            for path, decoder in zip(self._decoder_paths, other.decoders(), strict=True):
+                self.module.set_submodule(path, decoder)
+            yield
+        finally:
+            for path, decoder in zip(self._decoder_paths, own, strict=True):
+                self.module.set_submodule(path, decoder)

@@ -1,0 +1,110 @@
+"""Finding the masks and the reconstruction among a model's outputs, by shape and content."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from slotlens.errors import SlotlensError
+from slotlens.interop.tensors import by_name, distinct, same, with_shapes
+
+NONE = "none"
+SUM_TOLERANCE = 0.05
+
+
+def find_masks(tensors: Mapping[str, Tensor], slots: Tensor, images: Tensor) -> dict[str, Tensor]:
+    """The outputs that share each pixel out among the slots, each as (images, slots, rows, columns)."""
+    found = {name: next(filter(_sums_to_one, _as_maps(each, slots, images)), None) for name, each in tensors.items()}
+    return distinct({name: maps for name, maps in found.items() if maps is not None})
+
+
+def named_masks(tensors: Mapping[str, Tensor], name: str, slots: Tensor, images: Tensor) -> Tensor:
+    """(images, slots, rows, columns), summing to 1 over slots. An output with negative values is taken as logits."""
+    tensor = by_name(tensors, name)
+    layouts = [] if tensor is None else list(_as_maps(tensor, slots, images))
+    if not layouts:
+        fitting = {key: each for key, each in tensors.items() if next(_as_maps(each, slots, images), None) is not None}
+        raise SlotlensError(
+            f"{name!r} names no output that can be the masks of {slots.shape[1]} slots. Choose from: "
+            f"{with_shapes(fitting)}; or return them from an --adapter."
+        )
+    maps = next(filter(_sums_to_one, layouts), layouts[0])
+    return maps.softmax(dim=1) if maps.min() < 0 else maps / maps.sum(dim=1, keepdim=True).clamp(min=1e-30)
+
+
+def find_reconstructions(tensors: Mapping[str, Tensor], images: Tensor) -> dict[str, Tensor]:
+    """The outputs shaped like the images, other than the images themselves and the masks of three slots."""
+    found = {name: _as_images(tensor, images) for name, tensor in tensors.items()}
+    return distinct(
+        {
+            name: each
+            for name, each in found.items()
+            if each is not None and not same(each, images) and not _is_three_masks(each)
+        }
+    )
+
+
+def named_reconstruction(tensors: Mapping[str, Tensor], name: str, images: Tensor) -> Tensor:
+    tensor = by_name(tensors, name)
+    if tensor is None or (found := _as_images(tensor, images)) is None:
+        raise SlotlensError(
+            f"{name!r} names no output shaped like the images, {tuple(images.shape)}. The model returns "
+            f"{with_shapes(tensors)}."
+        )
+    return found
+
+
+def only(candidates: Mapping[str, Tensor], what: str) -> str:
+    """The name of the one candidate, or NONE."""
+    if len(candidates) > 1:
+        raise SlotlensError(
+            f"Several outputs could be the {what}: {', '.join(candidates)}. Choose one with --{what} NAME, or go "
+            f"without by --{what} {NONE}."
+        )
+    return next(iter(candidates), NONE)
+
+
+def _as_maps(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]:
+    """Each way to read a tensor as (images, slots, rows, columns): slots first or last, and a grid or a flat one."""
+    count, per_image = slots.shape[:2]
+    if tensor.ndim > 1 and len(tensor) == count * per_image:
+        tensor = tensor.unflatten(0, (count, per_image))
+    if tensor.ndim < 3 or len(tensor) != count:
+        return
+    tensor = tensor.reshape(count, *(size for size in tensor.shape[1:] if size > 1))
+    for maps in (tensor, tensor.movedim(-1, 1)) if tensor.ndim in (3, 4) else ():
+        if maps.shape[1] == per_image and (grid := _grid(maps.shape[2:], images)):
+            yield maps.float().reshape(count, per_image, *grid)
+
+
+def _grid(shape: torch.Size, images: Tensor) -> tuple[int, ...] | None:
+    """A flat axis is laid out in reading order, in the proportions of the images."""
+    if len(shape) == 2:
+        return tuple(shape)
+    rows = round(math.sqrt(shape[0] * images.shape[2] / images.shape[3]))
+    return (
+        (rows, shape[0] // rows)
+        if rows > 1 and shape[0] % rows == 0 and _is_near(rows, shape[0] // rows, images)
+        else None
+    )
+
+
+def _is_near(rows: int, columns: int, images: Tensor) -> bool:
+    return abs(rows * images.shape[3] / images.shape[2] - columns) < 1
+
+
+def _as_images(tensor: Tensor, images: Tensor) -> Tensor | None:
+    if tensor.ndim == 5 and tensor.shape[1] == 1:  # a clip of one frame
+        tensor = tensor[:, 0]
+    layouts = (tensor, tensor.movedim(-1, 1)) if tensor.ndim == 4 else ()
+    return next((each.float() for each in layouts if each.shape == images.shape), None)
+
+
+def _sums_to_one(maps: Tensor) -> bool:
+    """NaN passes, to be reported as such and not as a lack of masks."""
+    return not (maps.min() < 0 or (maps.sum(dim=1) - 1).abs().max() > SUM_TOLERANCE)
+
+
+def _is_three_masks(images: Tensor) -> bool:
+    return bool(images.isfinite().all()) and _sums_to_one(images)

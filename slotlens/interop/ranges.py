@@ -1,0 +1,24 @@
+"""The value ranges in which models take and give images."""
+
+from typing import Literal
+
+from torch import Tensor
+
+Range = Literal["unit", "signed", "imagenet", "byte"]
+# (value in [0, 1] - offset) / scale, by channel.
+RANGES: dict[Range, tuple[tuple[float, ...], tuple[float, ...]]] = {
+    "unit": ((0,), (1,)),
+    "signed": ((0.5,), (0.5,)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "byte": ((0,), (1 / 255,)),
+}
+
+
+def from_unit(images: Tensor, to: Range) -> Tensor:
+    offset, scale = (images.new_tensor(values)[:, None, None] for values in RANGES[to])
+    return (images - offset) / scale
+
+
+def to_unit(images: Tensor, source: Range) -> Tensor:
+    offset, scale = (images.new_tensor(values)[:, None, None] for values in RANGES[source])
+    return images * scale + offset

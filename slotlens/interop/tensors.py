@@ -1,0 +1,52 @@
+"""The tensors inside whatever a module returns, by name."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+    """
+    >>> [name for name, _ in named_tensors({"a": (1, torch.ones(1))}, "output")]
+    ['output.a.1']
+    """
+    if isinstance(value, Tensor):
+        yield name, value
+        return
+    children: Mapping[Any, Any] = {}
+    if isinstance(value, Mapping):
+        children = value
+    elif isinstance(value, tuple | list):
+        children = dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    elif is_dataclass(value) and not isinstance(value, type):
+        children = {field.name: getattr(value, field.name) for field in fields(value)}
+    elif isinstance(value, SimpleNamespace):
+        children = vars(value)
+    for key, child in children.items():
+        yield from named_tensors(child, f"{name}.{key}")
+
+
+def distinct(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Of equal tensors, the first."""
+    kept: dict[str, Tensor] = {}
+    for name, tensor in tensors.items():
+        if not any(same(tensor, other) for other in kept.values()):
+            kept[name] = tensor
+    return kept
+
+
+def same(first: Tensor, second: Tensor) -> bool:
+    return first is second or (first.shape == second.shape and torch.equal(first.float(), second.float()))
+
+
+def with_shapes(tensors: Mapping[str, Tensor]) -> str:
+    return ", ".join(f"{name} {tuple(tensor.shape)}" for name, tensor in tensors.items()) or "no tensor"
+
+
+def by_name(tensors: Mapping[str, Tensor], name: str) -> Tensor | None:
+    """The leading `output.` may be left out."""
+    return tensors.get(name, tensors.get(f"output.{name}"))

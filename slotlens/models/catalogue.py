@@ -1,0 +1,40 @@
+"""The models that a recipe can name."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from slotlens.models.autoencoder import SlotAutoencoder
+from slotlens.models.base import Autoencoder
+from slotlens.models.monet import Monet
+from slotlens.models.parts import Parts
+from slotlens.models.slot_mlp import SlotMlp
+from slotlens.models.vae import Vae
+
+COMMON = ("encoder", "slots", "decoder")
+
+
+class Kind(NamedTuple):
+    build: Callable[[Parts, int, int | None], Autoencoder]
+    """From the parts, the image size, and how many last iterations to differentiate."""
+    tables: tuple[str, ...] = COMMON
+    """The parts that it reads."""
+    has: tuple[str, ...] = ("iterations", "attention", "masks")
+    """What training aids can act on."""
+
+
+def _bo_qsa(parts: Parts, image_size: int, tracked_iterations: int | None) -> Autoencoder:
+    """Learned queries, their fading noise, and a gradient through the last iteration alone."""
+    return SlotAutoencoder(parts, image_size, 1, queries=True, fade=parts.bo_qsa.fade)
+
+
+MODELS = {
+    "slot-attention": Kind(SlotAutoencoder),
+    "no-gru": Kind(partial(SlotAutoencoder, update="replace")),
+    "residual": Kind(partial(SlotAutoencoder, update="add")),
+    "learned-queries": Kind(partial(SlotAutoencoder, queries=True)),
+    "bo-qsa": Kind(_bo_qsa, (*COMMON, "bo_qsa"), ("attention", "masks")),
+    "slot-mlp": Kind(lambda parts, size, _: SlotMlp(parts, size), (*COMMON, "slot_mlp"), ("masks",)),
+    "monet": Kind(lambda parts, size, _: Monet(parts, size), ("slots", "decoder", "monet"), ("attention", "masks")),
+    "vae": Kind(lambda parts, size, _: Vae(parts, size), ("slots", "vae"), ()),
+}

@@ -1,0 +1,35 @@
+"""A phase's training images, by index."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from slotlens.training.runtime import Runtime, as_input
+
+RESIDENT_BYTES = 2**31
+
+
+class Images:
+    """Several uint8 arrays (images, height, width, 3) as one.
+
+    They move to the device if they are small. Otherwise they stay where they are, which may be a file.
+    """
+
+    def __init__(self, parts: Sequence[np.ndarray], runtime: Runtime) -> None:
+        self._parts, self._runtime = parts, runtime
+        self._starts = np.cumsum([0, *map(len, parts)])
+        is_small = sum(part.nbytes for part in parts) <= RESIDENT_BYTES
+        self._resident = runtime.upload(np.concatenate(parts)) if is_small else None
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, indices: Tensor) -> Tensor:
+        """(images, 3, height, width) in [0, 1], on the device."""
+        if self._resident is not None:
+            return as_input(self._resident[indices])
+        wanted = indices.cpu().numpy()
+        parts = np.searchsorted(self._starts, wanted, side="right") - 1
+        rows = [self._parts[part][index - self._starts[part]] for part, index in zip(parts, wanted, strict=True)]
+        return as_input(self._runtime.upload(np.stack(rows)))

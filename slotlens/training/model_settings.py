@@ -1,0 +1,56 @@
+"""The `[model]` table of a recipe."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from slotlens.errors import suggest
+from slotlens.interop.foreign import ForeignModel
+from slotlens.interop.interface import CustomSettings
+from slotlens.models.base import Model
+from slotlens.models.catalogue import MODELS
+from slotlens.models.decoders import SIZE_MULTIPLES
+from slotlens.models.parts import Parts
+
+CUSTOM = "custom"
+
+
+class ModelSettings(Parts):
+    name: str = "slot-attention"
+    custom: CustomSettings | None = None
+
+    @model_validator(mode="after")
+    def _known_model(self) -> Self:
+        if self.name not in (*MODELS, CUSTOM):
+            raise ValueError(f"there is no model {self.name!r}. {suggest(self.name, [*MODELS, CUSTOM])}")
+        if (self.name == CUSTOM) != (self.custom is not None):
+            raise ValueError(f'a module of your own needs both name = "{CUSTOM}" and the table [model.custom].')
+        return self
+
+    @property
+    def has(self) -> tuple[str, ...]:
+        """The parts that training aids can act on."""
+        return () if self.custom else MODELS[self.name].has
+
+    def build(self, image_size: int, tracked_iterations: int | None) -> Model:
+        if self.custom:
+            return ForeignModel(self.custom)
+        return MODELS[self.name].build(self, image_size, tracked_iterations)
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that this model reads, for hashing."""
+        return self.model_dump(include={"name", *self._tables}, exclude_defaults=True)
+
+    def size_multiple(self, with_vae: bool) -> int:
+        """What the side of an image must be a multiple of. All of these are powers of 2."""
+        needs = {
+            "encoder": self.encoder.stride,
+            "decoder": SIZE_MULTIPLES[self.decoder.kind],
+            "vae": SIZE_MULTIPLES[self.vae.decoder.kind],
+            "monet": self.monet.unet_patch << (self.monet.unet_blocks - 1),
+        }
+        return max(needs.get(table, 1) for table in (*self._tables, *["vae"] * with_vae))
+
+    @property
+    def _tables(self) -> tuple[str, ...]:
+        return (CUSTOM,) if self.custom else MODELS[self.name].tables

@@ -1,0 +1,69 @@
+"""The two objectives that the strategies vary: of the whole model, and of its decoder alone."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from slotlens.models.base import Attempt, Autoencoder
+from slotlens.training.aids import aid_losses
+from slotlens.training.images import Images
+from slotlens.training.loop import Batch, Objective
+from slotlens.training.phase import Situation
+
+FEATURE_CACHE_BYTES = 2**30
+
+Penalty = Callable[[Tensor, Tensor, Attempt], dict[str, Tensor]]
+"""Further terms, from a batch's images, its noise and the model's attempt at it."""
+
+
+def whole_model(
+    situation: Situation, parts: Sequence[np.ndarray], *, replayed: int = 0, penalty: Penalty | None = None
+) -> Objective:
+    """The model's own loss on the images, with the aids that it takes."""
+    model, aids, pixels = situation.model.train(), situation.recipe.aids_in_effect, Images(parts, situation.runtime)
+
+    def losses(batch: Batch) -> dict[str, Tensor]:
+        images = pixels[batch.indices]
+        attempt = model.attempt(images, batch.noise, 1 if situation.task else batch.progress)
+        further = penalty(images, batch.noise, attempt) if penalty else {}
+        return attempt.losses | aid_losses(aids, images, attempt) | further
+
+    return Objective(len(pixels), trainable(model), model.noise_shape, losses, replayed, model.mixes_images)
+
+
+def decoder_only(situation: Situation, parts: Sequence[np.ndarray]) -> Objective:
+    """The model's own loss with all but the decoder frozen, down to the running statistics of BatchNorm."""
+    model, pixels = situation.model.eval(), Images(parts, situation.runtime)
+    parameters = trainable(nn.ModuleList(model.decoders()).train())
+    model.requires_grad_(False)
+    for parameter in parameters:
+        parameter.requires_grad_(True)
+    features = _frozen_features(situation, model, pixels) if isinstance(model, Autoencoder) else None
+
+    def losses(batch: Batch) -> dict[str, Tensor]:
+        images = pixels[batch.indices]
+        if isinstance(model, Autoencoder) and features is not None:
+            return model.attempt_from(features[batch.indices], images, batch.noise).losses
+        return model.attempt(images, batch.noise).losses
+
+    return Objective(len(pixels), parameters, model.noise_shape, losses, mixes_images=model.mixes_images)
+
+
+def trainable(network: nn.Module) -> list[nn.Parameter]:
+    """What its builder froze, such as a pretrained backbone, stays frozen."""
+    return [parameter for parameter in network.parameters() if parameter.requires_grad]
+
+
+def _frozen_features(situation: Situation, model: Autoencoder, pixels: Images) -> Tensor | None:
+    """Every image's features, if they fit in memory. Unlike slots they hold no noise, so keeping them is exact."""
+    everything = torch.arange(len(pixels), device=situation.runtime.device)
+    with situation.runtime.autocast():
+        one = model.encoder(pixels[everything[:1]])
+        if one.nbytes * len(pixels) > FEATURE_CACHE_BYTES:
+            return None
+        features = one.new_empty(len(pixels), *one.shape[1:])
+        for indices in everything.split(situation.runtime.chunk):
+            features[indices] = model.encoder(pixels[indices])
+    return features

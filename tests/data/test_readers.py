@@ -1,0 +1,176 @@
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from slotlens import SlotlensError
+from slotlens.data.benchmark import Benchmark
+from slotlens.data.file_data import FileData
+from slotlens.data.framing import Framing
+from slotlens.data.gathering import gather
+from slotlens.data.readers import fingerprint
+from slotlens.data.splits import TaskSplit
+from tests.data import formats
+
+EVERY_FORMAT = pytest.mark.parametrize("write", formats.FORMATS)
+
+
+def tetrominoes(count=12):
+    scenes = Benchmark(size=32).scenes(0, "train", count)
+    labels = {name: scenes.labels[name] for name in ("shape", "color", "x")}
+    return {"image": scenes.images, "mask": scenes.masks, **labels}
+
+
+def read(path, size=None, crop=None, **options):
+    return gather(Path(path), Framing.parse(size, crop), None, [0], None, **options)[0]
+
+
+@EVERY_FORMAT
+def test_each_format_gives_back_what_was_written(here, write):
+    arrays = tetrominoes()
+    scenes = read(write(arrays))
+    np.testing.assert_array_equal(scenes.images, arrays["image"])
+    np.testing.assert_array_equal(scenes.masks, arrays["mask"])
+    assert {name: each.tolist() for name, each in scenes.labels.items()} == {
+        name: each.tolist() for name, each in formats.factors_of(arrays).items()
+    }
+    assert (scenes.factors["shape"].values, scenes.factors["x"].values) == ((1, 2, 3, 4, 5), None)
+
+
+@EVERY_FORMAT
+def test_each_format_splits_into_tasks_without_the_images_that_mix_them(here, write, capsys):
+    arrays = tetrominoes(80)
+    tasks = gather(write(arrays), Framing(), TaskSplit.parse("Shape=1-3/4,5"), [0, 1], None)
+    first, second = (arrays["shape"] <= 3).all(axis=1), (arrays["shape"] > 3).all(axis=1)
+    np.testing.assert_array_equal(tasks[0].images, arrays["image"][first])
+    np.testing.assert_array_equal(tasks[1].masks, arrays["mask"][second])
+    assert f"{80 - first.sum() - second.sum()} of the 80 images" in capsys.readouterr().err
+
+
+@EVERY_FORMAT
+def test_memory_does_not_grow_with_the_pixels_read(here, monkeypatch, write):
+    def peak(count):
+        (here / str(count)).mkdir()
+        monkeypatch.chdir(here / str(count))
+        masks = np.broadcast_to(np.arange(96, dtype=np.uint8) % 4, (count, 96, 96))
+        path = write({"image": masks[..., None].repeat(3, axis=3), "mask": masks, "kind": np.ones((count, 3), int)})
+        tracemalloc.start()
+        assert len(read(path)) == count
+        highest = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return highest
+
+    peak(1)  # pays for imports
+    assert peak(120) - peak(40) < 80 * 96 * 96 * 3 / 4
+
+
+def test_multi_dsprites_keeps_its_entities_last_and_rgb_colours_are_labels(here):
+    arrays = tetrominoes()
+    arrays |= {"orientation": arrays["x"], "color": np.eye(3)[arrays["color"] % 3]}
+    scenes = read(formats.tfrecords(arrays, entities_last=True))
+    np.testing.assert_array_equal(scenes.masks, arrays["mask"])
+    expected = np.array(["#ff0000", "#00ff00", "#0000ff"])[arrays["color"].argmax(axis=2)]
+    assert scenes.labels["color"].tolist() == expected.tolist()
+    assert scenes.factors["color"].colours == scenes.factors["color"].values
+
+
+def test_clevr_has_byte_factors_and_its_usual_crop(here, rng):
+    mask = np.zeros((1, 240, 320), np.uint8)
+    mask[:, 29:125, 64:256], mask[:, 125:221, 64:160], mask[:, :20] = 1, 3, 2
+    arrays = {"image": rng.integers(0, 255, (1, 240, 320, 3), np.uint8), "mask": mask}
+    arrays |= {"material": np.array([[2, 1, 0]]), "pixel_coords": rng.random((1, 3, 3))}
+    scenes = read(formats.tfrecords(arrays, as_bytes=["material"]), 128, "29:221,64:256")
+    assert scenes.masks[0, 63:65, 63:65].tolist() == [[1, 1], [3, 0]]
+    assert np.unique(scenes.masks).tolist() == [0, 1, 3]
+    assert list(scenes.factors) == ["material"]
+    assert scenes.factors["material"].values == (0, 2)
+    expected = Image.fromarray(arrays["image"][0, 29:221, 64:256]).resize((128, 128), Image.Resampling.BILINEAR)
+    np.testing.assert_array_equal(scenes.images[0], expected)
+
+
+def test_resizing_cuts_the_centre_and_never_stretches():
+    wide = np.arange(8, dtype=np.uint8)[None].repeat(4, axis=0)
+    assert Framing.parse(8, None).mask(wide)[0].tolist() == [2, 2, 3, 3, 4, 4, 5, 5]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda a: {"images": a["image"].transpose(0, 3, 1, 2) / np.float32(255), "masks": a["mask"].astype(float)},
+        lambda a: {"image": np.asfortranarray(a["image"]), "mask": a["mask"][:, None] == np.arange(4)[:, None, None]},
+        lambda a: {"image": np.pad(a["image"], [(0, 0)] * 3 + [(0, 1)]).astype(int), "mask": a["mask"][:, None]},
+    ],
+)
+def test_other_array_layouts_give_the_same_scenes(here, change):
+    arrays = tetrominoes()
+    scenes = read(formats.npz(change(arrays)))
+    np.testing.assert_array_equal(scenes.images, arrays["image"])
+    np.testing.assert_array_equal(scenes.masks, arrays["mask"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda a: {"pictures": a["image"]}, r"no array `image`.*pictures \(12, 32, 32, 3\)"),
+        (lambda a: a | {"image": a["image"] / 127.5 - 1}, "values from -1"),
+        (lambda a: a | {"mask": a["mask"][:5]}, "12 images, but masks"),
+        (lambda a: a | {"mask": a["mask"][:, :9]}, r"shape \(9, 32\)"),
+        (lambda a: a | {"mask": a["mask"].astype(int) - 1}, "values from -1 to 2"),
+        (lambda a: a | {"shape": a["shape"][:, :2]}, "Object 3 of image 0 .* has no shape"),
+        (lambda a: a | {"shape": np.pad(a["shape"], ((0, 0), (1, 0)))}, "may be the background's"),
+        (lambda a: a | {"shape": a["shape"].astype(object)}, "is pickled"),
+    ],
+)
+def test_arrays_that_could_be_misread_are_refused(here, change, message):
+    with pytest.raises(SlotlensError, match=message):
+        read(formats.npz(change(tetrominoes())))
+
+
+@pytest.mark.parametrize("write", [formats.npz, formats.hdf5, formats.tfrecords])
+def test_a_truncated_file_is_refused(here, write):
+    path = write(tetrominoes())
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(SlotlensError, match="truncated"):
+        read(path)
+
+
+def test_a_folder_needs_all_masks_or_none_and_one_size_or_the_option(here):
+    path = formats.folder(tetrominoes())
+    (path / "masks/scene3.png").unlink()
+    with pytest.raises(SlotlensError, match=r"no mask, such as scene3\.png"):
+        read(path)
+    Image.new("L", (50, 40)).save(path / "images/other.jpg")
+    with pytest.raises(SlotlensError, match="differ in size"):
+        read(path / "images")
+    scenes = read(path / "images", 16)
+    assert (scenes.images.shape, scenes.masks, scenes.factors) == ((13, 16, 16, 3), None, {})
+
+
+def test_named_factors_are_the_labels_even_if_fractional(here):
+    factors = read(formats.npz(tetrominoes()), factors=["x"]).factors
+    assert "0.1875" in factors["x"].values
+    assert factors["shape"].values is None
+
+
+def test_the_splits_of_a_file_share_no_image_and_cover_it(here):
+    numbered = np.arange(95, dtype=np.uint8)[:, None, None, None] * np.ones((8, 8, 3), np.uint8)
+    data = FileData(path=str(formats.npz({"image": numbered}).resolve()), size=8, validation_images=4)
+    found = {
+        split: data.scenes(0, split).images[:, 0, 0, 0].tolist() for split in ("train", "validation", "evaluation")
+    }
+    assert (found["evaluation"], found["validation"]) == (list(range(0, 95, 10)), [1, 11, 21, 31])
+    assert sorted(number for numbers in found.values() for number in numbers) == list(range(95))
+    sample = data.training_images(0, 10)[:, 0, 0, 0]
+    assert len(set(sample) & set(found["train"])) == 10
+    assert sample.max() > 50
+
+
+@EVERY_FORMAT
+def test_the_fingerprint_follows_the_content_and_not_the_place(here, write):
+    arrays = tetrominoes()
+    path = write(arrays)
+    before = fingerprint(path)
+    assert fingerprint(path.rename("moved")) == before
+    assert fingerprint(write(arrays | {"shape": 6 - arrays["shape"]})) != before
