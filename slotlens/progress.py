@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -34,15 +35,22 @@ class Bar:
         self._task = display.add_task(title, total=total, completed=done, status="")
         self._status = ""
         self._last_line = time.monotonic()
+        self._start = (self._last_line, done)
 
     def advance(self, amount: int = 1, status: str | None = None) -> None:
         self._done += amount
         self._status = self._status if status is None else status
         self._display.update(self._task, completed=self._done, status=self._status)
-        due = self._done == self._total or time.monotonic() - self._last_line > LOG_LINE_SECONDS
+        due = (amount and self._done == self._total) or time.monotonic() - self._last_line > LOG_LINE_SECONDS
         if due and not console.is_terminal:
-            note(f"{self._title}: {self._done}/{self._total or '?'} {self._status}".rstrip())
+            note(f"{self._title}: {self._done}/{self._total or '?'} {self._status}".rstrip() + self._remaining())
             self._last_line = time.monotonic()
+
+    def _remaining(self) -> str:
+        seconds, made = time.monotonic() - self._start[0], self._done - self._start[1]
+        if not self._total or self._done >= self._total or made <= 0:
+            return ""
+        return f" ({timedelta(seconds=round(seconds / made * (self._total - self._done)))} left)"
 
 
 @contextmanager

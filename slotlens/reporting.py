@@ -35,7 +35,7 @@ def load_view(
     tracked = {"tracking": read_tracking(tracking)} if tracking else {}
     if tracked and store is None and not DEFAULT_STORE.exists():
         return View(Results(tracked), style)
-    results = analyse(store or DEFAULT_STORE, pairs, ks, embedding, pictures)
+    results = analyse(store or DEFAULT_STORE, pairs, ks, embedding, lambda lineage: pictures)
     return View(replace(results, tables=results.tables | tracked), style)
 
 

@@ -1,7 +1,7 @@
 """A store to results: every analysis on every lineage, each computed once and then cached."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache, partial
 from importlib.metadata import version
@@ -15,17 +15,17 @@ from slotlens.analyses.drift import analyse_drift
 from slotlens.analyses.embedding import analyse_embedding
 from slotlens.analyses.examples import analyse_examples
 from slotlens.analyses.gaps import gaps
-from slotlens.analyses.gate_measures import analyse_gates
+from slotlens.analyses.gate_measures import analyse_gates, analyse_plain_gates
 from slotlens.analyses.k_values import choose_ks
 from slotlens.analyses.probes import analyse_probes
 from slotlens.analyses.scores import analyse_scores, recovered_shares
-from slotlens.analyses.separation import analyse_separation
+from slotlens.analyses.separation import analyse_pooled_separation, analyse_separation
 from slotlens.analyses.subject import EmbeddingSettings, Subject
 from slotlens.errors import SlotlensError
 from slotlens.files import digest, file_digest
 from slotlens.progress import progress_bar
 from slotlens.store.cache import Tables, cached
-from slotlens.store.extraction import list_extractions
+from slotlens.store.extraction import Extraction, list_extractions
 from slotlens.store.factors import merge_factor
 from slotlens.store.lineage import Lineage, check_consistency, find_lineages, remarks, select, shared_pairs
 from slotlens.store.results import LINEAGE, Results
@@ -39,6 +39,8 @@ class Analysis(NamedTuple):
     """The subject's settings that it reads, and so its cache key holds."""
     is_picture: bool = False
     """Pictures serve figures alone, and show one seed."""
+    reads_all: bool = False
+    """Whether it looks at every task pair of the lineage, and not only at the chosen ones."""
 
 
 ANALYSES = {
@@ -50,6 +52,13 @@ ANALYSES = {
     "examples": Analysis(analyse_examples, is_picture=True),
     "embedding": Analysis(analyse_embedding, ("embedding",), is_picture=True),
 }
+BRIEF_ANALYSES = {
+    "all scores": Analysis(partial(analyse_scores, every_pair=True), reads_all=True),
+    "pooled separation": Analysis(analyse_pooled_separation, ("ks", "headline_k")),
+    "plain slow modes": Analysis(analyse_plain_gates),
+    "embedding": ANALYSES["embedding"],
+}
+"""For the many lineages of a study, whose seeds stand in for intervals."""
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "openTSNE")
 
 
@@ -58,10 +67,16 @@ def analyse(
     pairs: Sequence[TaskPair] | None,
     ks: Sequence[int] | None,
     embedding: EmbeddingSettings,
-    pictures: bool,
+    draws: Callable[[Lineage], bool],
+    *,
+    extractions: Sequence[Extraction] | None = None,
+    analyses: Mapping[str, Analysis] = ANALYSES,
 ) -> Results:
-    """Analyse `pairs`, or all that each lineage has, at `ks`, or at defaults that fit the store."""
-    lineages, notes = select(find_lineages(list_extractions(store)), pairs or [], store)
+    """Analyse `pairs`, or all that each lineage has, at `ks`, or at defaults that fit the store.
+
+    `draws` says which lineages get pictures, and `extractions` limits the store to those.
+    """
+    lineages, notes = select(find_lineages(extractions or list_extractions(store)), pairs or [], store)
     chosen = [sorted(pairs or shared_pairs(lineage, lineages)) for lineage in lineages]
     for lineage, own in zip(lineages, chosen, strict=True):
         _check(lineage, own)
@@ -79,26 +94,27 @@ def analyse(
     first_seeds = {(each.model, each.strategy): each.seed for each in reversed(lineages)}
 
     parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
-    with progress_bar("Analysing", len(subjects) * len(ANALYSES)) as bar:
+    with progress_bar("Analysing", len(subjects) * len(analyses)) as bar:
         while subjects:  # popped, so that one lineage's slots are in memory at a time
             subject = subjects.pop(0)
             lineage = subject.lineage
             labels = pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
             parts["lineages"].append(labels.assign(**_describe(subject)))
-            for gap in gaps(subject):
+            for gap in gaps(subject, with_controls=analyses is ANALYSES):
                 lacking[gap].append(lineage.model)
             for name, info in subject.factors.items():
                 factors[name] += [info] if info.values else []
-            for name, analysis in ANALYSES.items():
+            for name, analysis in analyses.items():
                 bar.advance(0, f"{lineage}: {name}")
                 if not analysis.is_picture or (
-                    pictures and lineage.seed == first_seeds[lineage.model, lineage.strategy]
+                    draws(lineage) and lineage.seed == first_seeds[lineage.model, lineage.strategy]
                 ):
                     tables = cached(store, _key(name, analysis, subject), partial(analysis.run, subject))
                     for table_name, table in tables.items():
                         parts[table_name].append(labels.merge(table, how="cross"))
                 bar.advance(status="")
 
+    reads_all = any(analysis.reads_all for analysis in analyses.values())
     tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
     metrics = tables["metrics"].merge(tables["lineages"][[*LINEAGE, "root"]], on=LINEAGE)
     tables["metrics"] = pd.concat([metrics, recovered_shares(metrics)], ignore_index=True).drop(columns="root")
@@ -117,8 +133,11 @@ def analyse(
             "slotlens": __version__,
             "libraries": {name: version(name) for name in LIBRARIES},
             "k": k_values.reported,
-            "embedding": asdict(embedding) if pictures else None,
-            "lineages": [_provenance(lineage, own) for lineage, own in zip(lineages, chosen, strict=True)],
+            "embedding": asdict(embedding) if any(map(draws, lineages)) else None,
+            "lineages": [
+                _provenance(lineage, list(lineage.extractions) if reads_all else own)
+                for lineage, own in zip(lineages, chosen, strict=True)
+            ],
         },
     )
 
@@ -140,6 +159,7 @@ def _describe(subject: Subject) -> dict[str, Any]:
     return {
         "task_pairs": ",".join(map(str, subject.pairs)),
         "checkpoints": digest([manifest.checkpoint for manifest in manifests]),
+        "last_task": latest.pair.trained,
         "root": subject.lineage.root,
         "measured_strategy": manifests[-1].strategy,
         "data": _name_data([manifest.data for manifest in manifests]),
@@ -173,7 +193,8 @@ def _provenance(lineage: Lineage, pairs: list[TaskPair]) -> dict[str, Any]:
 
 
 def _key(name: str, analysis: Analysis, subject: Subject) -> str:
-    inputs = [(each.manifest.inputs, each.manifest.files) for each in subject.inputs.values()]
+    read = subject.lineage.extractions if analysis.reads_all else subject.inputs
+    inputs = [(each.manifest.inputs, each.manifest.files) for each in read.values()]
     settings = [repr(getattr(subject, setting)) for setting in analysis.settings]
     return digest([name, list(map(str, subject.pairs)), inputs, settings, _code_version()])
 

@@ -8,7 +8,7 @@ from slotlens.analyses.alignment import rotate_held_out
 from slotlens.analyses.pool import Pool, load_pool, same_objects
 from slotlens.analyses.subject import Subject
 from slotlens.seeds import random_stream
-from slotlens.store.results import POOR_IOU
+from slotlens.store.results import ONE_CHECKPOINT, POOR_IOU
 from slotlens.store.schema import UNTRAINED
 
 
@@ -85,6 +85,13 @@ def procrustes(subject: Subject) -> Pool | None:
     return pool.with_slots(slots)
 
 
+def one_checkpoint(subject: Subject) -> Pool | None:
+    """Only the latest checkpoint's task pairs, between which no rotation can lie."""
+    pool = subject.pool
+    latest = pool.checkpoints == pool.checkpoints.max()
+    return None if latest.all() or len(np.unique(pool.groups[latest])) < 2 else pool.take(latest)
+
+
 def _each_task_once(pool: Pool) -> Pool:
     """These vectors are the same at every checkpoint, so a second task pair of the same images would only give each
     row an exact copy as its nearest neighbour."""
@@ -106,4 +113,5 @@ CONTROL_POOLS: dict[str, Callable[[Subject], Pool | None]] = {
     "balanced": balanced,
     "well_matched": well_matched,
     "procrustes": procrustes,
+    ONE_CHECKPOINT: one_checkpoint,
 }

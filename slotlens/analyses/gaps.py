@@ -6,7 +6,7 @@ from slotlens.analyses.subject import Subject
 from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED
 
 
-def gaps(subject: Subject) -> Iterator[str]:
+def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
     """Sentences with `{}` for the model's name."""
     extractions = list(subject.extractions.values())
     manifests = [each.manifest for each in extractions]
@@ -34,9 +34,9 @@ def gaps(subject: Subject) -> Iterator[str]:
     if dropped := sorted({name for each in manifests for name in each.factors} - set(subject.factors)):
         listed = ", ".join(dropped).replace("{}", "{ }")
         yield f"For {{}}, some task pairs lack these factors, so they are left out: {listed}."
-    if matching != GIVEN:
-        if not all("mse" in each.table("scores") for each in extractions):
-            yield "For {}, there is no reconstruction of the images, and so no MSE."
+    if matching != GIVEN and not all("mse" in each.table("scores") for each in extractions):
+        yield "For {}, there is no reconstruction of the images, and so no MSE."
+    if matching != GIVEN and with_controls:
         if not all(FRESH_NOISE in each.controls for each in manifests):
             yield "Some controls of {} are missing, because its slots were extracted with --no-controls."
         elif not all(UNTRAINED in each.controls for each in manifests):

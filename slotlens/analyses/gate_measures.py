@@ -45,6 +45,15 @@ def analyse_gates(subject: Subject) -> Tables:
     return {"metrics": as_table(rows), "rho_histogram": pd.concat(histograms), "gates_by_type": _gates_by_type(pool)}
 
 
+def analyse_plain_gates(subject: Subject) -> Tables:
+    """Rho as in the paper and standardised, without intervals or further controls."""
+    pool = subject.pool
+    if pool.gates is None or not pool.factors:
+        return {}
+    rows = same_and_different(pool, gate_ranks(pool), PAPER)
+    return {"metrics": as_table(rows + same_and_different(pool, gate_ranks(pool, standardised=True), "standardised"))}
+
+
 def mean_gates(pool: Pool) -> np.ndarray:
     """(rows, width): z averaged over iterations."""
     assert pool.gates is not None

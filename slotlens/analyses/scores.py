@@ -14,10 +14,11 @@ from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, M
 from slotlens.task_pairs import TaskPair
 
 
-def analyse_scores(subject: Subject) -> Tables:
+def analyse_scores(subject: Subject, every_pair: bool = False) -> Tables:
     # A model that never segmented cannot forget, so Ei/Ti stands beside every later Ei/Tj.
     learned = {TaskPair(evaluated=p.evaluated, trained=p.evaluated) for p in subject.pairs if p.evaluated < p.trained}
     shown = {pair: each for pair, each in subject.inputs.items() if pair in learned or pair in subject.pairs}
+    shown = subject.lineage.extractions if every_pair else shown
     scores = {pair: extraction.table("scores") for pair, extraction in shown.items() if extraction.has("scores")}
     rows = [row for pair, extraction in shown.items() for row in _means(pair, extraction)]
     return {"metrics": as_table([*rows, *_seen_averages(scores), *_forgetting(scores), *_pool_facts(subject)])}

@@ -12,7 +12,7 @@ from slotlens.analyses.neighbours import search
 from slotlens.analyses.subject import Subject
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
-from slotlens.store.results import PAPER
+from slotlens.store.results import ALL, ONE_CHECKPOINT, PAPER
 from slotlens.store.schema import FRESH_NOISE
 
 DENSITY_EDGES = np.linspace(-1, 1, 8001)
@@ -34,6 +34,23 @@ def analyse_separation(subject: Subject) -> Tables:
             rows += (row for row in measures.measurements(variant) if not (by_factor_only and row.by == "task_pair"))
     similarity = paper.similarity[:, subject.ks.index(subject.headline_k)]
     return {"metrics": as_table(rows), "similarity_histogram": _histogram(similarity)}
+
+
+def analyse_pooled_separation(subject: Subject) -> Tables:
+    """The values over all slots, with the controls that need no further pass of the model, and no intervals."""
+    paper = NeighbourMeasures(subject.pool, subject.ks)
+    rows = [*paper.measurements(PAPER), *paper.purity_rows("chance", paper.chance)]
+    if subject.pool.factors:
+        no_twins = NeighbourMeasures(subject.pool, subject.ks, without_twins=True)
+        rows += [*no_twins.measurements("no_twins"), *no_twins.purity_rows("no_twins_chance", no_twins.chance)]
+    for variant in ("procrustes", ONE_CHECKPOINT):
+        if (pool := CONTROL_POOLS[variant](subject)) is not None:
+            rows += NeighbourMeasures(pool, subject.ks).measurements(variant)
+    similarity = paper.similarity[:, subject.ks.index(subject.headline_k)]
+    return {
+        "metrics": as_table(row for row in rows if row.task_pair == ALL),
+        "similarity_histogram": _histogram(similarity),
+    }
 
 
 def _references(paper: NeighbourMeasures) -> Iterator[Measurement]:

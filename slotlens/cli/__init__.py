@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from slotlens import __version__
-from slotlens.cli import data, demo, doctor, extract, import_, inspect, report, train
+from slotlens.cli import data, demo, doctor, extract, import_, inspect, report, study, train
 from slotlens.errors import SlotlensError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,7 @@ for command in (
     import_.import_,
     inspect.inspect,
     report.report,
+    study.study,
     doctor.doctor,
 ):
     app.command(command.__name__.rstrip("_"))(command)

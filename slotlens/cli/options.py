@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from slotlens.errors import SlotlensError
+
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A shipped recipe's name, or a TOML file.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe key. May be repeated.")
@@ -17,3 +19,18 @@ Factors = Annotated[
     str | None,
     typer.Option(metavar="A,B", help="The factors that serve as labels.", show_default="text and whole numbers"),
 ]
+Venue = Annotated[str, typer.Option(help="iclr, neurips, icml or cvpr.")]
+Width = Annotated[str, typer.Option(help="Of figures: full, column, or inches.")]
+StyleFile = Annotated[Path | None, typer.Option(help="A TOML file that renames, reorders and recolours models.")]
+Figures = Annotated[bool, typer.Option(help="Draw the figures.")]
+
+
+def parse_numbers(flag: str, text: str) -> list[int]:
+    """
+    >>> parse_numbers("-k", "1, 10,100")
+    [1, 10, 100]
+    """
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise SlotlensError(f"{flag} {text!r} is not a list of whole numbers. Write it as {flag} 1,10,100.") from None

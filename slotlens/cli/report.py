@@ -3,8 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from slotlens.cli.options import Force
-from slotlens.errors import SlotlensError
+from slotlens.cli.options import Figures, Force, StyleFile, Venue, Width, parse_numbers
 
 
 def report(
@@ -14,9 +13,9 @@ def report(
     store: Annotated[Path | None, typer.Option(help="Where slots are kept.", show_default="slots")] = None,
     out: Annotated[Path, typer.Option(help="The report's folder.")] = Path("report"),
     k: Annotated[str | None, typer.Option("-k", metavar="K,K", help="Neighbours.", show_default="1,10,100")] = None,
-    venue: Annotated[str, typer.Option(help="iclr, neurips, icml or cvpr.")] = "iclr",
-    width: Annotated[str, typer.Option(help="Of figures: full, column, or inches.")] = "full",
-    style: Annotated[Path | None, typer.Option(help="A TOML file that renames, reorders and recolours models.")] = None,
+    venue: Venue = "iclr",
+    width: Width = "full",
+    style: StyleFile = None,
     embedding: Annotated[Literal["tsne", "umap", "pca"], typer.Option(help="How slots are drawn.")] = "tsne",
     points: Annotated[int, typer.Option(min=5, metavar="N", help="The most slots in an embedding.")] = 4000,
     perplexity: Annotated[float, typer.Option(min=1, metavar="P", help="Of t-SNE.")] = 30,
@@ -26,7 +25,7 @@ def report(
     tracking: Annotated[
         list[Path] | None, typer.Option(help="A run trained with --track, or a Tracker's file. May be repeated.")
     ] = None,
-    figures: Annotated[bool, typer.Option(help="Draw the figures.")] = True,
+    figures: Figures = True,
     explorer: Annotated[bool, typer.Option(help="Put the explorer in index.html.")] = True,
     force: Force = False,
 ) -> None:
@@ -37,6 +36,7 @@ def report(
     from slotlens.analyses.subject import EmbeddingSettings
     from slotlens.reporting import load_view
     from slotlens.reports.folder import check_destination, write_report
+    from slotlens.reports.layout import STORE_LAYOUT
     from slotlens.reports.style import Style
     from slotlens.reports.terminal import print_summary
 
@@ -44,18 +44,13 @@ def report(
     check_destination(out, force)
     settings = EmbeddingSettings(embedding, points, float(perplexity), fit_background)
     view = load_view(
-        store, task_pairs, None if k is None else parse_ks(k), settings, look, tracking or (), pictures=figures
+        store,
+        task_pairs,
+        None if k is None else parse_numbers("-k", k),
+        settings,
+        look,
+        tracking or (),
+        pictures=figures,
     )
-    write_report(view, out, figures=figures, explorer=explorer, force=force)
-    print_summary(view, out)
-
-
-def parse_ks(text: str) -> list[int]:
-    """
-    >>> parse_ks("1, 10,100")
-    [1, 10, 100]
-    """
-    try:
-        return [int(part) for part in text.split(",")]
-    except ValueError:
-        raise SlotlensError(f"-k {text!r} is not a list of whole numbers. Write it as -k 1,10,100.") from None
+    write_report(view, out, STORE_LAYOUT, figures=figures, explorer=explorer, force=force)
+    print_summary(view, out, STORE_LAYOUT)

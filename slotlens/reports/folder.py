@@ -11,10 +11,9 @@ from slotlens.errors import SlotlensError
 from slotlens.files import file_digest, make_folder, scratch_folder, write_json
 from slotlens.progress import note, progress_bar
 from slotlens.reports.explorer import data_uri
-from slotlens.reports.figures import FIGURES
+from slotlens.reports.layout import Layout
 from slotlens.reports.page import Preview, write_page
 from slotlens.reports.style import figure_style
-from slotlens.reports.tables import build_tables
 from slotlens.reports.text import write_csv
 from slotlens.reports.typesetting import figure_snippet, write_table
 from slotlens.reports.view import View
@@ -31,30 +30,32 @@ def check_destination(out: Path, force: bool) -> None:
     _refuse_foreign(out, ["index.html", "metrics.csv", PROVENANCE], force)
 
 
-def write_report(view: View, out: Path, *, figures: bool, explorer: bool, force: bool) -> None:
+def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explorer: bool, force: bool) -> None:
     with scratch_folder(out / "report") as folder:
         metrics = view.results.metrics
         write_csv(
             metrics.loc[metrics["k"].isna() | metrics["k"].isin(view.results.ks), LINEAGE + MEASUREMENT],
             folder / "metrics.csv",
         )
-        tables = dict(build_tables(view))
+        for name in layout.data:
+            write_csv(view.results.table(name), folder / f"{name}.csv")
+        tables = layout.build_tables(view)
         make_folder(folder / "tables")
         for name, table in tables.items():
             write_table(table, folder / "tables" / name, view.style)
-        previews = _write_figures(view, folder / "figures") if figures else []
-        write_page(view, previews, tables, folder / "index.html", explorer=explorer)
+        previews = _write_figures(view, layout, folder / "figures") if figures else []
+        write_page(view, layout, previews, tables, folder / "index.html", explorer=explorer)
         written = sorted(path for path in folder.rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): file_digest(path) for path in written}
         write_json(folder / PROVENANCE, {**view.results.provenance, "width_inches": view.style.width, "files": files})
         _move_in(folder, out, list(files), force)
 
 
-def _write_figures(view: View, folder: Path) -> list[Preview]:
+def _write_figures(view: View, layout: Layout, folder: Path) -> list[Preview]:
     make_folder(folder)
     previews = []
-    with figure_style(), progress_bar("Drawing", len(FIGURES)) as bar:
-        for kind, draw in FIGURES.items():
+    with figure_style(), progress_bar("Drawing", len(layout.figures)) as bar:
+        for kind, draw in layout.figures.items():
             for plate in draw(view):
                 name = plate.name(kind)
                 # One layout for all formats, which is also faster.

@@ -7,21 +7,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from slotlens.reports.explorer import explorer_data
-from slotlens.reports.reading import RULES, general_notes, read
+from slotlens.reports.layout import Layout
+from slotlens.reports.reading import general_notes, read
 from slotlens.reports.tables import Table
 from slotlens.reports.typesetting import without_repeats
 from slotlens.reports.view import View
-
-SECTIONS = {
-    "Scores": ("scores", "forgetting", "reconstructions", "matching"),
-    "Homogeneity": (
-        *("embedding-task-pairs", "embedding-factors", "homogeneity"),
-        *("purity-controls", "similarity-controls", "controls"),
-    ),
-    "Slow modes": ("gates", "rho-controls", "slow-modes"),
-    "Between checkpoints": ("drift", "probes", "stitching"),
-}
-LAST_SECTION = "During training"
 
 
 class Preview(NamedTuple):
@@ -31,16 +21,19 @@ class Preview(NamedTuple):
     caption: str
 
 
-def write_page(view: View, previews: list[Preview], tables: dict[str, Table], path: Path, *, explorer: bool) -> None:
-    placed = {kind for kinds in SECTIONS.values() for kind in kinds}
+def write_page(
+    view: View, layout: Layout, previews: list[Preview], tables: dict[str, Table], path: Path, *, explorer: bool
+) -> None:
+    placed = {kind for kinds in layout.sections.values() for kind in kinds}
     others = dict.fromkeys(kind for kind in (*(each.kind for each in previews), *tables) if kind not in placed)
+    *_, last = layout.sections
     sections = {
         title: [
             {"name": kind, "figures": figures, "table": tables.get(kind)}
             for kind in kinds
             if (figures := [each for each in previews if each.kind == kind]) or kind in tables
         ]
-        for title, kinds in {**SECTIONS, LAST_SECTION: tuple(others)}.items()
+        for title, kinds in {**layout.sections, last: (*layout.sections[last], *others)}.items()
     }
     slots = explorer_data(view) if explorer else []
     environment = Environment(
@@ -54,8 +47,9 @@ def write_page(view: View, previews: list[Preview], tables: dict[str, Table], pa
     page = environment.get_template("index.html").render(
         setting=view.setting if view.series else "",
         notes=general_notes(view),
-        reading=read(view),
-        rules=[condition for _, condition in RULES if condition],
+        reading=read(view, layout.rules),
+        title=layout.title,
+        rules=[condition for _, condition in layout.rules if condition],
         sections={title: items for title, items in sections.items() if items},
         without_repeats=without_repeats,
         width=view.style.width,

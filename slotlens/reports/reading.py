@@ -1,6 +1,6 @@
 """A short reading of the results. Each rule states its threshold, and the page lists them all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from slotlens.reports.text import RHO, listed, number
@@ -132,9 +132,14 @@ def _frozen_slots(view: View, series: Series) -> Iterator[Remark]:
         )
 
 
-RULES: list[tuple[Callable[[View, Series], Iterator[Remark]], str]] = [
+Rule = tuple[Callable[[View, Series], Iterator[Remark]], str]
+"""With the condition under which it warns, if it does."""
+SCORE_RULES: list[Rule] = [
     (_never_learned, f"FG-ARI on a task just learned is under {LEARNED} for any seed."),
     (_forgetting, ""),
+]
+RULES: list[Rule] = [
+    *SCORE_RULES,
     (_frozen_slots, ""),
     (_homogeneity, ""),
     (_falls("no_twins", "without twins"), f"Purity falls by {GAP} or more without twins."),
@@ -154,11 +159,11 @@ RULES: list[tuple[Callable[[View, Series], Iterator[Remark]], str]] = [
 ]
 
 
-def read(view: View) -> dict[str, list[Remark]]:
+def read(view: View, rules: Sequence[Rule] = RULES) -> dict[str, list[Remark]]:
     """For each series' label: what the numbers say, and then the warnings."""
     return {
         series.label: sorted(
-            (remark for rule, _ in RULES for remark in rule(view, series)), key=lambda each: each.is_warning
+            (remark for rule, _ in rules for remark in rule(view, series)), key=lambda each: each.is_warning
         )
         for series in view.series
     }

@@ -1,6 +1,6 @@
 """The report's tables, as text ready to print."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from slotlens.reports.text import DASH, RHO, listed
@@ -37,13 +37,13 @@ class Table:
     caption: str
 
 
-def _table(header: list[str], label_columns: int, rows: list[list[str]], *caption: str) -> Table:
+def filled_table(header: list[str], label_columns: int, rows: list[list[str]], *caption: str) -> Table:
     """Without the rows that hold no number."""
     filled = [row for row in rows if any(cell != DASH for cell in row[label_columns:])]
     return Table(header, filled, label_columns, sentences(*caption))
 
 
-def _decimals(score: str) -> int:
+def decimals(score: str) -> int:
     return 4 if score == "mse" else 3
 
 
@@ -52,14 +52,14 @@ def e_by_t(view: View) -> Table:
     tasks = sorted({pair.evaluated for pairs in scored.values() for pair in pairs})
     rows = [
         [name, series.label, f"T{trained}"]
-        + [view.estimate(series, score, PAPER, f"E{task}/T{trained}").text(_decimals(score)) for task in tasks]
+        + [view.estimate(series, score, PAPER, f"E{task}/T{trained}").text(decimals(score)) for task in tasks]
         for score, name in SCORE_NAMES.items()
         for series, pairs in scored.items()
         for trained in sorted({pair.trained for pair in pairs})
     ]
     opening = "Scores on the images of task i (Ei) of the model trained up to task j (Tj)."
-    return _table(
-        ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)], 3, rows, opening, _seeds(view), view.setting
+    return filled_table(
+        ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)], 3, rows, opening, over_seeds(view), view.setting
     )
 
 
@@ -69,7 +69,7 @@ def forgetting(view: View) -> Table:
             series.label,
             pair,
             SCORE_NAMES[score],
-            view.estimate(series, f"{score}_forgetting", PLAIN, pair).text(_decimals(score), interval=True),
+            view.estimate(series, f"{score}_forgetting", PLAIN, pair).text(decimals(score), interval=True),
             view.estimate(series, f"{score}_recovered", PLAIN, pair).text(),
         ]
         for series in view.series
@@ -81,7 +81,7 @@ def forgetting(view: View) -> Table:
         "share of what that forgot."
     )
     header = ["Model", "Task pair", "Score", "Forgetting", "Recovered"]
-    return _table(header, 3, rows, opening, view.uncertainty(), view.setting)
+    return filled_table(header, 3, rows, opening, view.uncertainty(), view.setting)
 
 
 def homogeneity(view: View) -> Table:
@@ -99,7 +99,7 @@ def homogeneity(view: View) -> Table:
     ]
     opening = "Top-k inter-task similarity (Eq. 1) and k-NN purity by task pair (Eq. 2), by cosine."
     header = ["Model", "Task pair", "k", "Similarity", "Purity"]
-    return _table(header, 3, rows, opening, view.uncertainty(), view.marks, view.setting)
+    return filled_table(header, 3, rows, opening, view.uncertainty(), view.marks, view.setting)
 
 
 def controls(view: View) -> Table:
@@ -115,8 +115,9 @@ def controls(view: View) -> Table:
     ]
     header = ["Model", "Variant", "Similarity", *(label_name(by).capitalize() for by in view.labels)]
     opening = f"Inter-task similarity, and purity by {listed([label_name(by) for by in view.labels])}, at k = {view.k}."
-    explained = explain_variants(list(NEIGHBOUR_VARIANTS))
-    return _table(header, 2, rows, opening, explained, _seeds(view), view.marks, view.setting)
+    present = set(view.results.metrics["variant"])
+    explained = explain_variants([each for each in NEIGHBOUR_VARIANTS if each in present])
+    return filled_table(header, 2, rows, opening, explained, over_seeds(view), view.marks, view.setting)
 
 
 def slow_modes(view: View) -> Table:
@@ -138,7 +139,7 @@ def slow_modes(view: View) -> Table:
         "and over the other pairs; a dash where no pair exists. Std.: after z-scoring each gate dimension."
     )
     marks = CROSS_CHECKPOINT if view.marks else ""
-    return _table(["Model", "Task pair", *columns], 2, rows, opening, _seeds(view), marks, view.setting)
+    return filled_table(["Model", "Task pair", *columns], 2, rows, opening, over_seeds(view), marks, view.setting)
 
 
 def matching(view: View) -> Table:
@@ -161,7 +162,7 @@ def matching(view: View) -> Table:
         "How far the labels can be trusted: the slots kept as foreground, their mean IoU with the matched object, the "
         f"share with an IoU under {POOR_IOU}, and FG-ARI from the decoder's masks and from attention."
     )
-    return _table(header, 2, rows, opening, _seeds(view), view.setting)
+    return filled_table(header, 2, rows, opening, over_seeds(view), view.setting)
 
 
 def drift(view: View) -> Table:
@@ -177,7 +178,9 @@ def drift(view: View) -> Table:
     ]
     opening = f"The same objects' slots at two checkpoints; mutual k-NN at k = {view.k}."
     header = ["Model", "Checkpoints", "Variant", *DRIFT_METRICS.values()]
-    return _table(header, 3, rows, opening, explain_variants(list(DRIFT_VARIANTS)), _seeds(view), view.setting)
+    return filled_table(
+        header, 3, rows, opening, explain_variants(list(DRIFT_VARIANTS)), over_seeds(view), view.setting
+    )
 
 
 def probes(view: View) -> Table:
@@ -190,7 +193,7 @@ def probes(view: View) -> Table:
         for factor in view.measured(series, metric, "by")
     ]
     header = ["Model", "Checkpoints", "Factor", *PROBE_VARIANTS.values()]
-    return _table(header, 3, rows, "Accuracy of linear probes.", PROBES_EXPLAINED, _seeds(view), view.setting)
+    return filled_table(header, 3, rows, "Accuracy of linear probes.", PROBES_EXPLAINED, over_seeds(view), view.setting)
 
 
 def stitching(view: View) -> Table:
@@ -207,15 +210,15 @@ def stitching(view: View) -> Table:
                 (new, new, PAPER),
             ):
                 source = f"E{old}/T{max(slots, decoder)}"
-                values = [view.estimate(series, score, variant, source).text(_decimals(score)) for score in scores]
+                values = [view.estimate(series, score, variant, source).text(decimals(score)) for score in scores]
                 rows.append([series.label, f"E{old}", f"T{slots}", f"T{decoder}", *values])
     header = ["Model", "Data", "Slots", "Decoder", *(SCORE_NAMES[score] for score in scores)]
-    return _table(
+    return filled_table(
         header,
         4,
         rows,
         "Decoder stitching: one checkpoint's slots under another's decoder.",
-        _seeds(view),
+        over_seeds(view),
         view.setting,
     )
 
@@ -224,7 +227,7 @@ def _has_decoder_masks(view: View, series: Series) -> bool:
     return bool((view.rows("lineages", series)["scored_masks"] == "decoder").all())
 
 
-def _seeds(view: View) -> str:
+def over_seeds(view: View) -> str:
     several = any(len(series.seeds) > 1 for series in view.series)
     return "Means over seeds; ± is their standard deviation." if several else "One seed."
 
@@ -244,10 +247,3 @@ TABLES: dict[str, Callable[[View], Table]] = {
     "probes": probes,
     "stitching": stitching,
 }
-
-
-def build_tables(view: View) -> Iterator[tuple[str, Table]]:
-    """The tables that have something to show."""
-    for name, build in TABLES.items() if view.series else ():
-        if (table := build(view)).rows:
-            yield name, table

@@ -3,17 +3,18 @@
 from pathlib import Path
 
 from slotlens.progress import note
+from slotlens.reports.layout import Layout
 from slotlens.reports.reading import general_notes, read
-from slotlens.reports.tables import controls, e_by_t
 from slotlens.reports.text import DASH, MINUS
 from slotlens.reports.typesetting import without_repeats
 from slotlens.reports.view import View
 
 
-def print_summary(view: View, out: Path) -> None:
+def print_summary(view: View, out: Path, layout: Layout) -> None:
     for remark in general_notes(view):
         note(f"Note: {remark}")
-    if view.series and (table := next((each for each in (e_by_t(view), controls(view)) if each.rows), None)):
+    tables = (layout.tables[name](view) for name in layout.printed if view.series)
+    if table := next((each for each in tables if each.rows), None):
         rows = [table.header, *without_repeats(table.rows, table.label_columns)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
@@ -21,6 +22,6 @@ def print_summary(view: View, out: Path) -> None:
             line = "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True))
             print(line.replace(DASH, "-").replace(MINUS, "-"))
         print()
-    if warnings := sum(remark.is_warning for remarks in read(view).values() for remark in remarks):
+    if warnings := sum(remark.is_warning for remarks in read(view, layout.rules).values() for remark in remarks):
         print(f"The report opens with {warnings} warning{'s' * (warnings > 1)} on how to read its numbers.")
     print(f"Report: {out / 'index.html'}")

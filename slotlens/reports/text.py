@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 DASH = "\N{EN DASH}"
@@ -84,6 +85,15 @@ def _defuse(cell: object) -> object:
 def number(value: float, decimals: int = 3) -> str:
     """A dash where there is no value, and no sign on a zero."""
     return DASH if pd.isna(value) else f"{value:z.{decimals}f}".replace("-", MINUS)
+
+
+def compact(value: float) -> str:
+    """
+    >>> [compact(value) for value in (0.1, 5000, 1e4, 12345, 2.5e-5)]
+    ['0.1', '5000', '1e4', '12345', '2.5e-5']
+    """
+    scientific = np.format_float_scientific(value, trim="-", exp_digits=1).replace("+", "")
+    return min(f"{value:.12g}", scientific, key=lambda text: len(text) + (text == scientific))
 
 
 def listed(items: Sequence[object]) -> str:

@@ -1,7 +1,7 @@
 """What readers see of each control: a short name, and one sentence."""
 
 from slotlens.reports.text import RHO
-from slotlens.store.results import PAPER, PLAIN, POOR_IOU
+from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN, POOR_IOU
 
 VARIANTS = {
     PAPER: ("As in the paper", ""),
@@ -16,6 +16,7 @@ VARIANTS = {
     "balanced": ("Equal groups", "each task pair cut to the smallest one's size"),
     "well_matched": ("Well matched", f"only slots with an IoU of {POOR_IOU} or more"),
     "procrustes": ("After Procrustes", "later checkpoints rotated onto the first, fitted on other images"),
+    ONE_CHECKPOINT: ("One checkpoint", "only the task pairs of the latest checkpoint"),
     "within_task": ("Own task pair", "neighbours from the slot's own task pair"),
     "fresh_noise": ("Fresh noise", "the later checkpoint with other noise, to be read against the ceiling"),
     "noise_ceiling": ("Noise ceiling", "the same checkpoint and images again, with fresh noise"),
@@ -27,7 +28,7 @@ VARIANTS = {
 }
 NEIGHBOUR_VARIANTS = (
     *(PAPER, "chance", "adjusted", "shuffled", "no_twins", "no_twins_chance", "within_task", "noise_ceiling"),
-    *("untrained", "pixels", "centred", "balanced", "well_matched", "procrustes"),
+    *("untrained", "pixels", "centred", "balanced", "well_matched", "procrustes", ONE_CHECKPOINT),
 )
 RHO_VARIANTS = (PAPER, "noise_ceiling", "shuffled", "untrained", "standardised", "untrained_standardised")
 DRIFT_METRICS = {"paired_cosine": "Paired cosine", "cka": "Linear CKA", "mutual_knn": "Mutual k-NN"}

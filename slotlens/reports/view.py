@@ -76,6 +76,10 @@ class Estimate(NamedTuple):
 class View:
     results: Results
     style: Style
+    colour_by_strategy: bool = False
+    """For figures that give each model its own panel."""
+    is_part: bool = False
+    """Of larger results, so that the style may name what it lacks."""
 
     @property
     def k(self) -> int:
@@ -86,10 +90,11 @@ class View:
         """Strategies that the chosen task pairs cannot tell apart, such as all at T0, appear once."""
         groups = dict(list(self.results.table("lineages").groupby(["model", "strategy"], sort=False)))
         self._check_names([(str(model), str(strategy)) for model, strategy in groups])
+        strategies = list(dict.fromkeys(strategy for _, strategy in groups))
         distinct: dict[tuple, Series] = {}
         for place, ((model, strategy), rows) in enumerate(groups.items()):
             pairs = sorted({TaskPair.parse(pair) for text in rows["task_pairs"] for pair in text.split(",")})
-            colour = nth_colour(place)
+            colour = nth_colour(strategies.index(strategy) if self.colour_by_strategy else place)
             series = Series(str(model), str(strategy), "", colour, tuple(rows["seed"]), tuple(map(str, pairs)))
             distinct.setdefault((model, *rows["checkpoints"]), series)
         return self._dressed(list(distinct.values()))
@@ -102,6 +107,9 @@ class View:
     def labels(self) -> list[str]:
         """What purity is measured by. With one task pair, purity by task pair says nothing."""
         return [*(["task_pair"] if len(self.pairs) > 1 else []), *self.results.factors]
+
+    def model_label(self, model: str) -> str:
+        return self.style.names.models.get(model, Appearance()).name or model
 
     def rows(self, table: str, series: Series) -> pd.DataFrame:
         rows = self.results.table(table)
@@ -144,12 +152,14 @@ class View:
         ]
         aids = list(dict.fromkeys(aid for text in lineages["aids"] for aid in text.split(", ") if aid))
         matchings = list(lineages["matching"].unique())
+        # A model without attention, say, takes fewer than the others.
+        unevenly = " (where a model can take them)" * bool((lineages["aids_not_taken"] != "").any())
         return (
             f"Data: {listed(lineages['data'].unique().tolist())}, "
             f"{span([*lineages['fewest_images'], *lineages['most_images']])} images a task; "
             f"n = {span(pd.concat(slots)['value'])} {'foreground ' * ('none' not in matchings)}slots a model, "
             f"{' or '.join(MATCHINGS[each] for each in matchings)}."
-            + (f" Training aids: {listed(aids)}." if aids else "")
+            + (f" Training aids{unevenly}: {listed(aids)}." if aids else "")
         )
 
     def uncertainty(self, drawn_as: str | None = None) -> str:
@@ -193,7 +203,7 @@ class View:
             else:
                 label += f", {strategy_label}"
             # A model's colour goes to its first line alone, or its strategies could not be told apart.
-            is_first = all(other.model != series.model for other in dressed)
+            is_first = not self.colour_by_strategy and all(other.model != series.model for other in dressed)
             colour = own.color or strategy.color or (model.color if is_first else None) or series.colour
             dressed.append(replace(series, label=own.name or label, strategy_label=strategy_label, colour=colour))
 
@@ -213,7 +223,7 @@ class View:
             ("strategy", self.style.names.strategies, strategies),
         ):
             for key in given:
-                if present and key not in known:
+                if present and not self.is_part and key not in known:
                     raise SlotlensError(
                         f"The style file names the {kind} {key!r}, which the report lacks. {suggest(key, known)}"
                     )

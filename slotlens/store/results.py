@@ -16,6 +16,8 @@ ALL = "all"
 PAPER = "paper"
 PLAIN = "plain"
 """The `variant` of a measure that the paper lacks, with no control applied."""
+ONE_CHECKPOINT = "one_checkpoint"
+"""The `variant` that pools only the task pairs of the latest checkpoint."""
 POOR_IOU = 0.5
 SCORES = ("fg_ari", "mse", "sc", "msc")
 

@@ -8,6 +8,7 @@ import pytest
 
 from slotlens.analyses import analyse
 from slotlens.reports import folder
+from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style
 from slotlens.reports.text import markdown, write_csv
 from slotlens.reports.view import View
@@ -58,9 +59,9 @@ def test_a_new_report_replaces_the_old_one_whole_and_keeps_the_users_files(resul
     with monkeypatch.context() as patch:
         patch.setattr(folder, "write_page", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            folder.write_report(view, out, figures=False, explorer=False, force=False)
+            folder.write_report(view, out, STORE_LAYOUT, figures=False, explorer=False, force=False)
     assert contents(out) == before
-    folder.write_report(view, out, figures=False, explorer=False, force=False)
+    folder.write_report(view, out, STORE_LAYOUT, figures=False, explorer=False, force=False)
     assert [path.name for path in out.glob("figures/*")] == ["mine.pdf"]
 
 
@@ -74,7 +75,7 @@ def test_text_cannot_run_as_a_formula_and_numbers_stay_numbers(tmp_path):
 
 
 def test_no_csv_of_a_report_starts_a_cell_with_a_formula(crowded, tmp_path):
-    folder.write_report(View(crowded, Style(5.5)), tmp_path, figures=False, explorer=False, force=False)
+    folder.write_report(View(crowded, Style(5.5)), tmp_path, STORE_LAYOUT, figures=False, explorer=False, force=False)
     for path in tmp_path.rglob("*.csv"):
         with path.open(newline="", encoding="utf-8") as file:
             cells = {cell for row in csv.reader(file) for cell in row}

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from slotlens.reports import folder
+from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style
 from slotlens.reports.view import View
 from tests.support import AWKWARD_NAMES, program
@@ -36,7 +37,7 @@ def test_everything_compiles_at_its_size_without_overfull_boxes_or_type_3_fonts(
     program("pdflatex")
     monkeypatch.setattr(folder, "FORMATS", ("pdf", "png"))
     view = View(request.getfixturevalue(which), Style.choose(venue, width))
-    folder.write_report(view, tmp_path, figures=True, explorer=False, force=False)
+    folder.write_report(view, tmp_path, STORE_LAYOUT, figures=True, explorer=False, force=False)
     snippets = sorted(tmp_path.glob("*/*.tex"))
     assert len(snippets) > 20
     inputs = "\n".join(rf"\input{{{path.relative_to(tmp_path).as_posix()}}}\clearpage" for path in snippets)

@@ -8,6 +8,7 @@ import pytest
 
 from slotlens.data.tetrominoes import PALETTE
 from slotlens.reports.folder import write_report
+from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style
 from slotlens.reports.view import View
 from tests.support import AWKWARD_NAMES, program
@@ -68,7 +69,7 @@ def test_the_explorer_recolours_filters_and_shows_the_object_pointed_at(open_pag
 
 
 def test_names_stay_text(open_page, crowded, tmp_path):
-    write_report(View(crowded, Style(5.5)), tmp_path, figures=False, explorer=True, force=False)
+    write_report(View(crowded, Style(5.5)), tmp_path, STORE_LAYOUT, figures=False, explorer=True, force=False)
     page = open_page(tmp_path / "index.html")
     for selector in ("#reading h3", "#series option", "td"):
         assert {*AWKWARD_NAMES, "</script>\\"} <= set(page.locator(selector).all_text_contents())

@@ -18,5 +18,7 @@ def draw_curve(
     table = table.dropna(subset="value")
     axes.plot(table["x"], table["value"], **{"color": series.colour, **look})
     if band:
-        axes.fill_between(table["x"], table["low"], table["high"], color=series.colour, alpha=0.18, linewidth=0)
+        axes.fill_between(
+            table["x"], table["low"], table["high"], color=look.get("color", series.colour), alpha=0.18, linewidth=0
+        )
     return table if band else table.assign(low=np.nan, high=np.nan)

@@ -1,6 +1,6 @@
 """The density of Eq. 1, and purity against k for each label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -18,23 +18,25 @@ LINES = {PAPER: ((), "as in the paper"), "no_twins": ((4, 2), "without twins"), 
 """Dash lengths in points, and names."""
 
 
-def draw(view: View) -> Iterator[Plate]:
+def draw(view: View, variants: Sequence[str] = tuple(LINES)) -> Iterator[Plate]:
     if not view.labels:
         return
     has_density = len(view.results.table("similarity_histogram")) > 0
     count = has_density + len(view.labels)
     entries = [(line_key(series.colour), series.label + series.mark) for series in view.series]
     legend = Legend(
-        [*entries, *((line_key(INK, (0, dashes)), name) for dashes, name in LINES.values())], view.style.width, 2.2
+        [*entries, *((line_key(INK, (0, dashes)), name) for dashes, name in map(LINES.__getitem__, variants))],
+        view.style.width,
+        2.2,
     )
     figure, panels = panel_grid(view.style, count, even_columns(count, 2 if view.style.is_narrow else 3), 1.35, legend)
     tables = [_density(panels[0], view)] if has_density else []
-    tables += [_purity(axes, view, by) for axes, by in zip(panels[has_density:], view.labels, strict=True)]
+    tables += [_purity(axes, view, by, variants) for axes, by in zip(panels[has_density:], view.labels, strict=True)]
     caption = sentences(
         f"Density over slots of the mean cosine to the k = {view.k} nearest slots of other task pairs." * has_density,
-        "Purity: the share of a slot's k nearest slots, by cosine, that have its label. Twins are slots whose "
-        "objects agree in every factor.",
-        view.uncertainty("bands"),
+        "Purity: the share of a slot's k nearest slots, by cosine, that have its label.",
+        "Twins are slots whose objects agree in every factor." * ("no_twins" in variants),
+        view.uncertainty("bands") if pd.concat(tables)["low"].notna().any() else "One seed.",
         view.marks,
         view.setting,
     )
@@ -57,12 +59,13 @@ def _density(axes: Axes, view: View) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def _purity(axes: Axes, view: View, by: str) -> pd.DataFrame:
+def _purity(axes: Axes, view: View, by: str, variants: Sequence[str]) -> pd.DataFrame:
     ks = sorted(view.results.metrics.query("metric == 'purity'")["k"].unique())
     tables = []
     for series in view.series:
         width = _line_width(view, series)
-        for variant, (dashes, _) in LINES.items():
+        for variant in variants:
+            dashes = LINES[variant][0]
             estimates = [view.estimate(series, "purity", variant, ALL, by, k) for k in ks]
             # Dashes scale with the width, so this keeps those of coinciding lines in step.
             style = (0, tuple(length / width for length in dashes))

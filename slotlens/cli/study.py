@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from slotlens.cli.options import Assignments, Figures, Force, StyleFile, Venue, Width, parse_numbers
+from slotlens.errors import SlotlensError
+
+
+def study(
+    name: Annotated[str, typer.Argument(metavar="STUDY", help="A shipped study's name, or a TOML file.")],
+    scale: Annotated[str | None, typer.Option(help="As quick or paper.", show_default="the file's first")] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="N,N", help="In place of the file's.")] = None,
+    assignments: Assignments = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Gets runs/, slots/ and report/.", show_default="studies/STUDY-SCALE")
+    ] = None,
+    work: Annotated[
+        Path | None, typer.Option(help="Trained stages, which studies share.", show_default="studies/work, or OUT/work")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(help="The report's folder.", show_default="OUT/report")] = None,
+    executor: Annotated[Literal["local", "slurm"], typer.Option(help="Where jobs run.")] = "local",
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Jobs at once.", show_default="one a GPU or core; 64 on Slurm"),
+    ] = None,
+    slurm: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of sbatch. May be repeated.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the work that is left, and estimate it.")] = False,
+    venue: Venue = "iclr",
+    width: Width = "full",
+    style: StyleFile = None,
+    figures: Figures = True,
+    force: Force = False,
+) -> None:
+    """Train a grid of models, strategies and seeds, and write one comparison report.
+
+    After an interruption, the same command carries on. If a run fails, the rest are reported, with exit status 1.
+    """
+    from slotlens.reports.style import Style
+    from slotlens.studies.estimate import describe_work
+    from slotlens.studies.executors.cluster import DEFAULT_JOBS, ClusterExecutor
+    from slotlens.studies.executors.local import LocalExecutor
+    from slotlens.studies.grid import build_grid
+    from slotlens.studies.run import Places, run_study
+    from slotlens.studies.study import load_study
+
+    if slurm and executor != "slurm":
+        raise SlotlensError("--slurm has no effect on local processes. Add --executor slurm.")
+    grid = load_study(name, scale, None if seeds is None else parse_numbers("--seeds", seeds), assignments or ())
+    places, look = Places.choose(grid, out, work, report), Style.choose(venue, width, style)
+    local = LocalExecutor(workers, grid.lines[0].recipe.runtime.device)
+    if dry_run:
+        at_once = local.capacity if executor == "local" else workers or DEFAULT_JOBS
+        print("\n".join(describe_work(build_grid(grid, places.out, places.work), at_once, local.threads)))
+        return
+    chosen = local if executor == "local" else ClusterExecutor(places.out / "slurm", workers, slurm or ())
+    if not run_study(grid, places, chosen, look, figures=figures, force=force):
+        raise typer.Exit(1)

@@ -1,0 +1,129 @@
+"""Paired differences over seeds, as tables and as a figure."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from slotlens.reports.comparison.lines import arms
+from slotlens.reports.figures.parts import LINE_HEIGHT, Plate, panel_grid, wrap
+from slotlens.reports.style import GREY, SMALLEST_TEXT
+from slotlens.reports.tables import Table, decimals, filled_table
+from slotlens.reports.text import DASH, MINUS
+from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, sentences, strategy_name
+from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN
+
+INTERVALS = (
+    "Each is the mean over seeds of a difference at the same seed, with Student's 95% interval where there are several."
+)
+MOST_ROWS = 36
+
+
+def between_strategies(view: View) -> Table:
+    columns = {"FG-ARI, E0": ("fg_ari", PAPER, "E0"), "FG-ARI, mean": ("fg_ari", PAPER, "seen")}
+    columns |= {"MSE, E0": ("mse", PAPER, "E0"), "MSE, mean": ("mse", PAPER, "seen")}
+    rows = [
+        [
+            arm,
+            _difference(view, series, baseline),
+            str(own["seeds"].max()),
+            *(_cell(own, *key) for key in columns.values()),
+        ]
+        for arm, series, baseline, own in _against_baselines(view)
+    ]
+    opening = "Differences between strategies after the last task, on the first task and averaged over all."
+    return filled_table(["Arm", "Difference", "Seeds", *columns], 3, rows, opening, INTERVALS, view.setting)
+
+
+def between_arms(view: View) -> Table:
+    columns = {
+        "Similarity": ("inter_task_similarity", PAPER, "all"),
+        "Purity": ("purity", PAPER, "all"),
+        "Purity, one checkpoint": ("purity", ONE_CHECKPOINT, "all"),
+        "FG-ARI, E0": ("fg_ari", PAPER, "E0"),
+        "FG-ARI recovered": ("fg_ari_recovered", PLAIN, "E0"),
+        "MSE recovered": ("mse_recovered", PLAIN, "E0"),
+    }
+    rows, first = [], ""
+    for arm, lines in arms(view).items():
+        for series in lines:
+            own = view.rows("differences", series).query("versus_model != model")
+            if len(own):
+                first = view.model_label(own["versus_model"].iloc[0])
+                rows.append(
+                    [
+                        arm,
+                        _strategy(view, series.strategy),
+                        str(own["seeds"].max()),
+                        *(_cell(own, *key) for key in columns.values()),
+                    ]
+                )
+    opening = (
+        f"Each arm minus {first} under the same strategy: inter-task similarity and purity by task pair at "
+        f"k = {view.k}, FG-ARI on the first task after the last, and the shares of its forgetting that are recovered."
+    )
+    return filled_table(["Arm", "Strategy", "Seeds", *columns], 3, rows, opening, INTERVALS, view.setting)
+
+
+def draw(view: View) -> Iterator[Plate]:
+    """One figure for each baseline."""
+    found = list(_against_baselines(view))
+    for baseline in dict.fromkeys(baseline for _, _, baseline, _ in found):
+        lines = [
+            (series, own[own["task_pair"].str.startswith("seen")])
+            for _, series, versus, own in found
+            if versus == baseline
+        ]
+        scores = [score for score in ("fg_ari", "mse") if any((own["metric"] == score).any() for _, own in lines)]
+        if not scores or len(lines) > MOST_ROWS:
+            continue
+        several_arms = len(arms(view)) > 1
+        labels = [
+            wrap(series.label if several_arms else series.strategy_label, view.style.width / 3, SMALLEST_TEXT)
+            for series, _ in lines
+        ]
+        row_height = LINE_HEIGHT * max(label.count("\n") + 1 for label in labels) + 0.04
+        figure, panels = panel_grid(view.style, len(scores), len(scores), 0.5 + row_height * len(lines), sharey=True)
+        for axes, score in zip(panels, scores, strict=True):
+            axes.axvline(0, color=GREY, linewidth=0.6)
+            for place, (series, own) in enumerate(lines):
+                rows = own[own["metric"] == score]
+                axes.hlines([place] * len(rows), rows["low"], rows["high"], color=series.colour, linewidth=0.9)
+                axes.plot(rows["value"], [place] * len(rows), "o", color=series.colour, markersize=3.5)
+            axes.set_xlabel(
+                wrap(f"{SCORE_NAMES[score]}, minus that of {_strategy(view, baseline)}", view.style.width / 3)
+            )
+            axes.locator_params(axis="x", nbins=4)
+            axes.tick_params(axis="y", length=0)
+            axes.grid(axis="x")
+        panels[0].set_yticks(range(len(lines)), labels)
+        panels[0].set_ylim(len(lines) - 0.5, -0.5)
+        opening = f"Each strategy minus {_strategy(view, baseline)}, in the mean over all tasks after the last."
+        data = pd.concat(own[own["metric"].isin(scores)] for _, own in lines)
+        yield Plate(figure, data, sentences(opening, INTERVALS, view.setting), f"from-{baseline}")
+
+
+def _against_baselines(view: View) -> Iterator[tuple[str, Series, str, pd.DataFrame]]:
+    for arm, lines in arms(view).items():
+        for series in lines:
+            own = view.rows("differences", series).query("versus_model == model")
+            for baseline, rows in own.groupby("versus_strategy", sort=False):
+                yield arm, series, str(baseline), rows
+
+
+def _difference(view: View, series: Series, baseline: str) -> str:
+    return f"{_strategy(view, series.strategy)} {MINUS} {_strategy(view, baseline)}"
+
+
+def _strategy(view: View, strategy: str) -> str:
+    return next((each.strategy_label for each in view.series if each.strategy == strategy), "") or strategy_name(
+        strategy
+    )
+
+
+def _cell(rows: pd.DataFrame, metric: str, variant: str, task_pair: str) -> str:
+    found = rows[
+        (rows["metric"] == metric) & (rows["variant"] == variant) & rows["task_pair"].str.startswith(task_pair)
+    ]
+    return (
+        Estimate(*found[["value", "low", "high"]].iloc[0]).text(decimals(metric), interval=True) if len(found) else DASH
+    )

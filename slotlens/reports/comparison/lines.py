@@ -1,0 +1,31 @@
+"""A study's series, by arm."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from slotlens.reports.view import Series, View
+
+
+def arms(view: View) -> dict[str, list[Series]]:
+    """By the name that readers see."""
+    grouped: dict[str, list[Series]] = {}
+    for series in view.series:
+        grouped.setdefault(view.model_label(series.model), []).append(series)
+    return grouped
+
+
+def last_task(view: View, series: Series) -> int:
+    return int(view.rows("lineages", series)["last_task"].iloc[0])
+
+
+def facts(view: View, series: Series) -> pd.Series:
+    """Its row of the table `lines`."""
+    return view.rows("lines", series).iloc[0]
+
+
+def overlaid(view: View) -> View:
+    """Only the lines whose slots are drawn together, each in its own colour."""
+    kept = view.results.table("lines").query("overlaid")[["model", "strategy"]]
+    tables = {name: kept.merge(table) for name, table in view.results.tables.items() if set(kept) <= set(table)}
+    return View(replace(view.results, tables=tables), view.style, is_part=True)

@@ -1,0 +1,18 @@
+"""The lines' homogeneity in one figure, and their embeddings side by side (the paper's Figures 11, 12 and 14)."""
+
+from collections.abc import Iterator
+
+from slotlens.reports.comparison.lines import overlaid
+from slotlens.reports.figures import embedding, homogeneity
+from slotlens.reports.figures.parts import Plate
+from slotlens.reports.view import View
+from slotlens.store.results import PAPER
+
+
+def measures(view: View) -> Iterator[Plate]:
+    if (part := overlaid(view)).series:
+        yield from homogeneity.draw(part, variants=(PAPER, "chance"))
+
+
+def embeddings(view: View) -> Iterator[Plate]:
+    return embedding.by_task_pair(overlaid(view))

@@ -1,0 +1,71 @@
+"""Homogeneity against the share of forgetting that DPR recovers: the paper's causal claim in one picture."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.lines import Line2D
+
+from slotlens.reports.figures.dots import SERIES_MARKERS
+from slotlens.reports.figures.parts import Legend, Plate, panel_grid, point_key, wrap
+from slotlens.reports.reading import LEARNED
+from slotlens.reports.style import GREY, nth_colour
+from slotlens.reports.text import DAGGER, RHO, number
+from slotlens.reports.view import SCORE_NAMES, View, sentences
+from slotlens.store.results import PAPER
+from slotlens.task_pairs import TaskPair
+
+
+def draw(view: View) -> Iterator[Plate]:
+    everything = view.results.table("recovery")
+    points = everything.dropna(subset=["purity", "recovered"])
+    models = list(dict.fromkeys(everything["model"]))
+    if points["model"].nunique() < 3:
+        return
+    looks = {
+        model: (nth_colour(place), SERIES_MARKERS[place % len(SERIES_MARKERS)]) for place, model in enumerate(models)
+    }
+    keys = [(point_key(*looks[model]), view.model_label(model)) for model in models]
+    if (points["learned"] < LEARNED).any():
+        hollow = Line2D(
+            [], [], linestyle="none", marker="o", markersize=4, markerfacecolor="none", markeredgecolor=GREY
+        )
+        keys.append((hollow, "T0 not learned"))
+    scores = list(dict.fromkeys(points["score"]))
+    measures = list(dict.fromkeys(zip(points["variant"], points["by"], strict=True)))
+    cells = [(score, *measure) for score in scores for measure in measures]
+    legend = Legend(keys, view.style.width, 0.8)
+    figure, panels = panel_grid(view.style, len(cells), len(measures), 1.5, legend, sharex="col", sharey="row")
+    correlations = view.results.table("recovery_correlations").set_index(["score", "variant", "by"])
+    checkpoint = f"T{TaskPair.parse(view.pairs[-1]).trained}"
+    for place, (axes, (score, variant, by)) in enumerate(zip(panels, cells, strict=True)):
+        own = points[(points["score"] == score) & (points["variant"] == variant) & (points["by"] == by)]
+        for model, purity, recovered, learned in own[["model", "purity", "recovered", "learned"]].to_numpy():
+            colour, marker = looks[model]
+            filling = "none" if learned < LEARNED else colour
+            axes.plot(
+                purity, recovered, marker, color=colour, markerfacecolor=filling, markersize=4, markeredgewidth=0.7
+            )
+        rho = correlations["rho"].to_dict()[score, variant, by]
+        axes.set_title("" if np.isnan(rho) else f"{RHO} = {number(rho, 2)}")
+        name = (
+            f"task pair{DAGGER * bool(view.marks)}"
+            if variant == PAPER
+            else f"{by.replace('task_pair', 'task')}, at {checkpoint}"
+        )
+        if place >= len(cells) - len(measures):
+            axes.set_xlabel(wrap(f"Purity by {name}", view.style.width / len(measures) - 0.2))
+        if place % len(measures) == 0:
+            axes.set_ylabel(f"{SCORE_NAMES[score]} recovered")
+        axes.locator_params(nbins=4)
+        axes.grid()
+    caption = sentences(
+        f"Purity at k = {view.k} under sequential training, against the share of the first task's forgetting that DPR "
+        f"recovers. A point is one seed; {RHO} is Spearman's over the means of the arms that have all of their points.",
+        f"Hollow: FG-ARI at E0/T0 is under {LEARNED}, so forgetting is inconclusive."
+        * bool((points["learned"] < LEARNED).any()),
+        "A seed has no point where it lacks the score, or forgot nothing beyond its interval."
+        * (len(points) < len(everything)),
+        view.marks,
+        view.setting,
+    )
+    yield Plate(figure, everything, caption)

@@ -1,0 +1,71 @@
+"""The tables that set a study's lines side by side."""
+
+from slotlens.reports.comparison.lines import arms, last_task
+from slotlens.reports.tables import Table, decimals, filled_table, over_seeds
+from slotlens.reports.text import DAGGER, RHO
+from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View, strategy_name
+from slotlens.store.results import ALL, ONE_CHECKPOINT, PAPER, PLAIN
+from slotlens.task_pairs import TaskPair
+
+
+def at_the_end(score: str, view: View) -> Table:
+    """The paper's Tables 5-11 and 16."""
+    tasks = range(max(last_task(view, series) for series in view.series) + 1)
+    rows = []
+    for arm, lines in arms(view).items():
+        for series in lines:
+            last = last_task(view, series)
+            pairs = ["E0/T0", *(f"E{task}/T{last}" for task in tasks), f"seen/T{last}"]
+            cells = [view.estimate(series, score, PAPER, pair).text(decimals(score)) for pair in pairs]
+            recovered = view.estimate(series, f"{score}_recovered", PLAIN, f"E0/T{last}").text(2)
+            strategy = series.strategy_label or strategy_name(series.strategy)
+            rows.append([arm, strategy, str(len(series.seeds)), *cells, recovered])
+    lasts = {last_task(view, series) for series in view.series}
+    end = f"T{tasks[-1]}" if len(lasts) == 1 else "last"
+    header = ["Arm", "Strategy", "Seeds", "E0/T0", *(f"E{task}/{end}" for task in tasks), "Mean", "Recovered"]
+    opening = (
+        f"{SCORE_NAMES[score]} on the first task when it was learned, and on every task after the last, with their "
+        "mean. Recovered: the share of what sequential training forgot of E0 that the strategy wins back."
+    )
+    return filled_table(header, 3, rows, opening, over_seeds(view), view.setting)
+
+
+def homogeneity(view: View) -> Table:
+    factors, first = list(view.results.factors), view.pairs[0]
+    checkpoint = f"T{TaskPair.parse(view.pairs[-1]).trained}"
+    mark = DAGGER * bool(view.marks)
+    rows = [
+        [
+            arm,
+            series.strategy_label or strategy_name(series.strategy),
+            view.estimate(series, "inter_task_similarity", PAPER, ALL, "task_pair", view.k).text(),
+            view.estimate(series, "purity", PAPER, ALL, "task_pair", view.k).text(),
+            *(
+                view.estimate(series, "purity", ONE_CHECKPOINT, ALL, by, view.k).text()
+                for by in ("task_pair", *factors)
+            ),
+            *(
+                view.estimate(series, "slow_mode_rho", PAPER, first, by).text(2)
+                for by in ("same_factors", "different_factors")
+            ),
+        ]
+        for arm, lines in arms(view).items()
+        for series in lines
+    ]
+    header = [
+        "Arm",
+        "Strategy",
+        f"Similarity{mark}",
+        f"Task pair{mark}",
+        "Task",
+        *(name.capitalize() for name in factors),
+    ]
+    opening = (
+        f"At k = {view.k}: inter-task similarity (Eq. 1) and purity by task pair (Eq. 2) over {', '.join(view.pairs)}; "
+        f"then purity by task and by each factor among the slots of {checkpoint} alone. Slow-mode {RHO} is at {first}, "
+        "for objects with the same and with different factors."
+    )
+    marks = CROSS_CHECKPOINT * bool(mark)
+    return filled_table(
+        [*header, f"{RHO}, same", f"{RHO}, different"], 2, rows, opening, over_seeds(view), marks, view.setting
+    )

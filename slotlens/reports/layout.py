@@ -1,0 +1,48 @@
+"""What a report holds. A store's report and a study's are two layouts over the same parts."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from slotlens.reports.figures import FIGURES
+from slotlens.reports.figures.parts import Plate
+from slotlens.reports.reading import RULES, Rule
+from slotlens.reports.tables import TABLES, Table
+from slotlens.reports.view import View
+
+
+@dataclass(frozen=True)
+class Layout:
+    title: str
+    figures: Mapping[str, Callable[[View], Iterator[Plate]]]
+    tables: Mapping[str, Callable[[View], Table]]
+    sections: Mapping[str, Sequence[str]]
+    """The names of figures and tables under each heading. The last also gets any that are not listed."""
+    rules: Sequence[Rule]
+    printed: Sequence[str]
+    """The first of these tables that has rows goes to the terminal."""
+    data: Sequence[str] = ()
+    """Tidy tables that are written beside `metrics.csv`."""
+
+    def build_tables(self, view: View) -> dict[str, Table]:
+        """Those that have something to show."""
+        built = {name: build(view) for name, build in self.tables.items()} if view.series else {}
+        return {name: table for name, table in built.items() if table.rows}
+
+
+STORE_LAYOUT = Layout(
+    "slotlens report",
+    FIGURES,
+    TABLES,
+    {
+        "Scores": ("scores", "forgetting", "reconstructions", "matching"),
+        "Homogeneity": (
+            *("embedding-task-pairs", "embedding-factors", "homogeneity"),
+            *("purity-controls", "similarity-controls", "controls"),
+        ),
+        "Slow modes": ("gates", "rho-controls", "slow-modes"),
+        "Between checkpoints": ("drift", "probes", "stitching"),
+        "During training": ("emergence",),
+    },
+    RULES,
+    ("scores", "controls"),
+)

@@ -1,0 +1,94 @@
+"""From a finished grid to the results that its report shows."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from slotlens.analyses.analyse import BRIEF_ANALYSES, analyse
+from slotlens.analyses.differences import paired_differences, recovery_points
+from slotlens.analyses.subject import EmbeddingSettings
+from slotlens.errors import SlotlensError
+from slotlens.store.extraction import Extraction
+from slotlens.store.results import Results
+from slotlens.studies.grid import Grid
+from slotlens.studies.jobs import Extracting
+from slotlens.studies.study import Line, Study
+
+EMBEDDING = EmbeddingSettings(points=1_200)
+
+
+def compare(study: Study, grid: Grid, failures: dict[Hashable, str], store: Path, pictures: bool) -> Results:
+    """A run counts only if it is whole. Each one that is not is named in the notes."""
+    folders: dict[Path, None] = {}
+    notes = []
+    for line, seed, names in grid.results:
+        causes = [each for name in names for each in grid.ancestry(name) if each in failures]
+        if causes:
+            notes.append(
+                f"Seed {seed} of {line} is missing from every number here: {grid.jobs[causes[0]].title} failed. "
+                + failures[causes[0]]
+            )
+            continue
+        for name in names:
+            job = grid.jobs[name]
+            assert isinstance(job, Extracting)
+            folders |= dict.fromkeys(job.folders())
+    if not folders:
+        raise SlotlensError(f"Every run of the study failed, so there is no report. {notes[0].partition('here: ')[2]}")
+
+    drawn = {(line.arm, line.label) for line in _overlaid(study)} if pictures else set()
+    results = analyse(
+        store,
+        study.pairs,
+        None,
+        EMBEDDING,
+        lambda lineage: (lineage.model, lineage.strategy) in drawn,
+        extractions=[Extraction.open(folder) for folder in folders],
+        analyses=BRIEF_ANALYSES,
+    )
+    lines = pd.DataFrame([_describe(line, line in _overlaid(study)) for line in study.lines])
+    lineages = lines[["model", "strategy"]].merge(results.table("lineages"))  # in the order of the study's file
+    points, correlations = recovery_points(results.metrics, lineages, results.headline_k, list(results.factors))
+    tables = {
+        "lineages": lineages,
+        "lines": lines,
+        "differences": paired_differences(results.metrics, lineages, study.baselines, results.headline_k),
+        "recovery": points,
+        "recovery_correlations": correlations,
+    }
+    settings = {str(line): _settings(line) for line in study.lines}
+    described = {"name": study.name, "scale": study.scale, "seeds": study.seeds, "recipes": settings}
+    return replace(
+        results,
+        tables=results.tables | tables,
+        notes=[*notes, *results.notes],
+        provenance=results.provenance | {"study": described},
+    )
+
+
+def _overlaid(study: Study) -> list[Line]:
+    """The lines whose slots are drawn together: one for each arm, or else each strategy of the only arm."""
+    firsts = list({line.arm: line for line in reversed(study.lines)}.values())
+    return firsts if len(firsts) > 1 else [line for line in study.lines if line in firsts or not line.sweep]
+
+
+def _describe(line: Line, is_overlaid: bool) -> dict[str, Any]:
+    sweep, value = line.sweep or (None, None)
+    return {
+        "model": line.arm,
+        "strategy": line.label,
+        "overlaid": is_overlaid,
+        "swept_strategy": sweep.strategy if sweep else "",
+        "swept_key": sweep.label or sweep.key if sweep else "",
+        "swept_value": value,
+    }
+
+
+def _settings(line: Line) -> dict[str, Any]:
+    """Without the paths of this machine."""
+    return line.recipe.model_dump(
+        exclude={"data": {"path"}, "model": {"custom": {"build", "loss", "adapter", "weights"}}}, exclude_defaults=True
+    )

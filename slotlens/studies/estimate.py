@@ -1,0 +1,92 @@
+"""`slotlens study --dry-run`: what is left to do, and how long it would take here."""
+
+import time
+from collections.abc import Hashable
+
+import torch
+
+from slotlens.files import digest
+from slotlens.progress import progress_bar, silenced
+from slotlens.studies.grid import Grid
+from slotlens.studies.jobs import Training
+from slotlens.training.checkpoint import Checkpoint, initial_model, weights_of
+from slotlens.training.loop import Loop
+from slotlens.training.phase import Situation
+from slotlens.training.recipe import Pace
+
+TIMED_STEPS = 3
+
+
+def describe_work(grid: Grid, workers: int, threads: int) -> list[str]:
+    trainings = {name: job for name, job in grid.jobs.items() if isinstance(job, Training)}
+    left = {name: job for name, job in trainings.items() if not job.is_finished()}
+    unshared = sum(len(line.stages) for line, _, _ in grid.results)
+    extractions = [job for job in grid.jobs.values() if not isinstance(job, Training)]
+    lines = [
+        f"{len(grid.results)} runs have {unshared} stages. They share some, which leaves {len(trainings)}; "
+        f"{len(trainings) - len(left)} of those are trained.",
+        f"{sum(not job.is_finished() for job in extractions)} of {len(extractions)} checkpoints are to be extracted.",
+    ]
+    if not left:
+        return lines
+    seconds = _seconds(left, threads)
+    longest_chain = max(sum(seconds.get(each, 0) for each in grid.ancestry(name)) for name in left)
+    wall = max(sum(seconds.values()) / workers, longest_chain)
+    return [
+        *(f"{_duration(seconds[name]):>11}  {job.steps:>9,} steps  {job.title}" for name, job in left.items()),
+        *lines,
+        f"Training would take about {_duration(sum(seconds.values()))} in all, or {_duration(wall)} with {workers} at "
+        "once, going by a few steps of each kind on this machine.",
+    ]
+
+
+def _seconds(jobs: dict[Hashable, Training], threads: int) -> dict[Hashable, float]:
+    kinds = {
+        name: digest(
+            [
+                job.recipe.model.identity(),
+                job.recipe.aids_in_effect.in_use(),
+                job.recipe.data.size,
+                job.recipe.optimiser.batch_size,
+                job.stage.phase.name,
+            ]
+        )
+        for name, job in jobs.items()
+    }
+    samples, a_step, before = {kinds[name]: job for name, job in jobs.items()}, {}, torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with progress_bar("Timing", len(samples)) as bar:
+            for kind, job in samples.items():
+                with silenced():
+                    a_step[kind] = _seconds_a_step(job)
+                bar.advance()
+    finally:
+        torch.set_num_threads(before)
+    return {name: a_step[kinds[name]] * (job.steps - job.work.steps_taken(job.key)) for name, job in jobs.items()}
+
+
+def _seconds_a_step(job: Training) -> float:
+    """On untrained weights, with the buffer and the Fisher sample cut to what a few steps need."""
+    recipe, stage = job.recipe, job.stage
+    replay = recipe.replay.model_copy(update={"buffer": min(recipe.replay.buffer, recipe.optimiser.batch_size)})
+    recipe = recipe.model_copy(update={"replay": replay, "ewc": recipe.ewc.model_copy(update={"images": 1})})
+    runtime, model = recipe.choose_runtime(), initial_model(recipe, 0)
+    earlier = Checkpoint(recipe, 0, "", 0, "", 0, None, [], {}, weights_of(model))
+    situation = Situation(recipe, runtime, 0, stage.task, runtime.place(model), [earlier] * stage.task)
+    moments = []
+    for losses in Loop(
+        stage.phase.objective(situation), Pace(1 + TIMED_STEPS, 1e-6), recipe.optimiser, runtime, 0
+    ).run():
+        next(iter(losses.values())).item()  # waits for the device
+        moments.append(time.perf_counter())
+    return (moments[-1] - moments[0]) / TIMED_STEPS
+
+
+def _duration(seconds: float) -> str:
+    """
+    >>> _duration(20), _duration(100), _duration(9000)
+    ('20 s', '2 min', '2 h 30 min')
+    """
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{seconds:.0f} s" if seconds < 60 else f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -1,0 +1,50 @@
+"""A study as a graph of jobs, in which work that lines share appears once."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from slotlens.studies.jobs import Extracting, Job, Training
+from slotlens.studies.study import Line, Study
+from slotlens.studies.work import Work
+
+
+@dataclass
+class Grid:
+    jobs: dict[Hashable, Job] = field(default_factory=dict)
+    """By a name; parents first."""
+    parents: dict[Hashable, Hashable] = field(default_factory=dict)
+    results: list[tuple[Line, int, list[Hashable]]] = field(default_factory=list)
+    """For each line and seed, its extracting jobs."""
+
+    def ancestry(self, name: Hashable) -> list[Hashable]:
+        """The job, its parent, and so on."""
+        return [name, *(self.ancestry(self.parents[name]) if name in self.parents else [])]
+
+
+def build_grid(study: Study, out: Path, work: Work) -> Grid:
+    grid = Grid()
+    for seed in study.seeds:
+        for line in study.lines:
+            recipe, last = line.recipe, line.stages[-1]
+            images = min(study.images, recipe.data.evaluation_images)
+            keys, extracting = [stage.key(recipe, seed) for stage in line.stages], []
+            for place, (stage, key) in enumerate(zip(line.stages, keys, strict=True)):
+                label = line.label if stage.task else stage.strategy
+                title = f"{line.arm}, {label}, seed {seed}, T{stage.task}"
+                common = (work, recipe, seed, place)
+                grid.jobs.setdefault(
+                    key, Training(f"{title} ({stage.phase.name})", *common, key, stage.pace(recipe).steps)
+                )
+                if place:
+                    grid.parents[key] = keys[place - 1]
+                if stage in (*last.history, last):
+                    pooled = (pair.evaluated for pair in study.pairs if pair.trained == stage.task)
+                    tasks = tuple(sorted({*range(stage.task + 1), *pooled}))
+                    name = (line.arm, label, seed, stage.task)
+                    job = Extracting(f"{title} (extraction)", *common, out, line.arm, label, tasks, images)
+                    grid.jobs.setdefault(name, job)
+                    grid.parents[name] = key
+                    extracting.append(name)
+            grid.results.append((line, seed, list(extracting)))
+    return grid

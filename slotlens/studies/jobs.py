@@ -1,0 +1,132 @@
+"""The units of a study's work. Each can be sent to another process, and run again after a kill."""
+
+import json
+import traceback
+from abc import ABC, abstractmethod
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from slotlens import __version__
+from slotlens.errors import SlotlensError
+from slotlens.extraction.candidates import own_candidate
+from slotlens.extraction.evaluation_sets import recipe_set
+from slotlens.extraction.extract import plan_jobs, run_job
+from slotlens.extraction.options import ExtractionOptions
+from slotlens.files import atomic_file, digest, make_folder, write_json
+from slotlens.store.schema import MANIFEST, file_safe
+from slotlens.studies.work import Work
+from slotlens.training.plan import Stage, plan
+from slotlens.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Job(ABC):
+    """About one stage of a recipe with one strategy."""
+
+    title: str
+    work: Work
+    recipe: Recipe
+    seed: int
+    place: int
+    """Of the stage in the recipe's plan. A stage itself holds functions, which do not pickle."""
+
+    @property
+    def stage(self) -> Stage:
+        return plan(self.recipe)[self.place]
+
+    @property
+    @abstractmethod
+    def log(self) -> Path: ...
+
+    @abstractmethod
+    def is_finished(self) -> bool: ...
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+    def __call__(self) -> str | None:
+        """Run with the output in the log, and return why it failed, if it did."""
+        make_folder(self.log.parent)
+        with self.log.open("a", encoding="utf-8", buffering=1) as log, redirect_stderr(log), redirect_stdout(log):
+            try:
+                self.run()
+            except Exception as error:  # whatever it is, the other jobs go on
+                traceback.print_exc()
+                return str(error) if isinstance(error, SlotlensError) else f"{type(error).__name__}: {error}"
+        return None
+
+    def checkpoint(self) -> Any:
+        """submitit calls this on pre-emption or at the time limit, and requeues what it returns."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+@dataclass(frozen=True)
+class Training(Job):
+    key: str
+    steps: int
+
+    @property
+    def log(self) -> Path:
+        return self.work.file(self.key, ".log")
+
+    def is_finished(self) -> bool:
+        return self.work.is_finished(self.recipe, self.seed, self.stage)
+
+    def run(self) -> None:
+        self.work.train(self.recipe, self.seed, self.stage)
+
+
+@dataclass(frozen=True)
+class Extracting(Job):
+    """Write the stage's checkpoint under its arm's name, and extract it."""
+
+    out: Path
+    arm: str
+    label: str
+    tasks: tuple[int, ...]
+    images: int
+
+    @property
+    def file(self) -> Path:
+        name = f"T{self.stage.task}-{file_safe(self.label)}" if self.stage.task else "T0"
+        return self.out / "runs" / file_safe(self.arm) / f"seed{self.seed}" / f"{name}.pt"
+
+    @property
+    def log(self) -> Path:
+        return self.file.with_suffix(".log")
+
+    def folders(self) -> list[Path]:
+        """In the store. Empty unless these very weights and settings gave them."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            record = json.loads(self.file.with_suffix(".json").read_text(encoding="utf-8"))
+            folders = [self.out / "slots" / name for name in record["folders"]]
+            if record["inputs"] == self._inputs() and all((folder / MANIFEST).exists() for folder in folders):
+                return folders
+        return []
+
+    def is_finished(self) -> bool:
+        return self.work.is_finished(self.recipe, self.seed, self.stage) and bool(self.folders())
+
+    def run(self) -> None:
+        stage, store = self.stage, self.out / "slots"
+        self.file.with_suffix(".json").unlink(missing_ok=True)
+        checkpoint = self.work.checkpoints(self.recipe, self.seed, stage.path, self.label)[stage]
+        checkpoint.save(self.file)
+        sets = [recipe_set(self.recipe.data, task, stage.task, self.images) for task in self.tasks]
+        options = ExtractionOptions(
+            images=self.images, name=self.arm, controls=False, device=self.recipe.runtime.device
+        )
+        jobs = plan_jobs(own_candidate(self.file, checkpoint, [], self.arm), sets, store, options)
+        for job in jobs:
+            run_job(job, store)
+        with atomic_file(self.file.with_suffix(".json")) as partial:
+            write_json(partial, {"inputs": self._inputs(), "folders": [job.manifest.folder_name for job in jobs]})
+
+    def _inputs(self) -> str:
+        weights = [self.work.weights_digest(stage.key(self.recipe, self.seed)) for stage in self.stage.path]
+        key = self.stage.key(self.recipe, self.seed)
+        return digest([__version__, key, weights, self.recipe.experiment(), self.tasks, self.images])

@@ -1,0 +1,62 @@
+"""A study from its file to its report."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from slotlens.errors import SlotlensError
+from slotlens.files import make_folder, write_json
+from slotlens.reports.comparison import comparison_layout
+from slotlens.reports.folder import check_destination, write_report
+from slotlens.reports.style import Style
+from slotlens.reports.terminal import print_summary
+from slotlens.reports.view import View
+from slotlens.studies.comparison import compare
+from slotlens.studies.engine import run_grid
+from slotlens.studies.executors import Executor
+from slotlens.studies.grid import build_grid
+from slotlens.studies.study import FORMAT_VERSION, Study
+from slotlens.studies.work import Work
+from slotlens.training.fitness import check_fitness
+
+HOME = Path("studies")
+MARKER = "study.json"
+
+
+@dataclass(frozen=True)
+class Places:
+    out: Path
+    work: Work
+    report: Path
+
+    @classmethod
+    def choose(cls, study: Study, out: Path | None, work: Path | None, report: Path | None) -> "Places":
+        """Studies in the default place share their work. One with its own `out` writes nowhere else unless told."""
+        folder = out or HOME / f"{study.name}-{study.scale}"
+        return cls(folder.absolute(), Work((work or (out or HOME) / "work").absolute()), report or folder / "report")
+
+
+def run_study(
+    study: Study, places: Places, executor: Executor, style: Style, *, figures: bool = True, force: bool = False
+) -> bool:
+    """Return whether every run succeeded. The report is written either way."""
+    check_destination(places.report, force)
+    for line in study.lines:
+        check_fitness(line.recipe)
+    grid = build_grid(study, places.out, places.work)
+    _claim(places.out, study)
+    with closing(executor):
+        failures = run_grid(grid, executor)
+    view = View(compare(study, grid, failures, places.out / "slots", figures), style, colour_by_strategy=True)
+    layout = comparison_layout(f"{study.title} ({study.scale} scale)")
+    write_report(view, places.report, layout, figures=figures, explorer=False, force=force)
+    print_summary(view, places.report, layout)
+    return not failures
+
+
+def _claim(out: Path, study: Study) -> None:
+    """A study replaces what is outdated in its `runs` and `slots`, so they must be its own."""
+    if not (out / MARKER).exists() and (taken := [name for name in ("runs", "slots") if (out / name).exists()]):
+        raise SlotlensError(f"{out / taken[0]} exists, and no study made it. Choose another folder with --out.")
+    make_folder(out)
+    write_json(out / MARKER, {"format_version": FORMAT_VERSION, "study": study.name, "scale": study.scale})

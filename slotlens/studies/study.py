@@ -1,0 +1,194 @@
+"""A study file, and the grid of runs that it stands for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveInt, StringConstraints
+
+from slotlens.errors import SlotlensError, require_format, suggest
+from slotlens.reports.text import compact
+from slotlens.settings import Settings, read_toml, validate
+from slotlens.shipped import shipped_recipes, shipped_studies
+from slotlens.task_pairs import TaskPair
+from slotlens.training.plan import Stage, plan
+from slotlens.training.recipe import Recipe
+from slotlens.training.recipe_file import load_recipe, with_full_paths
+from slotlens.training.strategies import STRATEGIES
+
+FORMAT_VERSION = 1
+Changes = dict[str, Any]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+
+
+class Scale(Settings):
+    recipe: str
+    seeds: Seeds = [0, 1, 2]  # noqa: RUF012 (pydantic copies defaults)
+    images: PositiveInt = 1_000
+    """Evaluation images a task."""
+    set: Changes = {}  # noqa: RUF012
+
+
+class Arm(Settings):
+    name: Name
+    set: Changes = {}  # noqa: RUF012
+    set_at: dict[str, Changes] = {}  # noqa: RUF012
+    """Further changes, by scale."""
+    strategies: list[str] | None = None
+    """In place of the study's."""
+    scales: list[str] | None = None
+    """The scales that have this arm, if not all do."""
+
+
+class Sweep(Settings):
+    strategy: str
+    key: str
+    values: list[int | float | str] = Field(min_length=1)
+    label: Name | None = None
+    """What reports call the key."""
+    scales: list[str] | None = None
+
+
+class StudyFile(Settings):
+    format_version: int = FORMAT_VERSION
+    title: Name | None = None
+    strategies: list[str] = ["sequential", "dpr"]  # noqa: RUF012
+    baselines: list[str] = ["sequential", "dpr"]  # noqa: RUF012
+    """The strategies that the others are compared with, seed by seed."""
+    task_pairs: list[str] = Field(default=["E0/T0", "E1/T0", "E0/T1", "E1/T1"], min_length=1)
+    """Pooled for homogeneity. Scores are taken on every task seen."""
+    scales: dict[str, Scale] = Field(min_length=1)
+    arms: list[Arm] = []  # noqa: RUF012
+    sweeps: list[Sweep] = []  # noqa: RUF012
+
+
+@dataclass(frozen=True)
+class Line:
+    """One arm under one strategy. Reports draw it as a series."""
+
+    arm: str
+    label: str
+    """The strategy's name, and a sweep's value."""
+    recipe: Recipe
+    stages: list[Stage]
+    sweep: tuple[Sweep, int | float | str] | None = None
+
+    def __str__(self) -> str:
+        return f"{self.arm}, {self.label}"
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    title: str
+    scale: str
+    seeds: list[int]
+    images: int
+    pairs: list[TaskPair]
+    lines: list[Line]
+    baselines: list[str]
+
+
+def load_study(
+    name: str, scale: str | None = None, seeds: Sequence[int] | None = None, assignments: Sequence[str] = ()
+) -> Study:
+    """Read a shipped study or a TOML file, and check every recipe in it. `assignments` go over all of them."""
+    shipped = shipped_studies()
+    if name not in shipped and not Path(name).is_file():
+        raise SlotlensError(f"{name!r} is neither a TOML file nor a shipped study. {suggest(Path(name).stem, shipped)}")
+    path = shipped.get(name, Path(name))
+    table = read_toml(path)
+    require_format(table.get("format_version", 1), FORMAT_VERSION, f"The study {name}")
+    file = validate(StudyFile, table, f"Study {name}")
+    scale = scale or next(iter(file.scales))
+    mentioned = [each for arm in file.arms for each in (*(arm.scales or ()), *arm.set_at)]
+    mentioned += [each for sweep in file.sweeps for each in sweep.scales or ()]
+    for each in (scale, *mentioned):
+        if each not in file.scales:
+            raise SlotlensError(f"Study {name} has no scale {each!r}. {suggest(each, file.scales)}")
+
+    size = file.scales[scale]
+    recipe = size.recipe if size.recipe in shipped_recipes() else str(path.parent / size.recipe)
+    arms = [arm for arm in file.arms if scale in (arm.scales or [scale])]
+    lines = []
+    for arm in arms or [
+        Arm(name=load_recipe(recipe, [with_full_paths(size.set, path.parent), *assignments]).model.name)
+    ]:
+        changes = [
+            *(with_full_paths(each, path.parent) for each in (size.set, arm.set, arm.set_at.get(scale, {}))),
+            *assignments,
+        ]
+        try:
+            lines += _lines(file, scale, arm, recipe, changes)
+        except SlotlensError as error:
+            raise SlotlensError(f"Study {name}, arm {arm.name}: {error}") from error
+    study = Study(
+        path.stem,
+        file.title or path.stem,
+        scale,
+        list(seeds or size.seeds),
+        size.images,
+        sorted({TaskPair.parse(pair) for pair in file.task_pairs}),
+        lines,
+        file.baselines,
+    )
+    _check(study)
+    return study
+
+
+def _lines(file: StudyFile, scale: str, arm: Arm, recipe: str, changes: list[Any]) -> list[Line]:
+    def line(strategy: str, label: str, sweep: tuple[Sweep, Any] | None = None) -> Line:
+        swept = [f"{sweep[0].key}={sweep[1]}"] if sweep else []
+        settings = load_recipe(recipe, [*changes, *swept, {"strategies": [strategy]}])
+        return Line(arm.name, label, settings, plan(settings), sweep)
+
+    lines = [line(strategy, strategy) for strategy in (file.strategies if arm.strategies is None else arm.strategies)]
+    common = load_recipe(recipe, changes).experiment()
+    for sweep in (each for each in file.sweeps if scale in (each.scales or [scale])):
+        swept = [
+            line(sweep.strategy, f"{sweep.strategy} ({sweep.label or sweep.key} {_written(value)})", (sweep, value))
+            for value in sweep.values
+        ]
+        if any(each.recipe.experiment() != common for each in swept):
+            raise SlotlensError(
+                f"{sweep.key} is no setting of a strategy, so it cannot be swept. Give each value an arm."
+            )
+        if len({each.stages[-1].key(each.recipe, 0) for each in swept}) < len(swept):
+            raise SlotlensError(
+                f"Some values of {sweep.key} give {sweep.strategy} the same training. "
+                "Sweep a key that it reads, and list each value once."
+            )
+        lines += swept
+    return lines
+
+
+def _written(value: int | float | str) -> str:
+    return value if isinstance(value, str) else compact(value)
+
+
+def _check(study: Study) -> None:
+    names = [str(line) for line in study.lines]
+    if not names:
+        raise SlotlensError(f"Study {study.name} has nothing to train. Give it strategies or sweeps.")
+    repeats = Counter([*(f"line {name}" for name in names), *(f"seed {seed}" for seed in study.seeds)])
+    if max(repeats.values()) > 1:
+        raise SlotlensError(f"Study {study.name} has the {repeats.most_common(1)[0][0]} twice. List each once.")
+    if not all(0 <= seed < 2**32 for seed in study.seeds):
+        raise SlotlensError(f"A seed must be from 0 to {2**32 - 1}. Correct --seeds.")
+    for baseline in study.baselines:
+        if baseline not in STRATEGIES:
+            raise SlotlensError(
+                f"Study {study.name}: the baseline {baseline!r} is no strategy. {suggest(baseline, STRATEGIES)}"
+            )
+    for line in study.lines:
+        tasks = line.recipe.data.tasks
+        if tasks < 2:
+            raise SlotlensError(f"The arm {line.arm} has one task, and a study needs more. Give its data a split.")
+        if beyond := [pair for pair in study.pairs if max(pair.evaluated, pair.trained) >= tasks]:
+            raise SlotlensError(
+                f"Study {study.name} pools {beyond[0]}, and its arm {line.arm} has tasks 0 to {tasks - 1}. "
+                "Change task_pairs."
+            )
