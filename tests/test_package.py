@@ -2,12 +2,14 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -23,7 +25,8 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_python_examples_run(here):
+def test_the_python_examples_run(store, here):
+    shutil.copytree(store, "slots")
     scenes = Benchmark(size=32).scenes(0, "validation", 20)
     given = {
         "model": load_recipe("tetrominoes-quick").build_model(),
@@ -54,6 +57,34 @@ def test_the_recipe_example_loads(here):
     assert load_recipe("mine.toml").data.scenario == "mst"
 
 
+def run_commands(page):
+    for line in "".join(examples(page, "sh")).splitlines():
+        assert run(*shlex.split(line)[1:]) == 0, line
+
+
+def test_the_way_from_a_users_checkpoint_to_a_figure(here):
+    Path("mypackage").mkdir()
+    Path("mypackage/nets.py").write_text(
+        "from slotlens.training.recipe_file import load_recipe\nAutoencoder = load_recipe('tetrominoes-quick').build_model"
+    )
+    for name, shipped in (("model.ckpt", "T0.pt"), ("later.ckpt", "T1.pt")):
+        weights = torch.load(ROOT / "models/tetrominoes-quick" / shipped)["weights"]
+        torch.save({"state_dict": {f"model.{key}": each for key, each in weights.items()}, "log": Path("x")}, name)
+    tasks = [Benchmark(size=32).scenes(task, "validation", 30) for task in (0, 1)]
+    arrays = [{"image": each.images, "mask": each.masks, **each.labels} for each in tasks]
+    np.savez("scenes.npz", **{name: np.concatenate([each[name] for each in arrays]) for name in arrays[0]})
+    Path("lens.py").write_text("\n".join(examples("docs/your-model.md", "python")))
+    Path("mine.toml").write_text(*examples("docs/your-model.md", "toml"))
+
+    run_commands("docs/your-model.md")
+    assert Path("report/figures/homogeneity.pdf").read_bytes().startswith(b"%PDF")
+    scores = slotlens.open_store(model="continual").scores.groupby("task_pair")["fg_ari"].mean()
+    assert scores["E0/T0"] > 0.9 > 0.6 > scores["E0/T1"]
+    assert set(slotlens.open_store("trained").rows["strategy"]) == {"sequential", "dpr"}
+    Path("mine.toml").write_text(*examples("docs/data.md", "toml"))
+    assert load_recipe("mine.toml").data.split_size(1, "train") == 24
+
+
 @pytest.mark.slow
 def test_the_wheel_holds_one_package_with_its_recipes_and_checkpoints(here):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT], check=True)
@@ -66,5 +97,6 @@ def test_the_wheel_holds_one_package_with_its_recipes_and_checkpoints(here):
         return subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True, text=True)
 
     assert str(here) in from_wheel("-c", "import slotlens.shipped as s; print(s.shipped_recipes())").stdout
+    assert "scenarios.toml" in from_wheel("-c", "import slotlens.shipped as s; print(s.shipped_studies())").stdout
     from_wheel("-m", "slotlens", "extract", "tetrominoes-quick/T0.pt", "--images", "20")
     assert "FG-ARI" in from_wheel("-m", "slotlens", "report", "--no-figures").stdout

@@ -1,7 +1,11 @@
 """One Slurm job for each of the study's, through submitit. A pre-empted or timed-out job is requeued, and resumes."""
 
+import getpass
 import shutil
+import subprocess
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,7 @@ from slotlens.studies.jobs import Job
 DEFAULT_JOBS = 64
 DEFAULT_MINUTES = 240
 MOST_TIMEOUTS = 100
+QUEUE_SECONDS = 30
 
 
 class ClusterExecutor:
@@ -21,10 +26,11 @@ class ClusterExecutor:
             import submitit
         except ImportError as error:
             raise SlotlensError('Slurm needs submitit. Install it with: pip install "slotlens[cluster]"') from error
-        if cluster == "slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
+        if cluster == "slurm" and not (all(map(shutil.which, ("sbatch", "srun", "squeue")))):
             raise SlotlensError("There is no sbatch here. Start the study on the cluster, or use --executor local.")
         self.capacity = workers or DEFAULT_JOBS
         self._submitted: list[_Submitted] = []
+        self._queue = _Queue() if cluster == "slurm" else None
         self._executor = submitit.AutoExecutor(folder, cluster, slurm_max_num_timeout=MOST_TIMEOUTS)
         self._executor.update_parameters(name="slotlens", timeout_min=DEFAULT_MINUTES)
         options: dict[str, Any] = {}
@@ -45,28 +51,49 @@ class ClusterExecutor:
         from submitit.core.utils import FailedJobError
 
         try:
-            self._submitted.append(_Submitted(self._executor.submit(job)))
+            self._submitted.append(_Submitted(self._executor.submit(job), self._queue))
         except FailedJobError as error:
             raise SlotlensError(f"Slurm refused the job: {' '.join(str(error).split())}. Check --slurm.") from error
         return self._submitted[-1]
 
     def close(self) -> None:
         for submitted in self._submitted:
-            if not submitted.is_over():
+            if not submitted.job.paths.result_pickle.exists():
                 submitted.job.cancel(check=False)
 
 
+class _Queue:
+    """Which jobs Slurm still has. submitit asks sacct, which knows nothing on a cluster without accounting."""
+
+    def __init__(self) -> None:
+        self._asked = 0.0
+        self._absences: dict[str, int] = {}
+
+    def has_left(self, job: str) -> bool:
+        """Only after two answers without it, by when its result has reached this machine's view of the disk."""
+        self._absences.setdefault(job, 0)
+        if time.monotonic() - self._asked > QUEUE_SECONDS:
+            command = ["squeue", "--all", "--noheader", "--format=%A", f"--user={getpass.getuser()}"]
+            answer, self._asked = subprocess.run(command, capture_output=True, text=True, check=False), time.monotonic()
+            if answer.returncode == 0:
+                present = answer.stdout.split()
+                self._absences = {each: 0 if each in present else count + 1 for each, count in self._absences.items()}
+        return self._absences[job] > 1
+
+
 class _Submitted:
-    def __init__(self, job: Any) -> None:
-        self.job = job
+    def __init__(self, job: Any, queue: _Queue | None) -> None:
+        self.job, self._queue = job, queue
 
     def is_over(self) -> bool:
-        return self.job.done()
+        if self.job.paths.result_pickle.exists():
+            return True
+        return self._queue.has_left(self.job.job_id) if self._queue else self.job.done()
 
     def failure(self) -> str | None:
         from submitit.core.utils import UncompletedJobError
 
-        try:
-            return self.job.result()
-        except UncompletedJobError:
-            return f"Job {self.job.job_id} ended as {self.job.state} with no result: see {self.job.paths.stderr.name}."
+        if self.job.paths.result_pickle.exists():
+            with suppress(UncompletedJobError):
+                return self.job.result()
+        return f"Job {self.job.job_id} ended without a result, as when it is cancelled or runs out of memory."
