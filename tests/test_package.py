@@ -15,6 +15,7 @@ import torch
 
 import slotlens
 from slotlens.data.benchmark import Benchmark
+from slotlens.studies.study import load_study
 from slotlens.training.recipe_file import load_recipe
 from tests.support import run
 
@@ -57,6 +58,11 @@ def test_the_recipe_example_loads(here):
     assert load_recipe("mine.toml").data.scenario == "mst"
 
 
+def test_the_study_example_loads(here):
+    Path("mine.toml").write_text(*examples("docs/studies.md", "toml"))
+    assert str(load_study("mine.toml").lines[-1]) == "queries, dpr (replay.buffer 500)"
+
+
 def run_commands(page):
     for line in "".join(examples(page, "sh")).splitlines():
         assert run(*shlex.split(line)[1:]) == 0, line
@@ -65,7 +71,8 @@ def run_commands(page):
 def test_the_way_from_a_users_checkpoint_to_a_figure(here):
     Path("mypackage").mkdir()
     Path("mypackage/nets.py").write_text(
-        "from slotlens.training.recipe_file import load_recipe\nAutoencoder = load_recipe('tetrominoes-quick').build_model"
+        "from slotlens.training.recipe_file import load_recipe\n"
+        "Autoencoder = load_recipe('tetrominoes-quick').build_model"
     )
     for name, shipped in (("model.ckpt", "T0.pt"), ("later.ckpt", "T1.pt")):
         weights = torch.load(ROOT / "models/tetrominoes-quick" / shipped)["weights"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from slotlens.analyses.pool import same_objects
 from slotlens.analyses.subject import Subject
 from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED
 
@@ -13,7 +14,7 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
     matching, has_labels = manifests[0].matching, any(info.values for info in subject.factors.values())
     if matching == GIVEN:
         yield (
-            "The slots of {} were imported, so there are no scores, no pictures, and no untrained, noise or pixel "
+            "For {}, the slots were imported, so there are no scores, no pictures, and no untrained, noise or pixel "
             "controls."
         )
     elif matching == "none":
@@ -29,7 +30,8 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
             yield "For {}, no factor serves as a label. So there are no measures by factor and no slow modes."
         elif subject.pool.gates is None:
             yield "For {}, there are no GRU gates, or not of one shape at all task pairs. So there are no slow modes."
-        if subject.successions() and not (subject.pool.rows["object"] > 0).any():
+        only = subject.pool.only
+        if any(not len(same_objects(only(first), only(second))[0]) for first, second in subject.successions()):
             yield "The labels of {} do not say which slots show the same object, so drift is not measured."
     if dropped := sorted({name for each in manifests for name in each.factors} - set(subject.factors)):
         listed = ", ".join(dropped).replace("{}", "{ }")

@@ -11,7 +11,7 @@ from slotlens.analyses.homogeneity import joint_codes
 from slotlens.analyses.neighbours import unit_rows
 from slotlens.store.extraction import Extraction
 from slotlens.store.factors import common_factors
-from slotlens.store.schema import MAIN
+from slotlens.store.schema import MAIN, UNMATCHED
 from slotlens.task_pairs import TaskPair
 
 
@@ -101,7 +101,9 @@ def same_objects(first: Pool, second: Pool, columns: Sequence[str] = ()) -> tupl
     """Row indices into each pool of the objects that both matched, in images of the same task."""
     keys = ["task", "image", "object", *columns]
     left, right = (
-        pool.rows.assign(task=pool.tasks, row=np.arange(len(pool))).loc[pool.rows["object"] > 0, [*keys, "row"]]
+        pool.rows.assign(task=pool.tasks, row=np.arange(len(pool))).loc[
+            pool.rows["object"] != UNMATCHED, [*keys, "row"]
+        ]
         for pool in (first, second)
     )
     both = left.merge(right, on=keys)

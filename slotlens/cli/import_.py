@@ -17,7 +17,7 @@ def import_(
         Literal["new", "old"] | None,
         typer.Option(help="Whose share the gate is: the new candidate's, as in the paper, or the old state's."),
     ] = None,
-    name: Annotated[str, typer.Option(help="The model's name in reports.")] = "imported",
+    name: Annotated[str, typer.Option(help="The model's name in reports.")] = "model",
     strategy: Annotated[str, typer.Option(help="How the model was trained.")] = "sequential",
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Which of your runs it is.")] = 0,
     factors: Factors = None,

@@ -43,6 +43,12 @@ def parse_column(cells: pd.Series, where: str, spellings: Iterable[Value] = ()) 
     counts = Counter(" ".join(cell.split()) for cell in cells if cell)
     meanings: Mapping[str, Value]
     numbers = {text: _number(text) for text in counts if _NUMBER.fullmatch(text.replace("\N{MINUS SIGN}", "-"))}
+    with_comma = [text for text in numbers if "," in text]
+    if 0 < len(with_comma) < len(counts) and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) for text in with_comma):
+        raise SlotlensError(
+            f"{where} has {with_comma[0]!r}, whose comma may mark thousands or decimals. Write its numbers without "
+            "thousands separators, and with a decimal point."
+        )
     if len(numbers) == len(counts):
         meanings = numbers
     elif any(isinstance(number, float) for number in numbers.values()):
@@ -111,7 +117,7 @@ def from_array(value: Any) -> Value | None:
     """One object's entry in an array of factors: a number, text, or an RGB triple. None for anything else."""
     value = np.asarray(value)
     if value.shape == (3,) and value.dtype.kind in "fiu":
-        channels = value * 255 if value.dtype.kind == "f" else value
+        channels = value * 255 if value.dtype.kind == "f" and value.max() <= 1 else value
         return "#" + bytes(np.clip(channels, 0, 255).round().astype(np.uint8)).hex()
     if value.size != 1:
         return None

@@ -59,12 +59,14 @@ def open_candidates(paths: Sequence[Path], options: ExtractionOptions) -> list[C
 
 def own_candidate(path: Path, checkpoint: Checkpoint, relatives: Sequence[Checkpoint], name: str | None) -> Candidate:
     recipe = checkpoint.recipe
-    facts = {
+    facts: dict[str, Any] = {
         **{"model": name or recipe.model.name, "strategy": checkpoint.strategy, "seed": checkpoint.seed},
         **{"checkpoint": checkpoint.id, "parent": checkpoint.parent, "history": checkpoint.history},
         **{"aids": recipe.aids_in_effect.in_use(), "aids_not_taken": recipe.aids_not_taken},
         **{"recipe": digest(recipe.experiment()), "strategy_settings": strategy_settings(recipe, checkpoint.strategy)},
     }
+    if recipe.model.custom:
+        facts["interface"] = _reading(recipe.model.custom)
     can_stitch = not recipe.model.custom or recipe.model.custom.decoder
     ancestors: dict[int, Callable[[], Model]] = {
         each.task: partial(each.model, recipe) for each in relatives if can_stitch and each.id in checkpoint.history
@@ -117,23 +119,22 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
 
     model = build()
     fresh = None if any(map(_is_lazy, model.parameters())) else weights_digest(model.module.state_dict())
-    load_strictly(model.module, weights, str(path))
+    load_strictly(model.module, weights, str(path), place)
     loaded = weights_digest(model.module.state_dict())
     if fresh == loaded:
         note(f"Note: {interface.build} already returns the trained weights, so there is no untrained control.")
 
-    def untrained() -> Model:
-        twin = build()
-        twin.names = model.names  # untrained outputs can look alike, so the trained model says which is which
-        return twin
-
-    reading = interface.model_dump(exclude={"build", "adapter"}, exclude_defaults=True)
     facts = {
         "model": options.name or type(getattr(model.module, "_orig_mod", model.module)).__name__,
         **{"strategy": options.strategy or SEQUENTIAL, "seed": seed, "checkpoint": digest(loaded)},
-        **{"parent": None, "history": None, "aids": [], "recipe": "", "interface": reading},
+        **{"parent": None, "history": None, "aids": [], "recipe": "", "interface": _reading(interface)},
     }
-    return Candidate(path, facts, lambda: model, None if fresh == loaded else untrained)
+    return Candidate(path, facts, lambda: model, None if fresh == loaded else build)
+
+
+def _reading(interface: Interface) -> dict[str, str]:
+    """How the module is run and read, without the paths of its code."""
+    return interface.model_dump(include=set(Interface.model_fields) - {"build", "adapter"}, exclude_defaults=True)
 
 
 def _is_lazy(parameter: Any) -> bool:

@@ -15,6 +15,7 @@ from slotlens.extraction.passes import Passes
 from slotlens.extraction.sanity import chance_warnings, range_warnings
 from slotlens.extraction.stored_factors import factor_infos
 from slotlens.interop.foreign import ForeignModel
+from slotlens.models.base import Model
 from slotlens.progress import note, progress_bar
 from slotlens.seeds import derive_seed
 from slotlens.store.admission import is_needed
@@ -31,6 +32,7 @@ FOREIGN_BATCH = 16
 @dataclass(frozen=True)
 class Job:
     candidate: Candidate
+    model: Model
     images: EvaluationSet
     manifest: Manifest
     runtime: Runtime
@@ -68,8 +70,7 @@ def plan_jobs(candidate: Candidate, sets: list[EvaluationSet], store: Path, opti
         seen = observe(runtime.place(model), images, noise)
     warnings = []
     if isinstance(model, ForeignModel):
-        if candidate.recipe is None:
-            warnings = range_warnings(model, seen.decoded.reconstruction, images)
+        warnings = range_warnings(model, seen.decoded.reconstruction, images)
         note(f"{candidate.path.name}: {model.reading(seen.slots, seen.update_gate)}")
 
     scored = "decoder" if seen.decoded.masks is not None else "attention" if seen.attention is not None else "none"
@@ -94,13 +95,19 @@ def plan_jobs(candidate: Candidate, sets: list[EvaluationSet], store: Path, opti
             warnings=warnings,
             **candidate.facts,
         )
-        jobs.append(Job(candidate, each, manifest, runtime))
+        jobs.append(Job(candidate, model.cpu(), each, manifest, runtime))
     return jobs
 
 
 def run_job(job: Job, store: Path) -> None:
     candidate, manifest, scenes, place = job.candidate, job.manifest, job.images.scenes, job.runtime.place
-    model = place(candidate.trained()).eval()
+    model = place(job.model)
+
+    def alike(other: Model) -> Model:
+        if isinstance(other, ForeignModel) and isinstance(model, ForeignModel):
+            other.names = model.names  # untrained outputs can look the same, so the trained model says which is which
+        return place(other).eval()
+
     # The checkpoint plays no part in the noise, so that slots differ between checkpoints only through the weights.
     seed = derive_seed(manifest.seed, "evaluation", manifest.pair.evaluated)
     count = 1 + len(set(manifest.controls) - {EARLIER_SLOTS})
@@ -115,9 +122,9 @@ def run_job(job: Job, store: Path) -> None:
         if FRESH_NOISE in manifest.controls:
             passes.extract(model, derive_seed(seed, FRESH_NOISE), FRESH_NOISE)
         if UNTRAINED in manifest.controls and candidate.untrained:
-            passes.extract(place(candidate.untrained()).eval(), seed, UNTRAINED)
+            passes.extract(alike(candidate.untrained()), seed, UNTRAINED)
         if EARLIER_DECODER in manifest.controls:
-            passes.stitch(place(candidate.ancestors[manifest.pair.evaluated]()).eval(), model, seed)
+            passes.stitch(alike(candidate.ancestors[manifest.pair.evaluated]()), model, seed)
     for warning in writer.warnings:
         note(f"Warning: {warning}")
 

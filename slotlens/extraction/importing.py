@@ -32,7 +32,7 @@ class ImportOptions:
     task_pair: str | None = None
     gates: str | None = None
     gate_convention: GateConvention | None = None
-    name: str = "imported"
+    name: str = "model"
     strategy: str = SEQUENTIAL
     seed: int = 0
     factors: str | None = None
@@ -46,7 +46,7 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
     given = read_array(source, ("slots",))
     if given.ndim not in (2, 3) or given.shape[-1] < 2 or not given.size:
         raise SlotlensError(f"The slots have the shape {given.shape}. Give (rows, width), or (images, slots, width).")
-    slots, table = given.reshape(-1, given.shape[-1]), read_table(options.labels)
+    slots, table = given.reshape(-1, given.shape[-1]), read_table(options.labels, given.size // given.shape[-1])
     if len(table) != len(slots):
         raise SlotlensError(
             f"{options.labels} has {len(table):,} rows of labels, and {source} has {len(slots):,} slots. Give one "

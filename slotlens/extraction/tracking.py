@@ -1,14 +1,11 @@
 """Homogeneity during training, measured on a fixed probe set without disturbing the run."""
 
-import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor, nn
 
 from slotlens.analyses.measurements import as_table, mean_over_images
@@ -17,6 +14,7 @@ from slotlens.analyses.segmentation import foreground_ari
 from slotlens.analyses.snapshot import snapshot
 from slotlens.errors import SlotlensError
 from slotlens.extraction.matching import match_and_overlap, slot_rows
+from slotlens.interop.noise import global_seed
 from slotlens.interop.recording import record
 from slotlens.store.results import PAPER
 from slotlens.store.tracking import add_tracked
@@ -61,7 +59,7 @@ class Tracker:
             self._record(step, stage)
 
     def _record(self, step: int, stage: str) -> None:
-        with _undisturbed(self._model):
+        with global_seed(0, next(self._model.parameters()).device), evaluating(self._model):
             add_tracked(self._path, self._measure(), stage, step)
 
     def _measure(self) -> pd.DataFrame:
@@ -120,22 +118,6 @@ class Tracker:
             raise SlotlensError(
                 f"tasks has shape {self._tasks.shape}. Give one task number for each of the {count} images."
             )
-
-
-@contextmanager
-def _undisturbed(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode and the same noise each time; afterwards every mode and random state is as it was."""
-    device = next(model.parameters()).device
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002 (a user's model may draw from it)
-    kind = "cuda" if device.type == "cpu" else device.type
-    accelerators = [] if device.type == "cpu" else range(torch.get_device_module(kind).device_count())
-    try:
-        with torch.random.fork_rng(accelerators, device_type=kind), evaluating(model):
-            (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(0)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def _array(values: Any) -> np.ndarray:

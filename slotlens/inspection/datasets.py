@@ -9,6 +9,7 @@ from slotlens.data.labels import choose_factors
 from slotlens.data.readers import data_format, read_records
 from slotlens.errors import SlotlensError
 from slotlens.inspection.facts import Facts, command, several
+from slotlens.reports.text import span
 
 SAMPLE = 200
 SHOWN_VALUES = 12
@@ -39,7 +40,7 @@ def describe_data(path: Path) -> Facts:
         ("Data", str(data_format(path))),
         ("Images", f"{read}" if read < SAMPLE else f"{SAMPLE} or more; the rest describes the first {SAMPLE}"),
         ("Size", ", ".join(sorted(sizes)) if len(sizes) < 4 else f"{len(sizes)} different ones"),
-        ("Masks", f"{min(counts)} to {max(counts)} objects an image" if counts else "none"),
+        ("Masks", f"{span(counts)} objects an image" if counts else "none"),
         *several("Factors", lines or ["none"]),
         ("Try", command(*extract, *["--size", 128] * (len(sizes) > 1))),
     ]

@@ -1,17 +1,18 @@
 """A user's module behind the interface of slotlens's own models."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple, Self
+from weakref import WeakValueDictionary
 
-import torch
 from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError, suggest
 from slotlens.interop.code import load_function, users_code
 from slotlens.interop.discovery import ROOT, grus_in
 from slotlens.interop.interface import CustomSettings, Interface, Output
+from slotlens.interop.noise import global_seed
 from slotlens.interop.outputs import NONE, find_masks, find_reconstructions, named_masks, named_reconstruction, only
 from slotlens.interop.ranges import from_unit, to_unit
 from slotlens.interop.recording import Listener, Recording
@@ -22,6 +23,7 @@ CALL_CURE = (
     "slotlens calls model(images) with images of shape (images, 3, height, width). Check --size; "
     "for any other call, give an --adapter."
 )
+_BUILT: WeakValueDictionary[int, nn.Parameter] = WeakValueDictionary()
 
 
 def build_module(reference: str) -> nn.Module:
@@ -30,6 +32,13 @@ def build_module(reference: str) -> nn.Module:
         module = build()
     if not isinstance(module, nn.Module):
         raise SlotlensError(f"{reference} returned a {type(module).__name__}. It must return a torch.nn.Module.")
+    # Controls, teachers and buffers each load other weights into a module of their own.
+    if any(_BUILT.get(id(parameter)) is parameter for parameter in module.parameters()):
+        raise SlotlensError(
+            f"{reference} returned the same weights twice, and slotlens needs separate modules. Construct the module "
+            "inside the function, or return copy.deepcopy of it."
+        )
+    _BUILT.update({id(parameter): parameter for parameter in module.parameters() if parameter.requires_grad})
     return module
 
 
@@ -40,7 +49,7 @@ class Observation(NamedTuple):
 
 
 class ForeignModel(Model):
-    """The module draws its noise from torch's global generator, which each call seeds from the first image's noise."""
+    """The module draws its noise from the global generators, which each call seeds from the first image's noise."""
 
     noise_shape = (2,)
     channels_last = False  # other people's code calls .view() on maps
@@ -123,17 +132,17 @@ class ForeignModel(Model):
         """The images as the module takes them, and its output."""
         dtype = next((each.dtype for each in self.module.parameters() if each.is_floating_point()), images.dtype)
         given = from_unit(images, self.interface.input_range).to(dtype).contiguous()
-        adapter, accelerators = self._adapter, [images.device.index or 0] * (images.device.type != "cpu")
-        kind = images.device.type if accelerators else "cuda"
+        adapter = self._adapter
+        seed = None if noise is None else int.from_bytes(noise[0].float().cpu().numpy().tobytes()) >> 1
         with (
-            torch.random.fork_rng(accelerators, enabled=noise is not None, device_type=kind),
+            nullcontext() if seed is None else global_seed(seed, images.device),
             users_code(f"Running the model on images of shape {tuple(images.shape)}", CALL_CURE),
         ):
-            if noise is not None:
-                seed = int.from_bytes(noise[0].float().cpu().numpy().tobytes()) >> 1
-                (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
-            # A copy, because some models change their input in place.
-            return given, adapter(self.module, given.clone())
+            output = adapter(self.module, given.clone())  # a copy, because some models change their input in place
+        for name, value in output._asdict().items() if isinstance(output, Output) else ():
+            if not isinstance(value, Tensor | None):
+                raise SlotlensError(f"The adapter's Output.{name} is a {type(value).__name__}. Give a torch tensor.")
+        return given, output
 
     def _listener(self) -> Listener:
         # Without a GRU or a path to go by, the slots are looked for in what the adapter returns.

@@ -45,5 +45,7 @@ class CustomSettings(Interface):
     """The path of the module that DPR tunes. With commas, of several."""
     weights: str | None = None
     """A checkpoint to start from."""
+    weights_hash: str = ""
+    """Filled in when the recipe is read."""
     independent_images: bool = False
     """Whether no layer or loss mixes a batch's images, so that it may be split."""

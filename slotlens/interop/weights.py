@@ -30,6 +30,11 @@ def choose_weights(content: Any, place: str | None, source: str) -> tuple[str, W
         holds = f"the keys {_some(list(map(str, content)))}" if isinstance(content, Mapping) else type(content).__name__
         raise SlotlensError(f"{source} holds no state dict, only {holds}. Give a file with a model's weights.")
     if place is not None:
+        for key, table in tables.items():  # the place may go on into a table, as in state_dict.net
+            prefix = f"{place}.".removeprefix(f"{key}." if key != TOP else "")
+            part = {name.removeprefix(prefix): each for name, each in table.items() if name.startswith(prefix)}
+            if part and place not in tables and (key == TOP or place.startswith(f"{key}.")):
+                return place, part
         if place not in tables:
             raise SlotlensError(f"{source} has no weights under {place!r}. {suggest(place, tables)}")
         return place, tables[place]
@@ -39,7 +44,7 @@ def choose_weights(content: Any, place: str | None, source: str) -> tuple[str, W
     return usual[0], tables[usual[0]]
 
 
-def load_strictly(module: nn.Module, weights: Weights, source: str) -> None:
+def load_strictly(module: nn.Module, weights: Weights, source: str, place: str | None = None) -> None:
     """Every weight must find its place and fill it. Only the wrappers at the start of the keys may differ."""
     expected = module.state_dict()
     renamed = max(_renamings(weights, expected), key=lambda each: len(each.keys() & expected.keys()))
@@ -58,10 +63,13 @@ def load_strictly(module: nn.Module, weights: Weights, source: str) -> None:
     problems = [f"it lacks {_some(missing)}"] * bool(missing)
     problems += [f"the module has no place for {_some(result.unexpected_keys)}"] * bool(result.unexpected_keys)
     if problems:
-        raise SlotlensError(
-            f"The keys of {source} do not match {owner}: {'; and '.join(problems)}. "
-            "Build the module that was saved, with the settings it was trained with."
-        )
+        cure = "Build the module that was saved, with the settings it was trained with."
+        first = next(iter(expected), "")
+        for prefix in (key.removesuffix(first) for key in weights if key.endswith(f".{first}")):
+            if place and all(prefix + key in weights for key in expected):
+                inner = f"{place}.{prefix}".strip(".")
+                cure = f"Its keys are there after {prefix!r}. Build the module around it, or give --weights {inner}"
+        raise SlotlensError(f"The keys of {source} do not match {owner}: {'; and '.join(problems)}. {cure}")
 
 
 def weights_digest(*tables: Weights) -> str:

@@ -67,7 +67,9 @@ def _falls(variant: str, ending: str) -> Callable[[View, Series], Iterator[Remar
     def rule(view: View, series: Series) -> Iterator[Remark]:
         values = {by: (_purity(view, series, PAPER, by), _purity(view, series, variant, by)) for by in view.labels}
         for by, (paper, control) in values.items():
-            if paper.value - control.value >= GAP:
+            # A label that alone decides the object's type has no agreeing neighbour once twins are gone.
+            is_forced = _purity(view, series, f"{variant}_chance", by).value == 0
+            if paper.value - control.value >= GAP and not is_forced:
                 yield Remark(f"By {label_name(by)}, purity falls from {_two(paper)} to {_two(control)} {ending}.", True)
 
     return rule

@@ -86,6 +86,8 @@ def check_consistency(lineage: Lineage) -> None:
             cause = "come from different checkpoints"
         elif first.evaluated == second.evaluated and _images(one.manifest) != _images(other.manifest):
             cause = "show different images"
+        elif one.manifest.interface.get("input_range") != other.manifest.interface.get("input_range"):
+            cause = "were run with different input ranges"
         elif one.array("slots").shape[1] != other.array("slots").shape[1]:
             cause = "have slots of different widths"
         if cause:

@@ -43,7 +43,9 @@ class Stage:
             [stage.phase.name, stage.pace(recipe), recipe.data.identity(stage.task), _tables(recipe, stage.phase)]
             for stage in self.path
         ]
-        return digest([seed, recipe.model.identity(), chosen(recipe.aids_in_effect), chosen(recipe.optimiser), steps])
+        settings = [recipe.model.identity(), chosen(recipe.aids_in_effect), chosen(recipe.optimiser), steps]
+        # Left to `auto`, the precision is the machine's, and work may move between machines.
+        return digest([seed, *settings, *[recipe.runtime.precision] * (recipe.runtime.precision != "auto")])
 
 
 def plan(recipe: Recipe) -> list[Stage]:

@@ -7,6 +7,7 @@ from typing import Any
 from slotlens.data.file_data import FileData
 from slotlens.data.readers import fingerprint
 from slotlens.errors import SlotlensError, require_format, suggest
+from slotlens.files import file_digest
 from slotlens.settings import merge, parse_assignment, read_toml, validate
 from slotlens.shipped import shipped_recipes
 from slotlens.training.recipe import FORMAT_VERSION, Recipe
@@ -33,10 +34,14 @@ def load_recipe(name: str, assignments: Sequence[str | Table] = ()) -> Recipe:
         changes = parse_assignment(assignment) if isinstance(assignment, str) else assignment
         table = _change(table, with_full_paths(changes, Path()))
     recipe = validate(Recipe, table, f"Recipe {name}")
+    # Work is known by what these files hold, and not by their names.
     if isinstance(recipe.data, FileData):
-        data = recipe.data.model_copy(update={"fingerprint": fingerprint(Path(recipe.data.path))})
-        return recipe.model_copy(update={"data": data})
-    return recipe
+        table = merge(table, {"data": {"fingerprint": fingerprint(Path(recipe.data.path))}})
+    if recipe.model.custom and (weights := recipe.model.custom.weights):
+        if not Path(weights).is_file():
+            raise SlotlensError(f"Recipe {name}: there is no file {weights}. Correct model.custom.weights.")
+        table = merge(table, {"model": {"custom": {"weights_hash": file_digest(Path(weights))}}})
+    return validate(Recipe, table, f"Recipe {name}")
 
 
 def with_full_paths(table: Table, folder: Path) -> Table:

@@ -48,7 +48,7 @@ def test_grus_are_told_from_lstms(here, inspect):
 @pytest.mark.parametrize("write", [formats.npz, formats.hdf5, formats.folder])
 def test_data(here, inspect, write):
     printed = inspect(write(strangers.scenes()))
-    for fact in ("24", "16x24", "3 to 3 objects an image", "color: 0, 1, 2"):
+    for fact in ("24", "16x24", " 3 objects an image", "color: 0, 1, 2"):
         assert fact in printed
 
 

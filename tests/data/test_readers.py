@@ -76,6 +76,13 @@ def test_multi_dsprites_keeps_its_entities_last_and_rgb_colours_are_labels(here)
     assert scenes.factors["color"].colours == scenes.factors["color"].values
 
 
+def test_colours_may_be_floats_up_to_255_and_unused_arrays_are_named(here, capsys):
+    colours = np.tile([[255.0, 128, 0], [255, 64, 0], [50, 50, 50]], (12, 1, 1))
+    scenes = read(formats.npz(tetrominoes() | {"colors": colours, "pos": colours[..., :2], "label": np.arange(12)}))
+    assert scenes.labels["colors"][0].tolist() == ["#ff8000", "#ff4000", "#323232"]
+    assert "not used: pos (12, 3, 2), label (12,)" in capsys.readouterr().err
+
+
 def test_clevr_has_byte_factors_and_its_usual_crop(here, rng):
     mask = np.zeros((1, 240, 320), np.uint8)
     mask[:, 29:125, 64:256], mask[:, 125:221, 64:160], mask[:, :20] = 1, 3, 2
@@ -120,6 +127,7 @@ def test_other_array_layouts_give_the_same_scenes(here, change):
         (lambda a: a | {"mask": a["mask"].astype(int) - 1}, "values from -1 to 2"),
         (lambda a: a | {"shape": a["shape"][:, :2]}, "Object 3 of image 0 .* has no shape"),
         (lambda a: a | {"shape": np.pad(a["shape"], ((0, 0), (1, 0)))}, "may be the background's"),
+        (lambda a: a | {"visibility": np.ones((12, 3))}, "no first column for the background"),
         (lambda a: a | {"shape": a["shape"].astype(object)}, "is pickled"),
     ],
 )

@@ -76,6 +76,7 @@ DIALECTS = {
     "stray spaces": lambda text: text.replace(",", " ,\N{NO-BREAK SPACE}").replace("far east", "far  east"),
     "blank rows": lambda text: "\n" + text.replace("\nE1/T0,2", "\n\n,,,,\nE1/T0,2") + ",,,,\n\n",
     "title": lambda text: "Labels, second run\n\n" + text,
+    "title with a comma for nearly each column": lambda text: "Labels, second run, seed 0, final\n" + text,
     "title from Excel": lambda text: "Labels;;;;\n;;;;\n" + european(text),
     "pandas index": each_line(lambda place, line: f"{place - 1 if place else ''},{line}"),
     "pandas index, saved twice": each_line(
@@ -98,7 +99,9 @@ def test_tables_as_people_save_them_give_the_same_rows(slots, dialect):
     pd.testing.assert_frame_equal(slotlens.open_store("messy-store").rows, imported().rows)
 
 
-@pytest.mark.parametrize("text", ["kind\n{}", "My labels\n\nkind\n{}", "kind\n\n{}", ",kind\n{}"])
+@pytest.mark.parametrize(
+    "text", ["kind\n{}", "My labels\n\nkind\n{}", "My labels\nkind\n{}", "kind\n\n{}", ",kind\n{}"]
+)
 def test_a_table_of_one_column(slots, text):
     cells = "".join(f"{f'{row},' * text.startswith(',')}{['NA', 'null'][row % 2]}\n" for row in range(24))
     Path("one.csv").write_text(text.format(cells))
@@ -137,6 +140,21 @@ def test_a_background_column_makes_its_rows_other_cells_meaningless(slots):
     rows = imported("flagged.csv", "--task-pair", "E0/T0").rows
     assert rows["background"].tolist() == rows["x"].isna().tolist() == [True, False, False] * 8
     assert rows["region"].dropna().tolist() == ["NA", "EU"] * 8
+
+
+def test_rows_of_empty_cells_are_background_slots_if_only_then_the_rows_add_up(slots):
+    pd.DataFrame({"shape": [None, "a", "b"] * 8, "size": [None, 1, 2] * 8}).to_csv("gaps.csv", index=False)
+    assert imported("gaps.csv", "--task-pair", "E0/T0").rows["background"].tolist() == [True, False, False] * 8
+
+
+def test_drift_pairs_objects_numbered_from_zero_in_images_that_are_given_by_order(slots):
+    before = slots.reshape(8, 3, 5)
+    np.save("slots.npy", np.concatenate([before, before * np.array([-1, 1, 1])[:, None]]))
+    table = {"task_pair": ["E0/T0"] * 24 + ["E0/T1"] * 24, "object": [0, 1, 2] * 16, "background": 0.0}
+    pd.DataFrame(table).to_csv("objects.csv")
+    imported("objects.csv")
+    assert run("report", "--no-figures") == 0
+    assert pick(read_metrics(Path("report")), metric="paired_cosine", variant="plain") == pytest.approx(1 / 3)
 
 
 def test_imports_pool_whatever_their_spelling_and_type_and_drift_needs_objects(slots):
@@ -180,6 +198,8 @@ def rewrite(old, new):
         (rewrite("Côte", ""), (), "Line 3 of labels.csv has no region"),
         (rewrite("far east", "far, east"), (), "Line 4 of labels.csv has 6 cells"),
         (rewrite("0.225", "n/a"), (), "holds measurements, but line 3 has 'n/a'"),
+        (rewrite("NA,0,", 'NA,"1,200",'), (), "may mark thousands or decimals"),
+        (rewrite("region", "background"), (), "Line 2 of labels.csv has 'NA' under `background`"),
         (rewrite("size", "Region"), (), "two columns called 'region'"),
         (rewrite("NA,0,0.100\nE0/T0,0,Côte", "a,0,0.1\nE0/T0,0,A"), (), "both 'A' and 'a'"),
         (lambda slots: None, ("--task-pair", "E0/T0"), "disagrees with --task-pair"),

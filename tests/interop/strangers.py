@@ -11,6 +11,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from slotlens import Output
+
 SLOTS, WIDTH, PATCH, SIZE = 4, 6, 4, (16, 24)
 MEAN, DEVIATION = torch.tensor([0.485, 0.456, 0.406])[:, None, None], torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 RANGES = {"unit": (0, 1), "signed": (0.5, 0.5), "imagenet": (MEAN, DEVIATION)}
@@ -196,8 +198,6 @@ def channels_last_logits():
 
 
 def sort_out(model, images):
-    from slotlens import Output
-
     logits, drawn, slots = model(images)
     return Output(masks=logits.movedim(-1, 1), reconstruction=drawn.movedim(-1, 1), slots=slots)
 
@@ -257,3 +257,24 @@ def squared_error(output, images):
 
 def not_one_number(output, images):
     return (output["drawn"] - images).square()
+
+
+SHARED = plain()
+
+
+def always_the_same():
+    return SHARED
+
+
+def with_numpy_noise():
+    model = plain()
+    model.slot_attention.embed.register_forward_hook(lambda *call: call[2] + float(np.random.randn()))  # noqa: NPY002
+    return model
+
+
+def returns_an_array(model, images):
+    return Output(masks=model(images)["masks"].numpy())
+
+
+def slot_energy(output, images):
+    return output["representation"].square().mean()

@@ -47,6 +47,7 @@ def lightning(weights):
         ("vq_vfm_ocl", IMAGENET, dict, False),
         ("channels_last_logits", ("--adapter", f"{ZOO}:sort_out"), lambda weights: {"weights": weights}, True),
         ("channels_last_logits", ("--masks", "0"), dict, True),
+        ("plain", ("--weights", "model.net"), lambda w: {"model": {f"net.{key}": w[key] for key in w}}, True),
         ("in_half_precision", (), dict, True),
         ("in_parallel", (), lambda weights: {key.removeprefix("module."): each for key, each in weights.items()}, True),
         ("compiled", (), dict, True),
@@ -79,7 +80,7 @@ def test_the_stored_slots_are_those_of_the_checkpoints_weights(extract, monkeypa
 
 
 def test_noise_in_evaluation_mode_repeats_and_the_control_has_other_noise(extract):
-    assert extract("plain") == extract("plain", "--store", "again") == 0
+    assert extract("with_numpy_noise") == extract("with_numpy_noise", "--store", "again") == 0
     np.testing.assert_array_equal(slotlens.open_store().slots, slotlens.open_store("again").slots)
     fresh = np.load(next(Path("slots").glob("*/fresh_noise.slots.npy")))
     assert not np.allclose(fresh, slotlens.open_store().slots, atol=1e-3)
@@ -131,6 +132,9 @@ def with_nan(weights):
             lambda w: {f"net.{key}": each for key, each in w.items()},
             "it lacks slot_attention.embed.weight",
         ),
+        ("plain", (), lambda w: {"model": {f"net.{key}": w[key] for key in w}}, "or give --weights model.net"),
+        ("always_the_same", (), lambda w: {key: 2 * each for key, each in w.items()}, "the same weights twice"),
+        ("plain", ("--adapter", f"{ZOO}:returns_an_array"), dict, "Output.masks is a ndarray"),
         ("skips_hooks", (), dict, "hook on its GRU never fired"),
         ("amazon", (), dict, "give an --adapter"),
         ("plain", ("--size", "big"), dict, "no image size"),
@@ -220,3 +224,9 @@ def test_what_is_missing_switches_off_only_what_needs_it(extract, name, keys, lo
     assert remark in Path("report/index.html").read_text()
     for figure in ("reconstructions", "scores"):
         assert slotlens.figure(figure, embedding="pca").axes
+
+
+def test_one_models_checkpoints_must_have_had_one_input_range(extract, capsys):
+    assert extract("plain") == extract("plain", "--input-range", "byte", pair="E0/T1") == 0
+    assert run("report", "--no-figures") == 2
+    assert "different input ranges" in capsys.readouterr().err

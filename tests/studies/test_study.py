@@ -189,6 +189,7 @@ def test_a_worker_that_dies_fails_its_job_alone(here):
     assert job.is_finished()
 
 
+@pytest.mark.slow
 def test_a_killed_study_resumes_and_ends_with_the_same_weights(here):
     changes = ["first_task.steps=60", "log.scores_every=5", "data.validation_images=2"]
     options = [*TINY_OPTIONS, *(word for each in changes for word in ("--set", each)), "--seeds", "0", "--no-figures"]
@@ -207,6 +208,7 @@ def test_a_killed_study_resumes_and_ends_with_the_same_weights(here):
     assert Path("killed/report/metrics.csv").read_text() == Path("whole/report/metrics.csv").read_text()
 
 
+@pytest.mark.slow
 def test_through_submitit(here):
     text = f'strategies = ["drwt"]\n{SCALE}'
     assert perform(text, executor=ClusterExecutor(here / "jobs", 2, ["time=5"], "local"), seeds=[0]).succeeded

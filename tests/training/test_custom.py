@@ -124,10 +124,21 @@ def test_its_checkpoints_run_no_code_unless_it_is_named_and_then_get_the_whole_r
     np.testing.assert_array_equal(sequential.slots, replayed.slots)
 
 
+def test_a_reconstruction_in_another_range_is_warned_of_in_replay_and_gives_no_mse(recipe, capsys):
+    text = RECIPE.replace("Trainable", "object_centric_library").replace("squared_error", "slot_energy")
+    Path(recipe).write_text(text.replace('decoder = "position, decoder"', ""))
+    assert run("train", recipe, "--out", "run", "--set", "strategies=[er]") == 0
+    assert "check model.custom.output_range" in capsys.readouterr().err
+    assert run("extract", "run/T0.pt", "--trust") == 0
+    assert "mse" not in slotlens.open_store().scores
+
+
 def test_it_starts_from_given_weights(recipe):
     torch.save({"state_dict": (weights := strangers.Trainable().state_dict())}, "start.ckpt")
     assert run("train", recipe, "--out", "run", "--set", "model.custom.weights=start.ckpt") == 0
     assert torch.equal(load_checkpoint(Path("run/T1.pt")).weights["frozen.weight"], weights["frozen.weight"])
+    torch.save(strangers.Trainable().state_dict(), "start.ckpt")
+    assert run("train", recipe, "--out", "run", "--set", "model.custom.weights=start.ckpt") == 2
 
 
 @pytest.mark.parametrize(

@@ -217,6 +217,7 @@ def test_a_stage_is_known_by_what_decides_it_and_nothing_else():
         "optimiser.beta2=0.5",
         "model.slots.width=8",
         "data.seed=1",
+        "runtime.precision=bfloat16",
     ):
         assert len(changed(change)) == len(keys())
 

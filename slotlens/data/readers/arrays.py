@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from slotlens.data.readers.record import Record, make_record, objects_from_columns
+from slotlens.data.readers.record import Record, is_factor, make_record, objects_from_columns
 from slotlens.errors import SlotlensError
+from slotlens.progress import note
 
-IMAGE_NAMES, MASK_NAMES = ("image", "images"), ("mask", "masks")
+IMAGE_NAMES, MASK_NAMES = ("image", "images"), ("mask", "masks", "segmentation", "segmentations")
 
 
 def records_from(
@@ -23,18 +24,25 @@ def records_from(
     count = shapes[image][0]
     if mask and shapes[mask][:1] != (count,):
         raise SlotlensError(f"{where} has {count} images, but masks of shape {shapes[mask]}. Give one an image.")
-    factors = [
-        name
-        for name, shape in shapes.items()
-        if name not in (image, mask) and len(shape) > 1 and shape[0] == count and shape[2:] in ((), (1,), (3,))
-    ]
+    others = {name: shape for name, shape in shapes.items() if name not in (image, mask)}
+    factors = [name for name, shape in others.items() if shape[:1] == (count,) and is_factor(name, shape[1:])]
+    if unused := [f"{name} {shape}" for name, shape in others.items() if name not in factors]:
+        note(
+            f"Note: these arrays of {where} are no masks or factors of objects, and are not used: {', '.join(unused)}."
+        )
     if mask and factors and "visibility" not in factors:
         _check_columns(max(shapes[name][1] for name in factors), zip(rows_of(image), rows_of(mask), strict=True), where)
     names = [image, *filter(None, [mask]), *factors]
     for rows in zip(*map(rows_of, names), strict=True):
         row = dict(zip(names, rows, strict=True))
         objects = objects_from_columns({name: row[name] for name in factors})
-        yield make_record(row[image], row[mask] if mask else None, objects, where)
+        record = make_record(row[image], row[mask] if mask else None, objects, where)
+        if "visibility" in row and record.mask is not None and record.mask.max() >= len(row["visibility"]):
+            raise SlotlensError(
+                f"{where} has a `visibility`, as in DeepMind's layout, but no first column for the background. "
+                "Add that column to each factor, or rename the array."
+            )
+        yield record
 
 
 def _check_columns(columns: int, pairs: Iterator[tuple[np.ndarray, np.ndarray]], where: str) -> None:

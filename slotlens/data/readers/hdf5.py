@@ -22,7 +22,7 @@ def read(path: Path) -> Iterator[Record]:
                 for start in range(0, len(file[name]), ROWS_A_READ):
                     yield from file[name][start : start + ROWS_A_READ]
 
-            arrays = [name for name in file if isinstance(file[name], h5py.Dataset) and name not in PER_IMAGE]
+            arrays = [name for name in file if getattr(file[name], "shape", None) and name not in PER_IMAGE]
             yield from records_from({name: file[name].shape for name in arrays}, rows_of, str(path))
     except OSError as error:
         raise SlotlensError(f"{path} is truncated or damaged ({error}). Copy it again from its source.") from error

@@ -11,7 +11,7 @@ from slotlens.data.labels import Value, from_array
 from slotlens.errors import SlotlensError
 
 LARGEST_ID = 255
-COLOUR_NAMES = ("color", "colour", "rgb")
+COLOUR_NAMES = ("color", "colour", "rgb", "colors", "colours")
 
 
 class Record(NamedTuple):
@@ -28,6 +28,11 @@ def make_record(image: np.ndarray, mask: np.ndarray | None, objects: dict[int, d
     return Record(image, None if mask is None else _as_mask(mask, image.shape[:2], where), objects)
 
 
+def is_factor(name: str, shape: tuple[int, ...]) -> bool:
+    """Whether one image's array has a single value, or a colour, for each object."""
+    return len(shape) > 0 and (shape[1:] in ((), (1,)) or (shape[1:] == (3,) and name.lower() in COLOUR_NAMES))
+
+
 def objects_from_columns(arrays: Mapping[str, np.ndarray]) -> dict[int, dict[str, Value]]:
     """From one image's arrays of factors, each with a row an object.
 
@@ -36,7 +41,7 @@ def objects_from_columns(arrays: Mapping[str, np.ndarray]) -> dict[int, dict[str
     visibility = arrays.get("visibility")
     objects: dict[int, dict[str, Value]] = {}
     for name, rows in arrays.items():
-        if name == "visibility" or (rows.shape[1:] == (3,) and name.lower() not in COLOUR_NAMES):
+        if name == "visibility" or not is_factor(name, rows.shape):
             continue
         for number, row in enumerate(rows, start=int(visibility is None)):
             is_object = visibility is None or (0 < number < len(visibility) and visibility[number].any())

@@ -1,0 +1,25 @@
+"""Repeatable noise for code that draws from the global generators."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def global_seed(seed: int, device: torch.device) -> Iterator[None]:
+    """The generators of torch, NumPy and Python start from `seed`, and are afterwards as they were."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002 (what a user's model draws from)
+    kind = "cuda" if device.type == "cpu" else device.type
+    accelerators = [] if device.type == "cpu" else [device.index or 0]
+    try:
+        with torch.random.fork_rng(accelerators, device_type=kind):
+            (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
+            random.seed(seed)
+            np.random.seed(divmod(seed, 2**32))  # noqa: NPY002
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
