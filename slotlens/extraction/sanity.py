@@ -2,14 +2,12 @@
 
 import pandas as pd
 from torch import Tensor
-from torch.nn import functional as F
 
 from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.outputs import NONE
-from slotlens.interop.ranges import RANGES, from_unit, to_unit
+from slotlens.interop.ranges import RANGES
 
 CHANCE_MARGIN = 0.1
-BETTER_FIT = 0.5
 
 
 def chance_warnings(scores: pd.DataFrame, pair: str, input_range: str) -> list[str]:
@@ -28,16 +26,7 @@ def chance_warnings(scores: pd.DataFrame, pair: str, input_range: str) -> list[s
 
 def range_warnings(model: ForeignModel, reconstruction: Tensor | None, images: Tensor) -> list[str]:
     """If the reconstruction's range was only assumed, and another fits far better, the model goes without one."""
-    assumed = model.interface.input_range
-    if reconstruction is None or model.interface.output_range:
-        return []
-    errors = {each: F.mse_loss(to_unit(from_unit(reconstruction, assumed), each), images).item() for each in RANGES}
-    best = min(errors, key=errors.__getitem__)
-    if errors[best] >= BETTER_FIT * errors[assumed]:
+    if reconstruction is None or (doubt := model.range_doubt(reconstruction, images)) is None:
         return []
     model.names["reconstruction"] = NONE
-    return [
-        f"MSE is left out, because the reconstruction's range is in doubt: read as {best} its MSE is "
-        f"{errors[best]:.2g}, and read as {assumed}, like the input, {errors[assumed]:.2g}. State it with "
-        "--output-range, or correct --input-range."
-    ]
+    return [f"MSE is left out, because {doubt}. State its range with --output-range, or correct --input-range."]

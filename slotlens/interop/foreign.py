@@ -14,7 +14,7 @@ from slotlens.interop.discovery import ROOT, grus_in
 from slotlens.interop.interface import CustomSettings, Interface, Output
 from slotlens.interop.noise import global_seed
 from slotlens.interop.outputs import NONE, find_masks, find_reconstructions, named_masks, named_reconstruction, only
-from slotlens.interop.ranges import from_unit, to_unit
+from slotlens.interop.ranges import better_range, from_unit, to_unit
 from slotlens.interop.recording import Listener, Recording
 from slotlens.interop.tensors import named_tensors, same
 from slotlens.models.base import Attempt, Decoded, Grouping, Model, resized
@@ -104,6 +104,12 @@ class ForeignModel(Model):
         steps = "no GRU" if gates is None else f"{gates.shape[2]} GRU steps"
         outputs = "; ".join(f"{kind}: {self.names[kind]}" for kind in ("masks", "attention", "reconstruction"))
         return f"{slots.shape[1]} slots of width {slots.shape[2]} from {owner}, with {steps}; {outputs}"
+
+    def range_doubt(self, reconstruction: Tensor, images: Tensor) -> str | None:
+        """Why the reconstruction may not be in the input's range, where that was only assumed."""
+        assumed = self.interface.input_range
+        better = None if self.interface.output_range else better_range(reconstruction, images, assumed)
+        return better and f"the reconstruction fits far better read as {better} than as {assumed}, like the input"
 
     def decoders(self) -> list[nn.Module]:
         return [self.module.get_submodule(path) for path in self._decoder_paths]

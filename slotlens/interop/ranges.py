@@ -22,3 +22,11 @@ def from_unit(images: Tensor, to: Range) -> Tensor:
 def to_unit(images: Tensor, source: Range) -> Tensor:
     offset, scale = (images.new_tensor(values)[:, None, None] for values in RANGES[source])
     return images * scale + offset
+
+
+def better_range(reconstruction: Tensor, images: Tensor, assumed: Range) -> Range | None:
+    """A range in which the reconstruction has under half the MSE, if there is one. It was read as `assumed`."""
+    raw = from_unit(reconstruction, assumed)
+    errors = {each: (to_unit(raw, each) - images).square().mean().item() for each in RANGES}
+    best = min(errors, key=errors.__getitem__)
+    return best if errors[best] < errors[assumed] / 2 else None

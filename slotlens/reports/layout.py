@@ -19,7 +19,7 @@ class Layout:
     """The names of figures and tables under each heading. The last also gets any that are not listed."""
     rules: Sequence[Rule]
     printed: Sequence[str]
-    """The first of these tables that has rows goes to the terminal."""
+    """The first of these tables that has a row for every series goes to the terminal."""
     data: Sequence[str] = ()
     """Tidy tables that are written beside `metrics.csv`."""
 

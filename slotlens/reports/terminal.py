@@ -14,7 +14,7 @@ def print_summary(view: View, out: Path, layout: Layout) -> None:
     for remark in general_notes(view):
         note(f"Note: {remark}")
     tables = (layout.tables[name](view) for name in layout.printed if view.series)
-    if table := next((each for each in tables if each.rows), None):
+    if table := next((each for each in tables if len(each.rows) >= len(view.series)), None):
         rows = [table.header, *without_repeats(table.rows, table.label_columns)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:

@@ -3,13 +3,12 @@
 import numpy as np
 import torch
 
+from slotlens.interop.foreign import ForeignModel
 from slotlens.progress import note
 from slotlens.seeds import derive_seed
 from slotlens.training.phase import Situation
 from slotlens.training.recipe import Pace, Recipe
 from slotlens.training.runtime import as_input, as_pixels
-
-CHECKED_IMAGES = 256
 
 
 def buffers(situation: Situation) -> list[np.ndarray]:
@@ -43,13 +42,10 @@ def _reconstructions(situation: Situation, task: int, pixels: np.ndarray) -> np.
     drawn = np.empty_like(pixels)
     for start in range(0, len(pixels), runtime.chunk):
         part = slice(start, start + runtime.chunk)
-        reconstruction = model(as_input(runtime.upload(pixels[part])), noise[part])[1].reconstruction
+        images = as_input(runtime.upload(pixels[part]))
+        reconstruction = model(images, noise[part])[1].reconstruction
         assert reconstruction is not None
+        if start == 0 and isinstance(model, ForeignModel) and (doubt := model.range_doubt(reconstruction, images)):
+            note(f"Warning: the buffer of task {task} may be wrong, because {doubt}. Set model.custom.output_range.")
         drawn[part] = as_pixels(reconstruction).cpu().numpy()
-    sample = slice(0, CHECKED_IMAGES)
-    if np.square(drawn[sample] - pixels[sample].astype(np.float32)).mean() > 4 * pixels[sample].var(axis=0).mean():
-        note(
-            f"Warning: the reconstructions of task {task} are far worse than its mean image, and replay will learn "
-            'from them. For a module of your own, check model.custom.output_range; or set replay.images = "real".'
-        )
     return drawn

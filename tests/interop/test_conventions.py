@@ -112,7 +112,7 @@ def test_masks_at_chance_give_a_warning_and_so_does_the_report(extract, capsys):
 
 def test_a_reconstruction_in_another_range_gives_no_mse_until_that_is_stated(extract, capsys):
     assert extract("object_centric_library") == 0
-    assert "read as signed its MSE is 0.01" in capsys.readouterr().err
+    assert "read as signed than as unit" in capsys.readouterr().err
     assert "mse" not in slotlens.open_store().scores
     assert extract("object_centric_library", "--output-range", "signed") == 2
     assert "from other options" in capsys.readouterr().err

@@ -128,7 +128,7 @@ def test_a_reconstruction_in_another_range_is_warned_of_in_replay_and_gives_no_m
     text = RECIPE.replace("Trainable", "object_centric_library").replace("squared_error", "slot_energy")
     Path(recipe).write_text(text.replace('decoder = "position, decoder"', ""))
     assert run("train", recipe, "--out", "run", "--set", "strategies=[er]") == 0
-    assert "check model.custom.output_range" in capsys.readouterr().err
+    assert "Set model.custom.output_range" in capsys.readouterr().err
     assert run("extract", "run/T0.pt", "--trust") == 0
     assert "mse" not in slotlens.open_store().scores
 

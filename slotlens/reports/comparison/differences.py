@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from slotlens.reports.comparison.lines import arms
+from slotlens.reports.comparison.lines import arms, decimals
 from slotlens.reports.figures.parts import LINE_HEIGHT, Plate, panel_grid, wrap
 from slotlens.reports.style import GREY, SMALLEST_TEXT
-from slotlens.reports.tables import Table, decimals, filled_table
+from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
 from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, sentences, strategy_name
 from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN

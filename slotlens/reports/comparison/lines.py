@@ -19,6 +19,11 @@ def last_task(view: View, series: Series) -> int:
     return int(view.rows("lineages", series)["last_task"].iloc[0])
 
 
+def decimals(metric: str) -> int:
+    """Good strategies differ in the fifth decimal of MSE."""
+    return 5 if metric == "mse" else 3
+
+
 def facts(view: View, series: Series) -> pd.Series:
     """Its row of the table `lines`."""
     return view.rows("lines", series).iloc[0]

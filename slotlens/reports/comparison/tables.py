@@ -1,7 +1,7 @@
 """The tables that set a study's lines side by side."""
 
-from slotlens.reports.comparison.lines import arms, last_task
-from slotlens.reports.tables import Table, decimals, filled_table, over_seeds
+from slotlens.reports.comparison.lines import arms, decimals, last_task
+from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DAGGER, RHO
 from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View, strategy_name
 from slotlens.store.results import ALL, ONE_CHECKPOINT, PAPER, PLAIN
