@@ -1,7 +1,7 @@
 """A store to results: every analysis on every lineage, each computed once and then cached."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cache, partial
 from importlib.metadata import version
@@ -70,12 +70,13 @@ def analyse(
     draws: Callable[[Lineage], bool],
     *,
     extractions: Sequence[Extraction] | None = None,
-    analyses: Mapping[str, Analysis] = ANALYSES,
+    brief: bool = False,
 ) -> Results:
     """Analyse `pairs`, or all that each lineage has, at `ks`, or at defaults that fit the store.
 
     `draws` says which lineages get pictures, and `extractions` limits the store to those.
     """
+    analyses = BRIEF_ANALYSES if brief else ANALYSES
     lineages, notes = select(find_lineages(extractions or list_extractions(store)), pairs or [], store)
     chosen = [sorted(pairs or shared_pairs(lineage, lineages)) for lineage in lineages]
     for lineage, own in zip(lineages, chosen, strict=True):
@@ -100,7 +101,7 @@ def analyse(
             lineage = subject.lineage
             labels = pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
             parts["lineages"].append(labels.assign(**_describe(subject)))
-            for gap in gaps(subject, with_controls=analyses is ANALYSES):
+            for gap in gaps(subject, with_controls=not brief):
                 lacking[gap].append(lineage.model)
             for name, info in subject.factors.items():
                 factors[name] += [info] if info.values else []
@@ -114,7 +115,6 @@ def analyse(
                         parts[table_name].append(labels.merge(table, how="cross"))
                 bar.advance(status="")
 
-    reads_all = any(analysis.reads_all for analysis in analyses.values())
     tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
     metrics = tables["metrics"].merge(tables["lineages"][[*LINEAGE, "root"]], on=LINEAGE)
     tables["metrics"] = pd.concat([metrics, recovered_shares(metrics)], ignore_index=True).drop(columns="root")
@@ -135,7 +135,7 @@ def analyse(
             "k": k_values.reported,
             "embedding": asdict(embedding) if any(map(draws, lineages)) else None,
             "lineages": [
-                _provenance(lineage, list(lineage.extractions) if reads_all else own)
+                _provenance(lineage, list(lineage.extractions) if brief else own)
                 for lineage, own in zip(lineages, chosen, strict=True)
             ],
         },

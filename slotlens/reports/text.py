@@ -93,7 +93,8 @@ def compact(value: float) -> str:
     ['0.1', '5000', '1e4', '12345', '2.5e-5']
     """
     scientific = np.format_float_scientific(value, trim="-", exp_digits=1).replace("+", "")
-    return min(f"{value:.12g}", scientific, key=lambda text: len(text) + (text == scientific))
+    plain = np.format_float_positional(value, trim="-")
+    return scientific if len(scientific) < len(plain) - 1 else plain
 
 
 def listed(items: Sequence[object]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from slotlens.analyses.analyse import BRIEF_ANALYSES, analyse
+from slotlens.analyses.analyse import analyse
 from slotlens.analyses.differences import paired_differences, recovery_points
 from slotlens.analyses.subject import EmbeddingSettings
 from slotlens.errors import SlotlensError
@@ -47,7 +47,7 @@ def compare(study: Study, grid: Grid, failures: dict[Hashable, str], store: Path
         EMBEDDING,
         lambda lineage: (lineage.model, lineage.strategy) in drawn,
         extractions=[Extraction.open(folder) for folder in folders],
-        analyses=BRIEF_ANALYSES,
+        brief=True,
     )
     lines = pd.DataFrame([_describe(line, line in _overlaid(study)) for line in study.lines])
     lineages = lines[["model", "strategy"]].merge(results.table("lineages"))  # in the order of the study's file

@@ -152,6 +152,7 @@ def with_nan(weights):
         ("plain", ("--model", "nets.py"), dict, "names no function"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 def test_each_mistake_gets_one_message_and_writes_nothing(extract, capsys, name, options, pack, message):
     assert extract(name, *options, pack=pack) == 2
     assert message in capsys.readouterr().err

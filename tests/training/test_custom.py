@@ -155,6 +155,7 @@ def test_it_starts_from_given_weights(recipe):
         ("size = 16", "size = 8", "The loss function failed at"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Using a target size")
 def test_each_mistake_is_named_before_any_training(recipe, capsys, old, new, message):
     Path(recipe).write_text(RECIPE.replace(old, new))
     assert run("train", recipe, "--out", "run") == 2
