@@ -28,8 +28,10 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
     if matching != "none":
         if not has_labels:
             yield "For {}, no factor serves as a label. So there are no measures by factor and no slow modes."
+        elif not all(each.has("update_gate") for each in extractions):
+            yield "For {}, there are no GRU gates, and so no slow modes."
         elif subject.pool.gates is None:
-            yield "For {}, there are no GRU gates, or not of one shape at all task pairs. So there are no slow modes."
+            yield "For {}, the task pairs differ in their number of GRU steps, so there are no slow modes."
         only = subject.pool.only
         if any(not len(same_objects(only(first), only(second))[0]) for first, second in subject.successions()):
             yield "The labels of {} do not say which slots show the same object, so drift is not measured."

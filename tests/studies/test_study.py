@@ -120,8 +120,10 @@ def test_the_tables_are_the_mean_and_deviation_of_each_seeds_own_scores(finished
         for strategy in ("sequential", "dpr")
     }
     table = pd.read_csv(out / "report/tables/mse.csv")
-    assert pick(table, "E0/T1", Arm="second", Strategy="DPR") == f"{means['dpr'].mean():.5f} ± {means['dpr'].std():.5f}"
-    assert list(table["Arm"].unique()) == ["first", "second", "'=third_%"]
+    assert (
+        pick(table, "E0/T1", Arm="second*", Strategy="DPR") == f"{means['dpr'].mean():.5f} ± {means['dpr'].std():.5f}"
+    )
+    assert list(table["Arm"].unique()) == ["first*", "second*", "'=third_%*"]  # four steps learn nothing
     where = {
         "model": "second",
         "strategy": "dpr",

@@ -60,7 +60,8 @@ def draw(view: View) -> Iterator[Plate]:
         axes.grid()
     caption = sentences(
         f"Purity at k = {view.k} under sequential training, against the share of the first task's forgetting that DPR "
-        f"recovers. A point is one seed; {RHO} is Spearman's over the means of the arms that have all of their points.",
+        f"recovers. A point is one seed; {RHO} is Spearman's over the means of the arms that have all of their points, "
+        "hollow or not.",
         f"Hollow: FG-ARI at E0/T0 is under {LEARNED}, so forgetting is inconclusive."
         * bool((points["learned"] < LEARNED).any()),
         "A seed has no point where it lacks the score, or forgot nothing beyond its interval."

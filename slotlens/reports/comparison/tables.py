@@ -1,6 +1,6 @@
 """The tables that set a study's lines side by side."""
 
-from slotlens.reports.comparison.lines import arms, decimals, last_task
+from slotlens.reports.comparison.lines import decimals, last_task, marked_arms
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DAGGER, RHO
 from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View, strategy_name
@@ -11,8 +11,8 @@ from slotlens.task_pairs import TaskPair
 def at_the_end(score: str, view: View) -> Table:
     """The paper's Tables 5-11 and 16."""
     tasks = range(max(last_task(view, series) for series in view.series) + 1)
-    rows = []
-    for arm, lines in arms(view).items():
+    (arms, star), rows = marked_arms(view), []
+    for arm, lines in arms.items():
         for series in lines:
             last = last_task(view, series)
             pairs = ["E0/T0", *(f"E{task}/T{last}" for task in tasks), f"seen/T{last}"]
@@ -27,12 +27,13 @@ def at_the_end(score: str, view: View) -> Table:
         f"{SCORE_NAMES[score]} on the first task when it was learned, and on every task after the last, with their "
         "mean. Recovered: the share of what sequential training forgot of E0 that the strategy wins back."
     )
-    return filled_table(header, 3, rows, opening, over_seeds(view), view.setting)
+    return filled_table(header, 3, rows, opening, star, over_seeds(view), view.setting)
 
 
 def homogeneity(view: View) -> Table:
     factors, first = list(view.results.factors), view.pairs[0]
     checkpoint = f"T{TaskPair.parse(view.pairs[-1]).trained}"
+    arms, star = marked_arms(view)
     mark = DAGGER * bool(view.marks)
     rows = [
         [
@@ -49,7 +50,7 @@ def homogeneity(view: View) -> Table:
                 for by in ("same_factors", "different_factors")
             ),
         ]
-        for arm, lines in arms(view).items()
+        for arm, lines in arms.items()
         for series in lines
     ]
     header = [
@@ -67,5 +68,5 @@ def homogeneity(view: View) -> Table:
     )
     marks = CROSS_CHECKPOINT * bool(mark)
     return filled_table(
-        [*header, f"{RHO}, same", f"{RHO}, different"], 2, rows, opening, over_seeds(view), marks, view.setting
+        [*header, f"{RHO}, same", f"{RHO}, different"], 2, rows, opening, star, over_seeds(view), marks, view.setting
     )
