@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,13 @@ def digest(value: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@cache
+def source_digest(*patterns: str) -> str:
+    """A hash of the package's files that match, so that what corrected code gives is never read from a cache."""
+    package = Path(__file__).parent
+    return digest([file_digest(path) for pattern in patterns for path in sorted(package.glob(pattern))])
 
 
 def write_json(path: Path, value: Any) -> None:

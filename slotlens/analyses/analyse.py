@@ -22,7 +22,7 @@ from slotlens.analyses.scores import analyse_scores, recovered_shares
 from slotlens.analyses.separation import analyse_pooled_separation, analyse_separation
 from slotlens.analyses.subject import EmbeddingSettings, Subject
 from slotlens.errors import SlotlensError
-from slotlens.files import digest, file_digest
+from slotlens.files import digest, source_digest
 from slotlens.progress import progress_bar
 from slotlens.store.cache import Tables, cached
 from slotlens.store.extraction import Extraction, list_extractions
@@ -201,7 +201,4 @@ def _key(name: str, analysis: Analysis, subject: Subject) -> str:
 
 @cache
 def _code_version() -> str:
-    """Changes with the analyses' source and their libraries, so that a corrected metric is never read from a cache."""
-    package = Path(__file__).parents[1]
-    sources = sorted([*package.glob("*.py"), *package.glob("analyses/*.py"), *package.glob("store/*.py")])
-    return digest([[file_digest(path) for path in sources], [version(name) for name in LIBRARIES]])
+    return digest([source_digest("*.py", "analyses/*.py", "store/*.py"), [version(name) for name in LIBRARIES]])

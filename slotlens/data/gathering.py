@@ -39,7 +39,7 @@ def gather(
             read += 1
             bar.advance()
             mask = None if record.mask is None else framing.mask(record.mask)
-            record = record._replace(mask=mask, objects=_visible(record.objects, mask))
+            record = record._replace(mask=mask, objects=visible_objects(record.objects, mask))
             task: int | None = next(iter(tasks))
             if split:
                 values = _values(record, split.factor, path)
@@ -88,7 +88,7 @@ class _Pile:
             )
 
 
-def _visible(objects: dict[int, dict[str, Value]], mask: np.ndarray | None) -> dict[int, dict[str, Value]]:
+def visible_objects(objects: dict[int, dict[str, Value]], mask: np.ndarray | None) -> dict[int, dict[str, Value]]:
     numbers = list(objects) if mask is None else np.flatnonzero(np.bincount(mask.ravel())).tolist()
     return {number: objects.get(number, {}) for number in numbers if number}
 

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch.nn.parameter import is_lazy
+
 from slotlens.errors import SlotlensError
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.files import digest
@@ -14,11 +16,12 @@ from slotlens.interop.code import load_function
 from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.interface import Interface
 from slotlens.interop.loading import read_checkpoint_file
+from slotlens.interop.noise import global_seed
 from slotlens.interop.weights import choose_weights, load_strictly, weight_tables, weights_digest
 from slotlens.models.base import Model
 from slotlens.progress import note
 from slotlens.store.schema import SEQUENTIAL
-from slotlens.training.checkpoint import Checkpoint, as_checkpoint, load_checkpoint, seeded, untrained_model
+from slotlens.training.checkpoint import Checkpoint, as_checkpoint, load_checkpoint, untrained_model
 from slotlens.training.plan import strategy_settings
 from slotlens.training.recipe import Recipe
 
@@ -114,11 +117,11 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
         note(f"Note: the weights are those under {place}. For {', '.join(others)}, give --weights.")
 
     def build() -> ForeignModel:
-        with seeded(seed):
+        with global_seed(seed):
             return ForeignModel(interface)
 
     model = build()
-    fresh = None if any(map(_is_lazy, model.parameters())) else weights_digest(model.module.state_dict())
+    fresh = None if any(map(is_lazy, model.parameters())) else weights_digest(model.module.state_dict())
     load_strictly(model.module, weights, str(path), place)
     loaded = weights_digest(model.module.state_dict())
     if fresh == loaded:
@@ -135,7 +138,3 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
 def _reading(interface: Interface) -> dict[str, str]:
     """How the module is run and read, without the paths of its code."""
     return interface.model_dump(include=set(Interface.model_fields) - {"build", "adapter"}, exclude_defaults=True)
-
-
-def _is_lazy(parameter: Any) -> bool:
-    return hasattr(parameter, "materialize")

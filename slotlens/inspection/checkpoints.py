@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from slotlens.errors import SlotlensError
 from slotlens.inspection.facts import Facts, command, several
 from slotlens.interop.loading import read_checkpoint_file
-from slotlens.interop.weights import TOP, USUAL_PLACES, WRAPPERS, Weights, choose_weights, weight_tables
+from slotlens.interop.weights import TOP, WRAPPERS, Weights, choose_weights, likely_places, weight_tables
 from slotlens.training.checkpoint import Checkpoint, as_checkpoint, find_checkpoint, load_checkpoint
 from slotlens.training.plan import plan
 
@@ -31,7 +31,7 @@ def describe_checkpoint(path: Path, trust: bool) -> Facts:
             ("Try", command("extract", path, *_code_options(own))),
         ]
     tables = weight_tables(content)
-    usual = [place for place in tables if place in USUAL_PLACES] or list(tables)
+    usual = likely_places(tables)
     place, weights = choose_weights(content, usual[0] if usual else None, str(path))
     owners = list(dict.fromkeys(owner for _, owner, _ in _grus(weights)))
     options = [

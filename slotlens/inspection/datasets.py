@@ -3,8 +3,7 @@
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
+from slotlens.data.gathering import visible_objects
 from slotlens.data.labels import choose_factors
 from slotlens.data.readers import data_format, read_records
 from slotlens.errors import SlotlensError
@@ -20,9 +19,9 @@ def describe_data(path: Path) -> Facts:
     for record in islice(read_records(path), SAMPLE):
         read += 1
         sizes.add("x".join(map(str, record.image.shape[:2])))
-        visible = list(record.objects) if record.mask is None else [each for each in np.unique(record.mask) if each]
+        visible = visible_objects(record.objects, record.mask)
         counts += [] if record.mask is None else [len(visible)]
-        objects += [record.objects.get(number, {}) for number in visible]
+        objects += list(visible.values())
     if not read:
         raise SlotlensError(f"{path} holds no images. Check that it was written whole.")
     names = dict.fromkeys(name for known in objects for name in known)

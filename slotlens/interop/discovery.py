@@ -10,7 +10,7 @@ HOW_TO_NAME = "with --slot-module, or `module=` in Python"
 
 
 def grus_in(module: nn.Module) -> dict[str, Gru]:
-    return {path: each for path, each in module.named_modules() if path and isinstance(each, nn.GRUCell | nn.GRU)}
+    return {path: each for path, each in module.named_modules() if path and isinstance(each, Gru)}
 
 
 def find_slot_module(model: nn.Module, path: str | None) -> tuple[str, nn.Module]:
@@ -46,7 +46,7 @@ def _by_path(path: str, modules: dict[str, nn.Module]) -> str:
     if found is None:
         parents = [each for each, own in unwrapped.items() if each and any(modules[own].children())]
         raise SlotlensError(f"The model has no module {path!r}. {suggest(path, parents[:40] or [ROOT])}")
-    return _owner(found, modules) if isinstance(modules[found], nn.GRUCell | nn.GRU) else found
+    return _owner(found, modules) if isinstance(modules[found], Gru) else found
 
 
 def _owner(path: str, modules: dict[str, nn.Module]) -> str:

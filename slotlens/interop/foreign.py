@@ -54,12 +54,15 @@ class ForeignModel(Model):
     noise_shape = (2,)
     channels_last = False  # other people's code calls .view() on maps
 
-    def __init__(self, interface: Interface, module: nn.Module | None = None) -> None:
+    def __init__(self, interface: Interface) -> None:
         super().__init__()
-        self.interface, self.module = interface, build_module(interface.build) if module is None else module
-        self.mixes_images = not (isinstance(interface, CustomSettings) and interface.independent_images)
+        self.interface, self.module = interface, build_module(interface.build)
         self.names = {kind: getattr(interface, kind) for kind in ("slots", "masks", "attention", "reconstruction")}
         """Which output is which. The first call settles those that the user left open."""
+
+    @property
+    def mixes_images(self) -> bool:
+        return not (isinstance(self.interface, CustomSettings) and self.interface.independent_images)
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Grouping, Decoded]:
         return self.observe(images, noise)[:2]

@@ -7,16 +7,22 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+CPU = torch.device("cpu")
+
 
 @contextmanager
-def global_seed(seed: int, device: torch.device) -> Iterator[None]:
+def global_seed(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """The generators of torch, NumPy and Python start from `seed`, and are afterwards as they were."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002 (what a user's model draws from)
     kind = "cuda" if device.type == "cpu" else device.type
     accelerators = [] if device.type == "cpu" else [device.index or 0]
     try:
         with torch.random.fork_rng(accelerators, device_type=kind):
-            (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
+            torch.default_generator.manual_seed(seed)
+            if device.type == "cuda":  # torch.manual_seed would also seed the cards that are not restored
+                torch.cuda.default_generators[accelerators[0]].manual_seed(seed)
+            elif accelerators:
+                torch.manual_seed(seed)
             random.seed(seed)
             np.random.seed(divmod(seed, 2**32))  # noqa: NPY002
             yield

@@ -53,7 +53,7 @@ class Recording:
 
 
 class Listener:
-    """The hooks of one recording. A `deaf` one sets none, and is handed an output through `take`."""
+    """The hooks of one recording. A `deaf` one ignores the slot module's output, and is handed one through `take`."""
 
     def __init__(self, model: nn.Module, module: str | None, slots: str | None, deaf: bool = False) -> None:
         self.deaf = deaf

@@ -23,6 +23,10 @@ def weight_tables(content: Any) -> dict[str, Weights]:
     return dict(_tables(content, ()))
 
 
+def likely_places(places: Collection[str]) -> list[str]:
+    return [each for each in places if each in USUAL_PLACES] or list(places)
+
+
 def choose_weights(content: Any, place: str | None, source: str) -> tuple[str, Weights]:
     """The state dict at `place`, or the only one, or the only one in a usual place."""
     tables = weight_tables(content)
@@ -38,7 +42,7 @@ def choose_weights(content: Any, place: str | None, source: str) -> tuple[str, W
         if place not in tables:
             raise SlotlensError(f"{source} has no weights under {place!r}. {suggest(place, tables)}")
         return place, tables[place]
-    usual = [each for each in tables if each in USUAL_PLACES] or list(tables)
+    usual = likely_places(tables)
     if len(usual) > 1:
         raise SlotlensError(f"{source} holds several state dicts: {', '.join(tables)}. Choose one with --weights.")
     return usual[0], tables[usual[0]]

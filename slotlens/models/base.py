@@ -45,8 +45,11 @@ class Model(nn.Module, ABC):
 
     noise_shape: tuple[int, ...]
     channels_last = True
-    mixes_images = False
-    """Whether the images of a batch interact, as through BatchNorm. Such a batch is never chunked or sharded."""
+
+    @property
+    def mixes_images(self) -> bool:
+        """Whether the images of a batch interact. Such a batch is never chunked or sharded."""
+        return any(isinstance(each, nn.BatchNorm2d) for each in self.modules())
 
     @abstractmethod
     def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Grouping, Decoded]:

@@ -12,8 +12,6 @@ from slotlens.models.residual import residual_stage
 class Vae(Autoencoder):
     """Its one slot is the posterior mean, and it has no masks. The loss is the negative ELBO, on the scale of MSE."""
 
-    mixes_images = True
-
     def __init__(self, parts: Parts, image_size: int) -> None:
         super().__init__()
         settings, latent = parts.vae, parts.slots.count * parts.slots.width

@@ -36,6 +36,7 @@ MARKERS: tuple[Any, ...] = (
     *((corners, star, angle) for corners, star in ((4, 0), (3, 1), (4, 1), (5, 0)) for angle in (22, 68)),
     (5, 1, 36),
 )
+SERIES_MARKERS = "os^DvPX<>p*h"
 SMALLEST_TEXT = 6
 
 RC: dict[Any, Any] = {
@@ -145,6 +146,10 @@ def nth_colour(place: int) -> str:
     kept, added = ((1, 0), (0.45, 0.5), (0.55, 0))[lap % 3]
     red, green, blue = (kept * channel + added for channel in to_rgb(PALETTE[index]))
     return to_hex((red, green, blue))
+
+
+def nth_marker(place: int) -> str:
+    return SERIES_MARKERS[place % len(SERIES_MARKERS)]
 
 
 def pair_colour(pair: str) -> str:

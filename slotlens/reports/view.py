@@ -46,6 +46,10 @@ class Series:
         return f"{file_safe(self.model)}-{file_safe(self.strategy)}"
 
     @property
+    def strategy_title(self) -> str:
+        return self.strategy_label or strategy_name(self.strategy)
+
+    @property
     def mark(self) -> str:
         """The sign for a value pooled over its task pairs."""
         return checkpoint_mark(*self.pairs)

@@ -39,7 +39,8 @@ def compare(study: Study, grid: Grid, failures: dict[Hashable, str], store: Path
     if not folders:
         raise SlotlensError(f"Every run of the study failed, so there is no report. {notes[0].partition('here: ')[2]}")
 
-    drawn = {(line.arm, line.label) for line in _overlaid(study)} if pictures else set()
+    overlaid = _overlaid(study)
+    drawn = {(line.arm, line.label) for line in overlaid} if pictures else set()
     results = analyse(
         store,
         study.pairs,
@@ -49,7 +50,7 @@ def compare(study: Study, grid: Grid, failures: dict[Hashable, str], store: Path
         extractions=[Extraction.open(folder) for folder in folders],
         brief=True,
     )
-    lines = pd.DataFrame([_describe(line, line in _overlaid(study)) for line in study.lines])
+    lines = pd.DataFrame([_describe(line, line in overlaid) for line in study.lines])
     lineages = lines[["model", "strategy"]].merge(results.table("lineages"))  # in the order of the study's file
     points, correlations = recovery_points(results.metrics, lineages, results.headline_k, list(results.factors))
     tables = {

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from slotlens import __version__
 from slotlens.errors import SlotlensError
 from slotlens.extraction.candidates import own_candidate
 from slotlens.extraction.evaluation_sets import recipe_set
 from slotlens.extraction.extract import plan_jobs, run_job
 from slotlens.extraction.options import ExtractionOptions
-from slotlens.files import atomic_file, digest, make_folder, write_json
+from slotlens.files import atomic_file, digest, make_folder, source_digest, write_json
 from slotlens.store.schema import MANIFEST, file_safe
 from slotlens.studies.work import Work
 from slotlens.training.plan import Stage, plan
 from slotlens.training.recipe import Recipe
+
+EXTRACTING_CODE = ("extraction/*.py", "models/*.py", "training/evaluation.py", "analyses/segmentation.py")
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Extracting(Job):
         return self.file.with_suffix(".log")
 
     def folders(self) -> list[Path]:
-        """In the store. Empty unless these very weights and settings gave them."""
+        """In the store. Empty unless these very weights, settings and code gave them."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(self.file.with_suffix(".json").read_text(encoding="utf-8"))
             folders = [self.out / "slots" / name for name in record["folders"]]
@@ -129,4 +130,6 @@ class Extracting(Job):
     def _inputs(self) -> str:
         weights = [self.work.weights_digest(stage.key(self.recipe, self.seed)) for stage in self.stage.path]
         key = self.stage.key(self.recipe, self.seed)
-        return digest([__version__, key, weights, self.recipe.experiment(), self.tasks, self.images])
+        return digest(
+            [source_digest(*EXTRACTING_CODE), key, weights, self.recipe.experiment(), self.tasks, self.images]
+        )

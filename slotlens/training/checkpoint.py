@@ -1,8 +1,6 @@
 """slotlens's own checkpoints: tensors and plain values, which `torch.load(weights_only=True)` opens."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +13,7 @@ from slotlens.errors import SlotlensError, require_format
 from slotlens.files import atomic_file, digest
 from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.loading import UntrustedError, read_checkpoint_file
+from slotlens.interop.noise import global_seed
 from slotlens.interop.weights import choose_weights, load_strictly, weights_digest
 from slotlens.models.base import Model
 from slotlens.settings import validate
@@ -74,16 +73,8 @@ class Checkpoint:
         save_tensors({**header, **content, "recipe": self.recipe.model_dump()}, path)
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """torch's CPU generator starts from `seed`, and is afterwards as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
 def untrained_model(recipe: Recipe, seed: int) -> Model:
-    with seeded(seed):
+    with global_seed(seed):
         return recipe.build_model()
 
 

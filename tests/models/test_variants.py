@@ -135,3 +135,11 @@ def test_every_weight_gets_a_gradient_and_images_interact_only_where_declared(na
 )
 def test_the_aids_that_a_model_cannot_take_are_named(name, refused):
     assert tiny_recipe(f"model.name={name}").aids_not_taken == refused
+
+
+@pytest.mark.parametrize(("decoder", "mixes"), [("patch", False), ("residual", True)])
+def test_a_batch_goes_whole_through_any_model_with_batch_norm(decoder, mixes):
+    model = tiny_recipe(f"model.decoder.kind={decoder}").build_model().train()
+    images, noise = torch.rand(4, 3, 32, 32), torch.randn(4, *model.noise_shape)
+    together, alone = (model(images[:count], noise[:count])[1].reconstruction[0] for count in (4, 1))
+    assert model.mixes_images == mixes == (not torch.allclose(together, alone, atol=1e-4))

@@ -8,10 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from slotlens.reports.comparison.lines import arms, facts, last_task
-from slotlens.reports.figures.curves import draw_curve
-from slotlens.reports.figures.dots import SERIES_MARKERS
+from slotlens.reports.figures.curves import draw_curve, score_axis
 from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid, wrap
-from slotlens.reports.style import GREY, PALETTE
+from slotlens.reports.style import GREY, PALETTE, nth_marker
 from slotlens.reports.text import compact
 from slotlens.reports.view import SCORE_NAMES, Series, View, sentences, strategy_name
 from slotlens.store.results import PAPER
@@ -28,11 +27,8 @@ def over_tasks(view: View) -> Iterator[Plate]:
     if sum(map(len, plain.values())) < 2:
         return
     looks = {series.strategy: series for lines in plain.values() for series in lines}
-    markers = {strategy: SERIES_MARKERS[place % len(SERIES_MARKERS)] for place, strategy in enumerate(looks)}
-    keys = [
-        (line_key(each.colour, marker=markers[name]), each.strategy_label or strategy_name(name))
-        for name, each in looks.items()
-    ]
+    markers = {strategy: nth_marker(place) for place, strategy in enumerate(looks)}
+    keys = [(line_key(each.colour, marker=markers[name]), each.strategy_title) for name, each in looks.items()]
     # One arm leaves room for both scores; with more, each score gets its own figure.
     for scores in [SHOWN] if len(plain) == 1 else [(score,) for score in SHOWN]:
         cells = [(arm, score) for score in scores for arm, lines in plain.items() if view.measured(lines[0], score)]
@@ -55,7 +51,7 @@ def over_tasks(view: View) -> Iterator[Plate]:
             axes.set_title(wrap(arm, view.style.width / columns - 0.3))
             axes.set_ylabel(SCORE_NAMES[score] * (len(scores) > 1 or place % columns == 0))
         for axes, (_, score) in zip(panels, cells, strict=True):
-            _score_axis(axes, score)
+            score_axis(axes, score)
         opening = (
             f"{' and '.join(SCORE_NAMES[score] for score in scores)} after each task, averaged over the tasks seen."
         )
@@ -93,7 +89,7 @@ def over_values(view: View) -> Iterator[Plate]:
                         view.estimate(baseline, score, PAPER, pair).value, color=colour, linestyle="--", linewidth=0.7
                     )
             axes.set(xlabel=f"{strategy_name(strategy)}: {key}", ylabel=SCORE_NAMES[score])
-            _score_axis(axes, score)
+            score_axis(axes, score)
         opening = f"Scores of {arm} on the first and the last task, after the last, against each swept setting."
         caption = sentences(opening, view.uncertainty("bands"), view.setting)
         yield Plate(figure, pd.concat(tables), caption, file_safe(lines[0].model) * (len(arms(view)) > 1))
@@ -110,8 +106,3 @@ def _lay_out(axes: Axes, view: View, swept: list[Series]) -> tuple[list, list[Se
     axes.set_xticks(values, [compact(value) for value in values])
     axes.xaxis.set_minor_locator(NullLocator())
     return [values[place] for place in order], [swept[place] for place in order]
-
-
-def _score_axis(axes: Axes, score: str) -> None:
-    axes.set_ylim(min(0, axes.get_ylim()[0]), None if score == "mse" else 1.03)
-    axes.grid(axis="y")

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.lines import Line2D
 
-from slotlens.reports.figures.dots import SERIES_MARKERS
 from slotlens.reports.figures.parts import Legend, Plate, panel_grid, point_key, wrap
 from slotlens.reports.reading import LEARNED
-from slotlens.reports.style import GREY, nth_colour
+from slotlens.reports.style import GREY, nth_colour, nth_marker
 from slotlens.reports.text import DAGGER, RHO, number
 from slotlens.reports.view import SCORE_NAMES, View, sentences
 from slotlens.store.results import PAPER
@@ -21,9 +20,7 @@ def draw(view: View) -> Iterator[Plate]:
     models = list(dict.fromkeys(everything["model"]))
     if points["model"].nunique() < 3:
         return
-    looks = {
-        model: (nth_colour(place), SERIES_MARKERS[place % len(SERIES_MARKERS)]) for place, model in enumerate(models)
-    }
+    looks = {model: (nth_colour(place), nth_marker(place)) for place, model in enumerate(models)}
     keys = [(point_key(*looks[model]), view.model_label(model)) for model in models]
     if (points["learned"] < LEARNED).any():
         hollow = Line2D(

@@ -3,7 +3,7 @@
 from slotlens.reports.comparison.lines import decimals, last_task, marked_arms
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DAGGER, RHO
-from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View, strategy_name
+from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View
 from slotlens.store.results import ALL, ONE_CHECKPOINT, PAPER, PLAIN
 from slotlens.task_pairs import TaskPair
 
@@ -18,8 +18,7 @@ def at_the_end(score: str, view: View) -> Table:
             pairs = ["E0/T0", *(f"E{task}/T{last}" for task in tasks), f"seen/T{last}"]
             cells = [view.estimate(series, score, PAPER, pair).text(decimals(score)) for pair in pairs]
             recovered = view.estimate(series, f"{score}_recovered", PLAIN, f"E0/T{last}").text(2)
-            strategy = series.strategy_label or strategy_name(series.strategy)
-            rows.append([arm, strategy, str(len(series.seeds)), *cells, recovered])
+            rows.append([arm, series.strategy_title, str(len(series.seeds)), *cells, recovered])
     lasts = {last_task(view, series) for series in view.series}
     end = f"T{tasks[-1]}" if len(lasts) == 1 else "last"
     header = ["Arm", "Strategy", "Seeds", "E0/T0", *(f"E{task}/{end}" for task in tasks), "Mean", "Recovered"]
@@ -38,7 +37,7 @@ def homogeneity(view: View) -> Table:
     rows = [
         [
             arm,
-            series.strategy_label or strategy_name(series.strategy),
+            series.strategy_title,
             view.estimate(series, "inter_task_similarity", PAPER, ALL, "task_pair", view.k).text(),
             view.estimate(series, "purity", PAPER, ALL, "task_pair", view.k).text(),
             *(

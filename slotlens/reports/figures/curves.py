@@ -22,3 +22,8 @@ def draw_curve(
             table["x"], table["low"], table["high"], color=look.get("color", series.colour), alpha=0.18, linewidth=0
         )
     return table if band else table.assign(low=np.nan, high=np.nan)
+
+
+def score_axis(axes: Axes, score: str) -> None:
+    axes.set_ylim(min(0, axes.get_ylim()[0]), None if score == "mse" else 1.03)
+    axes.grid(axis="y")

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, even_columns, panel_grid, point_key, wrap
+from slotlens.reports.style import nth_marker
 from slotlens.reports.view import Estimate, Series, View
 
-SERIES_MARKERS = "os^DvPX<>p*h"
 TALLEST = 4.8
 """Inches, without the legend: a page must hold the caption too."""
 # These lie in a small part of [0, 1]. All other panels show the whole of it.
@@ -47,7 +47,7 @@ def dot_plot(
     shown_panels = list(dict.fromkeys(data["panel"]))
     columns = even_columns(len(shown_panels), 2 if view.style.is_narrow else 4)
     keys = [
-        (point_key(series.colour, _marker(place)), series.label + series.mark * marked)
+        (point_key(series.colour, nth_marker(place)), series.label + series.mark * marked)
         for place, series in enumerate(view.series)
     ]
     roomy = 0.45 + len(shown_rows) * min(0.24, 0.11 + 0.02 * len(view.series))
@@ -71,7 +71,7 @@ def _draw_panel(axes: Axes, view: View, data: pd.DataFrame, rows: list[str]) -> 
         heights = [rows.index(row) + offsets[place] for row in own["row"]]
         axes.hlines(heights, own["low"], own["high"], color=series.colour, linewidth=0.8)
         size = 3.6 if count < 4 else 3
-        axes.plot(own["value"], heights, _marker(place), color=series.colour, markersize=size, markeredgewidth=0)
+        axes.plot(own["value"], heights, nth_marker(place), color=series.colour, markersize=size, markeredgewidth=0)
     for row in range(0, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
     if data["panel"].iloc[0] in OWN_RANGE:
@@ -82,7 +82,3 @@ def _draw_panel(axes: Axes, view: View, data: pd.DataFrame, rows: list[str]) -> 
     axes.locator_params(axis="x", nbins=3, steps=[1, 2, 5, 10])
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
-
-
-def _marker(place: int) -> str:
-    return SERIES_MARKERS[place % len(SERIES_MARKERS)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from slotlens.reports.figures.curves import draw_curve
+from slotlens.reports.figures.curves import draw_curve, score_axis
 from slotlens.reports.figures.parts import Legend, Plate, line_key, panel_grid
 from slotlens.reports.view import SCORE_NAMES, View, sentences
 from slotlens.store.results import PAPER
@@ -39,8 +39,7 @@ def draw(view: View) -> Iterator[Plate]:
             tables.append(draw_curve(axes, series, tasks, estimates, marker="o").assign(metric=score, data=source))
         axes.set(xlabel="Trained up to", ylabel=f"{SCORE_NAMES[score]}{sources[source]}")
         axes.set_xticks(tasks, [f"T{task}" for task in tasks])
-        axes.set_ylim(min(0, axes.get_ylim()[0]), None if score == "mse" else 1.03)
-        axes.grid(axis="y")
+        score_axis(axes, score)
     caption = sentences(
         "Scores after each task. FG-ARI ignores the background; mSC and MSE do not.",
         view.uncertainty("bands"),

@@ -6,9 +6,9 @@ The VAE learns each task as it ends, mixed with its own samples so that it keeps
 import numpy as np
 import torch
 
+from slotlens.interop.noise import global_seed
 from slotlens.models.vae import Vae
 from slotlens.seeds import derive_seed
-from slotlens.training.checkpoint import seeded
 from slotlens.training.images import Images
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
@@ -40,7 +40,7 @@ def learn_with_samples(situation: Situation) -> Objective:
 
 
 def _generator(situation: Situation) -> Vae:
-    with seeded(derive_seed(situation.seed, "generator")):
+    with global_seed(derive_seed(situation.seed, "generator")):
         generator = Vae(situation.recipe.model, situation.recipe.data.size)
     if situation.helper:
         generator.load_state_dict(situation.helper)
