@@ -9,11 +9,13 @@ from matplotlib.figure import Figure
 
 from slotlens.analyses.analyse import analyse
 from slotlens.analyses.embedding import METHODS
+from slotlens.analyses.learners import with_learners
 from slotlens.analyses.subject import EmbeddingMethod, EmbeddingSettings
 from slotlens.errors import SlotlensError, suggest
-from slotlens.reports.figures import FIGURES
+from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style, figure_style
 from slotlens.reports.view import View
+from slotlens.store.extraction import by_kind, list_extractions
 from slotlens.store.lineage import DEFAULT_STORE
 from slotlens.store.results import Results
 from slotlens.store.tracking import read_tracking
@@ -35,7 +37,12 @@ def load_view(
     tracked = {"tracking": read_tracking(tracking)} if tracking else {}
     if tracked and store is None and not DEFAULT_STORE.exists():
         return View(Results(tracked), style)
-    results = analyse(store or DEFAULT_STORE, pairs, ks, embedding, lambda lineage: pictures)
+    store = store or DEFAULT_STORE
+    slots, classifiers = by_kind(list_extractions(store))
+    results = (
+        analyse(store, pairs, ks, embedding, lambda lineage: pictures, extractions=slots) if slots else Results({})
+    )
+    results = with_learners(results, classifiers)
     return View(replace(results, tables=results.tables | tracked), style)
 
 
@@ -56,9 +63,9 @@ def figure(
     `name` is its file name without the suffix, such as `homogeneity`. The other arguments are the options of
     `slotlens report`, whose cached analyses this shares.
     """
-    kind = next((kind for kind in FIGURES if f"{name}-".startswith(f"{kind}-")), None)
+    kind = next((kind for kind in STORE_LAYOUT.figures if f"{name}-".startswith(f"{kind}-")), None)
     if kind is None:
-        raise SlotlensError(f"There is no figure {name!r}. {suggest(name, FIGURES)}")
+        raise SlotlensError(f"There is no figure {name!r}. {suggest(name, STORE_LAYOUT.figures)}")
     if embedding not in METHODS:
         raise SlotlensError(f"There is no embedding {embedding!r}. {suggest(embedding, METHODS)}")
     view = load_view(
@@ -71,7 +78,7 @@ def figure(
         pictures=kind.startswith(("embedding", "reconstructions")),
     )
     with figure_style():
-        drawn = {plate.name(kind): plate.figure for plate in FIGURES[kind](view)}
+        drawn = {plate.name(kind): plate.figure for plate in STORE_LAYOUT.figures[kind](view)}
     if not drawn:
         raise SlotlensError(f"These task pairs have nothing for the figure {name!r}. Extract or choose more of them.")
     if name in drawn or (name == kind and len(drawn) == 1):

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from slotlens.training.run import train
+from slotlens.runs.run import train
+from tests.compslot.stand_ins import stand_ins
 from tests.support import SHIPPED, run, tiny_recipe
 
 
@@ -49,3 +50,16 @@ def report(store):
     out = store.with_name("report")
     assert run("report", "--store", store, "--out", out, "--points", 400) == 0
     return out
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_feature_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLOTLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_compslot(tmp_path_factory):
+    """Changes that put a CompSLOT recipe on a random ViT, and on six composed classes in three tasks."""
+    return stand_ins(tmp_path_factory.mktemp("compslot"))

@@ -1,6 +1,7 @@
 """Builders that several test files share."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +13,14 @@ import pytest
 from slotlens.analyses.pool import Pool
 from slotlens.analyses.subject import EmbeddingSettings, Subject
 from slotlens.cli import main
+from slotlens.runs.recipe_file import load_recipe
 from slotlens.store.extraction import list_extractions, write_extraction
 from slotlens.store.lineage import find_lineages
 from slotlens.store.schema import FactorInfo, Manifest
+from slotlens.studies.jobs import Training
 from slotlens.task_pairs import TaskPair
-from slotlens.training.recipe_file import load_recipe
 
+ROOT = Path(__file__).parents[1]
 TINY = (
     *("data.first_task_images=24", "data.later_task_images=16", "data.validation_images=8"),
     *("data.evaluation_images=40", "first_task.steps=4", "later_tasks.steps=3", "replay.steps=3", "replay.buffer=8"),
@@ -53,6 +56,37 @@ def real_input(name):
     if not path.exists():
         (pytest.fail if os.environ.get("SLOTLENS_REQUIRE_DATA") == "1" else pytest.skip)(f"{name} is absent")
     return path
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+class Inline:
+    """Runs each job at once, in this process."""
+
+    capacity = 1
+
+    def __init__(self):
+        self.jobs = []
+
+    def submit(self, job):
+        self.jobs.append(job)
+        self.result = job()
+        return self
+
+    def is_over(self):
+        return True
+
+    def failure(self):
+        return self.result
+
+    def close(self):
+        pass
+
+    @property
+    def trained(self):
+        return [job.title for job in self.jobs if isinstance(job, Training)]
 
 
 class Cloud(NamedTuple):

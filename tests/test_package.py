@@ -15,15 +15,9 @@ import torch
 
 import slotlens
 from slotlens.data.benchmark import Benchmark
+from slotlens.runs.recipe_file import load_recipe
 from slotlens.studies.study import load_study
-from slotlens.training.recipe_file import load_recipe
-from tests.support import run
-
-ROOT = Path(__file__).parents[1]
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+from tests.support import ROOT, examples, run
 
 
 def test_the_python_examples_run(store, here):
@@ -71,8 +65,7 @@ def run_commands(page):
 def test_the_way_from_a_users_checkpoint_to_a_figure(here):
     Path("mypackage").mkdir()
     Path("mypackage/nets.py").write_text(
-        "from slotlens.training.recipe_file import load_recipe\n"
-        "Autoencoder = load_recipe('tetrominoes-quick').build_model"
+        "from slotlens.runs.recipe_file import load_recipe\nAutoencoder = load_recipe('tetrominoes-quick').build_model"
     )
     for name, shipped in (("model.ckpt", "T0.pt"), ("later.ckpt", "T1.pt")):
         weights = torch.load(ROOT / "models/tetrominoes-quick" / shipped)["weights"]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from slotlens import __version__
+from slotlens.analyses.concepts import analyse_concepts
 from slotlens.analyses.drift import analyse_drift
 from slotlens.analyses.embedding import analyse_embedding
 from slotlens.analyses.examples import analyse_examples
@@ -49,6 +50,7 @@ ANALYSES = {
     "slow modes": Analysis(analyse_gates),
     "drift": Analysis(analyse_drift, ("headline_k",)),
     "probes": Analysis(analyse_probes),
+    "concepts": Analysis(analyse_concepts, ("headline_k",), reads_all=True),
     "examples": Analysis(analyse_examples, is_picture=True),
     "embedding": Analysis(analyse_embedding, ("embedding",), is_picture=True),
 }
@@ -56,6 +58,7 @@ BRIEF_ANALYSES = {
     "all scores": Analysis(partial(analyse_scores, every_pair=True), reads_all=True),
     "pooled separation": Analysis(analyse_pooled_separation, ("ks", "headline_k")),
     "plain slow modes": Analysis(analyse_plain_gates),
+    "concepts": ANALYSES["concepts"],
     "embedding": ANALYSES["embedding"],
 }
 """For the many lineages of a study, whose seeds stand in for intervals."""
@@ -135,7 +138,7 @@ def analyse(
             "k": k_values.reported,
             "embedding": asdict(embedding) if any(map(draws, lineages)) else None,
             "lineages": [
-                _provenance(lineage, list(lineage.extractions) if brief else own)
+                lineage_provenance(lineage, list(lineage.extractions) if brief else own)
                 for lineage, own in zip(lineages, chosen, strict=True)
             ],
         },
@@ -160,9 +163,10 @@ def _describe(subject: Subject) -> dict[str, Any]:
         "task_pairs": ",".join(map(str, subject.pairs)),
         "checkpoints": digest([manifest.checkpoint for manifest in manifests]),
         "last_task": latest.pair.trained,
+        "kind": latest.kind,
         "root": subject.lineage.root,
         "measured_strategy": manifests[-1].strategy,
-        "data": _name_data([manifest.data for manifest in manifests]),
+        "data": name_data([manifest.data for manifest in manifests]),
         "fewest_images": min(manifest.images for manifest in manifests),
         "most_images": max(manifest.images for manifest in manifests),
         "matching": manifests[0].matching,
@@ -172,7 +176,7 @@ def _describe(subject: Subject) -> dict[str, Any]:
     }
 
 
-def _name_data(descriptions: list[dict[str, int | str]]) -> str:
+def name_data(descriptions: list[dict[str, int | str]]) -> str:
     name, scenario, size = (
         " and ".join(dict.fromkeys(str(each[key]) for each in descriptions if key in each))
         for key in ("name", "scenario", "size")
@@ -186,7 +190,7 @@ def _notes(tables: Tables, embedding: EmbeddingSettings) -> list[str]:
     return [f"There are few slots, so the perplexity is {used:.3g}, not {embedding.perplexity:g}."] if shrunk else []
 
 
-def _provenance(lineage: Lineage, pairs: list[TaskPair]) -> dict[str, Any]:
+def lineage_provenance(lineage: Lineage, pairs: list[TaskPair]) -> dict[str, Any]:
     local = {"checkpoint_file", "options", "factors"}
     manifests = [lineage.extractions[pair].manifest.model_dump(exclude=local) for pair in pairs]
     return {"model": lineage.model, "strategy": lineage.strategy, "seed": lineage.seed, "extractions": manifests}

@@ -1,18 +1,20 @@
 """Comparisons between a study's lines. The unit is the seed, and the same seed of two lines makes a pair."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
 from slotlens.analyses.intervals import mean_interval
-from slotlens.store.results import ALL, LINEAGE, ONE_CHECKPOINT, PAPER, PLAIN
+from slotlens.store.results import ALL, LEARNED, LINEAGE, ONE_CHECKPOINT, PAPER, PLAIN
 from slotlens.store.schema import SEQUENTIAL
 
 KEY = ["metric", "variant", "task_pair", "by"]
 DIFFERENCE = [*LINEAGE[:2], "versus_model", "versus_strategy", *KEY, "value", "low", "high", "seeds"]
 Key = tuple[str, str, str, str]
+Comparison = tuple[tuple[str, str], tuple[str, str], list[Key]]
+"""A line, the one taken from it, and the measurements."""
 
 
 def paired_differences(metrics: pd.DataFrame, lineages: pd.DataFrame, baselines: Sequence[str], k: int) -> pd.DataFrame:
@@ -20,11 +22,14 @@ def paired_differences(metrics: pd.DataFrame, lineages: pd.DataFrame, baselines:
 
     Each strategy is compared with the `baselines` of its arm, and each arm with the first under the same strategy.
     """
-    values = _by_seed(metrics, k)
     last = dict(zip(lineages["model"], lineages["last_task"], strict=True))
     lines = list(dict.fromkeys(zip(lineages["model"], lineages["strategy"], strict=True)))
-    rows = []
-    for line, other, keys in _comparisons(lines, baselines, last):
+    return differences_over_seeds(metrics, _comparisons(lines, baselines, last), k)
+
+
+def differences_over_seeds(metrics: pd.DataFrame, comparisons: Iterable[Comparison], k: int) -> pd.DataFrame:
+    values, rows = _by_seed(metrics, k), []
+    for line, other, keys in comparisons:
         for key in keys:
             if (*line, *key) in values and (*other, *key) in values:
                 own, theirs = values[*line, *key].align(values[*other, *key], join="inner")
@@ -39,6 +44,7 @@ def recovery_points(
     """For each arm and seed, purity before replay and the share of E0's forgetting that DPR wins back.
 
     Also Spearman's rho between the two over the arms' means, since seeds of one arm are no independent evidence.
+    An arm that did not learn T0 is low on both for that reason alone, so `rho` leaves it out and `rho_all` does not.
     """
     values, rows = _by_seed(metrics, k), []
     measures = [(PAPER, "task_pair"), (ONE_CHECKPOINT, "task_pair"), *((ONE_CHECKPOINT, name) for name in factors[:1])]
@@ -58,11 +64,14 @@ def recovery_points(
     correlations = []
     for panel, own in points.groupby(["score", "variant", "by"], sort=False):
         means = own.groupby("model")[["purity", "recovered"]].agg(_mean_of_all).dropna()
-        has_order = len(means) > 2 and (means.nunique() > 1).all()
-        correlations.append(
-            (*panel, spearmanr(means["purity"], means["recovered"])[0] if has_order else np.nan, len(means))
-        )
-    return points, pd.DataFrame(correlations, columns=["score", "variant", "by", "rho", "arms"])
+        failed = own.loc[own["learned"] < LEARNED, "model"]
+        correlations.append((*panel, *_correlation(means.drop(failed, errors="ignore")), *_correlation(means)))
+    return points, pd.DataFrame(correlations, columns=["score", "variant", "by", "rho", "arms", "rho_all", "arms_all"])
+
+
+def _correlation(means: pd.DataFrame) -> tuple[float, int]:
+    has_order = len(means) > 2 and (means.nunique() > 1).all()
+    return spearmanr(means["purity"], means["recovered"])[0] if has_order else np.nan, len(means)
 
 
 def _mean_of_all(seeds: pd.Series) -> float:
@@ -74,9 +83,7 @@ def _by_seed(metrics: pd.DataFrame, k: int) -> dict[tuple, pd.Series]:
     return dict(list(at_k.groupby([*LINEAGE[:2], *KEY], sort=False)["value"]))
 
 
-def _comparisons(
-    lines: list[tuple[str, str]], baselines: Sequence[str], last: dict[str, int]
-) -> Iterator[tuple[tuple[str, str], tuple[str, str], list[Key]]]:
+def _comparisons(lines: list[tuple[str, str]], baselines: Sequence[str], last: dict[str, int]) -> Iterator[Comparison]:
     first_arm = lines[0][0]
     for arm, strategy in lines:
         pairs = (f"E0/T{last[arm]}", f"seen/T{last[arm]}")

@@ -1,11 +1,12 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from slotlens.cli.options import Assignments, Force, RecipeName
+from slotlens.errors import SlotlensError
 
-app = typer.Typer(help="Write a recipe's scenes to disk, or look at them.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Write data to disk, or look at it.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.command()
@@ -22,9 +23,8 @@ def generate(
     Training does not need this: it generates its scenes in memory.
     """
     from slotlens.data.export import write_splits
-    from slotlens.training.recipe_file import load_recipe
 
-    for path in write_splits(load_recipe(recipe, assignments or ()).data, split, images, out, force):
+    for path in write_splits(_scenes_of(recipe, assignments), split, images, out, force):
         print(path)
 
 
@@ -37,7 +37,44 @@ def preview(
 ) -> None:
     """Draw a contact sheet: for each task, a row of images over a row of their masks."""
     from slotlens.data.export import write_contact_sheet
-    from slotlens.training.recipe_file import load_recipe
 
-    write_contact_sheet(load_recipe(recipe, assignments or ()).data, out, force)
+    write_contact_sheet(_scenes_of(recipe, assignments), out, force)
     print(out)
+
+
+def _count(help: str, least: int = 1) -> Any:
+    return typer.Option(min=least, max=100_000, metavar="N", help=help)
+
+
+@app.command()
+def compose(
+    source: Annotated[Path, typer.Argument(metavar="FOLDER", help="One folder of images a class.")],
+    out: Annotated[Path, typer.Option(help="The benchmark's folder.")] = Path("composed"),
+    concepts: Annotated[int, _count("Source classes that training shows. CGQA has 21.", 4)] = 10,
+    classes: Annotated[int, _count("Pairs of them, and classes a suite. CGQA has 100.", 2)] = 20,
+    train: Annotated[int, _count("Images a class.")] = 40,
+    validation: Annotated[int, _count("Images a class.")] = 20,
+    test: Annotated[int, _count("Images a class.")] = 20,
+    few_shot: Annotated[int, _count("Images a class of each suite.", 2)] = 20,
+    cell: Annotated[int, typer.Option(min=8, max=1024, metavar="PX", help="The side of one cell.")] = 98,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses concepts, classes and images.")] = 0,
+    force: Force = False,
+) -> None:
+    """Build a benchmark like CGQA from labelled images.
+
+    Each class is a pair of source classes in a 2x2 grid. No source image appears in two splits.
+    """
+    from slotlens.data.classes import compose as composing
+
+    wish = composing.Composition(concepts, classes, train, validation, test, few_shot, cell, seed)
+    composing.compose(source, out, wish, force)
+    print(out)
+
+
+def _scenes_of(recipe: str, assignments: list[str] | None) -> Any:
+    from slotlens.runs.recipe_file import load_recipe
+    from slotlens.training.recipe import Recipe
+
+    if not isinstance(load_recipe(recipe, assignments or (), identified=False), Recipe):
+        raise SlotlensError(f"{recipe} has no scenes to write: its images are the files in its data.path.")
+    return load_recipe(recipe, assignments or ()).data

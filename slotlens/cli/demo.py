@@ -20,8 +20,8 @@ def demo(
     """
     from slotlens.extraction.extract import extract
     from slotlens.extraction.options import ExtractionOptions
-    from slotlens.training.recipe_file import load_recipe
-    from slotlens.training.run import train
+    from slotlens.runs.recipe_file import load_recipe
+    from slotlens.runs.run import train
 
     checkpoints = train(load_recipe("tetrominoes-quick", assignments or ()), out / "run", seed, force=force)
     extract(checkpoints, out / "slots", ExtractionOptions(force=force))

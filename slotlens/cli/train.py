@@ -19,8 +19,8 @@ def train(
     After an interruption, the same command carries on.
     """
     from slotlens.extraction.run_tracking import track_run
-    from slotlens.training import run
-    from slotlens.training.recipe_file import load_recipe
+    from slotlens.runs import run
+    from slotlens.runs.recipe_file import load_recipe
 
     settings = load_recipe(recipe, assignments or ())
     out = out or Path("runs") / f"{Path(recipe).stem}-seed{seed}"

@@ -9,6 +9,8 @@ from typing import Any
 
 from torch.nn.parameter import is_lazy
 
+from slotlens.compslot.networks import concept_model, learner_model
+from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.files import digest
@@ -20,10 +22,14 @@ from slotlens.interop.noise import global_seed
 from slotlens.interop.weights import choose_weights, load_strictly, weight_tables, weights_digest
 from slotlens.models.base import Model
 from slotlens.progress import note
-from slotlens.store.schema import SEQUENTIAL
-from slotlens.training.checkpoint import Checkpoint, as_checkpoint, load_checkpoint, untrained_model
+from slotlens.runs.checkpoint_file import as_checkpoint, load_checkpoint
+from slotlens.settings import chosen
+from slotlens.store.schema import CLASSIFIER, CONCEPTS, MID_TASK, PLAIN_LEARNER, SEQUENTIAL
+from slotlens.training.checkpoint import Checkpoint, untrained_model
 from slotlens.training.plan import strategy_settings
 from slotlens.training.recipe import Recipe
+
+CONCEPT_MODEL = "concept-module"
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,10 @@ class Candidate:
     path: Path
     facts: dict[str, Any]
     """The manifest's fields that describe the model and its lineage."""
-    trained: Callable[[], Model]
+    trained: Callable[[], Any]
+    """A `Model`, or for a classifier a `Learner`."""
     untrained: Callable[[], Model] | None
-    recipe: Recipe | None = None
+    recipe: Recipe | CompslotRecipe | None = None
     task: int | None = None
     """Both are unknown for someone else's checkpoint."""
     ancestors: dict[int, Callable[[], Model]] = field(default_factory=dict)
@@ -54,17 +61,31 @@ def open_candidates(paths: Sequence[Path], options: ExtractionOptions) -> list[C
     for flag, value in (("--strategy", options.strategy), ("--seed", options.seed), ("--weights", options.weights)):
         if value is not None:
             raise SlotlensError(f"{flag} is for other people's checkpoints: slotlens's own record it. Leave it out.")
+    if skipped := [path.name for path, each in checkpoints.items() if _is_half_taught(each)]:
+        note(f"Note: a learner in the middle of a task is not scored, so these are left out: {', '.join(skipped)}")
+    checkpoints = {path: each for path, each in checkpoints.items() if not _is_half_taught(each)}
     return [
-        own_candidate(path, _with_users_code(checkpoint, path, options), _relatives(path, checkpoints), options.name)
+        own_candidate(
+            path,
+            _with_users_code(_with_data_at(checkpoint, options.data.path), path, options),
+            _relatives(path, checkpoints),
+            options.name,
+        )
         for path, checkpoint in checkpoints.items()
     ]
 
 
-def own_candidate(path: Path, checkpoint: Checkpoint, relatives: Sequence[Checkpoint], name: str | None) -> Candidate:
+def own_candidate(
+    path: Path, checkpoint: Checkpoint[Any], relatives: Sequence[Checkpoint], name: str | None
+) -> Candidate:
     recipe = checkpoint.recipe
     facts: dict[str, Any] = {
-        **{"model": name or recipe.model.name, "strategy": checkpoint.strategy, "seed": checkpoint.seed},
+        **{"model": name or recipe.model_name, "strategy": checkpoint.strategy, "seed": checkpoint.seed},
         **{"checkpoint": checkpoint.id, "parent": checkpoint.parent, "history": checkpoint.history},
+    }
+    if isinstance(recipe, CompslotRecipe):
+        return _compslot_candidate(path, checkpoint, facts | {"aids": []}, name)
+    facts |= {
         **{"aids": recipe.aids_in_effect.in_use(), "aids_not_taken": recipe.aids_not_taken},
         **{"recipe": digest(recipe.experiment()), "strategy_settings": strategy_settings(recipe, checkpoint.strategy)},
     }
@@ -78,8 +99,44 @@ def own_candidate(path: Path, checkpoint: Checkpoint, relatives: Sequence[Checkp
     return Candidate(path, facts, checkpoint.model, untrained, recipe, checkpoint.task, ancestors)
 
 
+def _compslot_candidate(
+    path: Path, saved: Checkpoint[CompslotRecipe], facts: dict[str, Any], name: str | None
+) -> Candidate:
+    recipe, seed, task = saved.recipe, saved.seed, saved.task
+    if saved.phase == CONCEPTS:
+        settings = [recipe.data.identity(0), recipe.data.evaluate_on, recipe.common_settings(), chosen(recipe.concepts)]
+        facts |= {"kind": CONCEPTS, "model": name or CONCEPT_MODEL, "strategy": SEQUENTIAL, "recipe": digest(settings)}
+        untrained = partial(concept_model, recipe, seed)
+        return Candidate(path, facts, partial(untrained, task, saved), untrained, recipe, task)
+    backbone = recipe.backbone.name
+    facts |= {
+        **{"kind": CLASSIFIER, "recipe": digest([recipe.experiment(), recipe.evaluation()])},
+        "strategy_settings": "" if saved.strategy.startswith(PLAIN_LEARNER) else digest(recipe.teaching),
+        "interface": {
+            **{"learner": recipe.learner, "episodes": str(recipe.few_shot), "episode_seed": str(recipe.few_shot.seed)},
+            "backbone": Path(backbone).name if Path(backbone).is_absolute() else backbone,
+        },
+    }
+    return Candidate(path, facts, partial(learner_model, recipe, seed, task, saved), None, recipe, task)
+
+
+def _with_data_at(checkpoint: Checkpoint[Any], path: Path | None) -> Checkpoint[Any]:
+    """For a CompSLOT checkpoint, --data says where its own images are now."""
+    recipe = checkpoint.recipe
+    if path is None or not isinstance(recipe, CompslotRecipe):
+        return checkpoint
+    data = recipe.data.model_copy(update={"path": str(path.resolve())})
+    return replace(checkpoint, recipe=recipe.model_copy(update={"data": data}))
+
+
+def _is_half_taught(checkpoint: Checkpoint[Any]) -> bool:
+    return isinstance(checkpoint.recipe, CompslotRecipe) and MID_TASK in checkpoint.strategy
+
+
 def _relatives(path: Path, given: dict[Path, Checkpoint]) -> list[Checkpoint]:
-    """The checkpoints that were named too, and those of earlier tasks that lie beside this one."""
+    """For stitching: the checkpoints that were named too, and those of earlier tasks that lie beside this one."""
+    if not isinstance(given[path].recipe, Recipe):
+        return []
     relatives = list(given.values())
     for task in range(given[path].task):
         for neighbour in (*path.parent.glob(f"T{task}.pt"), *path.parent.glob(f"T{task}-*.pt")):
@@ -91,7 +148,7 @@ def _relatives(path: Path, given: dict[Path, Checkpoint]) -> list[Checkpoint]:
 def _with_users_code(checkpoint: Checkpoint, path: Path, options: ExtractionOptions) -> Checkpoint:
     """A checkpoint may name code, but only the command line can have it run."""
     recipe, given = checkpoint.recipe, options.interface
-    custom = recipe.model.custom
+    custom = recipe.model.custom if isinstance(recipe, Recipe) else None
     if custom is None:
         if given:
             flag = "--model" if "build" in given else f"--{next(iter(given)).replace('_', '-')}"

@@ -1,8 +1,11 @@
 """The images that a checkpoint is run on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
+
+from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.data.file_data import FileData
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
@@ -12,10 +15,12 @@ from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit
 from slotlens.errors import SlotlensError
 from slotlens.extraction.candidates import Candidate
+from slotlens.extraction.labelled_sets import labelled_scenes
 from slotlens.extraction.options import DEFAULT_IMAGES, DataOptions
 from slotlens.progress import note
+from slotlens.store.schema import CLASSIFIER
 from slotlens.task_pairs import TaskPair, parse_task_pairs
-from slotlens.training.recipe import Data
+from slotlens.training.recipe import Data, Recipe
 
 
 @dataclass(frozen=True)
@@ -24,18 +29,24 @@ class EvaluationSet:
     scenes: Scenes
     description: dict[str, int | str]
     tasks: int
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    """What else is known of the images, for the store."""
 
 
 def evaluation_sets(candidate: Candidate, options: DataOptions, images: int | None) -> list[EvaluationSet]:
     """Those of the checkpoint's own recipe, unless other data is named together with its task pair."""
     recipe, task = candidate.recipe, candidate.task
-    if recipe is None or task is None or (options.path and options.task_pairs):
+    given = [name for name in ("split", "size", "crop", "factors", "task_pairs") if getattr(options, name) is not None]
+    flag = f"--{given[0].replace('task_pairs', 'task-pair')}" if given else None
+    if isinstance(recipe, CompslotRecipe) and task is not None:
+        if flag:
+            raise SlotlensError(f"A CompSLOT checkpoint is run on its recipe's tasks. Leave out {flag}.")
+        sets = _labelled_sets(candidate, recipe, task, images)
+    elif not isinstance(recipe, Recipe) or task is None or (options.path and options.task_pairs):
         sets = _from_file(candidate, options, images)
     else:
-        for name in ("split", "size", "crop", "factors", "task_pairs"):
-            if getattr(options, name) is not None:
-                flag = f"--{name.replace('task_pairs', 'task-pair')}"
-                raise SlotlensError(f"{flag} describes other data than the recipe's. Give both --data and --task-pair.")
+        if flag:
+            raise SlotlensError(f"{flag} describes other data than the recipe's. Give both --data and --task-pair.")
         sets = [recipe_set(_moved(recipe.data, options.path), each, task, images) for each in range(recipe.data.tasks)]
     for each in sets:
         if images and len(each.scenes) < images:
@@ -50,6 +61,20 @@ def recipe_set(data: Data, evaluated: int, trained: int, images: int | None) -> 
         else data.first_scenes(evaluated, "evaluation", DEFAULT_IMAGES)
     )
     return EvaluationSet(TaskPair(evaluated=evaluated, trained=trained), scenes, data.description(), data.tasks)
+
+
+def _labelled_sets(
+    candidate: Candidate, recipe: CompslotRecipe, trained: int, images: int | None
+) -> list[EvaluationSet]:
+    """A classifier gets all images of the tasks that it has seen. The concept module gets every task's."""
+    data, sets, is_classifier = recipe.data, [], candidate.facts["kind"] == CLASSIFIER
+    for task in range(trained + 1 if is_classifier else data.tasks):
+        most = images or (None if is_classifier else DEFAULT_IMAGES)
+        scenes, tables = labelled_scenes(data, candidate.facts["seed"], task, most)
+        sets.append(
+            EvaluationSet(TaskPair(evaluated=task, trained=trained), scenes, data.description(), data.tasks, tables)
+        )
+    return sets
 
 
 def _moved(data: Data, path: Path | None) -> Data:

@@ -4,10 +4,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from slotlens import __version__
+from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError
 from slotlens.extraction.candidates import Candidate, open_candidates
+from slotlens.extraction.classifying import write_few_shot, write_logits
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.observing import Seen, observe
 from slotlens.extraction.options import ExtractionOptions
@@ -17,11 +20,11 @@ from slotlens.extraction.stored_factors import factor_infos
 from slotlens.interop.foreign import ForeignModel
 from slotlens.models.base import Model
 from slotlens.progress import note, progress_bar
+from slotlens.runs.checkpoint_file import find_checkpoint
 from slotlens.seeds import derive_seed
 from slotlens.store.admission import is_needed
-from slotlens.store.extraction import write_extraction
-from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, UNTRAINED, Manifest
-from slotlens.training.checkpoint import find_checkpoint
+from slotlens.store.extraction import ExtractionWriter, write_extraction
+from slotlens.store.schema import CLASSIFIER, EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, UNTRAINED, Manifest
 from slotlens.training.evaluation import exact_inference, scene_batches
 from slotlens.training.runtime import Runtime, RuntimeSettings
 
@@ -32,7 +35,8 @@ FOREIGN_BATCH = 16
 @dataclass(frozen=True)
 class Job:
     candidate: Candidate
-    model: Model
+    model: Any
+    """None for a classifier, which is large, and so built only when its turn comes."""
     images: EvaluationSet
     manifest: Manifest
     runtime: Runtime
@@ -58,7 +62,13 @@ def extract(paths: Sequence[Path], store: Path, options: ExtractionOptions) -> l
 
 
 def plan_jobs(candidate: Candidate, sets: list[EvaluationSet], store: Path, options: ExtractionOptions) -> list[Job]:
-    """The model sees one batch, which shows what it offers."""
+    """A slot model sees one batch, which shows what it offers."""
+    if candidate.facts.get("kind") == CLASSIFIER:
+        runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32"), 1)
+        facts: dict[str, Any] = {"matching": "none", "scored_masks": "none", "factors": {}, "controls": []}
+        return [
+            Job(candidate, None, each, _manifest(candidate, each, store, options, **facts), runtime) for each in sets
+        ]
     model, first = candidate.trained().eval(), sets[0].scenes
     is_foreign = isinstance(model, ForeignModel)
     chunk = options.batch_size or FOREIGN_BATCH * is_foreign
@@ -79,27 +89,53 @@ def plan_jobs(candidate: Candidate, sets: list[EvaluationSet], store: Path, opti
         matching = "none" if each.scenes.masks is None else _matching(options.matching, seen, candidate) or scored
         controls = [UNTRAINED] * bool(candidate.untrained) + [FRESH_NOISE]
         controls += [EARLIER_DECODER, EARLIER_SLOTS] * (each.pair.evaluated in candidate.ancestors)
-        manifest = Manifest(
-            slotlens_version=__version__,
-            task_pair=str(each.pair),
-            tasks=each.tasks,
-            checkpoint_file=_relative(candidate.path, store),
-            options=options.as_arguments(),
-            data=each.description,
-            images=len(each.scenes),
+        manifest = _manifest(
+            *(candidate, each, store, options),
             matching=matching,
             scored_masks=scored,
             factors={} if matching == "none" else factor_infos(each.scenes.factors),
             controls=controls if options.controls else [],
             runs_users_code=is_foreign,
             warnings=warnings,
-            **candidate.facts,
         )
         jobs.append(Job(candidate, model.cpu(), each, manifest, runtime))
     return jobs
 
 
 def run_job(job: Job, store: Path) -> None:
+    with write_extraction(store, job.manifest) as writer:
+        for name, table in job.images.tables.items():
+            writer.put_table(name, table)
+        (_classify if job.manifest.kind == CLASSIFIER else _observe)(job, writer)
+    for warning in writer.warnings:
+        note(f"Warning: {warning}")
+
+
+def _manifest(
+    candidate: Candidate, images: EvaluationSet, store: Path, options: ExtractionOptions, **facts: Any
+) -> Manifest:
+    return Manifest(
+        slotlens_version=__version__,
+        task_pair=str(images.pair),
+        tasks=images.tasks,
+        checkpoint_file=_relative(candidate.path, store),
+        options=options.as_arguments(),
+        data=images.description,
+        images=len(images.scenes),
+        **candidate.facts,
+        **facts,
+    )
+
+
+def _classify(job: Job, writer: ExtractionWriter) -> None:
+    learner, recipe = job.runtime.place(job.candidate.trained()), job.candidate.recipe
+    assert isinstance(recipe, CompslotRecipe)
+    write_logits(learner, job.images.scenes, job.runtime, writer, f"{job.candidate.path.name} {job.images.pair}")
+    if job.images.pair.evaluated == job.images.tasks - 1:
+        write_few_shot(learner, recipe, job.runtime, writer)
+
+
+def _observe(job: Job, writer: ExtractionWriter) -> None:
     candidate, manifest, scenes, place = job.candidate, job.manifest, job.images.scenes, job.runtime.place
     model = place(job.model)
 
@@ -111,10 +147,7 @@ def run_job(job: Job, store: Path) -> None:
     # The checkpoint plays no part in the noise, so that slots differ between checkpoints only through the weights.
     seed = derive_seed(manifest.seed, "evaluation", manifest.pair.evaluated)
     count = 1 + len(set(manifest.controls) - {EARLIER_SLOTS})
-    with (
-        write_extraction(store, manifest) as writer,
-        progress_bar(f"{candidate.path.name} {manifest.task_pair}", count * len(scenes)) as bar,
-    ):
+    with progress_bar(f"{candidate.path.name} {manifest.task_pair}", count * len(scenes)) as bar:
         passes = Passes(scenes, job.runtime, manifest.matching, writer, bar)
         scores = passes.extract(model, seed)
         if isinstance(model, ForeignModel):
@@ -125,8 +158,6 @@ def run_job(job: Job, store: Path) -> None:
             passes.extract(alike(candidate.untrained()), seed, UNTRAINED)
         if EARLIER_DECODER in manifest.controls:
             passes.stitch(alike(candidate.ancestors[manifest.pair.evaluated]()), model, seed)
-    for warning in writer.warnings:
-        note(f"Warning: {warning}")
 
 
 def _matching(asked: str | None, seen: Seen, candidate: Candidate) -> str | None:

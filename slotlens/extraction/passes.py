@@ -51,6 +51,8 @@ class Passes:
                 scores.append(pd.DataFrame(self._scores(seen, images, part), index=range(count)))
                 if control == MAIN:
                     self._put_pictures(part, seen, masks)
+                    for name, values in model.readouts(seen.slots).items():
+                        self.writer.put(name, values.cpu().numpy(), part.start, len(scenes))
                 self.bar.advance(count)
         objects, ious = map(np.concatenate, zip(*matches, strict=True))
         labels = {} if self.matching == "none" else scenes.labels

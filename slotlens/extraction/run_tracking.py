@@ -12,6 +12,7 @@ from slotlens.extraction.tracking import Tracker
 from slotlens.interop.foreign import ForeignModel
 from slotlens.store.tracking import TRACKING_FILE
 from slotlens.training.phase import Situation
+from slotlens.training.recipe import Recipe
 from slotlens.training.runtime import as_input
 from slotlens.training.stage import Watcher, WatcherFactory
 
@@ -20,6 +21,8 @@ NEEDS_MASKS = "--track needs true masks in the data, and a model whose decoder g
 
 def track_run(out: Path, every: int) -> WatcherFactory:
     def watch(situation: Situation, stage: str, first_step: int) -> Watcher:
+        if not isinstance(situation.recipe, Recipe):
+            raise SlotlensError("--track is for slot models. Train without it, and extract the concept snapshots.")
         data, model = situation.recipe.data, situation.model
         probes = [data.scenes(task, "validation") for task in range(data.tasks)]
         if probes[0].masks is None:

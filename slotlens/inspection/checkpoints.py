@@ -11,8 +11,10 @@ from slotlens.errors import SlotlensError
 from slotlens.inspection.facts import Facts, command, several
 from slotlens.interop.loading import read_checkpoint_file
 from slotlens.interop.weights import TOP, WRAPPERS, Weights, choose_weights, likely_places, weight_tables
-from slotlens.training.checkpoint import Checkpoint, as_checkpoint, find_checkpoint, load_checkpoint
-from slotlens.training.plan import plan
+from slotlens.runs.checkpoint_file import as_checkpoint, find_checkpoint, load_checkpoint
+from slotlens.runs.kinds import kind_of
+from slotlens.training.checkpoint import Checkpoint
+from slotlens.training.recipe import Recipe
 
 SHOWN_MODULES = 8
 
@@ -61,7 +63,7 @@ def describe_run(folder: Path) -> Facts:
         f"{name}: {checkpoints[name].steps:,} steps"
         if name in checkpoints
         else f"{name}: {'unfinished' if name in started else 'not trained'}"
-        for name in dict.fromkeys([*(stage.name for stage in plan(latest.recipe)), *checkpoints])
+        for name in dict.fromkeys([*(stage.name for stage in kind_of(latest.recipe).plan(latest.recipe)), *checkpoints])
     ]
     files = [folder / f"{name}.pt" for name in checkpoints]
     return [
@@ -72,17 +74,19 @@ def describe_run(folder: Path) -> Facts:
     ]
 
 
-def _experiment(checkpoint: Checkpoint) -> Facts:
+def _experiment(checkpoint: Checkpoint[Any]) -> Facts:
     recipe = checkpoint.recipe
     return [
-        ("Model", f"{recipe.model.name}, seed {checkpoint.seed}"),
+        ("Model", f"{recipe.model_name}, seed {checkpoint.seed}"),
         ("Data", "{name} {scenario}, {size} px".format(**recipe.data.description())),
-        ("Aids", ", ".join(recipe.aids_in_effect.in_use()) or "none"),
+        ("Aids", ", ".join(recipe.aids_in_effect.in_use()) or "none")
+        if isinstance(recipe, Recipe)
+        else ("Backbone", recipe.backbone.name),
     ]
 
 
-def _code_options(checkpoint: Checkpoint) -> list[str]:
-    custom = checkpoint.recipe.model.custom
+def _code_options(checkpoint: Checkpoint[Any]) -> list[str]:
+    custom = checkpoint.recipe.model.custom if isinstance(checkpoint.recipe, Recipe) else None
     return ["--model", custom.build, *(["--adapter", custom.adapter] if custom.adapter else [])] if custom else []
 
 

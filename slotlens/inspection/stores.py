@@ -15,6 +15,9 @@ def describe_store(extractions: list[Extraction], store: Path) -> Facts:
     for lineage in find_lineages(extractions):
         lines = [str(lineage)]
         for pair, each in lineage.extractions.items():
+            if each.has("logits"):
+                lines.append("  {}: {:,} images, logits of {:,} classes".format(pair, *each.array("logits").shape))
+                continue
             rows, width = each.array("slots").shape
             gates = f"{each.array('update_gate').shape[1]} GRU steps" if each.has("update_gate") else "no gates"
             scores = each.table("scores") if each.has("scores") else pd.DataFrame()

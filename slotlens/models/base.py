@@ -67,6 +67,10 @@ class Model(nn.Module, ABC):
     def decoders(self) -> list[nn.Module]:
         """The modules that come after the slots."""
 
+    def readouts(self, slots: Tensor) -> dict[str, Tensor]:
+        """What else it makes of slots (images, slots, width), for `extract` to store. Each has a row an image."""
+        return {}
+
 
 class Autoencoder(Model):
     """An encoder that takes no noise, a grouping into slots, and a decoder of one slot at a time."""

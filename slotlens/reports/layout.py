@@ -1,8 +1,9 @@
 """What a report holds. A store's report and a study's are two layouts over the same parts."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from slotlens.reports import compslot
 from slotlens.reports.figures import FIGURES
 from slotlens.reports.figures.parts import Plate
 from slotlens.reports.reading import RULES, Rule
@@ -22,18 +23,22 @@ class Layout:
     """The first of these tables that has a row for every series goes to the terminal."""
     data: Sequence[str] = ()
     """Tidy tables that are written beside `metrics.csv`."""
+    learner_tables: Mapping[str, Callable[[View], Table]] = field(default_factory=dict)
+    """Built from the view's `learners`."""
 
     def build_tables(self, view: View) -> dict[str, Table]:
         """Those that have something to show."""
         built = {name: build(view) for name, build in self.tables.items()} if view.series else {}
+        built |= {name: build(view.learners) for name, build in self.learner_tables.items() if view.learners.series}
         return {name: table for name, table in built.items() if table.rows}
 
 
 STORE_LAYOUT = Layout(
     "slotlens report",
-    FIGURES,
-    TABLES,
+    FIGURES | compslot.FIGURES,
+    TABLES | compslot.CONCEPT_TABLES,
     {
+        **compslot.SECTIONS,
         "Scores": ("scores", "forgetting", "reconstructions", "matching"),
         "Homogeneity": (
             *("embedding-task-pairs", "embedding-factors", "homogeneity"),
@@ -44,5 +49,6 @@ STORE_LAYOUT = Layout(
         "During training": ("emergence",),
     },
     RULES,
-    ("scores", "controls"),
+    ("concepts", "scores", "controls"),
+    learner_tables=compslot.LEARNER_TABLES,
 )

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from slotlens.reports.text import RHO, listed, number
 from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, label_name
-from slotlens.store.results import ALL, PAPER, PLAIN, POOR_IOU
+from slotlens.store.results import ALL, LEARNED, PAPER, PLAIN, POOR_IOU
+from slotlens.store.schema import CONCEPTS
 from slotlens.task_pairs import TaskPair
 
-LEARNED = 0.8
 GAP = 0.1
 POOR_SHARE = 0.2
 TIE_SHARE = 0.1
@@ -24,6 +24,8 @@ def _two(estimate: Estimate) -> str:
 
 
 def _never_learned(view: View, series: Series) -> Iterator[Remark]:
+    if (view.rows("lineages", series)["kind"] == CONCEPTS).any():  # a cell is no object, and may hold several slots
+        return
     scores = view.rows("metrics", series).query("metric == 'fg_ari' and variant == @PAPER and value < @LEARNED")
     for pair, rows in scores[scores["task_pair"].str.fullmatch(r"E(\d+)/T\1")].groupby("task_pair"):
         seeds = listed(
@@ -168,6 +170,7 @@ def read(view: View, rules: Sequence[Rule] = RULES) -> dict[str, list[Remark]]:
             (remark for rule, _ in rules for remark in rule(view, series)), key=lambda each: each.is_warning
         )
         for series in view.series
+        if rules
     }
 
 
@@ -178,7 +181,8 @@ def general_notes(view: View) -> list[str]:
     lineages = view.results.table("lineages")
     for aids, rows in lineages[lineages["aids_not_taken"] != ""].groupby("aids_not_taken", sort=False):
         notes.append(
-            f"{listed(list(rows['model'].unique()))} cannot take these training aids, and had none of them: {aids}."
+            f"{listed(list(rows['model'].unique()))} cannot take these of the recipe's training aids: {aids}."
+            + " BO-QSA has an implicit gradient of its own, through one iteration." * ("bo-qsa" in set(rows["model"]))
         )
     if view.results.metrics["variant"].isin(["untrained", "pixels"]).any() and any(
         len({TaskPair.parse(pair).evaluated for pair in series.pairs}) < len(series.pairs) for series in view.series

@@ -14,7 +14,9 @@ def print_summary(view: View, out: Path, layout: Layout) -> None:
     for remark in general_notes(view):
         note(f"Note: {remark}")
     tables = (layout.tables[name](view) for name in layout.printed if view.series)
-    if table := next((each for each in tables if len(each.rows) >= len(view.series)), None):
+    shown = [each for each in tables if len(each.rows) >= len(view.series)][:1]
+    shown += [build(view.learners) for build in list(layout.learner_tables.values())[:1] if view.learners.series]
+    for table in shown:
         rows = [table.header, *without_repeats(table.rows, table.label_columns)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:

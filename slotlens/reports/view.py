@@ -15,7 +15,16 @@ from slotlens.store.results import ALL, PAPER, Results
 from slotlens.store.schema import GIVEN, file_safe
 from slotlens.task_pairs import TaskPair
 
-STRATEGY_NAMES = {"dpr": "DPR", "pr": "PR", "drwt": "DRwT", "er": "ER", "gr": "GR", "lwf": "LwF", "ewc": "EWC"}
+STRATEGY_NAMES = {
+    "dpr": "DPR",
+    "pr": "PR",
+    "drwt": "DRwT",
+    "er": "ER",
+    "gr": "GR",
+    "lwf": "LwF",
+    "ewc": "EWC",
+    "compslot": "CompSLOT",
+}
 MATCHINGS = {
     "decoder": "matched by decoder masks",
     "attention": "matched by attention masks",
@@ -93,7 +102,8 @@ class View:
     def series(self) -> list[Series]:
         """Strategies that the chosen task pairs cannot tell apart, such as all at T0, appear once."""
         groups = dict(list(self.results.table("lineages").groupby(["model", "strategy"], sort=False)))
-        self._check_names([(str(model), str(strategy)) for model, strategy in groups])
+        lines = [*groups, *self.results.table("learners")[["model", "strategy"]].to_numpy()]
+        self._check_names([(str(model), str(strategy)) for model, strategy in lines])
         strategies = list(dict.fromkeys(strategy for _, strategy in groups))
         distinct: dict[tuple, Series] = {}
         for place, ((model, strategy), rows) in enumerate(groups.items()):
@@ -102,6 +112,12 @@ class View:
             series = Series(str(model), str(strategy), "", colour, tuple(rows["seed"]), tuple(map(str, pairs)))
             distinct.setdefault((model, *rows["checkpoints"]), series)
         return self._dressed(list(distinct.values()))
+
+    @cached_property
+    def learners(self) -> "View":
+        """With the classifiers for series, in place of the models that have slots."""
+        tables = self.results.tables | {"lineages": self.results.table("learners")}
+        return View(replace(self.results, tables=tables), self.style, colour_by_strategy=True, is_part=True)
 
     @cached_property
     def pairs(self) -> list[str]:

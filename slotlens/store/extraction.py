@@ -1,7 +1,7 @@
 """One folder of a store: one checkpoint's view of one task's images."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ import pandas as pd
 from slotlens.errors import SlotlensError, require_format
 from slotlens.files import atomic_folder, file_digest, write_json
 from slotlens.settings import validate
-from slotlens.store.schema import FORMAT_VERSION, MAIN, MANIFEST, Manifest, file_name
+from slotlens.store.schema import CLASSIFIER, FORMAT_VERSION, MAIN, MANIFEST, Manifest, file_name
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,12 @@ def list_extractions(store: Path) -> list[Extraction]:
             "(try tetrominoes-quick/T0.pt), or name another store with --store."
         )
     return extractions
+
+
+def by_kind(extractions: Sequence[Extraction]) -> tuple[list[Extraction], list[Extraction]]:
+    """Those that hold slots, and those of classifiers."""
+    classifiers = [each for each in extractions if each.manifest.kind == CLASSIFIER]
+    return [each for each in extractions if each.manifest.kind != CLASSIFIER], classifiers
 
 
 def _damaged(path: Path) -> SlotlensError:

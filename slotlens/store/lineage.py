@@ -88,7 +88,7 @@ def check_consistency(lineage: Lineage) -> None:
             cause = "show different images"
         elif one.manifest.interface.get("input_range") != other.manifest.interface.get("input_range"):
             cause = "were run with different input ranges"
-        elif one.array("slots").shape[1] != other.array("slots").shape[1]:
+        elif one.has("slots") and one.array("slots").shape[1] != other.array("slots").shape[1]:
             cause = "have slots of different widths"
         if cause:
             raise SlotlensError(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError, suggest
-from slotlens.store.extraction import Extraction, list_extractions
+from slotlens.store.extraction import Extraction, by_kind, list_extractions
 from slotlens.store.lineage import DEFAULT_STORE, find_lineages
 from slotlens.task_pairs import parse_task_pairs
 
@@ -34,7 +34,8 @@ def open_store(
     task_pairs: str | Sequence[str] | None = None,
 ) -> Stored:
     """The extractions that match, one after another. A `strategy` includes the checkpoints that it started from."""
-    found = list_extractions(Path(store))
+    if not (found := by_kind(list_extractions(Path(store)))[0]):
+        raise SlotlensError(f"{store} holds only classifiers' logits. For slots, extract a T0-concepts.pt too.")
     lineages = find_lineages(found) if strategy is not None else []
     _require(strategy, [each.strategy for each in lineages], "strategy")
     members = {each.folder for line in lineages if line.strategy == strategy for each in line.extractions.values()}

@@ -19,7 +19,12 @@ PLAIN = "plain"
 ONE_CHECKPOINT = "one_checkpoint"
 """The `variant` that pools only the task pairs of the latest checkpoint."""
 POOR_IOU = 0.5
+LEARNED = 0.8
+"""The FG-ARI below which a task counts as not learned."""
+OTHER_SOURCES = "other_sources"
+"""The `variant` in which slots that show the same source crop are not each other's neighbours."""
 SCORES = ("fg_ari", "mse", "sc", "msc")
+CONTINUAL_SCORES, SUITE_SCORES = ("aa", "ca", "ff"), ("hn", "hr", "ha", "r")
 
 
 def versus(first: object, second: object) -> str:

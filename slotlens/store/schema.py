@@ -1,6 +1,7 @@
 """The manifest of an extraction, and the names of its files."""
 
 import re
+from typing import Literal
 
 from slotlens.files import digest
 from slotlens.settings import Settings
@@ -15,6 +16,14 @@ UNMATCHED = -1
 """The `object` of a slot that could not be matched to any."""
 MID_TASK = "-before-"
 """Marks the strategy of a checkpoint that another phase of the same task follows: `dpr-before-replay`."""
+
+Kind = Literal["slots", "concepts", "classifier"]
+CONCEPTS: Kind = "concepts"
+"""CompSLOT's concept module: the kind of its extractions, and the strategy of its checkpoints."""
+CLASSIFIER: Kind = "classifier"
+"""Its extractions hold logits, and no slots."""
+PLAIN_LEARNER, COMPSLOT = "plain", "compslot"
+CONCEPT_FACTOR = "concept"
 
 # Passes over the same images. Each has slots, gates, rows and scores; a control's files carry its name as a prefix.
 MAIN = ""
@@ -34,6 +43,7 @@ class FactorInfo(Settings):
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
     slotlens_version: str
+    kind: Kind = "slots"
     model: str
     strategy: str
     seed: int
@@ -53,7 +63,7 @@ class Manifest(Settings):
     strategy_settings: str = ""
     """Hashes of the training settings that all strategies share, and of this one's own."""
     interface: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """How a user's module was run, or a hash of what was imported."""
+    """How a user's module was run, a hash of what was imported, or a classifier's learner and backbone."""
     runs_users_code: bool = False
     images: int
     matching: str

@@ -9,9 +9,10 @@ import pandas as pd
 
 from slotlens.analyses.analyse import analyse
 from slotlens.analyses.differences import paired_differences, recovery_points
+from slotlens.analyses.learners import with_learners
 from slotlens.analyses.subject import EmbeddingSettings
 from slotlens.errors import SlotlensError
-from slotlens.store.extraction import Extraction
+from slotlens.store.extraction import Extraction, by_kind
 from slotlens.store.results import Results
 from slotlens.studies.grid import Grid
 from slotlens.studies.jobs import Extracting
@@ -39,6 +40,24 @@ def compare(study: Study, grid: Grid, failures: dict[Hashable, str], store: Path
     if not folders:
         raise SlotlensError(f"Every run of the study failed, so there is no report. {notes[0].partition('here: ')[2]}")
 
+    extractions = [Extraction.open(folder) for folder in folders]
+    results = (_compare_learners if study.is_compslot else _compare_slots)(study, extractions, store, pictures)
+    settings = {str(line): _settings(line) for line in study.lines}
+    described = {"name": study.name, "scale": study.scale, "seeds": study.seeds, "recipes": settings}
+    return replace(results, notes=[*notes, *results.notes], provenance=results.provenance | {"study": described})
+
+
+def _compare_learners(study: Study, extractions: list[Extraction], store: Path, pictures: bool) -> Results:
+    concepts, classifiers = by_kind(extractions)
+    results = Results({})
+    if concepts:
+        results = analyse(store, study.pairs, None, EMBEDDING, lambda _: False, extractions=concepts, brief=True)
+        arms = pd.DataFrame({"model": list(dict.fromkeys(line.arm for line in study.lines))})
+        results = replace(results, tables=results.tables | {"lineages": arms.merge(results.table("lineages"))})
+    return with_learners(results, classifiers, [(line.arm, line.label) for line in study.lines], study.baselines)
+
+
+def _compare_slots(study: Study, extractions: list[Extraction], store: Path, pictures: bool) -> Results:
     overlaid = _overlaid(study)
     drawn = {(line.arm, line.label) for line in overlaid} if pictures else set()
     results = analyse(
@@ -47,7 +66,7 @@ def compare(study: Study, grid: Grid, failures: dict[Hashable, str], store: Path
         None,
         EMBEDDING,
         lambda lineage: (lineage.model, lineage.strategy) in drawn,
-        extractions=[Extraction.open(folder) for folder in folders],
+        extractions=extractions,
         brief=True,
     )
     lines = pd.DataFrame([_describe(line, line in overlaid) for line in study.lines])
@@ -60,14 +79,7 @@ def compare(study: Study, grid: Grid, failures: dict[Hashable, str], store: Path
         "recovery": points,
         "recovery_correlations": correlations,
     }
-    settings = {str(line): _settings(line) for line in study.lines}
-    described = {"name": study.name, "scale": study.scale, "seeds": study.seeds, "recipes": settings}
-    return replace(
-        results,
-        tables=results.tables | tables,
-        notes=[*notes, *results.notes],
-        provenance=results.provenance | {"study": described},
-    )
+    return replace(results, tables=results.tables | tables)
 
 
 def _overlaid(study: Study) -> list[Line]:
@@ -90,6 +102,8 @@ def _describe(line: Line, is_overlaid: bool) -> dict[str, Any]:
 
 def _settings(line: Line) -> dict[str, Any]:
     """Without the paths of this machine."""
-    return line.recipe.model_dump(
-        exclude={"data": {"path"}, "model": {"custom": {"build", "loss", "adapter", "weights"}}}, exclude_defaults=True
-    )
+    hidden = {"data": {"path"}, "model": {"custom": {"build", "loss", "adapter", "weights"}}, "backbone": {"name"}}
+    settings = line.recipe.model_dump(exclude=hidden, exclude_defaults=True)
+    if "learners" in settings:
+        settings["learners"] = {line.recipe.learner: settings["learners"].get(line.recipe.learner, {})}
+    return settings

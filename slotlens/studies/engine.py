@@ -40,7 +40,7 @@ def run_grid(grid: Grid, executor: Executor) -> dict[Hashable, str]:
 
 
 def _weight(job: Job) -> int:
-    return job.steps if isinstance(job, Training) else EXTRACTION_STEPS
+    return max(1, job.steps) if isinstance(job, Training) else EXTRACTION_STEPS
 
 
 def _left(job: Job) -> int:

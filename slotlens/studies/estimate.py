@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Hashable
+from typing import Any
 
 import torch
 
@@ -9,10 +10,11 @@ from slotlens.files import digest
 from slotlens.progress import progress_bar, silenced
 from slotlens.studies.grid import Grid
 from slotlens.studies.jobs import Training
-from slotlens.training.checkpoint import Checkpoint, initial_model, weights_of
+from slotlens.training.checkpoint import Checkpoint, weights_of
 from slotlens.training.loop import Loop
+from slotlens.training.optimisers import Pace
 from slotlens.training.phase import Situation
-from slotlens.training.recipe import Pace
+from slotlens.training.recipe import Recipe
 
 TIMED_STEPS = 3
 
@@ -44,10 +46,9 @@ def _seconds(jobs: dict[Hashable, Training], threads: int) -> dict[Hashable, flo
     kinds = {
         name: digest(
             [
-                job.recipe.model.identity(),
-                job.recipe.aids_in_effect.in_use(),
+                job.recipe.model_name,
+                job.recipe.common_settings(),
                 job.recipe.data.size,
-                job.recipe.optimiser.batch_size,
                 job.stage.phase.name,
             ]
         )
@@ -67,20 +68,29 @@ def _seconds(jobs: dict[Hashable, Training], threads: int) -> dict[Hashable, flo
 
 
 def _seconds_a_step(job: Training) -> float:
-    """On untrained weights, with the buffer and the Fisher sample cut to what a few steps need."""
-    recipe, stage = job.recipe, job.stage
-    replay = recipe.replay.model_copy(update={"buffer": min(recipe.replay.buffer, recipe.optimiser.batch_size)})
-    recipe = recipe.model_copy(update={"replay": replay, "ewc": recipe.ewc.model_copy(update={"images": 1})})
-    runtime, model = recipe.choose_runtime(), initial_model(recipe, 0)
-    earlier = Checkpoint(recipe, 0, "", 0, "", 0, None, [], {}, weights_of(model))
-    situation = Situation(recipe, runtime, 0, stage.task, runtime.place(model), [earlier] * stage.task)
-    moments = []
-    for losses in Loop(
-        stage.phase.objective(situation), Pace(1 + TIMED_STEPS, 1e-6), recipe.optimiser, runtime, 0
-    ).run():
+    """On untrained weights. Work in closed form is not counted."""
+    recipe, stage = _cut_down(job.recipe), job.stage
+    if not job.steps:
+        return 0
+    runtime, start = recipe.choose_runtime(), stage.path[0].phase
+    weights = weights_of(start.model(recipe, 0, 0, None))
+    earlier = [Checkpoint(recipe, 0, "", task, start.kind, 0, None, [], {}, weights) for task in range(stage.task + 1)]
+    model = runtime.place(stage.phase.model(recipe, 0, stage.task, None))
+    objective = stage.phase.objective(Situation(recipe, runtime, 0, stage.task, model, earlier[:-1], {}, earlier))
+    loop = Loop(objective, stage.pace(recipe), stage.phase.optimiser(recipe, stage.task), runtime, 0)
+    loop.pace, moments = Pace(1 + TIMED_STEPS, 1e-6), []
+    for losses in loop.run():
         next(iter(losses.values())).item()  # waits for the device
         moments.append(time.perf_counter())
     return (moments[-1] - moments[0]) / TIMED_STEPS
+
+
+def _cut_down(recipe: Any) -> Any:
+    """With a buffer and a Fisher sample no larger than a few steps need."""
+    if not isinstance(recipe, Recipe):
+        return recipe
+    replay = recipe.replay.model_copy(update={"buffer": min(recipe.replay.buffer, recipe.optimiser.batch_size)})
+    return recipe.model_copy(update={"replay": replay, "ewc": recipe.ewc.model_copy(update={"images": 1})})
 
 
 def _duration(seconds: float) -> str:

@@ -25,12 +25,11 @@ class Grid:
 def build_grid(study: Study, out: Path, work: Work) -> Grid:
     grid = Grid()
     for seed in study.seeds:
-        for line in study.lines:
+        for line in (each for each in study.lines if seed in each.seeds):
             recipe, last = line.recipe, line.stages[-1]
-            images = min(study.images, recipe.data.evaluation_images)
             keys, extracting = [stage.key(recipe, seed) for stage in line.stages], []
             for place, (stage, key) in enumerate(zip(line.stages, keys, strict=True)):
-                label = line.label if stage.task else stage.strategy
+                label = stage.label(line.label)
                 title = f"{line.arm}, {label}, seed {seed}, T{stage.task}"
                 common = (work, recipe, seed, place)
                 grid.jobs.setdefault(
@@ -42,7 +41,7 @@ def build_grid(study: Study, out: Path, work: Work) -> Grid:
                     pooled = (pair.evaluated for pair in study.pairs if pair.trained == stage.task)
                     tasks = tuple(sorted({*range(stage.task + 1), *pooled}))
                     name = (line.arm, label, seed, stage.task)
-                    job = Extracting(f"{title} (extraction)", *common, out, line.arm, label, tasks, images)
+                    job = Extracting(f"{title} (extraction)", *common, out, line.arm, label, tasks, study.images)
                     grid.jobs.setdefault(name, job)
                     grid.parents[name] = key
                     extracting.append(name)

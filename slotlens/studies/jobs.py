@@ -10,16 +10,23 @@ from typing import Any
 
 from slotlens.errors import SlotlensError
 from slotlens.extraction.candidates import own_candidate
-from slotlens.extraction.evaluation_sets import recipe_set
+from slotlens.extraction.evaluation_sets import evaluation_sets, recipe_set
 from slotlens.extraction.extract import plan_jobs, run_job
-from slotlens.extraction.options import ExtractionOptions
+from slotlens.extraction.options import DataOptions, ExtractionOptions
 from slotlens.files import atomic_file, digest, make_folder, source_digest, write_json
+from slotlens.runs.kinds import kind_of
 from slotlens.store.schema import MANIFEST, file_safe
 from slotlens.studies.work import Work
-from slotlens.training.plan import Stage, plan
+from slotlens.training.plan import Stage
 from slotlens.training.recipe import Recipe
 
-EXTRACTING_CODE = ("extraction/*.py", "models/*.py", "training/evaluation.py", "analyses/segmentation.py")
+EXTRACTING_CODE = (
+    "extraction/*.py",
+    "models/*.py",
+    "training/evaluation.py",
+    "analyses/segmentation.py",
+    "compslot/**/*.py",
+)
 
 
 @dataclass(frozen=True)
@@ -28,14 +35,14 @@ class Job(ABC):
 
     title: str
     work: Work
-    recipe: Recipe
+    recipe: Any
     seed: int
     place: int
     """Of the stage in the recipe's plan. A stage itself holds functions, which do not pickle."""
 
     @property
     def stage(self) -> Stage:
-        return plan(self.recipe)[self.place]
+        return kind_of(self.recipe).plan(self.recipe)[self.place]
 
     @property
     @abstractmethod
@@ -89,11 +96,12 @@ class Extracting(Job):
     arm: str
     label: str
     tasks: tuple[int, ...]
+    """For a slot model. A concept module gets every task, and a classifier all images of those that it has seen."""
     images: int
 
     @property
     def file(self) -> Path:
-        name = f"T{self.stage.task}-{file_safe(self.label)}" if self.stage.task else "T0"
+        name = stage.name if (stage := self.stage).is_common else f"T{stage.task}-{file_safe(self.label)}"
         return self.out / "runs" / file_safe(self.arm) / f"seed{self.seed}" / f"{name}.pt"
 
     @property
@@ -117,11 +125,14 @@ class Extracting(Job):
         self.file.with_suffix(".json").unlink(missing_ok=True)
         checkpoint = self.work.checkpoints(self.recipe, self.seed, stage.path, self.label)[stage]
         checkpoint.save(self.file)
-        sets = [recipe_set(self.recipe.data, task, stage.task, self.images) for task in self.tasks]
-        options = ExtractionOptions(
-            images=self.images, name=self.arm, controls=False, device=self.recipe.runtime.device
-        )
-        jobs = plan_jobs(own_candidate(self.file, checkpoint, [], self.arm), sets, store, options)
+        candidate, data, images = own_candidate(self.file, checkpoint, [], self.arm), self.recipe.data, self.images
+        if isinstance(self.recipe, Recipe):
+            images = min(images, data.evaluation_images)
+            sets = [recipe_set(data, task, stage.task, images) for task in self.tasks]
+        else:
+            sets = evaluation_sets(candidate, DataOptions(), images if stage.is_common else None)
+        options = ExtractionOptions(images=images, name=self.arm, controls=False, device=self.recipe.runtime.device)
+        jobs = plan_jobs(candidate, sets, store, options)
         for job in jobs:
             run_job(job, store)
         with atomic_file(self.file.with_suffix(".json")) as partial:
@@ -131,5 +142,13 @@ class Extracting(Job):
         weights = [self.work.weights_digest(stage.key(self.recipe, self.seed)) for stage in self.stage.path]
         key = self.stage.key(self.recipe, self.seed)
         return digest(
-            [source_digest(*EXTRACTING_CODE), key, weights, self.recipe.experiment(), self.tasks, self.images]
+            [
+                source_digest(*EXTRACTING_CODE),
+                key,
+                weights,
+                self.recipe.experiment(),
+                self.recipe.evaluation(),
+                self.tasks,
+                self.images,
+            ]
         )

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from slotlens.errors import SlotlensError
 from slotlens.files import make_folder, write_json
-from slotlens.reports.comparison import comparison_layout
 from slotlens.reports.folder import check_destination, write_report
+from slotlens.reports.study_layouts import comparison_layout, learner_layout
 from slotlens.reports.style import Style
 from slotlens.reports.terminal import print_summary
 from slotlens.reports.view import View
+from slotlens.runs.kinds import kind_of
 from slotlens.studies.comparison import compare
 from slotlens.studies.engine import run_grid
 from slotlens.studies.executors import Executor
 from slotlens.studies.grid import build_grid
 from slotlens.studies.study import FORMAT_VERSION, Study
 from slotlens.studies.work import Work
-from slotlens.training.fitness import check_fitness
 
 HOME = Path("studies")
 MARKER = "study.json"
@@ -42,13 +42,15 @@ def run_study(
     """Return whether every run succeeded. The report is written either way."""
     check_destination(places.report, force)
     for line in study.lines:
-        check_fitness(line.recipe)
+        kind_of(line.recipe).check(line.recipe)
     grid = build_grid(study, places.out, places.work)
     _claim(places.out, study)
     with closing(executor):
         failures = run_grid(grid, executor)
-    view = View(compare(study, grid, failures, places.out / "slots", figures), style, colour_by_strategy=True)
-    layout = comparison_layout(f"{study.title} ({study.scale} scale)")
+    view = View(
+        compare(study, grid, failures, places.out / "slots", figures), style, colour_by_strategy=not study.is_compslot
+    )
+    layout = (learner_layout if study.is_compslot else comparison_layout)(f"{study.title} ({study.scale} scale)")
     write_report(view, places.report, layout, figures=figures, explorer=False, force=force)
     print_summary(view, places.report, layout)
     return not failures

@@ -8,15 +8,15 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt, StringConstraints
 
+from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError, require_format, suggest
 from slotlens.reports.text import compact
+from slotlens.runs.kinds import kind_of
+from slotlens.runs.recipe_file import load_recipe, with_full_paths
 from slotlens.settings import Settings, read_toml, validate
 from slotlens.shipped import shipped_recipes, shipped_studies
 from slotlens.task_pairs import TaskPair
-from slotlens.training.plan import Stage, plan
-from slotlens.training.recipe import Recipe
-from slotlens.training.recipe_file import load_recipe, with_full_paths
-from slotlens.training.strategies import STRATEGIES
+from slotlens.training.plan import Stage
 
 FORMAT_VERSION = 1
 Changes = dict[str, Any]
@@ -41,6 +41,8 @@ class Arm(Settings):
     """In place of the study's."""
     scales: list[str] | None = None
     """The scales that have this arm, if not all do."""
+    seeds_at: dict[str, Seeds] = {}  # noqa: RUF012
+    """By scale, in place of its seeds."""
 
 
 class Sweep(Settings):
@@ -55,8 +57,9 @@ class Sweep(Settings):
 class StudyFile(Settings):
     format_version: int = FORMAT_VERSION
     title: Name | None = None
-    strategies: list[str] = ["sequential", "dpr"]  # noqa: RUF012
-    baselines: list[str] = ["sequential", "dpr"]  # noqa: RUF012
+    strategies: list[str] | None = None
+    """By default `sequential` and `dpr`, or for CompSLOT `plain` and `compslot`."""
+    baselines: list[str] | None = None
     """The strategies that the others are compared with, seed by seed."""
     task_pairs: list[str] = Field(default=["E0/T0", "E1/T0", "E0/T1", "E1/T1"], min_length=1)
     """Pooled for homogeneity. Scores are taken on every task seen."""
@@ -72,8 +75,9 @@ class Line:
     arm: str
     label: str
     """The strategy's name, and a sweep's value."""
-    recipe: Recipe
+    recipe: Any
     stages: list[Stage]
+    seeds: list[int]
     sweep: tuple[Sweep, int | float | str] | None = None
 
     def __str__(self) -> str:
@@ -85,11 +89,18 @@ class Study:
     name: str
     title: str
     scale: str
-    seeds: list[int]
     images: int
     pairs: list[TaskPair]
     lines: list[Line]
     baselines: list[str]
+
+    @property
+    def is_compslot(self) -> bool:
+        return isinstance(self.lines[0].recipe, CompslotRecipe)
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(dict.fromkeys(seed for line in self.lines for seed in line.seeds))
 
 
 def load_study(
@@ -104,7 +115,7 @@ def load_study(
     require_format(table.get("format_version", 1), FORMAT_VERSION, f"The study {name}")
     file = validate(StudyFile, table, f"Study {name}")
     scale = scale or next(iter(file.scales))
-    mentioned = [each for arm in file.arms for each in (*(arm.scales or ()), *arm.set_at)]
+    mentioned = [each for arm in file.arms for each in (*(arm.scales or ()), *arm.set_at, *arm.seeds_at)]
     mentioned += [each for sweep in file.sweeps for each in sweep.scales or ()]
     for each in (scale, *mentioned):
         if each not in file.scales:
@@ -115,44 +126,46 @@ def load_study(
     arms = [arm for arm in file.arms if scale in (arm.scales or [scale])]
     lines = []
     for arm in arms or [
-        Arm(name=load_recipe(recipe, [with_full_paths(size.set, path.parent), *assignments]).model.name)
+        Arm(name=load_recipe(recipe, [with_full_paths(size.set, path.parent), *assignments]).model_name)
     ]:
         changes = [
             *(with_full_paths(each, path.parent) for each in (size.set, arm.set, arm.set_at.get(scale, {}))),
             *assignments,
         ]
         try:
-            lines += _lines(file, scale, arm, recipe, changes)
+            lines += _lines(file, scale, arm, recipe, changes, list(seeds or arm.seeds_at.get(scale, size.seeds)))
         except SlotlensError as error:
             raise SlotlensError(f"Study {name}, arm {arm.name}: {error}") from error
+    if not lines:
+        raise SlotlensError(f"Study {path.stem} has nothing to train. Give it strategies or sweeps.")
     study = Study(
         path.stem,
         file.title or path.stem,
         scale,
-        list(seeds or size.seeds),
         size.images,
         sorted({TaskPair.parse(pair) for pair in file.task_pairs}),
         lines,
-        file.baselines,
+        kind_of(lines[0].recipe).baselines if file.baselines is None else file.baselines,
     )
     _check(study)
     return study
 
 
-def _lines(file: StudyFile, scale: str, arm: Arm, recipe: str, changes: list[Any]) -> list[Line]:
+def _lines(file: StudyFile, scale: str, arm: Arm, recipe: str, changes: list[Any], seeds: list[int]) -> list[Line]:
     def line(strategy: str, label: str, sweep: tuple[Sweep, Any] | None = None) -> Line:
         swept = [f"{sweep[0].key}={sweep[1]}"] if sweep else []
         settings = load_recipe(recipe, [*changes, *swept, {"strategies": [strategy]}])
-        return Line(arm.name, label, settings, plan(settings), sweep)
+        return Line(arm.name, label, settings, kind_of(settings).plan(settings), seeds, sweep)
 
-    lines = [line(strategy, strategy) for strategy in (file.strategies if arm.strategies is None else arm.strategies)]
-    common = load_recipe(recipe, changes).experiment()
+    plain = load_recipe(recipe, changes)
+    listed = next(each for each in (arm.strategies, file.strategies, type(plain)().strategies) if each is not None)
+    lines, common = [line(strategy, strategy) for strategy in listed], plain.experiment()
     for sweep in (each for each in file.sweeps if scale in (each.scales or [scale])):
         swept = [
             line(sweep.strategy, f"{sweep.strategy} ({sweep.label or sweep.key} {_written(value)})", (sweep, value))
             for value in sweep.values
         ]
-        if any(each.recipe.experiment() != common for each in swept):
+        if any(each.recipe.experiment() != common or each.stages[-1].is_common for each in swept):
             raise SlotlensError(
                 f"{sweep.key} is no setting of a strategy, so it cannot be swept. Give each value an arm."
             )
@@ -170,18 +183,18 @@ def _written(value: int | float | str) -> str:
 
 
 def _check(study: Study) -> None:
-    names = [str(line) for line in study.lines]
-    if not names:
-        raise SlotlensError(f"Study {study.name} has nothing to train. Give it strategies or sweeps.")
-    repeats = Counter([*(f"line {name}" for name in names), *(f"seed {seed}" for seed in study.seeds)])
+    repeats = Counter(f"line {line}" for line in study.lines)
+    for line in study.lines:
+        repeats |= Counter(f"seed {seed}" for seed in line.seeds)
     if max(repeats.values()) > 1:
         raise SlotlensError(f"Study {study.name} has the {repeats.most_common(1)[0][0]} twice. List each once.")
     if not all(0 <= seed < 2**32 for seed in study.seeds):
         raise SlotlensError(f"A seed must be from 0 to {2**32 - 1}. Correct --seeds.")
+    strategies = kind_of(study.lines[0].recipe).strategies
     for baseline in study.baselines:
-        if baseline not in STRATEGIES:
+        if baseline not in strategies:
             raise SlotlensError(
-                f"Study {study.name}: the baseline {baseline!r} is no strategy. {suggest(baseline, STRATEGIES)}"
+                f"Study {study.name}: the baseline {baseline!r} is no strategy. {suggest(baseline, strategies)}"
             )
     for line in study.lines:
         tasks = line.recipe.data.tasks

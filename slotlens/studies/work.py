@@ -10,10 +10,11 @@ from typing import Any
 from filelock import FileLock
 
 from slotlens.files import atomic_file, make_folder, write_json
-from slotlens.training.checkpoint import Checkpoint, load_checkpoint
+from slotlens.runs.checkpoint_file import load_checkpoint
+from slotlens.training.checkpoint import Checkpoint
 from slotlens.training.phase import Situation
 from slotlens.training.plan import Stage
-from slotlens.training.recipe import Recipe
+from slotlens.training.recipe import BaseRecipe
 from slotlens.training.stage import StageFiles, Watcher, train_stage
 
 PROGRESS_SECONDS = 5
@@ -28,7 +29,7 @@ class Work:
     def file(self, key: str, suffix: str) -> Path:
         return self.folder / f"{key}{suffix}"
 
-    def is_finished(self, recipe: Recipe, seed: int, stage: Stage) -> bool:
+    def is_finished(self, recipe: BaseRecipe, seed: int, stage: Stage) -> bool:
         """With all of its ancestors, each from the very weights that its parent now has."""
         weights = None
         for each in stage.path:
@@ -48,20 +49,22 @@ class Work:
             return int(self.file(key, ".progress").read_text(encoding="utf-8"))
         return 0
 
-    def checkpoints(self, recipe: Recipe, seed: int, stages: list[Stage], label: str = "") -> dict[Stage, Checkpoint]:
+    def checkpoints(
+        self, recipe: BaseRecipe, seed: int, stages: list[Stage], label: str = ""
+    ) -> dict[Stage, Checkpoint[Any]]:
         """Finished stages, parents first, as if this recipe had trained them. `label` renames the strategy."""
-        adopted: dict[Stage, Checkpoint] = {}
+        adopted: dict[Stage, Checkpoint[Any]] = {}
         for stage in stages:
             adopted[stage] = replace(
                 load_checkpoint(self.file(stage.key(recipe, seed), ".pt")),
                 recipe=recipe,
-                strategy=label if label and stage.task else stage.strategy,
+                strategy=stage.label(label) if label else stage.strategy,
                 parent=adopted[stage.parent].id if stage.parent else None,
                 history=[adopted[earlier].id for earlier in stage.history],
             )
         return adopted
 
-    def train(self, recipe: Recipe, seed: int, stage: Stage) -> None:
+    def train(self, recipe: BaseRecipe, seed: int, stage: Stage) -> None:
         """If another study is training the same stage, wait for it."""
         key = stage.key(recipe, seed)
         make_folder(self.folder)
@@ -71,7 +74,7 @@ class Work:
             self.file(key, ".json").unlink(missing_ok=True)
             ancestors = self.checkpoints(recipe, seed, stage.path[:-1])
             files = StageFiles(self.file(key, ".pt"), self.file(key, ".csv"))
-            watch = _ProgressFile(self.file(key, ".progress"), sum(each.pace(recipe).steps for each in ancestors))
+            watch = _ProgressFile(self.file(key, ".progress"), ancestors[stage.parent].steps if stage.parent else 0)
             trained = train_stage(recipe, seed, stage, ancestors, files, recipe.choose_runtime(), watch.start)
             record = {
                 "weights": trained.weights_digest,

@@ -1,24 +1,21 @@
 """slotlens's own checkpoints: tensors and plain values, which `torch.load(weights_only=True)` opens."""
 
-import shlex
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import torch
 from torch import Tensor
 
-from slotlens.errors import SlotlensError, require_format
+from slotlens.errors import SlotlensError
 from slotlens.files import atomic_file, digest
 from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.loading import UntrustedError, read_checkpoint_file
 from slotlens.interop.noise import global_seed
 from slotlens.interop.weights import choose_weights, load_strictly, weights_digest
 from slotlens.models.base import Model
-from slotlens.settings import validate
-from slotlens.shipped import shipped_checkpoints
-from slotlens.training.recipe import Recipe
+from slotlens.training.recipe import Recipe, RecipeT
 
 FORMAT = "slotlens-checkpoint"
 FORMAT_VERSION = 1
@@ -30,8 +27,8 @@ DATA_KEYS_IN_ID = {
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    recipe: Recipe
+class Checkpoint(Generic[RecipeT]):
+    recipe: RecipeT
     seed: int
     strategy: str
     task: int
@@ -58,7 +55,7 @@ class Checkpoint:
         data = self.recipe.data.model_dump(include=DATA_KEYS_IN_ID)
         return digest([self.weights_digest, self.seed, self.strategy, self.task, data])
 
-    def model(self, recipe: Recipe | None = None) -> Model:
+    def model(self: "Checkpoint[Recipe]", recipe: Recipe | None = None) -> Model:
         """Built from its own recipe, or from another with the same network."""
         model = untrained_model(recipe or self.recipe, self.seed)
         if isinstance(model, ForeignModel):
@@ -101,49 +98,3 @@ def save_tensors(content: dict[str, Any], path: Path) -> None:
     # Given a path, torch would write the temporary name into the archive.
     with atomic_file(path) as partial, partial.open("wb") as file:
         torch.save(content, file)
-
-
-def find_checkpoint(name: Path) -> Path:
-    """A file, or else a shipped checkpoint such as `tetrominoes-quick/T0.pt`."""
-    if name.is_file():
-        return name
-    if name.is_dir():
-        raise SlotlensError(f"{name} is a folder. Name the checkpoints in it: {name / '*.pt'}")
-    shipped = shipped_checkpoints()
-    if name.as_posix() in shipped:
-        return shipped[name.as_posix()]
-    raise SlotlensError(
-        f"There is no checkpoint at {name}. Check the path, make one with `slotlens train tetrominoes-quick`, "
-        f"or name a shipped one: {', '.join(shipped)}."
-    )
-
-
-def load_checkpoint(path: Path) -> Checkpoint:
-    try:
-        checkpoint = as_checkpoint(read_checkpoint_file(path), path)
-    except UntrustedError:
-        checkpoint = None
-    if checkpoint is None:
-        raise SlotlensError(
-            f"{path} is not a slotlens checkpoint. For a model of your own, add --model, --data and --task-pair: "
-            f"`slotlens inspect {shlex.quote(str(path))}` shows the command."
-        )
-    return checkpoint
-
-
-def as_checkpoint(content: Any, path: Path) -> Checkpoint | None:
-    """None for anyone else's file. Code that a recipe names is not imported."""
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        return None
-    require_format(content.get("format_version"), FORMAT_VERSION, str(path))
-    try:
-        values: dict[str, Any] = {each.name: ({"helper": {}} | content)[each.name] for each in fields(Checkpoint)}
-        checkpoint = Checkpoint(**{**values, "recipe": validate(Recipe, values["recipe"], f"The recipe in {path}")})
-        if not checkpoint.recipe.model.custom:
-            checkpoint.model()
-    except (KeyError, RuntimeError, TypeError) as error:
-        raise SlotlensError(
-            f"{path} is incomplete, or its weights do not fit its recipe ({' '.join(str(error).split())[:200]}). "
-            "Use the file as `slotlens train` wrote it."
-        ) from error
-    return checkpoint

@@ -1,8 +1,14 @@
-"""Whether a recipe's model can go through its strategies. Asked before any training."""
+"""What is asked of a recipe before any training: what its files hold, and whether its model fits its strategies."""
+
+from pathlib import Path
+from typing import Any
 
 import torch
 
+from slotlens.data.file_data import FileData
+from slotlens.data.readers import fingerprint
 from slotlens.errors import SlotlensError
+from slotlens.files import file_digest
 from slotlens.interop.foreign import ForeignModel
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.evaluation import evaluating
@@ -17,6 +23,18 @@ CURES = {
         'Name the output in model.custom.reconstruction. For replay, replay.images = "real" does without one.'
     ),
 }
+
+
+def identify_files(recipe: Recipe) -> dict[str, Any]:
+    """As changes to the recipe."""
+    found: dict[str, Any] = {}
+    if isinstance(recipe.data, FileData):
+        found["data"] = {"fingerprint": fingerprint(Path(recipe.data.path))}
+    if recipe.model.custom and (weights := recipe.model.custom.weights):
+        if not Path(weights).is_file():
+            raise SlotlensError(f"There is no file {weights}. Correct model.custom.weights.")
+        found["model"] = {"custom": {"weights_hash": file_digest(Path(weights))}}
+    return found
 
 
 def check_fitness(recipe: Recipe) -> None:

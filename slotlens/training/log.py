@@ -7,21 +7,18 @@ import torch
 from torch import Tensor
 
 from slotlens.files import atomic_file
-from slotlens.seeds import derive_seed
-from slotlens.training.evaluation import mean_scores
-from slotlens.training.phase import Situation
+from slotlens.training.phase import Scorer
 
 COLUMNS = ("step", "data", "metric", "value")
 Row = tuple[int, str, str, float]
 
 
 class PhaseLog:
-    def __init__(self, situation: Situation) -> None:
-        self.situation = situation
+    def __init__(self, scorers: list[Scorer]) -> None:
+        self._scorers = scorers
         self.rows: list[Row] = []
         self._pending: list[dict[str, Tensor]] = []
         self._latest: dict[str, str] = {}
-        self._validation = [situation.recipe.data.scenes(task, "validation") for task in range(situation.task + 1)]
 
     @property
     def status(self) -> str:
@@ -42,10 +39,8 @@ class PhaseLog:
         return sum(means.values())
 
     def score(self, step: int) -> None:
-        situation = self.situation
-        for task, scenes in enumerate(self._validation):
-            seed = derive_seed(situation.seed, "validation", task)
-            scores = mean_scores(situation.model, scenes, situation.runtime, seed)
+        for task, scorer in enumerate(self._scorers):
+            scores = scorer()
             self.rows += [(step, f"validation-{task}", name, value) for name, value in scores.items()]
             if "fg_ari" in scores:
                 self._latest[f"FG-ARI[{task}]"] = f"{scores['fg_ari']:.3f}"

@@ -4,7 +4,7 @@ A step's batch and noise follow from the phase's seed and the step's number alon
 weights and optimiser state, several processes agree on each batch, and nothing that watches the run can disturb it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from slotlens.seeds import derive_seed, random_stream
+from slotlens.training.optimisers import Optimising, Pace
 from slotlens.training.processes import add_up
-from slotlens.training.recipe import OptimiserSettings, Pace
 from slotlens.training.runtime import Runtime
 
 
@@ -25,6 +25,8 @@ class Batch(NamedTuple):
     """(images, *noise_shape), standard normal."""
     progress: float = 1
     """The share of the phase's steps before this one."""
+    seed: int = 0
+    """For what a whole batch draws besides the noise, such as augmentation and dropout."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +43,23 @@ class Objective:
     """Whether a batch's images interact, so that it must go through whole."""
     helper: nn.Module | None = None
     """A second network that the phase trains, which checkpoints carry from here on."""
+    slowed: tuple[Sequence[nn.Parameter], float] = ((), 1)
+    """Some of the parameters, and the share of the learning rate that they get."""
+    finish: Callable[[], None] = lambda: None
+    """Work in closed form, after the last step. A phase without parameters is this alone."""
 
 
 class Loop:
-    def __init__(
-        self, objective: Objective, pace: Pace, settings: OptimiserSettings, runtime: Runtime, seed: int
-    ) -> None:
-        self.objective, self.pace, self.settings, self.runtime, self.seed = objective, pace, settings, runtime, seed
-        self.step = 0
-        self.optimiser = torch.optim.Adam(
-            objective.parameters, betas=(0.9, settings.beta2), fused=runtime.device.type != "mps"
-        )
+    def __init__(self, objective: Objective, pace: Pace, settings: Optimising, runtime: Runtime, seed: int) -> None:
+        self.objective, self.settings, self.runtime, self.seed = objective, settings, runtime, seed
+        self.pace, self.step = settings.settle(pace, objective.examples), 0
+        slowed, share = objective.slowed
+        slowed_ids = set(map(id, slowed))
+        groups = [
+            {"params": [each for each in objective.parameters if id(each) not in slowed_ids], "share": 1},
+            {"params": list(slowed), "share": share},
+        ]
+        self.optimiser = settings.build([each for each in groups if each["params"]], runtime.device.type != "mps")
 
     def run(self) -> Iterator[dict[str, Tensor]]:
         """Take the remaining steps, and yield each one's losses."""
@@ -60,7 +68,8 @@ class Loop:
             losses = self.accumulate_gradients(batch)
             if self.settings.clip_norm:
                 nn.utils.clip_grad_norm_(self.objective.parameters, self.settings.clip_norm)
-            self.optimiser.param_groups[0]["lr"] = self.learning_rate(self.step)
+            for group in self.optimiser.param_groups:
+                group["lr"] = group["share"] * self.learning_rate(self.step)
             self.optimiser.step()
             self.step += 1
             yield losses
@@ -79,7 +88,9 @@ class Loop:
         for step, indices in zip(range(self.step, self.pace.steps), orders, strict=False):
             generator.manual_seed(derive_seed(self.seed, "noise", step))
             noise = torch.randn(len(indices), *objective.noise_shape, generator=generator, device=device)
-            yield Batch(self.runtime.upload(indices), noise, step / self.pace.steps)
+            yield Batch(
+                self.runtime.upload(indices), noise, step / self.pace.steps, derive_seed(self.seed, "batch", step)
+            )
 
     def accumulate_gradients(self, batch: Batch) -> dict[str, Tensor]:
         """Add the gradient of the batch's mean loss. Each process takes its share of the batch, a chunk at a time."""
@@ -94,7 +105,7 @@ class Loop:
         ):
             share = weight * len(indices) / count
             with runtime.autocast():
-                losses = self.objective.losses(Batch(indices, noise, batch.progress))
+                losses = self.objective.losses(batch._replace(indices=indices, noise=noise))
             (share * torch.stack(list(losses.values())).sum()).backward()
             totals = {name: totals.get(name, 0) + share * loss.detach() for name, loss in losses.items()}
         if runtime.processes > 1:
@@ -109,17 +120,15 @@ class Loop:
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state["moments"]})
 
     def learning_rate(self, step: int) -> float:
-        """A linear warm-up, a plateau, then a linear decay."""
-        rising = (step + 1) / max(self.settings.warm_up * self.pace.steps, 1)
-        falling = (self.pace.steps - step) / max(self.settings.decay * self.pace.steps, 1)
-        return self.pace.learning_rate * min(rising, 1, falling)
+        return self.pace.learning_rate * self.settings.share_of_rate(step, self.pace.steps)
 
     def _by_epoch(self, examples: int, size: int) -> Iterator[np.ndarray]:
-        """Each epoch visits every example once, in a new order, and may end with a short batch."""
-        epoch, place = divmod(self.step, -(-examples // size))
+        """Each epoch goes through the examples in a new order, and may end with a short batch."""
+        batches = self.settings.batches_an_epoch(examples)
+        epoch, place = divmod(self.step, batches)
         while True:
             order = random_stream(self.seed, "order", epoch).permutation(examples)
-            yield from (order[start : start + size] for start in range(place * size, examples, size))
+            yield from (order[start : start + size] for start in range(place * size, batches * size, size))
             epoch, place = epoch + 1, 0
 
     def _endless(self, purpose: str, examples: int, size: int) -> Iterator[np.ndarray]:

@@ -2,53 +2,82 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Generic
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
+from typing_extensions import TypeVar
 
 from slotlens.models.base import Model
-from slotlens.training.checkpoint import Checkpoint
+from slotlens.seeds import derive_seed
+from slotlens.training.checkpoint import Checkpoint, initial_model
+from slotlens.training.evaluation import mean_scores
 from slotlens.training.loop import Objective
-from slotlens.training.recipe import Pace, Recipe
+from slotlens.training.optimisers import Optimising, Pace
+from slotlens.training.recipe import Recipe, RecipeT
 from slotlens.training.runtime import Runtime
+
+ModelT = TypeVar("ModelT", bound=nn.Module, default=Model)
+Scorer = Callable[[], dict[str, float]]
 
 
 @dataclass(frozen=True)
-class Situation:
-    """What a phase may use. It offers images, and no masks or labels."""
+class Situation(Generic[RecipeT, ModelT]):
+    """What a phase may use. To a slot model it offers images, and no masks or labels."""
 
-    recipe: Recipe
+    recipe: RecipeT
     runtime: Runtime
     seed: int
     task: int
-    model: Model
-    history: Sequence[Checkpoint]
+    model: ModelT
+    history: Sequence[Checkpoint[RecipeT]]
     """The checkpoint that ended each earlier task."""
     helper: Mapping[str, Tensor] = field(default_factory=dict)
     """The weights of the helper network that the latest phase with one left."""
+    ancestors: Sequence[Checkpoint[RecipeT]] = ()
+    """Of every stage that led here."""
 
-    def training_images(self, task: int, count: int | None = None) -> np.ndarray:
+    def training_images(self: "Situation[Recipe]", task: int, count: int | None = None) -> np.ndarray:
         """(images, height, width, 3) uint8: all of them, or a random sample of up to `count`."""
         return self.recipe.data.training_images(task, count)
 
-    def earlier_model(self, task: int) -> Model:
+    def earlier_model(self: "Situation[Recipe]", task: int) -> Model:
         """As it ended that task, in evaluation mode. Its checkpoint stands in for what was stored at the time."""
         return self.runtime.place(self.history[task].model(self.recipe)).eval()
 
 
+def _slot_model(recipe: Recipe, seed: int, task: int, parent: Checkpoint | None) -> Model:
+    return parent.model(recipe) if parent else initial_model(recipe, seed)
+
+
+def _slot_scorers(situation: Situation) -> list[Scorer]:
+    def scorer(task: int) -> Scorer:
+        scenes = situation.recipe.data.scenes(task, "validation")
+        seed = derive_seed(situation.seed, "validation", task)
+        return lambda: mean_scores(situation.model, scenes, situation.runtime, seed)
+
+    return [scorer(task) for task in range(situation.task + 1)]
+
+
 @dataclass(frozen=True)
 class Phase:
+    """The defaults are those of a slot model."""
+
     name: str
-    kind: Literal["task", "replay", "generator"]
+    kind: str
     """Phases of one kind get the same order and noise, so that comparisons of strategies are paired."""
-    objective: Callable[[Situation], Objective]
-    pace: Callable[[Recipe, int], Pace]
-    """Its length and learning rate at a task."""
+    objective: Callable[[Situation[Any, Any]], Objective]
+    pace: Callable[[Any, int], Pace]
+    """Its planned length and its learning rate, from the recipe and the task."""
     tables: tuple[str, ...] = ()
-    """What it reads of the recipe besides the data, model, aids, optimiser and its pace. Work is known by these."""
+    """What it reads of the recipe besides the data, the common settings and its pace. Work is known by these."""
     needs: Callable[[Recipe], set[str]] = lambda recipe: set()
-    """What the model must have: a `decoder`, a `reconstruction`."""
+    """What a user's module must have: a `decoder`, a `reconstruction`."""
+    optimiser: Callable[[Any, int], Optimising] = lambda recipe, task: recipe.optimiser
+    model: Callable[[Any, int, int, Checkpoint[Any] | None], nn.Module] = _slot_model
+    """What it trains, from the recipe, the seed, the task and the parent."""
+    scorers: Callable[[Situation[Any, Any]], list[Scorer]] = _slot_scorers
+    """For the log: one for each task seen, on its validation images."""
 
 
 Strategy = tuple[Phase, ...]

@@ -8,8 +8,9 @@ from slotlens.errors import SlotlensError, suggest
 from slotlens.files import digest
 from slotlens.settings import chosen
 from slotlens.store.schema import MID_TASK
+from slotlens.training.optimisers import Pace
 from slotlens.training.phase import Phase
-from slotlens.training.recipe import Pace, Recipe
+from slotlens.training.recipe import BaseRecipe, Recipe
 from slotlens.training.strategies import STRATEGIES
 from slotlens.training.strategies.sequential import TASK_TRAINING
 
@@ -24,6 +25,8 @@ class Stage:
     strategy: str = field(compare=False)
     history: tuple["Stage", ...] = field(compare=False)
     """The stage that ended each earlier task."""
+    is_common: bool = field(default=False, compare=False)
+    """Whether it comes before the strategies part, so that no sweep renames it."""
 
     @property
     def name(self) -> str:
@@ -34,16 +37,20 @@ class Stage:
         """From the first stage to this one."""
         return [*(self.parent.path if self.parent else []), self]
 
-    def pace(self, recipe: Recipe) -> Pace:
+    def label(self, line: str) -> str:
+        """Its strategy's name in a study's line."""
+        return self.strategy if self.is_common else line
+
+    def pace(self, recipe: BaseRecipe) -> Pace:
         return self.phase.pace(recipe, self.task)
 
-    def key(self, recipe: Recipe, seed: int) -> str:
+    def key(self, recipe: BaseRecipe, seed: int) -> str:
         """A hash of all that decides its weights, and of nothing else, such as later tasks or other strategies."""
         steps = [
             [stage.phase.name, stage.pace(recipe), recipe.data.identity(stage.task), _tables(recipe, stage.phase)]
             for stage in self.path
         ]
-        settings = [recipe.model.identity(), chosen(recipe.aids_in_effect), chosen(recipe.optimiser), steps]
+        settings = [*recipe.common_settings(), steps]
         # Left to `auto`, the precision is the machine's, and work may move between machines.
         return digest([seed, *settings, *[recipe.runtime.precision] * (recipe.runtime.precision != "auto")])
 
@@ -69,14 +76,14 @@ def _check(strategy: str, recipe: Recipe) -> None:
         raise SlotlensError(f"There is no strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
 
 
-def _tables(recipe: Recipe, phase: Phase) -> list[Any]:
+def _tables(recipe: BaseRecipe, phase: Phase) -> list[Any]:
     return [chosen(attrgetter(table)(recipe)) for table in phase.tables]
 
 
 def _last_stage(strategy: str, tasks: int, known: dict[Stage, Stage]) -> Stage:
     """A stage that is already `known` keeps the name that it has. New ones are added."""
     # Algorithm 1 also replays after the first task, with an empty buffer. Without that, all strategies share T0.
-    first = Stage(0, TASK_TRAINING, None, strategy, ())
+    first = Stage(0, TASK_TRAINING, None, strategy, (), is_common=True)
     last, phases = known.setdefault(first, first), STRATEGIES[strategy]
     for task in range(1, tasks):
         history = (*last.history, last)

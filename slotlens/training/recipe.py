@@ -1,8 +1,10 @@
 """A recipe: everything that decides a training run, apart from its seed."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from abc import abstractmethod
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag, model_validator
+from typing_extensions import TypeVar
 
 from slotlens.data.benchmark import Benchmark
 from slotlens.data.file_data import FileData
@@ -10,6 +12,7 @@ from slotlens.models.base import Model
 from slotlens.settings import Settings, chosen
 from slotlens.training.aids import Aids
 from slotlens.training.model_settings import ModelSettings
+from slotlens.training.optimisers import OptimiserSettings, Pace
 from slotlens.training.runtime import Runtime, RuntimeSettings
 
 FORMAT_VERSION = 1
@@ -26,24 +29,6 @@ Data = Annotated[
 ]
 
 
-class OptimiserSettings(Settings):
-    """Adam. Each phase starts a new one, with a new schedule."""
-
-    learning_rate: PositiveFloat = 4e-4
-    beta2: float = Field(default=0.999, gt=0, lt=1)
-    batch_size: PositiveInt = 64
-    clip_norm: NonNegativeFloat = 0
-    """0 leaves gradients unclipped."""
-    warm_up: float = Field(default=0.02, ge=0, le=1)
-    decay: float = Field(default=0, ge=0, le=1)
-    """The shares of a phase over which the learning rate rises from 0, and falls to 0."""
-
-
-class Pace(NamedTuple):
-    steps: int
-    learning_rate: float
-
-
 class Schedule(Settings):
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
@@ -57,7 +42,7 @@ class Schedule(Settings):
         return self
 
     def pace(self, images: int, optimiser: OptimiserSettings) -> Pace:
-        steps = self.steps or (self.epochs or 0) * -(-images // optimiser.batch_size)
+        steps = self.steps or (self.epochs or 0) * optimiser.batches_an_epoch(images)
         return Pace(steps, self.learning_rate or optimiser.learning_rate)
 
 
@@ -85,8 +70,42 @@ class LogSettings(Settings):
     """Also how often the state to resume from is saved."""
 
 
-class Recipe(Settings):
+class BaseRecipe(Settings):
+    """What runs and studies need of any recipe. Its `data` has `tasks`, `description()` and `identity(task)`."""
+
     format_version: int = FORMAT_VERSION
+    strategies: list[str]
+    data: Any
+    runtime: RuntimeSettings = RuntimeSettings()
+    log: LogSettings = LogSettings()
+
+    @property
+    @abstractmethod
+    def model_name(self) -> str: ...
+
+    @abstractmethod
+    def common_settings(self) -> list[Any]:
+        """What the weights of every stage depend on, besides the data. Each phase lists the rest."""
+
+    @abstractmethod
+    def experiment(self) -> list[Any]:
+        """The settings that make two runs the same experiment, whatever their strategies and machines."""
+
+    def evaluation(self) -> list[Any]:
+        """Further settings that decide only how its checkpoints are scored."""
+        return []
+
+    def choose_runtime(self) -> Runtime:
+        return Runtime.choose(self.runtime, self.data.size)
+
+    def remarks(self) -> list[str]:
+        """What a user should know before it is trained."""
+        return []
+
+
+class Recipe(BaseRecipe):
+    """A slot model that learns to reconstruct one task's images after another."""
+
     strategies: list[str] = Field(default=["sequential", "dpr"], min_length=1)
     data: Data = Benchmark()
     model: ModelSettings = ModelSettings()
@@ -98,14 +117,16 @@ class Recipe(Settings):
     lwf: LwfSettings = LwfSettings()
     ewc: EwcSettings = EwcSettings()
     aids: Aids = Aids()
-    runtime: RuntimeSettings = RuntimeSettings()
-    log: LogSettings = LogSettings()
 
     @model_validator(mode="after")
     def _fitting_size(self) -> Self:
         if self.data.size % (multiple := self.model.size_multiple("gr" in self.strategies)):
             raise ValueError(f"data.size is {self.data.size}, and this model needs a multiple of {multiple}.")
         return self
+
+    @property
+    def model_name(self) -> str:
+        return self.model.name
 
     @property
     def aids_in_effect(self) -> Aids:
@@ -125,8 +146,17 @@ class Recipe(Settings):
             self.runtime.model_copy(update={"precision": "float32"} if is_careful else {}), self.data.size
         )
 
+    def remarks(self) -> list[str]:
+        refused = ", ".join(self.aids_not_taken)
+        return [f"{self.model.name} cannot take these aids, and trains without them: {refused}"] * bool(refused)
+
+    def common_settings(self) -> list[Any]:
+        return [self.model.identity(), chosen(self.aids_in_effect), chosen(self.optimiser)]
+
     def experiment(self) -> list[Any]:
-        """The settings that make two runs the same experiment, whatever their strategies and machines."""
         tables = (self.aids_in_effect, self.optimiser, self.first_task, self.later_tasks)
         data = self.data.model_dump(exclude={"path"}, exclude_defaults=True)
         return [data, self.model.identity(), *map(chosen, tables)]
+
+
+RecipeT = TypeVar("RecipeT", bound=BaseRecipe, default=Recipe)

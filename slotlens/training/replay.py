@@ -6,8 +6,9 @@ import torch
 from slotlens.interop.foreign import ForeignModel
 from slotlens.progress import note
 from slotlens.seeds import derive_seed
+from slotlens.training.optimisers import Pace
 from slotlens.training.phase import Situation
-from slotlens.training.recipe import Pace, Recipe
+from slotlens.training.recipe import Recipe
 from slotlens.training.runtime import as_input, as_pixels
 
 

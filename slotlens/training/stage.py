@@ -4,26 +4,27 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError
 from slotlens.files import digest
 from slotlens.interop.loading import read_checkpoint_file
 from slotlens.progress import note, progress_bar
 from slotlens.seeds import derive_seed
-from slotlens.training.checkpoint import Checkpoint, initial_model, save_tensors, weights_of
+from slotlens.training.checkpoint import Checkpoint, save_tensors, weights_of
 from slotlens.training.log import PhaseLog
 from slotlens.training.loop import Loop
 from slotlens.training.phase import Situation
 from slotlens.training.plan import Stage
 from slotlens.training.processes import wait_for_all
-from slotlens.training.recipe import Recipe
+from slotlens.training.recipe import BaseRecipe
 from slotlens.training.runtime import Runtime
 
 Watcher = Callable[[int], None]
 """Called after each step, with the number of steps since the start of the first task."""
-WatcherFactory = Callable[[Situation, str, int], Watcher]
+WatcherFactory = Callable[[Situation[Any, Any], str, int], Watcher]
 """Called before a stage's first step, with the stage's name and that number."""
 
 
@@ -38,32 +39,36 @@ class StageFiles:
 
 
 def train_stage(
-    recipe: Recipe,
+    recipe: BaseRecipe,
     seed: int,
     stage: Stage,
-    finished: Mapping[Stage, Checkpoint],
+    finished: Mapping[Stage, Checkpoint[Any]],
     files: StageFiles,
     runtime: Runtime,
     watch: WatcherFactory | None = None,
-) -> Checkpoint:
+) -> Checkpoint[Any]:
     """`finished` holds the stage's ancestors. Of several processes, the first one writes and watches."""
     parent = finished[stage.parent] if stage.parent else None
     history = [finished[earlier] for earlier in stage.history]
-    model = runtime.place(parent.model(recipe) if parent else initial_model(recipe, seed))
-    situation = Situation(recipe, runtime, seed, stage.task, model, history, parent.helper if parent else {})
+    model = runtime.place(stage.phase.model(recipe, seed, stage.task, parent))
+    ancestors = [finished[earlier] for earlier in stage.path[:-1]]
+    situation = Situation(recipe, runtime, seed, stage.task, model, history, parent.helper if parent else {}, ancestors)
     objective = stage.phase.objective(situation)
     if objective.mixes_images and runtime.processes > 1:
         raise SlotlensError(
-            f"The images of a batch may interact in {stage.name}, as through BatchNorm, so it cannot be split over "
-            "processes. Train it without torchrun."
+            f"The images of a batch may interact in {stage.name}, as through BatchNorm or a contrastive loss, so "
+            "it cannot be split over processes. Train it without torchrun."
         )
-    loop = Loop(
-        objective, stage.pace(recipe), recipe.optimiser, runtime, derive_seed(seed, stage.task, stage.phase.kind)
-    )
     networks = nn.ModuleList([model] if objective.helper is None else [model, objective.helper])
     key = digest([stage.key(recipe, seed), parent and parent.weights_digest])
-    earlier_steps = parent.steps if parent else 0
-    _optimise(loop, networks, situation, stage.name, key, files, earlier_steps, watch)
+    steps = parent.steps if parent else 0
+    if objective.parameters:
+        settings, order = stage.phase.optimiser(recipe, stage.task), derive_seed(seed, stage.task, stage.phase.kind)
+        loop = Loop(objective, stage.pace(recipe), settings, runtime, order)
+        _optimise(loop, networks, situation, stage, key, files, steps, watch)
+        steps += loop.step
+    objective.finish()
+    _require_finite(_total(networks.state_dict()), stage.name, steps - (parent.steps if parent else 0))
 
     checkpoint = Checkpoint(
         recipe=recipe,
@@ -71,7 +76,7 @@ def train_stage(
         strategy=stage.strategy,
         task=stage.task,
         phase=stage.phase.kind,
-        steps=earlier_steps + loop.step,
+        steps=steps,
         parent=parent.id if parent else None,
         history=[each.id for each in history],
         trained_on={"device": runtime.device.type, "precision": runtime.precision},
@@ -87,14 +92,15 @@ def train_stage(
 def _optimise(
     loop: Loop,
     networks: nn.Module,
-    situation: Situation,
-    name: str,
+    situation: Situation[Any, Any],
+    stage: Stage,
     key: str,
     files: StageFiles,
     earlier_steps: int,
     watch: WatcherFactory | None,
 ) -> None:
-    log, every, leads = PhaseLog(situation), situation.recipe.log, situation.runtime.rank == 0
+    name, log = stage.name, PhaseLog(stage.phase.scorers(situation))
+    every, leads = situation.recipe.log, situation.runtime.rank == 0
     if files.state.exists() and (state := read_checkpoint_file(files.state))["key"] == key:
         networks.load_state_dict(state["weights"])
         loop.restore(state["loop"])
@@ -111,7 +117,7 @@ def _optimise(
                 _require_finite(log.average_losses(loop.step), name, loop.step)
             if milestone:
                 weights = weights_of(networks)
-                _require_finite(sum(tensor.sum().item() for tensor in weights.values()), name, loop.step)
+                _require_finite(_total(weights), name, loop.step)
                 if leads:
                     log.score(loop.step)
                     log.write(files.log)
@@ -120,9 +126,13 @@ def _optimise(
             bar.advance(status=log.status)
 
 
+def _total(weights: Mapping[str, Tensor]) -> float:
+    return sum(tensor.sum().item() for tensor in weights.values())
+
+
 def _require_finite(value: float, stage: str, step: int) -> None:
     if not math.isfinite(value):
         raise SlotlensError(
             f"Training diverged by step {step} of {stage}: the loss or a weight is not finite. Finished "
-            "checkpoints are kept. Lower optimiser.learning_rate, or set optimiser.clip_norm."
+            "checkpoints are kept. Lower the learning_rate, or set a clip_norm."
         )

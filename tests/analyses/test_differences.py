@@ -52,3 +52,14 @@ def test_recovery_is_set_against_purity_before_replay_and_correlated_over_arms()
     assert pick(points, "purity", model="b", seed=1, score="fg_ari", variant="paper") == 0.51
     assert pick(correlations, "arms", score="fg_ari", variant="paper") == 4
     assert pick(correlations, "rho", score="fg_ari", variant="paper") == pytest.approx(1 - 6 * 2 / (4 * 15))
+
+
+def test_an_arm_that_never_learned_does_not_make_the_correlation():
+    arms = {"a": (0.7, 0.9, 0.99), "b": (0.8, 0.8, 0.99), "c": (0.9, 0.7, 0.99), "d": (0.1, 0.1, 0.02)}
+    values = {}
+    for arm, (purity, recovered, learned) in arms.items():
+        values[arm, "sequential", "purity", "paper", "all", "task_pair"] = {0: purity}
+        values[arm, "dpr", "fg_ari_recovered", "plain", "E0/T1", ""] = {0: recovered}
+        values[arm, "dpr", "fg_ari", "paper", "E0/T0", ""] = {0: learned}
+    row = recovery_points(*tables(values), 10, [])[1].query("score == 'fg_ari' and variant == 'paper'")
+    assert row[["rho", "arms", "rho_all", "arms_all"]].iloc[0].tolist() == pytest.approx([-1, 3, 0.2, 4])

@@ -9,9 +9,10 @@ from sklearn.metrics import adjusted_rand_score
 from slotlens.errors import SlotlensError
 from slotlens.extraction.extract import ExtractionOptions, extract
 from slotlens.extraction.passes import Passes
+from slotlens.runs.checkpoint_file import find_checkpoint, load_checkpoint
 from slotlens.seeds import derive_seed
 from slotlens.store.extraction import Extraction
-from slotlens.training.checkpoint import find_checkpoint, initial_model, load_checkpoint
+from slotlens.training.checkpoint import initial_model
 from slotlens.training.evaluation import scene_batches
 from slotlens.training.runtime import Runtime
 from tests.support import SHIPPED

@@ -8,7 +8,7 @@ import torch
 import slotlens
 from slotlens.data.benchmark import Benchmark
 from slotlens.extraction.matching import match_slots
-from slotlens.training.recipe_file import load_recipe
+from slotlens.runs.recipe_file import load_recipe
 from tests.support import TINY_OPTIONS, pick, run
 
 SCENES = Benchmark(size=32).scenes(0, "validation", 20)

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from slotlens.models.slot_attention import SlotAttention, SlotSettings
-from slotlens.training.recipe_file import load_recipe
+from slotlens.runs.recipe_file import load_recipe
 
 
 def plain_step(module, features, slots):

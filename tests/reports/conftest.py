@@ -5,8 +5,8 @@ import pytest
 
 from slotlens.analyses.analyse import analyse
 from slotlens.analyses.subject import EmbeddingSettings
+from slotlens.runs.run import train
 from slotlens.task_pairs import parse_task_pairs
-from slotlens.training.run import train
 from tests.support import AWKWARD_NAMES, run, tiny_recipe
 
 TWELVE_PAIRS = ",".join(f"E{data}/T{model}" for model in (0, 2, 4, 5) for data in (0, 2, 5))

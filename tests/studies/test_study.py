@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 from slotlens.reports.style import Style
+from slotlens.runs.checkpoint_file import load_checkpoint
+from slotlens.runs.run import train
 from slotlens.shipped import shipped_recipes, shipped_studies
 from slotlens.studies.executors.cluster import ClusterExecutor
 from slotlens.studies.executors.local import LocalExecutor
@@ -17,9 +19,7 @@ from slotlens.studies.jobs import Training
 from slotlens.studies.run import Places, run_study
 from slotlens.studies.study import load_study
 from slotlens.studies.work import Work
-from slotlens.training.checkpoint import load_checkpoint
-from slotlens.training.run import train
-from tests.support import TINY, TINY_OPTIONS, pick, read_metrics, run, tiny_recipe
+from tests.support import TINY, TINY_OPTIONS, Inline, pick, read_metrics, run, tiny_recipe
 
 SCALE = """
 [scales.small]
@@ -48,33 +48,6 @@ key = "replay.buffer"
 values = [4, 8]
 scales = ["small"]
 """
-
-
-class Inline:
-    """Runs each job at once, in this process."""
-
-    capacity = 1
-
-    def __init__(self):
-        self.jobs = []
-
-    def submit(self, job):
-        self.jobs.append(job)
-        self.result = job()
-        return self
-
-    def is_over(self):
-        return True
-
-    def failure(self):
-        return self.result
-
-    def close(self):
-        pass
-
-    @property
-    def trained(self):
-        return [job.title for job in self.jobs if isinstance(job, Training)]
 
 
 def write(text=SCALE):
@@ -264,7 +237,7 @@ def shared_work(tmp_path_factory):
 
 
 @pytest.mark.parametrize("scale", ["quick", pytest.param("paper", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", shipped_studies())
+@pytest.mark.parametrize("name", [each for each in shipped_studies() if "compslot" not in each])
 def test_every_shipped_study_loads_and_each_line_takes_a_step_on_its_second_task(shared_work, name, scale):
     for line in load_study(name, scale).lines:
         changes = [line.recipe.model_dump(exclude_none=True), *SHRUNK]
@@ -276,7 +249,7 @@ def test_every_shipped_study_loads_and_each_line_takes_a_step_on_its_second_task
         assert first.weights_digest != last.weights_digest
 
 
-@pytest.mark.parametrize("name", shipped_recipes())
+@pytest.mark.parametrize("name", [each for each in shipped_recipes() if "compslot" not in each])
 def test_every_shipped_recipe_takes_a_step(tmp_path, name):
     assert (
         len({load_checkpoint(path).weights_digest for path in train(tiny_recipe(*SHRUNK, name=name), tmp_path, 0)}) == 3

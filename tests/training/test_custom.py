@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import slotlens
-from slotlens.training.checkpoint import load_checkpoint
-from slotlens.training.recipe_file import load_recipe
-from slotlens.training.run import train
+from slotlens.runs.checkpoint_file import load_checkpoint
+from slotlens.runs.recipe_file import load_recipe
+from slotlens.runs.run import train
 from slotlens.training.strategies import STRATEGIES
 from tests.data import formats
 from tests.interop import strangers

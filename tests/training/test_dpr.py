@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from slotlens.runs.checkpoint_file import find_checkpoint, load_checkpoint
 from slotlens.training import objectives
-from slotlens.training.checkpoint import find_checkpoint, load_checkpoint
 from slotlens.training.loop import Batch
 from slotlens.training.phase import Situation
 from slotlens.training.replay import replay_set

@@ -6,8 +6,9 @@ from torch.nn import functional as F
 
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.loop import Batch, Loop, Objective
+from slotlens.training.optimisers import OptimiserSettings, Pace
 from slotlens.training.phase import Situation
-from slotlens.training.recipe import OptimiserSettings, Pace, Schedule
+from slotlens.training.recipe import Schedule
 from slotlens.training.runtime import Runtime, RuntimeSettings
 from slotlens.training.strategies.sequential import learn_task
 from tests.support import tiny_recipe

@@ -1,10 +1,10 @@
 import pytest
 
 from slotlens.errors import SlotlensError
+from slotlens.runs.recipe_file import load_recipe
 from slotlens.shipped import shipped_recipes
 from slotlens.training.plan import plan
 from slotlens.training.recipe import Recipe
-from slotlens.training.recipe_file import load_recipe
 
 
 def test_the_paper_recipe_is_table_20_without_aids():
@@ -21,7 +21,7 @@ def test_the_paper_recipe_is_table_20_without_aids():
     assert recipe == Recipe()
 
 
-@pytest.mark.parametrize("name", shipped_recipes())
+@pytest.mark.parametrize("name", [each for each in shipped_recipes() if "compslot" not in each])
 def test_shipped_recipes_train_three_checkpoints(name):
     assert [stage.name for stage in plan(load_recipe(name))] == ["T0", "T1", "T1-dpr"]
 

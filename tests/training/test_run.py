@@ -7,9 +7,9 @@ import torch
 
 from slotlens.data.benchmark import Benchmark
 from slotlens.errors import SlotlensError
-from slotlens.training.checkpoint import load_checkpoint
-from slotlens.training.recipe_file import load_recipe
-from slotlens.training.run import train
+from slotlens.runs.checkpoint_file import load_checkpoint
+from slotlens.runs.recipe_file import load_recipe
+from slotlens.runs.run import train
 from tests.support import tiny_recipe
 
 NAMES = ("T0.pt", "T1.pt", "T1-dpr.pt")

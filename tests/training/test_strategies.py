@@ -9,12 +9,12 @@ from torch.nn import functional as F
 
 from slotlens.models.catalogue import MODELS
 from slotlens.models.vae import Vae
+from slotlens.runs.checkpoint_file import load_checkpoint
+from slotlens.runs.run import train
 from slotlens.training import images as images_module
-from slotlens.training.checkpoint import load_checkpoint
 from slotlens.training.loop import Batch, Loop
 from slotlens.training.phase import Situation
 from slotlens.training.plan import plan
-from slotlens.training.run import train
 from slotlens.training.strategies import STRATEGIES, ewc
 from tests.support import tiny_recipe
 

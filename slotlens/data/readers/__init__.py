@@ -42,9 +42,12 @@ def read_records(path: Path) -> Iterator[Record]:
 
 
 def fingerprint(path: Path) -> str:
-    """A hash of the sizes of its files and of samples from them, which is quick at any size."""
     _require(path)
-    files = folder.files_of(path) if path.is_dir() else [path]
+    return files_fingerprint(folder.files_of(path) if path.is_dir() else [path], path)
+
+
+def files_fingerprint(files: list[Path], path: Path) -> str:
+    """A hash of their names below `path`, their sizes and samples from them, which is quick at any size."""
     hashed, step = hashlib.sha256(), -(-len(files) // SAMPLED_BLOCKS)
     for place, file in enumerate(files):
         size = file.stat().st_size

@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from slotlens.data.labels import Value, parse_column
+from slotlens.data.pictures import open_rgb, pictures_among, unreadable
 from slotlens.data.readers.record import Record, make_record
 from slotlens.data.tables import read_table
 from slotlens.errors import SlotlensError
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
 TABLES = ("objects.csv", "objects.tsv", "objects.parquet")
 
 
@@ -26,8 +26,8 @@ def read(path: Path) -> Iterator[Record]:
             "masks/, or remove that folder."
         )
     for stem, file in images.items():
-        mask = _open(masks[stem], is_mask=True) if masks else None
-        yield make_record(_open(file, is_mask=False), mask, objects.get(stem, {}), str(file))
+        mask = _open_mask(masks[stem]) if masks else None
+        yield make_record(np.asarray(open_rgb(file)), mask, objects.get(stem, {}), str(file))
 
 
 def files_of(path: Path) -> list[Path]:
@@ -43,7 +43,7 @@ def _images(path: Path) -> dict[str, Path]:
 
 def _by_stem(folder: Path) -> dict[str, Path]:
     """In natural order: 2.png before 10.png."""
-    files = [file for file in folder.glob("[!.]*") if file.suffix.lower() in SUFFIXES]
+    files = pictures_among(folder.glob("*"))
     found: dict[str, Path] = {}
     for file in sorted(files, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.stem), file)):
         if found.setdefault(file.stem, file) != file:
@@ -51,14 +51,12 @@ def _by_stem(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _open(path: Path, is_mask: bool) -> np.ndarray:
+def _open_mask(path: Path) -> np.ndarray:
     try:
         with Image.open(path) as picture:
-            if not is_mask:
-                return np.asarray(picture) / 65535 if picture.mode == "I;16" else np.asarray(picture.convert("RGB"))
             ids, is_lossy = np.asarray(picture), picture.format == "JPEG"  # a palette's indices, never its colours
     except OSError as error:
-        raise SlotlensError(f"{path} is damaged, or is no image. Replace or remove it.") from error
+        raise unreadable(path) from error
     if is_lossy or (ids.ndim == 3 and (ids[..., :3] != ids[..., :1]).any()):
         raise SlotlensError(f"The mask {path} is a JPEG or in colours. Save object ids as a grey or palette PNG.")
     return ids if ids.ndim == 2 else ids[..., 0]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from slotlens.reports.comparison.lines import arms, decimals
+from slotlens.reports.comparison.lines import arms, decimals, marked_arms
 from slotlens.reports.figures.parts import LINE_HEIGHT, Plate, panel_grid, wrap
 from slotlens.reports.style import GREY, SMALLEST_TEXT
 from slotlens.reports.tables import Table, filled_table
@@ -31,7 +31,9 @@ def between_strategies(view: View) -> Table:
         for arm, series, baseline, own in _against_baselines(view)
     ]
     opening = "Differences between strategies after the last task, on the first task and averaged over all."
-    return filled_table(["Arm", "Difference", "Seeds", *columns], 3, rows, opening, INTERVALS, view.setting)
+    return filled_table(
+        ["Arm", "Difference", "Seeds", *columns], 3, rows, opening, marked_arms(view)[1], INTERVALS, view.setting
+    )
 
 
 def between_arms(view: View) -> Table:
@@ -44,7 +46,7 @@ def between_arms(view: View) -> Table:
         "MSE recovered": ("mse_recovered", PLAIN, "E0"),
     }
     rows, first = [], ""
-    for arm, lines in arms(view).items():
+    for arm, lines in marked_arms(view)[0].items():
         for series in lines:
             own = view.rows("differences", series).query("versus_model != model")
             if len(own):
@@ -61,7 +63,9 @@ def between_arms(view: View) -> Table:
         f"Each arm minus {first} under the same strategy: inter-task similarity and purity by task pair at "
         f"k = {view.k}, FG-ARI on the first task after the last, and the shares of its forgetting that are recovered."
     )
-    return filled_table(["Arm", "Strategy", "Seeds", *columns], 3, rows, opening, INTERVALS, view.setting)
+    return filled_table(
+        ["Arm", "Strategy", "Seeds", *columns], 3, rows, opening, marked_arms(view)[1], INTERVALS, view.setting
+    )
 
 
 def draw(view: View) -> Iterator[Plate]:
@@ -103,7 +107,7 @@ def draw(view: View) -> Iterator[Plate]:
 
 
 def _against_baselines(view: View) -> Iterator[tuple[str, Series, str, pd.DataFrame]]:
-    for arm, lines in arms(view).items():
+    for arm, lines in marked_arms(view)[0].items():
         for series in lines:
             own = view.rows("differences", series).query("versus_model == model")
             for baseline, rows in own.groupby("versus_strategy", sort=False):

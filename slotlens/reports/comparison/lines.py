@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from slotlens.reports.reading import LEARNED
+from slotlens.reports.text import listed
 from slotlens.reports.view import Series, View
-from slotlens.store.results import PAPER
+from slotlens.store.results import LEARNED, PAPER
 
 
 def arms(view: View) -> dict[str, list[Series]]:
@@ -19,11 +19,29 @@ def arms(view: View) -> dict[str, list[Series]]:
 
 def marked_arms(view: View) -> tuple[dict[str, list[Series]], str]:
     """`arms` with a star on each that failed to learn the first task, and the sentence that explains it, if any."""
-    scores = view.results.metrics.query(f"metric == 'fg_ari' and variant == '{PAPER}' and task_pair == 'E0/T0'")
-    failed = set(scores.loc[scores["value"] < LEARNED, "model"])
+    failed = _failed(view)
     marked = {name + "*" * (lines[0].model in failed): lines for name, lines in arms(view).items()}
     meaning = f"* FG-ARI at E0/T0 is under {LEARNED} for a seed, so forgetting and homogeneity are inconclusive."
     return marked, meaning * bool(failed)
+
+
+def failure_caveat(view: View) -> str:
+    """For a figure, whose arms carry no star."""
+    names = [name for name, lines in arms(view).items() if lines[0].model in _failed(view)]
+    return f"Inconclusive, with an FG-ARI at E0/T0 under {LEARNED} for a seed: {listed(names)}." * bool(names)
+
+
+def unchanged_slots_caveat(view: View) -> str:
+    caveat = (
+        "DRwT never changes the slots, so its task pairs of different checkpoints coincide: read its purity within "
+        "one checkpoint."
+    )
+    return caveat * any(series.mark and series.strategy.startswith("drwt") for series in view.series)
+
+
+def _failed(view: View) -> set[str]:
+    scores = view.results.metrics.query(f"metric == 'fg_ari' and variant == '{PAPER}' and task_pair == 'E0/T0'")
+    return set(scores.loc[scores["value"] < LEARNED, "model"])
 
 
 def last_task(view: View, series: Series) -> int:

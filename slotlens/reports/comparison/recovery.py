@@ -1,16 +1,16 @@
 """Homogeneity against the share of forgetting that DPR recovers: the paper's causal claim in one picture."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib.lines import Line2D
 
 from slotlens.reports.figures.parts import Legend, Plate, panel_grid, point_key, wrap
-from slotlens.reports.reading import LEARNED
 from slotlens.reports.style import GREY, nth_colour, nth_marker
 from slotlens.reports.text import DAGGER, RHO, number
 from slotlens.reports.view import SCORE_NAMES, View, sentences
-from slotlens.store.results import PAPER
+from slotlens.store.results import LEARNED, PAPER
 from slotlens.task_pairs import TaskPair
 
 
@@ -42,8 +42,7 @@ def draw(view: View) -> Iterator[Plate]:
             axes.plot(
                 purity, recovered, marker, color=colour, markerfacecolor=filling, markersize=4, markeredgewidth=0.7
             )
-        rho = correlations["rho"].to_dict()[score, variant, by]
-        axes.set_title("" if np.isnan(rho) else f"{RHO} = {number(rho, 2)}")
+        axes.set_title(_correlations(correlations.to_dict("index")[score, variant, by]))
         name = (
             f"task pair{DAGGER * bool(view.marks)}"
             if variant == PAPER
@@ -57,9 +56,8 @@ def draw(view: View) -> Iterator[Plate]:
         axes.grid()
     caption = sentences(
         f"Purity at k = {view.k} under sequential training, against the share of the first task's forgetting that DPR "
-        f"recovers. A point is one seed; {RHO} is Spearman's over the means of the arms that have all of their points, "
-        "hollow or not.",
-        f"Hollow: FG-ARI at E0/T0 is under {LEARNED}, so forgetting is inconclusive."
+        f"recovers. A point is one seed; {RHO} is Spearman's over the means of the arms that have all of their points.",
+        f"Hollow: FG-ARI at E0/T0 is under {LEARNED}, which is inconclusive; the first {RHO} leaves those arms out."
         * bool((points["learned"] < LEARNED).any()),
         "A seed has no point where it lacks the score, or forgot nothing beyond its interval."
         * (len(points) < len(everything)),
@@ -67,3 +65,10 @@ def draw(view: View) -> Iterator[Plate]:
         view.setting,
     )
     yield Plate(figure, everything, caption)
+
+
+def _correlations(row: dict[Any, Any]) -> str:
+    by_count = {row["arms"]: row["rho"], row["arms_all"]: row["rho_all"]}
+    return "\n".join(
+        f"{RHO} = {number(rho, 2)} over {count} arms" for count, rho in by_count.items() if not np.isnan(rho)
+    )

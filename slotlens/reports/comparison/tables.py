@@ -1,9 +1,9 @@
 """The tables that set a study's lines side by side."""
 
-from slotlens.reports.comparison.lines import decimals, last_task, marked_arms
+from slotlens.reports.comparison.lines import decimals, last_task, marked_arms, unchanged_slots_caveat
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DAGGER, RHO
-from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View
+from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View, sentences
 from slotlens.store.results import ALL, ONE_CHECKPOINT, PAPER, PLAIN
 from slotlens.task_pairs import TaskPair
 
@@ -65,7 +65,7 @@ def homogeneity(view: View) -> Table:
         f"then purity by task and by each factor among the slots of {checkpoint} alone. Slow-mode {RHO} is at {first}, "
         "for objects with the same and with different factors."
     )
-    marks = CROSS_CHECKPOINT * bool(mark)
+    marks = sentences(CROSS_CHECKPOINT * bool(mark), unchanged_slots_caveat(view))
     return filled_table(
         [*header, f"{RHO}, same", f"{RHO}, different"], 2, rows, opening, star, over_seeds(view), marks, view.setting
     )

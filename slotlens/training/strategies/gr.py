@@ -12,8 +12,9 @@ from slotlens.seeds import derive_seed
 from slotlens.training.images import Images
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
+from slotlens.training.optimisers import Pace
 from slotlens.training.phase import Phase, Situation
-from slotlens.training.recipe import Pace, Recipe
+from slotlens.training.recipe import Recipe
 from slotlens.training.runtime import as_pixels
 from slotlens.training.strategies.sequential import task_pace
 

@@ -11,7 +11,7 @@ from slotlens.training.strategies.sequential import task_pace
 
 
 def learn_with_distillation(situation: Situation) -> Objective:
-    """loss + weight * MSE(decoder(slots), old decoder(slots)).
+    """loss + weight * MSE(decoder(slots), old decoder(slots)). Eq. 5 weights the first term instead.
 
     The gradient reaches the slots through both decoders. Through the new one alone, the slots chase a target that
     moves with them, and training diverges at large weights.

@@ -2,8 +2,9 @@
 
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
+from slotlens.training.optimisers import Pace
 from slotlens.training.phase import Phase, Situation
-from slotlens.training.recipe import Pace, Recipe
+from slotlens.training.recipe import Recipe
 from slotlens.training.replay import buffer_needs, replay_pace, replay_set
 from slotlens.training.strategies.sequential import TASK_TRAINING
 

@@ -5,20 +5,24 @@ from pathlib import Path
 from typing import Any
 
 from slotlens.data.file_data import FileData
-from slotlens.data.readers import fingerprint
 from slotlens.errors import SlotlensError, require_format, suggest
-from slotlens.files import file_digest
+from slotlens.runs.kinds import kind_named, kind_of
 from slotlens.settings import merge, parse_assignment, read_toml, validate
 from slotlens.shipped import shipped_recipes
-from slotlens.training.recipe import FORMAT_VERSION, Recipe
+from slotlens.training.recipe import FORMAT_VERSION
 
 Table = dict[str, Any]
 PATHS = (("data", "path"), ("model", "custom", "weights"))
 FUNCTIONS = tuple(("model", "custom", key) for key in ("build", "loss", "adapter"))
+BACKBONE = ("backbone", "name")
+"""A folder, or else a name on the Hugging Face hub."""
 
 
-def load_recipe(name: str, assignments: Sequence[str | Table] = ()) -> Recipe:
-    """Each change is `KEY=VALUE`, or a nested table. Paths in a file start from that file's folder."""
+def load_recipe(name: str, assignments: Sequence[str | Table] = (), *, identified: bool = True) -> Any:
+    """Each change is `KEY=VALUE`, or a nested table. Paths in a file start from that file's folder.
+
+    An `identified` recipe also records what its files hold, since work is known by that and not by their names.
+    """
     shipped = shipped_recipes()
     if name not in shipped and not Path(name).is_file():
         raise SlotlensError(f"{name!r} is neither a TOML file nor a shipped recipe. {suggest(name, shipped)}")
@@ -29,30 +33,27 @@ def load_recipe(name: str, assignments: Sequence[str | Table] = ()) -> Recipe:
     base = table.pop("extends", None)
     if base is not None and str(base) not in shipped:
         raise SlotlensError(f"{name} extends {base!r}, which is no shipped recipe. {suggest(str(base), shipped)}")
-    table = _change((load_recipe(base) if base else Recipe()).model_dump(), table)
+    start = load_recipe(base, identified=False) if base else kind_named(table.get("kind")).recipe()
+    kind, table = kind_of(start), _change(start.model_dump(), table)
     for assignment in assignments:
         changes = parse_assignment(assignment) if isinstance(assignment, str) else assignment
         table = _change(table, with_full_paths(changes, Path()))
-    recipe = validate(Recipe, table, f"Recipe {name}")
-    # Work is known by what these files hold, and not by their names.
-    if isinstance(recipe.data, FileData):
-        table = merge(table, {"data": {"fingerprint": fingerprint(Path(recipe.data.path))}})
-    if recipe.model.custom and (weights := recipe.model.custom.weights):
-        if not Path(weights).is_file():
-            raise SlotlensError(f"Recipe {name}: there is no file {weights}. Correct model.custom.weights.")
-        table = merge(table, {"model": {"custom": {"weights_hash": file_digest(Path(weights))}}})
-    return validate(Recipe, table, f"Recipe {name}")
+    recipe = validate(kind.recipe, table, f"Recipe {name}")
+    return validate(kind.recipe, merge(table, kind.identify(recipe)), f"Recipe {name}") if identified else recipe
 
 
 def with_full_paths(table: Table, folder: Path) -> Table:
     """So that a checkpoint finds its data and code from any working folder."""
-    for *parents, key in (*PATHS, *FUNCTIONS):
+    for *parents, key in (*PATHS, *FUNCTIONS, BACKBONE):
         inner: Any = table
         for parent in parents:
             inner = inner.get(parent) if isinstance(inner, dict) else None
         if isinstance(inner, dict) and isinstance(value := inner.get(key), str):
             file, colon, function = value.rpartition(":") if (*parents, key) in FUNCTIONS else (value, "", "")
-            if (*parents, key) in PATHS or file.endswith(".py"):
+            is_local = (
+                (folder / Path(file).expanduser()).is_dir() if (*parents, key) == BACKBONE else file.endswith(".py")
+            )
+            if (*parents, key) in PATHS or is_local:
                 changed: Any = f"{(folder / Path(file).expanduser()).resolve()}{colon}{function}"
                 for part in (key, *reversed(parents)):
                     changed = {part: changed}

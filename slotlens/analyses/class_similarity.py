@@ -1,0 +1,22 @@
+"""How alike the classes are, to the concept module and to a classifier."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from slotlens.store.extraction import Extraction
+
+
+def class_cosines(extractions: Sequence[Extraction], array: str) -> pd.DataFrame:
+    """For each two classes, the mean cosine of `array`'s rows over all pairs of different images."""
+    classes = pd.concat(each.table("classes") for each in extractions)
+    vectors = np.concatenate([each.array(array) for each in extractions]).astype(np.float64)
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30)
+    names, codes = np.unique(classes["name"].to_numpy(dtype=str), return_inverse=True)
+    members = np.eye(len(names))[codes].T
+    sums, counts = members @ unit, members.sum(axis=1)
+    totals, pairs = sums @ sums.T - np.diag(members @ (unit**2).sum(axis=1)), np.outer(counts, counts) - np.diag(counts)
+    first, second = np.indices(pairs.shape).reshape(2, -1)
+    cosines = (totals / np.where(pairs > 0, pairs, np.nan)).ravel()
+    return pd.DataFrame({"of": array, "first": names[first], "second": names[second], "cosine": cosines})

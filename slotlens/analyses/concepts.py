@@ -1,0 +1,131 @@
+"""The concept module's own measures, for each snapshot on all the images that it was run on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from slotlens.analyses.class_similarity import class_cosines
+from slotlens.analyses.copies import share_a_source
+from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity
+from slotlens.analyses.measurements import Measurement, as_table
+from slotlens.analyses.neighbours import most_excluded, search_within, unit_rows
+from slotlens.analyses.pool import Pool, load_pool
+from slotlens.analyses.subject import Subject
+from slotlens.store.cache import Tables
+from slotlens.store.extraction import Extraction
+from slotlens.store.results import OTHER_SOURCES, PAPER, PLAIN, pack_picture, versus
+from slotlens.store.schema import CONCEPT_FACTOR, CONCEPTS
+from slotlens.task_pairs import TaskPair
+
+Snapshot = dict[TaskPair, Extraction]
+
+
+def analyse_concepts(subject: Subject) -> Tables:
+    if subject.lineage.latest.kind != CONCEPTS:
+        return {}
+    snapshots: dict[str, Snapshot] = {}
+    for pair, extraction in subject.lineage.extractions.items():
+        snapshots.setdefault(f"T{pair.trained}", {})[pair] = extraction
+    last, k = list(snapshots.values())[-1], subject.headline_k
+    rows = [row for name, each in snapshots.items() for row in _primitive_purity(name, each, k)]
+    tables = {"class_cosines": class_cosines(list(last.values()), "primitives"), "selections": _selections(last)}
+    if CONCEPT_FACTOR in subject.factors:
+        pools = {name: load_pool(each) for name, each in snapshots.items()}
+        rows += [row for name, pool in pools.items() for row in _concept_purity(name, snapshots[name], pool, k)]
+        tables["stability"] = stability(pools)
+        rows += _mean_stability(tables["stability"])
+    return {"metrics": as_table(rows), **tables}
+
+
+def stability(pools: dict[str, Pool]) -> pd.DataFrame:
+    """The cosine of each concept's mean slot under the first snapshot to its own, and on average to the other
+    concepts', under each snapshot.
+
+    What all slots share makes any two means alike, so `centred` first takes away the mean of a snapshot's means.
+    """
+    means = {
+        name: pd.DataFrame(pool.slots, dtype=np.float64).groupby(pool.rows[CONCEPT_FACTOR].to_numpy()).mean()
+        for name, pool in pools.items()
+    }
+    concepts = sorted(set.intersection(*(set(each.index) for each in means.values())))
+    first, tables = next(iter(means)), []
+    for variant in (PAPER, "centred") if len(concepts) > 1 else ():
+        shared = {name: each.loc[concepts] for name, each in means.items()}
+        unit = {name: unit_rows(each - each.mean() * (variant == "centred")) for name, each in shared.items()}
+        for name in unit:
+            cosines = unit[first] @ unit[name].T
+            same, others = cosines.diagonal(), (cosines.sum(axis=1) - cosines.diagonal()) / (len(concepts) - 1)
+            table = pd.DataFrame({"concept": concepts, "same_concept": same, "other_concepts": others})
+            tables.append(table.assign(variant=variant, first=first, snapshot=name))
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["variant", "first", "snapshot"])
+
+
+def _mean_stability(table: pd.DataFrame) -> Iterator[Measurement]:
+    for (variant, first, name), own in table[table["first"] != table["snapshot"]].groupby(
+        ["variant", "first", "snapshot"]
+    ):
+        for by in ("same_concept", "other_concepts"):
+            yield Measurement("concept_stability", str(variant), versus(first, name), own[by].mean(), len(own), by)
+
+
+def _concept_purity(name: str, snapshot: Snapshot, pool: Pool, k: int) -> Iterator[Measurement]:
+    """A grid benchmark pastes one crop into many images, and a slot would find those copies first."""
+    cells = pd.concat(each.table("cells").assign(pair=place) for place, each in enumerate(snapshot.values()))
+    sources = pd.factorize(pool.rows.merge(cells, on=["pair", "image", "object"], how="left")["source"])[0]
+    labels = pool.factor_codes[CONCEPT_FACTOR]
+    yield from _purity("concept_purity", name, pool.unit, labels, k, {PAPER: None, OTHER_SOURCES: sources})
+    weights = np.abs(np.concatenate([each.array("selection_weights") for each in snapshot.values()]))
+    is_matched = ~pd.concat(each.table("rows") for each in snapshot.values())["background"].to_numpy()
+    shares = (weights * is_matched.reshape(weights.shape)).sum(axis=1) / weights.sum(axis=1)
+    yield Measurement("selected_share", PLAIN, name, float(shares.mean()), len(shares))
+    yield Measurement("selected_share", "chance", name, is_matched.mean(), len(shares))
+
+
+def _primitive_purity(name: str, snapshot: Snapshot, k: int) -> Iterator[Measurement]:
+    unit = unit_rows(np.concatenate([each.array("primitives") for each in snapshot.values()]), "primitives")
+    labels = pd.concat(each.table("classes") for each in snapshot.values())["label"].to_numpy()
+    yield from _purity("primitive_purity", name, unit, labels, k, {PAPER: None})
+    if all(each.has("cells") for each in snapshot.values()):
+        starts = np.cumsum([0, *(each.manifest.images for each in snapshot.values())])
+        cells = [each.table("cells") for each in snapshot.values()]
+        images = np.concatenate([own["image"] + start for own, start in zip(cells, starts, strict=False)])
+        copies = share_a_source(images, pd.concat(cells)["source"].to_numpy(), len(unit))
+        # An image has several sources, so no one key can bar them: search deeper, and drop the copies.
+        if (depth := k + int(copies.sum(axis=1).max()) - 1) < len(unit):
+            found = search_within(unit, depth).rows
+            kept = ~copies[np.indices(found.shape)[0].ravel(), found.ravel()].reshape(found.shape)
+            kept &= kept.cumsum(axis=1) <= k
+            value = (labels[found] == labels[:, None])[kept].mean()
+            yield Measurement("primitive_purity", OTHER_SOURCES, name, value, len(unit), k=k)
+
+
+def _purity(
+    metric: str, name: str, unit: np.ndarray, labels: np.ndarray, k: int, variants: dict[str, np.ndarray | None]
+) -> Iterator[Measurement]:
+    """Eq. 2. In each variant, rows with the same key are not each other's neighbours."""
+    for variant, keys in variants.items():
+        if k <= len(unit) - (1 if keys is None else most_excluded(keys, keys)):
+            value = float(Neighbourhoods(unit, k, keys).agreement(labels).mean(dtype=np.float64))
+            yield Measurement(metric, variant, name, value, len(unit), k=k)
+    if len(unit) > 1:
+        yield Measurement(metric, "chance", name, float(chance_purity(labels).mean()), len(unit), k=k)
+
+
+def _selections(snapshot: Snapshot) -> pd.DataFrame:
+    """The first images of each task, with each slot's attention and selection weight."""
+    rows = [
+        {
+            **{"task_pair": str(pair), "image": image, "name": name, "pixels": pack_picture(pixels)},
+            **{"masks": pack_picture(masks), "weights": pack_picture(weights)},
+        }
+        for pair, each in snapshot.items()
+        for image, (name, pixels, masks, weights) in enumerate(
+            zip(
+                each.table("classes")["name"],
+                *map(each.array, ("example_images", "example_masks", "selection_weights")),
+                strict=False,
+            )
+        )
+    ]
+    return pd.DataFrame(rows)

@@ -1,0 +1,77 @@
+"""A store's classifiers, as results beside those of its slots."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from slotlens import __version__
+from slotlens.analyses.analyse import lineage_provenance, name_data
+from slotlens.analyses.continual import analyse_classifier, learner_differences
+from slotlens.files import digest
+from slotlens.store.extraction import Extraction
+from slotlens.store.lineage import Lineage, check_consistency, find_lineages
+from slotlens.store.results import LINEAGE, Results
+from slotlens.store.schema import PLAIN_LEARNER
+
+
+def with_learners(
+    results: Results,
+    extractions: Sequence[Extraction],
+    order: Sequence[tuple[str, str]] = (),
+    baselines: Sequence[str] = (PLAIN_LEARNER,),
+) -> Results:
+    """Adds their metrics, and the table `learners` in place of `lineages`. `order` is of (model, strategy)."""
+    lineages = sorted(find_lineages(extractions), key=lambda each: _place(each, order))
+    if not lineages:
+        return results
+    parts, notes = defaultdict(list, {name: [table] for name, table in results.tables.items()}), list(results.notes)
+    for lineage in lineages:
+        for extraction in lineage.extractions.values():
+            extraction.verify()
+        check_consistency(lineage)
+        labels = pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
+        parts["learners"].append(labels.assign(**_describe(lineage)))
+        for name, table in analyse_classifier(lineage).items():
+            parts[name].append(labels.merge(table, how="cross"))
+        if missing := sorted(set(range(lineage.latest.tasks)) - {pair.trained for pair in lineage.extractions}):
+            listed = ", ".join(f"T{task}" for task in missing)
+            notes.append(f"{lineage} lacks {listed}, so the scores that need them are left out. Extract them too.")
+    tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
+    if tables["learners"].groupby("learner")["scoring"].nunique().max() > 1:
+        notes.append(
+            "Some runs of one learner were scored on other images or episodes than the rest, so they do not compare, "
+            "and lines that differ so are not paired. Extract them all alike."
+        )
+    tables["differences"] = learner_differences(tables["metrics"], tables["learners"], baselines)
+    own = [lineage_provenance(each, list(each.extractions)) for each in lineages]
+    provenance = {"slotlens": __version__, **results.provenance, "learners": own}
+    return replace(results, tables=tables, notes=notes, provenance=provenance)
+
+
+def _place(lineage: Lineage, order: Sequence[tuple[str, str]]) -> tuple[int, str, bool]:
+    line = (lineage.model, lineage.strategy)
+    return [*order, line].index(line) if order else 0, lineage.model, lineage.strategy != PLAIN_LEARNER
+
+
+def _describe(lineage: Lineage) -> dict[str, str | int]:
+    manifests, latest = [each.manifest for each in lineage.extractions.values()], lineage.latest
+    return {
+        "task_pairs": ",".join(map(str, lineage.extractions)),
+        "checkpoints": latest.checkpoint,
+        "last_task": latest.pair.trained,
+        "measured_strategy": latest.strategy,
+        "data": name_data([latest.data]),
+        "experiment": digest([latest.model, latest.recipe]),
+        "scoring": digest(
+            [
+                latest.data,
+                latest.interface,
+                sum(each.images for each in manifests if each.pair.trained == latest.pair.trained),
+            ]
+        ),
+        **{key: latest.interface[key] for key in ("learner", "backbone", "episodes")},
+        "fewest_images": min(each.images for each in manifests),
+        "most_images": max(each.images for each in manifests),
+    }

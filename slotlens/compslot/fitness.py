@@ -1,0 +1,48 @@
+"""What is asked of a CompSLOT recipe before any training: what its files hold, and whether they will serve."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from slotlens.compslot.networks import learner_model
+from slotlens.compslot.recipe import CompslotRecipe
+from slotlens.data.classes.catalogue import labels_of
+from slotlens.data.pictures import open_rgb
+from slotlens.errors import SlotlensError
+from slotlens.models.backbone import Backbone
+from slotlens.progress import progress_bar
+
+_READABLE: set[tuple[str, str]] = set()
+"""The data that this process has checked, since each line of a study asks."""
+
+
+def identify_files(recipe: CompslotRecipe) -> dict[str, Any]:
+    """As changes to the recipe."""
+    data = recipe.data.identify()
+    if recipe.data.first_classes >= data["classes"]:
+        raise SlotlensError(
+            f"{data['path']} has {data['classes']} classes, and the first task would take them all. "
+            "Lower data.first_classes."
+        )
+    return {"data": data, "backbone": {"fingerprint": Backbone(recipe.backbone, recipe.data.size).fingerprint}}
+
+
+def check_fitness(recipe: CompslotRecipe) -> None:
+    data = recipe.data
+    evaluated = data.split(data.evaluate_on, 0)
+    if len(set(evaluated.labels)) < data.classes:
+        raise SlotlensError(f"Some classes of {data.path} have no {data.evaluate_on} images. Give each class some.")
+    if recipe.few_shot.episodes:
+        for suite, items in data.catalogue.suites.items():
+            recipe.few_shot.check(suite, labels_of(items))
+    learner_model(recipe, 0, 0)
+    if (data.path, data.fingerprint) not in _READABLE:
+        _read_all(data.catalogue.files)
+        _READABLE.add((data.path, data.fingerprint))
+
+
+def _read_all(files: list[Path]) -> None:
+    """Mending an image changes the data's identity, so one that fails hours into a run would cost the whole run."""
+    with ThreadPoolExecutor() as threads, progress_bar("Checking images", len(files)) as bar:
+        for _ in threads.map(lambda file: open_rgb(file).size, files):
+            bar.advance()

@@ -1,0 +1,57 @@
+"""Bottleneck adapters beside the MLP of every frozen block, and their tuning on one task."""
+
+from collections.abc import Callable
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from slotlens.compslot.learners.base import LearnerSettings
+from slotlens.compslot.learners.heads import CosineHead
+from slotlens.compslot.lesson import Lesson, Shown, Terms
+from slotlens.models.backbone import Backbone
+from slotlens.training.loop import Objective
+
+SCALE, DROPOUT = 0.1, 0.1
+
+
+class AdapterSettings(LearnerSettings):
+    learning_rate: PositiveFloat = 0.05
+    batch_size: PositiveInt = 128
+    weight_decay: NonNegativeFloat = 5e-3
+    beta: NonNegativeFloat = 10
+    tau_a: PositiveFloat = 0.5
+    bottleneck: PositiveInt = 64
+
+
+class Adapter(nn.Module):
+    """0.1 Up(Dropout(ReLU(Down(h)))), which starts at zero."""
+
+    def __init__(self, width: int, bottleneck: int) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(width, bottleneck), nn.Linear(bottleneck, width)
+        for parameter in (self.down.bias, self.up.weight, self.up.bias):
+            nn.init.zeros_(parameter)
+
+    def forward(self, stream: Tensor) -> Tensor:
+        return SCALE * self.up(F.dropout(self.down(stream).relu(), DROPOUT, self.training))
+
+
+class AdaptedVit(nn.Module):
+    """The frozen backbone with a set of adapters, and the cosine head that serves only to tune them."""
+
+    def __init__(self, backbone: Backbone, bottleneck: int, classes: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.adapters = nn.ModuleList(Adapter(backbone.width, bottleneck) for _ in range(backbone.depth))
+        self.head = CosineHead(backbone.width, classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.backbone.on(images.device)(images, list(self.adapters))
+
+    def tuning(self, lesson: Lesson, first_class: int, finish: Callable[[], None]) -> Objective:
+        def terms(shown: Shown) -> Terms:
+            logits = self.head(self(shown.images))
+            return Terms({"classes": F.cross_entropy(logits, shown.labels - first_class)}, [logits])
+
+        return lesson.practice().objective([self], terms, finish)

@@ -1,0 +1,92 @@
+"""What every learner is. Its settings default to those of the CompSLOT paper on CGQA."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor, nn
+
+from slotlens.compslot.lesson import Lesson
+from slotlens.models.backbone import Backbone
+from slotlens.training.loop import Objective
+from slotlens.training.optimisers import Fit
+
+
+class LearnerSettings(Fit):
+    beta: NonNegativeFloat = 1
+    tau_a: PositiveFloat = 0.05
+    """The weight and the temperature of L_a."""
+
+
+class Step(NamedTuple):
+    """One phase of a task."""
+
+    name: str
+    objective: Callable[[Any, Lesson], Objective]
+    """A method of the learner."""
+    fit: Fit | None = None
+    """None for work in closed form."""
+    is_aligned: bool = False
+    """Whether CompSLOT adds L_a to it."""
+
+
+class Learner(nn.Module, ABC):
+    """Classes are numbered in the order in which they come. Images are (images, 3, size, size) in [0, 1].
+
+    All that it carries to the next task is in its state dict. It is built and grown on the CPU.
+    """
+
+    Settings: ClassVar[type[LearnerSettings]]
+
+    def __init__(self, settings: Any, backbone: Backbone, task_sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.settings, self.backbone, self.task_sizes = settings, backbone, task_sizes
+        self.task = -1
+        self.build()
+
+    @classmethod
+    def steps(cls, settings: Any, task: int) -> list[Step]:
+        return [Step("learning", cls.learn, settings, is_aligned=True)]
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make what it has before any task."""
+
+    @abstractmethod
+    def grow(self) -> None:
+        """Add the parts for the task that has just begun."""
+
+    @abstractmethod
+    def learn(self, lesson: Lesson) -> Objective: ...
+
+    @abstractmethod
+    def features(self, images: Tensor) -> Tensor:
+        """(images, width): the input of its final classifier, which the few-shot test uses too."""
+
+    @abstractmethod
+    def classify(self, features: Tensor) -> Tensor:
+        """(images, classes seen)."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classify(self.features(images))
+
+    def begin_task(self) -> None:
+        self.task += 1
+        self.grow()
+
+    def classes_of(self, task: int) -> slice:
+        return slice(sum(self.task_sizes[:task]), sum(self.task_sizes[: task + 1]))
+
+    @property
+    def old(self) -> int:
+        """The number of classes before this task."""
+        return self.classes_of(self.task).start
+
+    @property
+    def seen(self) -> int:
+        return self.classes_of(self.task).stop
+
+    @property
+    def new(self) -> int:
+        return self.seen - self.old

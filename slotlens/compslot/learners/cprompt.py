@@ -1,0 +1,99 @@
+"""CPrompt (Gao et al.): prompts and a head for each task, trained to work with the other tasks' too.
+
+Its features are the class token before the final norm.
+"""
+
+import copy
+import math
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from slotlens.compslot.learners.base import Learner, LearnerSettings
+from slotlens.compslot.learners.heads import Heads, cosines, linear_head
+from slotlens.compslot.lesson import Lesson, Shown, Terms
+from slotlens.errors import SlotlensError
+from slotlens.training.loop import Objective
+
+
+class CPrompt(Learner):
+    class Settings(LearnerSettings):
+        epochs: PositiveInt = 18
+        learning_rate: PositiveFloat = 0.01
+        batch_size: PositiveInt = 32
+        weight_decay: NonNegativeFloat = 5e-4
+        beta: NonNegativeFloat = 10
+        length: PositiveInt = 50
+        second_block: PositiveInt = 6
+        """The second prompt enters before this block, counted from 1."""
+        temperature: PositiveFloat = 1.2
+        margin: NonNegativeFloat = 0
+
+    def build(self) -> None:
+        if self.settings.second_block > self.backbone.depth:
+            raise SlotlensError(f"The backbone has {self.backbone.depth} blocks. Lower learners.cprompt.second_block.")
+        # A task's two prompts and its keys are the rows of an embedding, so that each can be trained as a module.
+        self.prompts, self.keys, self.heads = nn.ModuleList(), nn.ModuleList(), Heads()
+
+    def grow(self) -> None:
+        width = self.backbone.width
+        first = (2 * torch.rand(2 * self.settings.length, width) - 1) / math.sqrt(width)
+        self.prompts.append(copy.deepcopy(self.prompts[-1]) if self.task else nn.Embedding.from_pretrained(first))
+        self.keys.append(nn.Embedding.from_pretrained(nn.init.orthogonal_(torch.empty(self.new, width))))
+        self.heads.append(linear_head(width, self.new))
+        self.auxiliary = linear_head(width, self.new)
+
+    def learn(self, lesson: Lesson) -> Objective:
+        head = self.heads[-1]
+
+        def terms(shown: Shown) -> Terms:
+            images, labels = shown.images, shown.labels - self.old
+            own = self.prompted(images, torch.full_like(labels, self.task))
+            logits, tasks = self.auxiliary(own), torch.randint_like(labels, self.task + 1)
+            mixed, earlier = own.clone(), tasks < self.task
+            if earlier.any():
+                with torch.no_grad():
+                    others = self.prompted(images[earlier], tasks[earlier])
+                mixed[earlier] = others
+            losses = {
+                "auxiliary": F.cross_entropy(logits, labels),
+                "keys": F.cross_entropy(self._key_cosines(images), shown.labels),
+                "prompt consistency": F.cross_entropy(head(mixed), labels),
+            }
+            return Terms(losses | ({"head consistency": self.smoothing(own)} if self.task else {}), [logits])
+
+        return lesson.practice().objective([self.prompts[-1], self.keys[-1], head, self.auxiliary], terms)
+
+    def smoothing(self, features: Tensor) -> Tensor:
+        """Flattens each old head's output, for the images on which the current head does not beat it by the margin."""
+        *old_heads, head = self.heads
+        best, losses = head(features).amax(dim=1, keepdim=True), []
+        for logits in (each(features) for each in old_heads):
+            is_beaten = best > logits.amax(dim=1, keepdim=True) + self.settings.margin
+            softened = logits.detach() / torch.where(is_beaten, 1, self.settings.temperature)
+            losses.append(F.cross_entropy(logits, softened.softmax(dim=1)))
+        return torch.stack(losses).mean()
+
+    def prompted(self, images: Tensor, tasks: Tensor) -> Tensor:
+        """(images, width), each image with the prompts of its entry in `tasks`."""
+        vit = self.backbone.on(images.device)
+        prompts = torch.stack(list(self.prompts.parameters()))[tasks].chunk(2, dim=1)
+        tokens = vit.embed(images)
+        for number, block in enumerate(vit.blocks, start=1):
+            entering = [each for each, at in zip(prompts, (1, self.settings.second_block), strict=True) if at == number]
+            tokens = torch.cat([tokens[:, :1], *entering, tokens[:, 1:]], dim=1) if entering else tokens
+            tokens = block(tokens, class_only=number == self.backbone.depth)
+        return tokens[:, 0]
+
+    def features(self, images: Tensor) -> Tensor:
+        """With the prompts of the task whose key is nearest."""
+        task_of_class = torch.repeat_interleave(torch.tensor(self.task_sizes[: self.task + 1], device=images.device))
+        return self.prompted(images, task_of_class[self._key_cosines(images).argmax(dim=1)])
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.heads(features)
+
+    def _key_cosines(self, images: Tensor) -> Tensor:
+        return cosines(self.backbone.tokens(images)[:, 0], torch.cat(list(self.keys.parameters())))

@@ -1,0 +1,48 @@
+"""The classifiers that learners share."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def cosines(features: Tensor, directions: Tensor) -> Tensor:
+    """(images, width) and (classes, width) to (images, classes)."""
+    return F.normalize(features, dim=1) @ F.normalize(directions, dim=1).T
+
+
+def class_means(features: Tensor, labels: Tensor) -> Tensor:
+    """(classes, width): a prototype for each label, in order."""
+    return torch.stack([features[labels == label].mean(dim=0) for label in labels.unique()])
+
+
+def linear_head(width: int, classes: int, earlier: nn.Linear | None = None) -> nn.Linear:
+    """The `earlier` head is copied into the first rows and columns."""
+    head = nn.Linear(width, classes)
+    nn.init.kaiming_uniform_(head.weight, nonlinearity="linear")
+    nn.init.zeros_(head.bias)
+    if earlier is not None:
+        with torch.no_grad():
+            head.weight[: earlier.out_features, : earlier.in_features] = earlier.weight
+            head.bias[: earlier.out_features] = earlier.bias
+    return head
+
+
+class CosineHead(nn.Module):
+    """logit_c = sigma cos(feature, w_c), with one learned sigma."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(classes, width).uniform_(-1, 1) / math.sqrt(width))
+        self.sigma = nn.Parameter(torch.ones(()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.sigma * cosines(features, self.weight)
+
+
+class Heads(nn.ModuleList):
+    """One head a task, side by side."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([head(features) for head in self], dim=1)

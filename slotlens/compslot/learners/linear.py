@@ -1,0 +1,35 @@
+"""The frozen class token and a linear head that gains outputs, with nothing against forgetting."""
+
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from slotlens.compslot.learners.base import Learner, LearnerSettings
+from slotlens.compslot.learners.heads import linear_head
+from slotlens.compslot.lesson import Lesson, Shown, Terms
+from slotlens.training.loop import Objective
+
+
+class Linear(Learner):
+    class Settings(LearnerSettings):
+        learning_rate: PositiveFloat = 1e-3
+
+    def build(self) -> None:
+        self.head: nn.Linear | None = None
+
+    def grow(self) -> None:
+        self.head = linear_head(self.backbone.width, self.seen, self.head)
+
+    def learn(self, lesson: Lesson) -> Objective:
+        def terms(shown: Shown) -> Terms:
+            logits = self(shown.images)
+            return Terms({"classes": F.cross_entropy(logits, shown.labels)}, [logits])
+
+        return lesson.practice().objective([self], terms)
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.backbone.class_token(images)
+
+    def classify(self, features: Tensor) -> Tensor:
+        assert self.head is not None
+        return self.head(features)

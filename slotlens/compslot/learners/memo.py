@@ -1,0 +1,31 @@
+"""MEMO (Zhou et al.): as DER, but a task adds only a last block. The others train on the first task, and are shared."""
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from slotlens.compslot.learners.der import Der, DerSettings
+from slotlens.compslot.learners.memory import Memory
+
+
+class LastBlock(nn.Module):
+    def __init__(self, block: nn.Module, norm: nn.Module) -> None:
+        super().__init__()
+        self.block, self.norm = block, norm
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.norm(self.block(tokens, class_only=True)[:, 0])
+
+
+class Memo(Der):
+    class Settings(DerSettings):
+        batch_size: PositiveInt = 32
+        beta: NonNegativeFloat = 0.05
+        tau_a: PositiveFloat = 0.1
+
+    def build(self) -> None:
+        self.trunk, self.memory = self.backbone.trainable_copy(), Memory(self.settings)
+        self.branches = nn.ModuleList([LastBlock(self.trunk.blocks.pop(-1), self.trunk.norm)])
+        self.trunk.norm = nn.Identity()
+
+    def shared(self, images: Tensor) -> Tensor:
+        return self.trunk.tokens(images)

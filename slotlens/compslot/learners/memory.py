@@ -1,0 +1,59 @@
+"""The exemplars that FOSTER, DER and MEMO keep, chosen by herding."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from slotlens.compslot.learners.base import LearnerSettings
+from slotlens.compslot.lesson import Encoder, Lesson
+
+EMPTY = -1
+
+
+class MemorySettings(LearnerSettings):
+    exemplars: PositiveInt = 20
+    """For each class."""
+    memory: PositiveInt | None = None
+    """In place of that: this many in all, shared evenly among the classes seen."""
+
+
+def herd(features: Tensor, count: int) -> list[int]:
+    """Rows of (images, width), each the one that brings the mean of the chosen nearest to the mean of all."""
+    unit = F.normalize(features.double(), dim=1)
+    chosen: list[int] = []
+    for size in range(1, min(count, len(unit)) + 1):
+        distances = (unit.mean(dim=0) - (unit[chosen].sum(dim=0) + unit) / size).norm(dim=1)
+        distances[chosen] = torch.inf
+        chosen.append(int(distances.argmin()))
+    return chosen
+
+
+class Memory(nn.Module):
+    ids: Tensor
+    """(classes, exemplars): places in the training split, best first."""
+
+    def __init__(self, settings: MemorySettings) -> None:
+        super().__init__()
+        self.settings, self.old = settings, 0
+        self.register_buffer("ids", torch.empty(0, settings.memory or settings.exemplars, dtype=torch.int64))
+
+    def grow(self, seen: int) -> None:
+        """The earlier lists stay whole for this task's training. A fixed total cuts them afterwards."""
+        earlier, self.old = self.ids, len(self.ids)
+        width = self._each(self.old or seen)
+        self.ids = torch.cat([earlier[:, :width], torch.full((seen - self.old, width), EMPTY)])
+
+    def exemplars(self) -> list[int]:
+        """Of the earlier tasks."""
+        return [each for each in self.ids[: self.old].flatten().tolist() if each != EMPTY]
+
+    def remember(self, lesson: Lesson, encoder: Encoder) -> None:
+        features, labels = lesson.encode(encoder)
+        for label in labels.unique():
+            own = labels == label
+            chosen = torch.from_numpy(lesson.new.ids)[own][herd(features[own], self._each(len(self.ids)))]
+            self.ids[label, : len(chosen)] = chosen.to(self.ids.device)
+
+    def _each(self, classes: int) -> int:
+        return self.settings.memory // classes if self.settings.memory else self.settings.exemplars

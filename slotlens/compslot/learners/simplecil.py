@@ -1,0 +1,38 @@
+"""SimpleCIL (Zhou et al.): no training, one prototype a class, and the largest cosine wins."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from slotlens.compslot.learners.base import Learner, LearnerSettings, Step
+from slotlens.compslot.learners.heads import class_means, cosines
+from slotlens.compslot.lesson import Lesson
+from slotlens.training.loop import Objective
+
+
+class SimpleCil(Learner):
+    Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
+    prototypes: Tensor
+
+    @classmethod
+    def steps(cls, settings: Any, task: int) -> list[Step]:
+        return [Step("prototypes", SimpleCil.learn)]
+
+    def build(self) -> None:
+        self.register_buffer("prototypes", torch.empty(0, self.backbone.width))
+
+    def grow(self) -> None:
+        self.prototypes = torch.cat([self.prototypes, torch.zeros(self.new, self.prototypes.shape[1])])
+
+    def learn(self, lesson: Lesson) -> Objective:
+        return lesson.closed_form(lambda: self.add_prototypes(lesson))
+
+    def add_prototypes(self, lesson: Lesson) -> None:
+        self.prototypes[self.old :].copy_(class_means(*lesson.encode(self.features)))
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.backbone.class_token(images)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return cosines(features, self.prototypes)

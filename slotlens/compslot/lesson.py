@@ -1,0 +1,149 @@
+"""What a learner gets for one task, and how its losses become an objective of the one loop."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from slotlens.data.classes.image_set import ImageSet
+from slotlens.interop.noise import global_seed
+from slotlens.progress import progress_bar
+from slotlens.seeds import derive_seed, random_stream
+from slotlens.training.evaluation import evaluating
+from slotlens.training.loop import Batch, Loop, Objective
+from slotlens.training.optimisers import Fit
+from slotlens.training.runtime import Runtime, as_input
+
+ENCODING_BATCH = 32
+KEPT_FEATURE_BYTES = 2**30
+Encoder = Callable[[Tensor], Tensor]
+
+
+class Shown(NamedTuple):
+    images: Tensor
+    """(images, 3, size, size) in [0, 1], augmented."""
+    labels: Tensor
+    indices: Tensor
+
+
+class Terms(NamedTuple):
+    losses: dict[str, Tensor]
+    """The learner's own."""
+    aligned: Sequence[Tensor]
+    """The logits that CompSLOT aligns, each (images, classes). Each gives a term of its own."""
+
+
+class Teacher(NamedTuple):
+    noise_shape: tuple[int, ...]
+    loss: Callable[[Tensor, Tensor, Sequence[Tensor]], Tensor]
+    """beta L_a, from a batch's images, its noise and the logits."""
+
+
+def image_batches(images: ImageSet, runtime: Runtime, title: str) -> Iterator[Tensor]:
+    """In order, and without augmentation."""
+    with progress_bar(title, len(images)) as bar:
+        for start in range(0, len(images), ENCODING_BATCH):
+            places = range(start, min(start + ENCODING_BATCH, len(images)))
+            yield as_input(runtime.upload(images.pixels(places)))
+            bar.advance(len(places))
+
+
+def encode(model: nn.Module, encoder: Encoder, images: ImageSet, runtime: Runtime, title: str) -> Tensor:
+    """(images, ...) on the CPU, in evaluation mode and in float32."""
+    with evaluating(model):
+        return torch.cat([encoder(each).cpu() for each in image_batches(images, runtime, title)])
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Earlier tasks' images can be had only by the ids that a learner kept of them."""
+
+    learner: nn.Module
+    new: ImageSet
+    """The task's training images."""
+    recall: Callable[[np.ndarray], ImageSet]
+    runtime: Runtime
+    seed: int
+    sampled_share: float | None = None
+    teacher: Teacher | None = None
+
+    def encode(self, encoder: Encoder) -> tuple[Tensor, Tensor]:
+        """The features and labels of all the task's images, on the CPU."""
+        return encode(self.learner, encoder, self.new, self.runtime, "Encoding"), torch.from_numpy(self.new.labels)
+
+    def practice(self, exemplars: Iterable[int] = ()) -> "Practice":
+        """The task's images, or a sample of each class, together with these earlier ones."""
+        ids = self.new.ids
+        if share := self.sampled_share:
+            stream = random_stream(self.seed, "sample")
+            classes = [ids[self.new.labels == label] for label in np.unique(self.new.labels)]
+            ids = np.concatenate([stream.choice(own, max(1, round(share * len(own)))) for own in classes])
+        return Practice(self, self.recall(np.array([*ids, *exemplars])))
+
+    def closed_form(self, work: Callable[[], None]) -> Objective:
+        return Objective(0, [], (0,), lambda batch: {}, mixes_images=True, finish=work)
+
+
+@dataclass(frozen=True)
+class Practice:
+    lesson: Lesson
+    examples: ImageSet = field(repr=False)
+
+    def objective(
+        self, modules: Sequence[nn.Module], terms: Callable[[Shown], Terms], finish: Callable[[], None] = lambda: None
+    ) -> Objective:
+        """Train these modules, and nothing else of the learner."""
+        lesson, teacher = self.lesson, self.lesson.teacher
+        labels = lesson.runtime.upload(self.examples.labels)
+
+        def losses(batch: Batch) -> dict[str, Tensor]:
+            images = as_input(lesson.runtime.upload(self.examples.pixels(batch.indices.tolist(), batch.seed)))
+            with global_seed(batch.seed, images.device):
+                own = terms(Shown(images, labels[batch.indices], batch.indices))
+            return own.losses | ({"alignment": teacher.loss(images, batch.noise, own.aligned)} if teacher else {})
+
+        parameters = train_only(lesson.learner, modules)
+        noise_shape = teacher.noise_shape if teacher else (0,)
+        return Objective(len(self.examples), parameters, noise_shape, losses, mixes_images=True, finish=finish)
+
+    def fixed(self, frozen: Callable[[Tensor], Sequence[Tensor]]) -> Callable[[Shown], Sequence[Tensor]]:
+        """The outputs of a frozen part. Without augmentation they are computed once for each example, if they fit."""
+        examples = self.examples
+
+        @cache
+        def tables() -> list[Tensor] | None:
+            if examples.transform.augmentation != "none":
+                return None
+            parts = []
+            for images in image_batches(examples, self.lesson.runtime, "Frozen features"):
+                parts.append(frozen(images))
+                if sum(each[0].nbytes for each in parts[0]) * len(examples) > KEPT_FEATURE_BYTES:
+                    return None
+            return [torch.cat(each) for each in zip(*parts, strict=True)]
+
+        @torch.no_grad()
+        def outputs(shown: Shown) -> Sequence[Tensor]:
+            kept = tables()
+            return frozen(shown.images) if kept is None else [each[shown.indices] for each in kept]
+
+        return outputs
+
+    def gradients(self, objective: Objective, fit: Fit) -> Iterator[None]:
+        """Go through one epoch without taking a step. At each yield, the parameters hold one batch's gradient."""
+        seed = derive_seed(self.lesson.seed, "gradients")
+        loop = Loop(objective, fit.pace(objective.examples), fit, self.lesson.runtime, seed)
+        for batch in islice(loop.batches(), fit.batches_an_epoch(objective.examples)):
+            loop.optimiser.zero_grad()
+            loop.accumulate_gradients(batch)
+            yield
+
+
+def train_only(learner: nn.Module, modules: Sequence[nn.Module]) -> list[nn.Parameter]:
+    """Freeze the rest, down to its dropout, and return their parameters."""
+    learner.eval().requires_grad_(False)
+    return list(nn.ModuleList(modules).train().requires_grad_(True).parameters())

@@ -1,0 +1,79 @@
+"""A CompSLOT recipe: a continual classifier on a pretrained ViT, with and without the concept module as its teacher."""
+
+from typing import Any, Literal
+
+from pydantic import Field, create_model, field_validator
+
+from slotlens.compslot.concepts import ConceptSettings
+from slotlens.compslot.few_shot import FewShotSettings
+from slotlens.compslot.learners import LEARNERS
+from slotlens.compslot.learners.base import LearnerSettings
+from slotlens.compslot.losses import Similarity
+from slotlens.data.classes.class_data import ClassData
+from slotlens.errors import suggest
+from slotlens.models.backbone import Backbone, BackboneSettings
+from slotlens.settings import Settings, chosen
+from slotlens.training.recipe import BaseRecipe
+
+STRENGTH = {"beta", "tau_a"}
+_TABLES: dict[str, Any] = {name: (each.Settings, each.Settings()) for name, each in LEARNERS.items()}
+LearnerTables = create_model("LearnerTables", __base__=Settings, **_TABLES)
+
+
+class AlignmentSettings(Settings):
+    """The form of L_a. Its strength belongs to each learner."""
+
+    similarity: Similarity = "dot"
+    target: Literal["min-max", "softmax"] = "min-max"
+
+
+class CompslotRecipe(BaseRecipe):
+    kind: Literal["compslot"] = "compslot"
+    strategies: list[str] = Field(default=["plain", "compslot"], min_length=1)
+    learner: str = "linear"
+    data: ClassData = ClassData()
+    backbone: BackboneSettings = BackboneSettings()
+    concepts: ConceptSettings = ConceptSettings()
+    alignment: AlignmentSettings = AlignmentSettings()
+    learners: LearnerTables = LearnerTables()  # type: ignore[valid-type]
+    """A table for each; only that of `learner` is read."""
+    few_shot: FewShotSettings = FewShotSettings()
+
+    @field_validator("learner")
+    @classmethod
+    def _known_learner(cls, name: str) -> str:
+        if name not in LEARNERS:
+            raise ValueError(f"there is no learner {name!r}. {suggest(name, LEARNERS)}")
+        return name
+
+    @property
+    def model_name(self) -> str:
+        return self.learner
+
+    @property
+    def learner_settings(self) -> LearnerSettings:
+        return getattr(self.learners, self.learner)
+
+    @property
+    def learning(self) -> list[Any]:
+        """What decides the bare learner, for hashing."""
+        own = self.learner_settings.model_dump(exclude=STRENGTH, exclude_defaults=True)
+        return [self.learner, own, self.data.sampled_share]
+
+    @property
+    def teaching(self) -> list[Any]:
+        """What CompSLOT adds to that."""
+        return [self.learner_settings.model_dump(include=STRENGTH), chosen(self.alignment), chosen(self.concepts)]
+
+    def open_backbone(self) -> Backbone:
+        # Random crops never come again, so their features are not worth keeping.
+        return Backbone(self.backbone, self.data.size, cached=self.data.augmentation != "crop")
+
+    def common_settings(self) -> list[Any]:
+        return [self.backbone.identity()]
+
+    def experiment(self) -> list[Any]:
+        return [self.data.identity(0), self.data.evaluate_on, self.backbone.identity(), self.learning]
+
+    def evaluation(self) -> list[Any]:
+        return [chosen(self.few_shot)]

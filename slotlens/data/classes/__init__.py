@@ -1,0 +1,1 @@
+"""Labelled images for class-incremental learning: their layouts on disk, tasks, and composed benchmarks."""

@@ -1,0 +1,127 @@
+"""The `[data]` table of a CompSLOT recipe, and the tasks that it stands for."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from slotlens.data.classes.catalogue import Catalogue, labels_of
+from slotlens.data.classes.image_set import Augmentation, ImageSet, Transform
+from slotlens.data.classes.layouts import read_catalogue
+from slotlens.data.pictures import unreadable
+from slotlens.data.readers import files_fingerprint
+from slotlens.errors import SlotlensError
+from slotlens.files import digest
+from slotlens.settings import Settings
+
+
+class ClassData(Settings):
+    path: str = "composed"
+    size: int = Field(default=224, ge=8, le=2048)
+    first_classes: PositiveInt = 10
+    later_classes: PositiveInt = 10
+    """New classes in the first task, and in each later one. The last takes what is left."""
+    order_seed: int | None = Field(default=None, ge=0, lt=2**32)
+    """Of the class order, in place of the run's seed."""
+    augmentation: Augmentation = "flips"
+    smallest_area: float = Field(default=0.05, gt=0, le=1)
+    sampled_share: float | None = Field(default=None, gt=0, le=1)
+    """Learners take their steps on this share of each new class, drawn with replacement."""
+    evaluate_on: Literal["test", "validation"] = "test"
+
+    # Found in the folder when the recipe is loaded.
+    name: str = ""
+    fingerprint: str = ""
+    classes: NonNegativeInt = 0
+    training_images: NonNegativeInt = 0
+
+    @property
+    def scenario(self) -> str:
+        return f"{self.first_classes}-{self.later_classes}"
+
+    @property
+    def task_sizes(self) -> list[int]:
+        """The number of classes that each task adds."""
+        ends = [*range(self.first_classes, self.classes, self.later_classes), self.classes]
+        return np.diff([0, *ends]).tolist()
+
+    @property
+    def tasks(self) -> int:
+        return len(self.task_sizes)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return _unchanged_catalogue(self.path, self.fingerprint)
+
+    @property
+    def transform(self) -> Transform:
+        return Transform(self.size, self.augmentation, self.smallest_area)
+
+    def identify(self) -> dict[str, Any]:
+        path = Path(self.path).resolve()
+        catalogue = read_catalogue(path)
+        return {
+            **{"path": str(path), "name": path.name, "fingerprint": _fingerprint(catalogue, path)},
+            **{"classes": len(catalogue.classes), "training_images": len(catalogue.splits["train"])},
+        }
+
+    def description(self) -> dict[str, int | str]:
+        scenario = self.scenario + " (validation images)" * (self.evaluate_on == "validation")
+        return {"name": self.name, "scenario": scenario, "size": self.size, "fingerprint": self.fingerprint}
+
+    def identity(self, task: int) -> dict[str, Any]:
+        """What decides a task's training images, besides the run's seed."""
+        return self.model_dump(exclude={"path", "name", "sampled_share", "evaluate_on"}, exclude_defaults=True)
+
+    def expected_images(self, task: int) -> int:
+        """For training, if all classes were of one size."""
+        return self.training_images * self.task_sizes[task] // self.classes
+
+    def class_order(self, seed: int) -> np.ndarray:
+        """NumPy's legacy permutation, which the field's published class orders are."""
+        return np.random.RandomState(seed if self.order_seed is None else self.order_seed).permutation(self.classes)
+
+    def class_names(self, seed: int) -> list[str]:
+        return [self.catalogue.classes[number] for number in self.class_order(seed)]
+
+    def split(self, split: str, seed: int) -> ImageSet:
+        """All tasks' images, labelled by their class's place in the order."""
+        if split not in self.catalogue.splits:
+            raise SlotlensError(f"{self.path} has no {split} images. Put some in val/, or evaluate on the test images.")
+        places = np.argsort(self.class_order(seed))
+        items = [item._replace(label=int(places[item.label])) for item in self.catalogue.splits[split]]
+        return ImageSet(items, np.arange(len(items)), self.transform)
+
+    def of_task(self, images: ImageSet, task: int) -> ImageSet:
+        """The classes take turns, so that any first few images are balanced."""
+        first = sum(self.task_sizes[:task])
+        own = np.flatnonzero((first <= images.labels) & (images.labels < first + self.task_sizes[task]))
+        labels = images.labels[own]
+        return images.take(own[np.lexsort((labels, pd.Series(labels).groupby(labels).cumcount().to_numpy()))])
+
+    def suites(self) -> dict[str, ImageSet]:
+        return {
+            name: ImageSet(items, np.arange(len(items)), self.transform)
+            for name, items in self.catalogue.suites.items()
+        }
+
+
+def _fingerprint(catalogue: Catalogue, path: Path) -> str:
+    parts = (*catalogue.splits.values(), *catalogue.suites.values())
+    try:
+        return digest([files_fingerprint(catalogue.files, path), [labels_of(items).tolist() for items in parts]])
+    except OSError as error:
+        raise unreadable(Path(error.filename)) from error
+
+
+@lru_cache(maxsize=2)
+def _unchanged_catalogue(path: str, fingerprint: str) -> Catalogue:
+    if not Path(path).is_dir():
+        raise SlotlensError(f"The checkpoint's data is no longer at {path}. Say where it is with --data.")
+    catalogue = read_catalogue(Path(path))
+    if _fingerprint(catalogue, Path(path)) != fingerprint:
+        raise SlotlensError(f"The images in {path} are not those of the run. Name the original folder with --data.")
+    return catalogue

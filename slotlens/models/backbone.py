@@ -1,0 +1,80 @@
+"""The frozen ViT that models share. It is in no checkpoint: a recipe names it, and records its hash."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from slotlens.errors import SlotlensError
+from slotlens.files import digest, source_digest
+from slotlens.models.feature_cache import FeatureCache
+from slotlens.models.pretrained import load_vit
+from slotlens.models.vit import Vit
+from slotlens.settings import Settings
+
+
+class BackboneSettings(Settings):
+    name: str = "google/vit-base-patch16-224"
+    """On the Hugging Face hub, or a folder."""
+    normalise: bool = True
+    """With the backbone's own mean and deviation. Otherwise it gets pixels in [0, 1]."""
+    fingerprint: str = ""
+    """Of its weights, found when the recipe is loaded."""
+
+    def identity(self) -> list[str | bool]:
+        return [self.fingerprint, self.normalise]
+
+
+class Backbone:
+    """Not a module, so that its weights stay out of the models that hold it. It follows the images' device."""
+
+    def __init__(self, settings: BackboneSettings, size: int, cached: bool = True) -> None:
+        self._vit, self.fingerprint = load_vit(settings.name, size, settings.normalise)
+        if settings.fingerprint not in ("", self.fingerprint):
+            raise SlotlensError(
+                f"{settings.name} now has other weights than the run had. Put the original model there, or train again."
+            )
+        self.size, self.width, self.depth = size, self._vit.width, len(self._vit.blocks)
+        self.patch_count = (size // self._vit.projection.stride[0]) ** 2
+        self._cached, self._caches = cached, dict[str, FeatureCache]()
+
+    def on(self, device: torch.device) -> Vit:
+        return self._vit if self._vit.offsets.device == device else self._vit.to(device)
+
+    def trainable_copy(self) -> Vit:
+        return copy.deepcopy(self._vit).cpu().requires_grad_(True)
+
+    @torch.no_grad()
+    def tokens(self, images: Tensor) -> Tensor:
+        """(images, tokens, width) before the final norm, from images (images, 3, size, size) in [0, 1]."""
+        vit, device = self.on(images.device), images.device.type
+        # A card would wait for the disk, and for the copy of each batch that is hashed.
+        return self._cache(device).get(images, vit.tokens) if self._cached and device != "cuda" else vit.tokens(images)
+
+    def patches(self, images: Tensor) -> Tensor:
+        """(images, patches, width), after the final norm."""
+        return self.on(images.device).norm(self.tokens(images)[:, -self.patch_count :])
+
+    def class_token(self, images: Tensor) -> Tensor:
+        """(images, width), after the final norm."""
+        return self.on(images.device).norm(self.tokens(images)[:, 0])
+
+    def _cache(self, device: str) -> FeatureCache:
+        precision = "bfloat16" if torch.is_autocast_enabled(device) else "float32"
+        if precision not in self._caches:
+            statistics = [self._vit.mean.tolist(), self._vit.std.tolist()]
+            code = source_digest("models/vit.py", "models/pretrained.py")
+            key = digest([self.fingerprint, self.size, statistics, precision, code])
+            self._caches[precision] = FeatureCache(key, tuple(self._vit.offsets.shape))
+        return self._caches[precision]
+
+
+class FrozenPatches(nn.Module):
+    """A backbone as a model's encoder."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.backbone.patches(images)

@@ -1,0 +1,116 @@
+"""The lens on the concept module. Each figure shows one seed, since seeds differ in their class order."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import to_rgb
+from matplotlib.ticker import MaxNLocator
+
+from slotlens.reports.figures.parts import LINE_HEIGHT, Plate, even_columns, panel_grid, wrap
+from slotlens.reports.style import SMALLEST_TEXT, nth_colour
+from slotlens.reports.view import Series, View, sentences
+from slotlens.store.results import PAPER, unpack_picture
+from slotlens.store.schema import file_safe
+
+MOST_MATRICES = 6
+MOST_NAMED_ROWS = 30
+UNSELECTED_BRIGHTNESS = 0.15
+
+
+def stability(view: View) -> Iterator[Plate]:
+    for series, table in _first_seeds(view, "stability"):
+        snapshots = list(table["snapshot"].unique())
+        if len(snapshots) < 2:
+            continue
+        concepts, count = sorted(table["concept"].unique()), len(snapshots)
+        cells = [(variant, by) for variant in (PAPER, "centred") for by in ("same_concept", "other_concepts")]
+        height = 0.6 + LINE_HEIGHT * min(len(concepts), MOST_NAMED_ROWS)
+        figure, panels = panel_grid(view.style, len(cells), 2 if view.style.is_narrow else 4, height, sharey=True)
+        for axes, (variant, by) in zip(panels, cells, strict=True):
+            matrix = table[table["variant"] == variant].pivot(index="concept", columns="snapshot", values=by)
+            values = matrix.loc[concepts, snapshots[1:]].to_numpy(dtype=float)
+            picture = axes.imshow(values, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
+            for (row, column), value in np.ndenumerate(
+                values if count < 5 and len(concepts) <= MOST_NAMED_ROWS else []
+            ):
+                colour = "white" if abs(value) > 0.6 else "black"
+                axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=SMALLEST_TEXT, color=colour)
+            step = -(-count // 5)
+            axes.set_xticks(range(0, count - 1, step), snapshots[1::step])
+            axes.set_title(by.replace("_", " ").capitalize() + "\ncentred" * (variant != PAPER))
+            axes.tick_params(length=0)
+        named = concepts if len(concepts) <= MOST_NAMED_ROWS else []
+        panels[0].set_yticks(range(len(named)), named)
+        figure.colorbar(picture, ax=panels, label="Cosine", ticks=[-1, 0, 1], aspect=25, pad=0.02)
+        opening = (
+            f"{series.label}: the cosine of each concept's mean slot at {snapshots[0]} to its own mean slot at each "
+            "later snapshot, and on average to the other concepts'. Centred: after taking away the mean over concepts."
+        )
+        yield Plate(figure, table, sentences(opening, _seed(table), view.setting), file_safe(series.model))
+
+
+def class_similarity(view: View) -> Iterator[Plate]:
+    """Primitives beside the first learners' logits."""
+    found = [
+        (f"Primitives: {series.label}" if owner is view else f"Logits: {series.label}", table)
+        for owner in (view, view.learners)
+        for series, table in list(_first_seeds(owner, "class_cosines"))[: 1 if owner is view else None]
+    ]
+    found = [(title, table) for title, table in found if table["seed"].iloc[0] == found[0][1]["seed"].iloc[0]]
+    if not (found := found[:MOST_MATRICES]):
+        return
+    columns = even_columns(len(found), 2 if view.style.is_narrow else 3)
+    side = min(view.style.width / columns, 2.6)
+    figure, panels = panel_grid(view.style, len(found), columns, side - 0.1)
+    for axes, (title, table) in zip(panels, found, strict=True):
+        matrix = table.pivot(index="first", columns="second", values="cosine").to_numpy(dtype=float)
+        picture = axes.imshow(matrix, cmap="viridis", interpolation="nearest")
+        figure.colorbar(picture, ax=axes, shrink=0.7, pad=0.03, ticks=MaxNLocator(4))
+        axes.set(xticks=[], yticks=[], title=wrap(title, side - 0.3), xlabel="Class")
+    opening = (
+        "The mean cosine between the images of each two classes, after the last task. Classes are in the order of "
+        "their names, so those with the same first concept are adjacent. Each panel has its own scale."
+    )
+    data = pd.concat(table for _, table in found)
+    yield Plate(figure, data, sentences(opening, _seed(data)))
+
+
+def selection(view: View) -> Iterator[Plate]:
+    for series, table in _first_seeds(view, "selections"):
+        shown = table.sort_values("image", kind="stable").head(4 if view.style.is_narrow else 8)
+        side = (view.style.width - 0.2) / max(len(shown), 4)
+        figure, panels = panel_grid(view.style, 3 * len(shown), len(shown), side + 0.1)
+        for column, (_, example) in enumerate(shown.iterrows()):
+            tiles = _tiles(*(unpack_picture(example[name]) for name in ("pixels", "masks", "weights")))
+            for axes, (name, tile) in zip(panels[column :: len(shown)], tiles.items(), strict=True):
+                axes.imshow(tile, interpolation="nearest")
+                axes.set(xticks=[], yticks=[], frame_on=False, ylabel=name * (column == 0))
+            title = "\n".join(wrap(part, side, SMALLEST_TEXT) for part in example["name"].split("+"))
+            panels[column].set_title(title, size=SMALLEST_TEXT)
+        opening = (
+            f"{series.label}, after the last task: the first evaluation images, the slot that wins each place, and "
+            "what the primitive is made of. A place is as bright as the attention on it times the size of each slot's "
+            "selection weight, relative to the brightest."
+        )
+        data = shown[["model", "seed", "task_pair", "image", "name"]]
+        yield Plate(figure, data, sentences(opening, _seed(table), view.setting), file_safe(series.model))
+
+
+def _tiles(pixels: np.ndarray, masks: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+    image, colours = pixels / 255, np.array([to_rgb(nth_colour(slot)) for slot in range(len(masks))])
+    selected = np.tensordot(np.abs(weights), masks, axes=1)[..., None]
+    light = selected / max(selected.max(), 1e-12)
+    # An empty cell is black, so a tint shows where one is selected.
+    lit = image * (UNSELECTED_BRIGHTNESS + (1 - UNSELECTED_BRIGHTNESS) * light) * (1 - 0.25 * light) + 0.25 * light
+    return {"Image": image, "Slots": 0.35 * image + 0.65 * colours[masks.argmax(axis=0)], "Selected": lit.clip(0, 1)}
+
+
+def _first_seeds(view: View, name: str) -> Iterator[tuple[Series, pd.DataFrame]]:
+    for series in view.series:
+        if len(rows := view.rows(name, series)):
+            yield series, rows[rows["seed"] == rows["seed"].iloc[0]]
+
+
+def _seed(table: pd.DataFrame) -> str:
+    return f"Seed {table['seed'].iloc[0]}."

@@ -1,0 +1,100 @@
+"""The learners' scores, and the concept module's."""
+
+from slotlens.reports.comparison.differences import INTERVALS
+from slotlens.reports.compslot.wording import (
+    CONTINUAL_EXPLAINED,
+    FEW_SHOT_EXPLAINED,
+    SCORES,
+    cell,
+    comparison,
+    learner_setting,
+)
+from slotlens.reports.tables import Table, filled_table, over_seeds
+from slotlens.reports.text import DASH, listed
+from slotlens.reports.view import Estimate, Series, View
+from slotlens.store.results import OTHER_SOURCES, PAPER, PLAIN, SUITE_SCORES, versus
+
+HEADLINE = ("aa", "ca", "ff", "hn", "r")
+LABELS = ["Learner", "Strategy", "Seeds"]
+
+
+def continual(learners: View) -> Table:
+    rows = [
+        [*_labels(learners, series), *(cell(learners.estimate(series, score), score) for score in HEADLINE)]
+        for series in learners.series
+    ]
+    caption = (CONTINUAL_EXPLAINED, FEW_SHOT_EXPLAINED, over_seeds(learners), learner_setting(learners))
+    return filled_table([*LABELS, *(SCORES[score] for score in HEADLINE)], 3, rows, *caption)
+
+
+def few_shot(learners: View) -> Table:
+    suites = list(
+        dict.fromkeys(suite for each in learners.series for suite in learners.measured(each, "few_shot", "by"))
+    )
+    rows = [
+        [
+            *_labels(learners, series),
+            *(cell(learners.estimate(series, "few_shot", by=suite), suite) for suite in suites),
+            *(cell(learners.estimate(series, score), score) for score in SUITE_SCORES),
+        ]
+        for series in learners.series
+    ]
+    opening = "Few-shot accuracy in percent, by nearest class mean on the frozen features after the last task"
+    opening += f": {listed(learners.results.table('lineages')['episodes'].unique().tolist())}."
+    caption = (opening, FEW_SHOT_EXPLAINED, over_seeds(learners), learner_setting(learners))
+    return filled_table([*LABELS, *suites, *(SCORES[score] for score in SUITE_SCORES)], 3, rows, *caption)
+
+
+def gains(learners: View) -> Table:
+    rows = []
+    for series in learners.series:
+        if len(own := learners.rows("differences", series)):
+            found = {metric: Estimate(*rest) for metric, *rest in own[["metric", "value", "low", "high"]].to_numpy()}
+            cells = [cell(found[score], score, interval=True) if score in found else DASH for score in HEADLINE]
+            rows.append(
+                [learners.model_label(series.model), comparison(learners, series), str(own["seeds"].max()), *cells]
+            )
+    opening = "Differences in percentage points, and in R. For FF, lower is better."
+    header = ["Learner", "Difference", "Seeds", *(SCORES[score] for score in HEADLINE)]
+    return filled_table(header, 3, rows, opening, INTERVALS, learner_setting(learners))
+
+
+def concepts(view: View) -> Table:
+    rows = []
+    for series in view.series:
+        snapshots = view.measured(series, "primitive_purity")
+        variants = view.measured(series, "primitive_purity", "variant")
+        for name in snapshots:
+            since = versus(snapshots[0], name)
+            values = [
+                *(
+                    view.estimate(series, "concept_purity", each, name, k=view.k)
+                    for each in (PAPER, OTHER_SOURCES, "chance")
+                ),
+                view.estimate(
+                    series, "primitive_purity", OTHER_SOURCES if OTHER_SOURCES in variants else PAPER, name, k=view.k
+                ),
+                *(view.estimate(series, "selected_share", each, name) for each in (PLAIN, "chance")),
+                *(
+                    view.estimate(series, "concept_stability", variant, since, by)
+                    for variant in (PAPER, "centred")
+                    for by in ("same_concept", "other_concepts")
+                ),
+            ]
+            rows.append([series.label, name, *(value.text(2) for value in values)])
+    header = ["Model", "Snapshot", "Purity", "Other sources", "Chance", "Primitives", "Selected", "Even"]
+    header += ["Same", "Other", "Same, centred", "Other, centred"]
+    opening = (
+        f"Each snapshot of the concept module on all tasks' images. Purity: of slots by concept, at k = {view.k}; "
+        "then with no neighbour that shows the same source crop; then by chance. Primitives: their purity by class, "
+        "likewise without shared crops. "
+        "Selected: the share of the selection weight on slots matched to a concept; Even: that under equal "
+        "weights. Same, Other: the cosine of a "
+        "concept's mean slot under the first snapshot to its own, and to other concepts', under this one; centred, "
+        "after taking away the mean over concepts."
+    )
+    return filled_table(header, 2, rows, opening, over_seeds(view), view.setting)
+
+
+def _labels(learners: View, series: Series) -> list[str]:
+    return [learners.model_label(series.model), series.strategy_title, str(len(series.seeds))]

@@ -1,0 +1,65 @@
+"""The report of a study."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from slotlens.reports import compslot
+from slotlens.reports import tables as store_tables
+from slotlens.reports.comparison import curves, differences, overlays, recovery, tables
+from slotlens.reports.comparison.lines import failure_caveat, unchanged_slots_caveat
+from slotlens.reports.figures.parts import Plate
+from slotlens.reports.layout import Layout
+from slotlens.reports.reading import SCORE_RULES
+from slotlens.reports.view import View, sentences
+
+Drawing = Callable[[View], Iterator[Plate]]
+
+
+def comparison_layout(title: str) -> Layout:
+    return Layout(
+        title,
+        {
+            "curves": _with_caveats(curves.over_tasks),
+            "sweeps": _with_caveats(curves.over_values),
+            "differences": _with_caveats(differences.draw),
+            "homogeneity": _with_caveats(overlays.measures, unchanged_slots_caveat),
+            "embeddings": _with_caveats(overlays.embeddings, unchanged_slots_caveat),
+            "recovery": recovery.draw,
+        },
+        {
+            "fg-ari": partial(tables.at_the_end, "fg_ari"),
+            "msc": partial(tables.at_the_end, "msc"),
+            "mse": partial(tables.at_the_end, "mse"),
+            "differences": differences.between_strategies,
+            "arm-differences": differences.between_arms,
+            "homogeneity": tables.homogeneity,
+            "controls": store_tables.controls,
+            "forgetting": store_tables.forgetting,
+            "scores": store_tables.e_by_t,
+        },
+        {
+            "Scores": ("fg-ari", "msc", "mse", "curves", "sweeps"),
+            "Paired differences": ("differences", "arm-differences"),
+            "Homogeneity": ("homogeneity", "embeddings", "recovery"),
+            "In full": ("controls", "forgetting", "scores"),
+        },
+        SCORE_RULES,
+        ("fg-ari", "mse"),
+        ("differences",),
+    )
+
+
+def learner_layout(title: str) -> Layout:
+    parts = (compslot.FIGURES, compslot.CONCEPT_TABLES, compslot.SECTIONS)
+    return Layout(title, *parts, (), (), ("differences",), compslot.LEARNER_TABLES)
+
+
+def _with_caveats(draw: Drawing, *further: Callable[[View], str]) -> Drawing:
+    """A figure goes into a paper without the page's warnings, so its caption carries them."""
+
+    def drawn(view: View) -> Iterator[Plate]:
+        caveats = [caveat(view) for caveat in (failure_caveat, *further)]
+        return (replace(plate, caption=sentences(plate.caption, *caveats)) for plate in draw(view))
+
+    return drawn

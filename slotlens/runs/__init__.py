@@ -1,0 +1,1 @@
+"""One run of any kind of recipe: from its file, through its stages, to checkpoints that can be opened again."""

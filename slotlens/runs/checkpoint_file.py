@@ -1,0 +1,62 @@
+"""Finding and opening slotlens's own checkpoints."""
+
+import shlex
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from slotlens.errors import SlotlensError, require_format
+from slotlens.interop.loading import UntrustedError, read_checkpoint_file
+from slotlens.runs.kinds import kind_named
+from slotlens.settings import validate
+from slotlens.shipped import shipped_checkpoints
+from slotlens.training.checkpoint import FORMAT, FORMAT_VERSION, Checkpoint
+from slotlens.training.recipe import Recipe
+
+
+def find_checkpoint(name: Path) -> Path:
+    """A file, or else a shipped checkpoint such as `tetrominoes-quick/T0.pt`."""
+    if name.is_file():
+        return name
+    if name.is_dir():
+        raise SlotlensError(f"{name} is a folder. Name the checkpoints in it: {name / '*.pt'}")
+    shipped = shipped_checkpoints()
+    if name.as_posix() in shipped:
+        return shipped[name.as_posix()]
+    raise SlotlensError(
+        f"There is no checkpoint at {name}. Check the path, make one with `slotlens train tetrominoes-quick`, "
+        f"or name a shipped one: {', '.join(shipped)}."
+    )
+
+
+def load_checkpoint(path: Path) -> Checkpoint[Any]:
+    try:
+        checkpoint = as_checkpoint(read_checkpoint_file(path), path)
+    except UntrustedError:
+        checkpoint = None
+    if checkpoint is None:
+        raise SlotlensError(
+            f"{path} is not a slotlens checkpoint. For a model of your own, add --model, --data and --task-pair: "
+            f"`slotlens inspect {shlex.quote(str(path))}` shows the command."
+        )
+    return checkpoint
+
+
+def as_checkpoint(content: Any, path: Path) -> Checkpoint[Any] | None:
+    """None for anyone else's file. Code that a recipe names is not imported."""
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        return None
+    require_format(content.get("format_version"), FORMAT_VERSION, str(path))
+    try:
+        values: dict[str, Any] = {each.name: ({"helper": {}} | content)[each.name] for each in fields(Checkpoint)}
+        kind = kind_named(values["recipe"].get("kind"))
+        recipe = validate(kind.recipe, values["recipe"], f"The recipe in {path}")
+        checkpoint = Checkpoint(**{**values, "recipe": recipe})
+        if isinstance(recipe, Recipe) and not recipe.model.custom:  # the others need code or a backbone
+            checkpoint.model()
+    except (AttributeError, KeyError, RuntimeError, TypeError) as error:
+        raise SlotlensError(
+            f"{path} is incomplete, or its weights do not fit its recipe ({' '.join(str(error).split())[:200]}). "
+            "Use the file as `slotlens train` wrote it."
+        ) from error
+    return checkpoint

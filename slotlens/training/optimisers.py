@@ -1,0 +1,91 @@
+"""How a phase goes through its examples: the optimiser, the batches and the learning rate."""
+
+import math
+from abc import abstractmethod
+from typing import Any, Literal, NamedTuple
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from slotlens.settings import Settings
+
+MOMENTUM = 0.9
+
+
+class Pace(NamedTuple):
+    steps: int
+    learning_rate: float
+
+
+class Optimising(Settings):
+    """Each phase starts a new optimiser, with a new schedule."""
+
+    learning_rate: PositiveFloat = 4e-4
+    batch_size: PositiveInt = 64
+    clip_norm: NonNegativeFloat = 0
+    """0 leaves gradients unclipped."""
+
+    @abstractmethod
+    def build(self, groups: list[dict[str, Any]], fused: bool) -> torch.optim.Optimizer: ...
+
+    @abstractmethod
+    def share_of_rate(self, step: int, steps: int) -> float:
+        """The schedule, from 0 to 1."""
+
+    def batches_an_epoch(self, examples: int) -> int:
+        return -(-examples // self.batch_size)
+
+    def settle(self, pace: Pace, examples: int) -> Pace:
+        """The planned pace, once the number of examples is known."""
+        return pace
+
+
+class OptimiserSettings(Optimising):
+    """Adam, with a linear warm-up, a plateau, then a linear decay."""
+
+    beta2: float = Field(default=0.999, gt=0, lt=1)
+    warm_up: float = Field(default=0.02, ge=0, le=1)
+    decay: float = Field(default=0, ge=0, le=1)
+    """The shares of a phase over which the learning rate rises from 0, and falls to 0."""
+
+    def build(self, groups: list[dict[str, Any]], fused: bool) -> torch.optim.Optimizer:
+        return torch.optim.Adam(groups, betas=(0.9, self.beta2), fused=fused)
+
+    def share_of_rate(self, step: int, steps: int) -> float:
+        return min((step + 1) / max(self.warm_up * steps, 1), 1, (steps - step) / max(self.decay * steps, 1))
+
+
+class Fit(Optimising):
+    """Whole epochs of SGD with momentum, or of Adam, with a rate that changes between epochs."""
+
+    epochs: PositiveInt = 10
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    weight_decay: NonNegativeFloat = 0
+    schedule: Literal["cosine", "quarter-cosine", "constant", "drop"] = "cosine"
+    drop_at: float = Field(default=0.8, gt=0, le=1)
+    """The share of the epochs after which `drop` divides the rate by 10."""
+    full_batches: bool = False
+    """Leave out a short last batch, unless it is the only one."""
+
+    def build(self, groups: list[dict[str, Any]], fused: bool) -> torch.optim.Optimizer:
+        if self.optimiser == "adam":
+            return torch.optim.Adam(groups, weight_decay=self.weight_decay, fused=fused)
+        return torch.optim.SGD(groups, momentum=MOMENTUM, weight_decay=self.weight_decay)
+
+    def share_of_rate(self, step: int, steps: int) -> float:
+        epoch = step * self.epochs // steps
+        return {
+            "cosine": (1 + math.cos(math.pi * epoch / self.epochs)) / 2,
+            "quarter-cosine": math.cos(99 * math.pi * epoch / (200 * max(self.epochs - 1, 1))),
+            "constant": 1,
+            "drop": 0.1 if epoch >= round(self.drop_at * self.epochs) else 1,
+        }[self.schedule]
+
+    def batches_an_epoch(self, examples: int) -> int:
+        return max(1, examples // self.batch_size) if self.full_batches else super().batches_an_epoch(examples)
+
+    def settle(self, pace: Pace, examples: int) -> Pace:
+        return self.pace(examples)
+
+    def pace(self, examples: int) -> Pace:
+        return Pace(self.epochs * self.batches_an_epoch(examples), self.learning_rate)
