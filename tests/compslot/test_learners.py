@@ -309,7 +309,7 @@ def test_cofima_merges_by_the_capped_fisher_of_all_classes_and_then_describes_th
     run = trained("cofima", "learners.cofima.batch_size=16", "strategies=[plain]")
     stage, situation = run.situation("T1-plain-before-calibration")
     objective, learner, (images, labels) = stage.phase.objective(situation), situation.model, run.images(1)
-    assert objective.slowed[1] == pytest.approx(0.01)
+    assert objective.slowed[1] == pytest.approx(3e-6 / 1e-3)
 
     def flat(tensors):
         return torch.cat([each.flatten() for each in tensors])

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.loop import Batch, Loop, Objective
-from slotlens.training.optimisers import OptimiserSettings, Pace
+from slotlens.training.optimisers import Fit, OptimiserSettings, Pace
 from slotlens.training.phase import Situation
 from slotlens.training.recipe import Schedule
 from slotlens.training.runtime import Runtime, RuntimeSettings
@@ -101,3 +101,23 @@ def test_mixed_batches_are_half_and_half_go_round_each_group_evenly_and_resume()
 def test_a_batch_whose_images_interact_is_never_chunked():
     recipe = tiny_recipe("model.name=vae")
     assert torch.equal(gradient(recipe, CPU), gradient(recipe, replace(CPU, chunk=2)))
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "drop"])
+def test_whole_epochs_of_sgd_are_torchs_own_with_its_scheduler_and_a_slowed_group(schedule):
+    fit = Fit(epochs=5, batch_size=4, learning_rate=0.1, weight_decay=0.01, schedule=schedule, full_batches=True)
+    ours, theirs = ([torch.nn.Parameter(torch.ones(())) for _ in range(2)] for _ in range(2))
+    objective = Objective(10, ours, (0,), lambda batch: {"loss": (ours[0] + ours[1]) ** 2}, slowed=(ours[1:], 0.1))
+    assert len(list(Loop(objective, Pace(1, 1), fit, CPU, 0).run())) == 10
+    groups = [{"params": theirs[:1]}, {"params": theirs[1:], "lr": 0.01}]
+    optimiser, schedulers = torch.optim.SGD(groups, 0.1, momentum=0.9, weight_decay=0.01), torch.optim.lr_scheduler
+    scheduler = (
+        schedulers.CosineAnnealingLR(optimiser, 5) if schedule == "cosine" else schedulers.MultiStepLR(optimiser, [4])
+    )
+    for _ in range(5):
+        for _ in range(2):
+            optimiser.zero_grad()
+            ((theirs[0] + theirs[1]) ** 2).backward()
+            optimiser.step()
+        scheduler.step()
+    torch.testing.assert_close(ours, theirs)

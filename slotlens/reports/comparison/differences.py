@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slotlens.reports.comparison.lines import arms, decimals, marked_arms
-from slotlens.reports.figures.parts import LINE_HEIGHT, Plate, panel_grid, wrap
-from slotlens.reports.style import GREY, SMALLEST_TEXT
+from slotlens.reports.figures.forest import forest_plot
+from slotlens.reports.figures.parts import Plate
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
 from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, sentences, strategy_name
@@ -81,26 +81,9 @@ def draw(view: View) -> Iterator[Plate]:
         if not scores or len(lines) > MOST_ROWS:
             continue
         several_arms = len(arms(view)) > 1
-        labels = [
-            wrap(series.label if several_arms else series.strategy_label, view.style.width / 3, SMALLEST_TEXT)
-            for series, _ in lines
-        ]
-        row_height = LINE_HEIGHT * max(label.count("\n") + 1 for label in labels) + 0.04
-        figure, panels = panel_grid(view.style, len(scores), len(scores), 0.5 + row_height * len(lines), sharey=True)
-        for axes, score in zip(panels, scores, strict=True):
-            axes.axvline(0, color=GREY, linewidth=0.6)
-            for place, (series, own) in enumerate(lines):
-                rows = own[own["metric"] == score]
-                axes.hlines([place] * len(rows), rows["low"], rows["high"], color=series.colour, linewidth=0.9)
-                axes.plot(rows["value"], [place] * len(rows), "o", color=series.colour, markersize=3.5)
-            axes.set_xlabel(
-                wrap(f"{SCORE_NAMES[score]}, minus that of {_strategy(view, baseline)}", view.style.width / 3)
-            )
-            axes.locator_params(axis="x", nbins=4)
-            axes.tick_params(axis="y", length=0)
-            axes.grid(axis="x")
-        panels[0].set_yticks(range(len(lines)), labels)
-        panels[0].set_ylim(len(lines) - 0.5, -0.5)
+        rows = [(series.label if several_arms else series.strategy_label, series.colour, own) for series, own in lines]
+        names = {score: f"{SCORE_NAMES[score]}, minus that of {_strategy(view, baseline)}" for score in scores}
+        figure = forest_plot(view.style, rows, names)
         opening = f"Each strategy minus {_strategy(view, baseline)}, in the mean over all tasks after the last."
         data = pd.concat(own[own["metric"].isin(scores)] for _, own in lines)
         yield Plate(figure, data, sentences(opening, INTERVALS, view.setting), f"from-{baseline}")

@@ -8,8 +8,10 @@ from slotlens.reports.comparison.differences import INTERVALS
 from slotlens.reports.comparison.lines import arms, last_task
 from slotlens.reports.compslot.wording import SCORES, comparison, learner_setting, scaled
 from slotlens.reports.figures.curves import draw_curve
-from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, Plate, even_columns, line_key, panel_grid, wrap
-from slotlens.reports.style import GREY, SMALLEST_TEXT, nth_marker
+from slotlens.reports.figures.forest import forest_plot
+from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid, wrap
+from slotlens.reports.style import nth_marker
+from slotlens.reports.text import MINUS, listed
 from slotlens.reports.view import View, sentences
 from slotlens.store.results import PAPER
 
@@ -52,23 +54,15 @@ def gains(view: View) -> Iterator[Plate]:
     scores = [score for score in SHOWN_GAINS if (data["metric"] == score).any()]
     names = [comparison(learners, series) for series in lines]
     are_alike = len(set(names)) == 1
-    labels = [
-        wrap(learners.model_label(series.model) if are_alike else series.label, view.style.width / 3, SMALLEST_TEXT)
-        for series in lines
+    rows = [
+        (
+            learners.model_label(series.model) if are_alike else series.label,
+            series.colour,
+            own.assign(**{column: 100 * own[column] for column in ("value", "low", "high")}),
+        )
+        for series, own in lines.items()
     ]
-    row_height = LINE_HEIGHT * max(label.count("\n") + 1 for label in labels) + 0.04
-    figure, panels = panel_grid(view.style, len(scores), len(scores), 0.5 + row_height * len(lines), sharey=True)
-    for axes, score in zip(panels, scores, strict=True):
-        axes.axvline(0, color=GREY, linewidth=0.6)
-        for place, (series, own) in enumerate(lines.items()):
-            value, low, high = 100 * own.loc[own["metric"] == score, ["value", "low", "high"]].to_numpy().T
-            axes.hlines([place] * len(value), low, high, color=series.colour, linewidth=0.9)
-            axes.plot(value, [place] * len(value), "o", color=series.colour, markersize=3.5)
-        axes.set_xlabel(f"{SCORES[score]}, points")
-        axes.locator_params(axis="x", nbins=4)
-        axes.tick_params(axis="y", length=0)
-        axes.grid(axis="x")
-    panels[0].set_yticks(range(len(lines)), labels)
-    panels[0].set_ylim(len(lines) - 0.5, -0.5)
-    opening = f"{names[0] if are_alike else 'Each line minus its baseline'}. For FF, lower is better."
+    figure = forest_plot(view.style, rows, {score: f"{SCORES[score]}, points" for score in scores})
+    baselines = listed(list(dict.fromkeys(name.partition(f" {MINUS} ")[2] for name in names)))
+    opening = f"{names[0] if are_alike else f'Each line minus {baselines}'}. For FF, lower is better."
     yield Plate(figure, data[data["metric"].isin(scores)], sentences(opening, INTERVALS, learner_setting(learners)))
