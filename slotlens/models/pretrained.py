@@ -61,7 +61,7 @@ def _fetch(name: str, normalise: bool) -> tuple[Any, Tensor]:
     try:
         import transformers
     except ImportError as error:
-        raise SlotlensError('A backbone needs transformers. Install it with: pip install ".[vit]"') from error
+        raise SlotlensError('A backbone needs transformers. In the clone, run: pip install ".[vit]"') from error
     with _quiet(transformers), torch.random.fork_rng([]):  # an unused pooler is drawn at random
         try:
             model, loading = transformers.AutoModel.from_pretrained(

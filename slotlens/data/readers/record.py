@@ -55,7 +55,7 @@ def optional_library(name: str, purpose: str) -> ModuleType:
         return import_module(name)
     except ImportError as error:
         raise SlotlensError(
-            f'Reading {purpose} needs {name.partition(".")[0]}. Install it with: pip install "slotlens[datasets]"'
+            f'Reading {purpose} needs {name.partition(".")[0]}. In the clone, run: pip install ".[datasets]"'
         ) from error
 
 

@@ -25,7 +25,7 @@ class ClusterExecutor:
         try:
             import submitit
         except ImportError as error:
-            raise SlotlensError('Slurm needs submitit. Install it with: pip install "slotlens[cluster]"') from error
+            raise SlotlensError('Slurm needs submitit. In the clone, run: pip install ".[cluster]"') from error
         if cluster == "slurm" and not (all(map(shutil.which, ("sbatch", "srun", "squeue")))):
             raise SlotlensError("There is no sbatch here. Start the study on the cluster, or use --executor local.")
         self.capacity = workers or DEFAULT_JOBS
