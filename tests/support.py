@@ -151,4 +151,4 @@ def pick(table, column="value", **where):
 
 
 def read_metrics(report):
-    return pd.read_csv(report / "metrics.csv").fillna({"by": ""})
+    return pd.read_csv(report / "metrics.csv", dtype={"by": str}).fillna({"by": ""})

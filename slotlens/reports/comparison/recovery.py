@@ -42,7 +42,8 @@ def draw(view: View) -> Iterator[Plate]:
             axes.plot(
                 purity, recovered, marker, color=colour, markerfacecolor=filling, markersize=4, markeredgewidth=0.7
             )
-        axes.set_title(_correlations(correlations.to_dict("index")[score, variant, by]))
+        lines = _correlations(correlations.to_dict("index")[score, variant, by])
+        axes.set_title("\n".join(wrap(line, view.style.width / len(measures) - 0.1) for line in lines))
         name = (
             f"task pair{DAGGER * bool(view.marks)}"
             if variant == PAPER
@@ -57,7 +58,7 @@ def draw(view: View) -> Iterator[Plate]:
     caption = sentences(
         f"Purity at k = {view.k} under sequential training, against the share of the first task's forgetting that DPR "
         f"recovers. A point is one seed; {RHO} is Spearman's over the means of the arms that have all of their points.",
-        f"Hollow: FG-ARI at E0/T0 is under {LEARNED}, which is inconclusive; the first {RHO} leaves those arms out."
+        f"Hollow: FG-ARI at E0/T0 is under {LEARNED}, which is inconclusive. Such arms count only where stated."
         * bool((points["learned"] < LEARNED).any()),
         "A seed has no point where it lacks the score, or forgot nothing beyond its interval."
         * (len(points) < len(everything)),
@@ -67,8 +68,8 @@ def draw(view: View) -> Iterator[Plate]:
     yield Plate(figure, everything, caption)
 
 
-def _correlations(row: dict[Any, Any]) -> str:
-    by_count = {row["arms"]: row["rho"], row["arms_all"]: row["rho_all"]}
-    return "\n".join(
-        f"{RHO} = {number(rho, 2)} over {count} arms" for count, rho in by_count.items() if not np.isnan(rho)
-    )
+def _correlations(row: dict[Any, Any]) -> list[str]:
+    named = {f"over {row['arms']} arms": row["rho"]}
+    if row["arms_all"] > row["arms"]:
+        named[f"over {row['arms_all']}, with hollow"] = row["rho_all"]
+    return [f"{RHO} = {number(rho, 2)} {name}" for name, rho in named.items() if not np.isnan(rho)]
