@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from slotlens.data.classes.image_set import ImageSet
 from slotlens.interop.noise import global_seed
@@ -36,6 +37,11 @@ class Terms(NamedTuple):
     """The learner's own."""
     aligned: Sequence[Tensor]
     """The logits that CompSLOT aligns, each (images, classes). Each gives a term of its own."""
+
+
+def classification(logits: Tensor, labels: Tensor) -> Terms:
+    """Cross-entropy, with the same logits aligned."""
+    return Terms({"classes": F.cross_entropy(logits, labels)}, [logits])
 
 
 class Teacher(NamedTuple):

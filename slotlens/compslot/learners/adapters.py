@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from slotlens.compslot.learners.base import LearnerSettings
 from slotlens.compslot.learners.heads import CosineHead
-from slotlens.compslot.lesson import Lesson, Shown, Terms
+from slotlens.compslot.lesson import Lesson, Shown, Terms, classification
 from slotlens.models.backbone import Backbone
 from slotlens.training.loop import Objective
 
@@ -51,7 +51,6 @@ class AdaptedVit(nn.Module):
 
     def tuning(self, lesson: Lesson, first_class: int, finish: Callable[[], None]) -> Objective:
         def terms(shown: Shown) -> Terms:
-            logits = self.head(self(shown.images))
-            return Terms({"classes": F.cross_entropy(logits, shown.labels - first_class)}, [logits])
+            return classification(self.head(self(shown.images)), shown.labels - first_class)
 
         return lesson.practice().objective([self], terms, finish)

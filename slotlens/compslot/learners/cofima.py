@@ -12,7 +12,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from slotlens.compslot.learners.base import Learner, LearnerSettings, Step
 from slotlens.compslot.learners.heads import Heads
-from slotlens.compslot.lesson import Lesson, Practice, Shown, Terms, train_only
+from slotlens.compslot.lesson import Lesson, Practice, Shown, Terms, classification, train_only
 from slotlens.training.loop import Batch, Objective
 from slotlens.training.optimisers import Fit
 
@@ -70,8 +70,7 @@ class CoFiMa(Learner):
         practice, before = lesson.practice(), parameters_to_vector(self.vit.parameters()).detach()
 
         def terms(shown: Shown) -> Terms:
-            logits = self.heads[-1](self.vit(shown.images))
-            return Terms({"classes": F.cross_entropy(logits, shown.labels - self.old)}, [logits])
+            return classification(self.heads[-1](self.vit(shown.images)), shown.labels - self.old)
 
         def finish() -> None:
             fisher = self.measure_fisher(practice)
@@ -90,8 +89,7 @@ class CoFiMa(Learner):
         """The mean over batches of the squared gradient of the loss over all classes seen, capped."""
 
         def terms(shown: Shown) -> Terms:
-            logits = self.heads(self.vit(shown.images))
-            return Terms({"classes": F.cross_entropy(logits, shown.labels)}, [logits])
+            return classification(self.heads(self.vit(shown.images)), shown.labels)
 
         total, batches = torch.zeros_like(self.fisher), 0
         for _ in practice.gradients(practice.objective([self.vit], terms), self.settings):

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from slotlens.compslot.learners.base import Learner, Step
 from slotlens.compslot.learners.heads import linear_head
 from slotlens.compslot.learners.memory import Memory, MemorySettings
-from slotlens.compslot.lesson import Lesson, Practice, Shown, Terms
+from slotlens.compslot.lesson import Lesson, Practice, Shown, Terms, classification
 from slotlens.training.loop import Objective
 
 TEMPERATURE = 2
@@ -54,8 +54,7 @@ class Foster(Learner):
 
     def learn(self, lesson: Lesson) -> Objective:
         def terms(shown: Shown) -> Terms:
-            logits = self(shown.images)
-            return Terms({"classes": F.cross_entropy(logits, shown.labels)}, [logits])
+            return classification(self(shown.images), shown.labels)
 
         return lesson.practice().objective([self], terms, lambda: self.memory.remember(lesson, self.features))
 

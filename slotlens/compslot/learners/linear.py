@@ -2,11 +2,10 @@
 
 from pydantic import PositiveFloat
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from slotlens.compslot.learners.base import Learner, LearnerSettings
 from slotlens.compslot.learners.heads import linear_head
-from slotlens.compslot.lesson import Lesson, Shown, Terms
+from slotlens.compslot.lesson import Lesson, Shown, Terms, classification
 from slotlens.training.loop import Objective
 
 
@@ -22,8 +21,7 @@ class Linear(Learner):
 
     def learn(self, lesson: Lesson) -> Objective:
         def terms(shown: Shown) -> Terms:
-            logits = self(shown.images)
-            return Terms({"classes": F.cross_entropy(logits, shown.labels)}, [logits])
+            return classification(self(shown.images), shown.labels)
 
         return lesson.practice().objective([self], terms)
 
