@@ -25,5 +25,5 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$(FAISS),datasets,vit,cluster,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$(FAISS),clevr,datasets,vit,cluster,dev]"
 	touch $@

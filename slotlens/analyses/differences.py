@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from slotlens.analyses.intervals import mean_interval
-from slotlens.store.results import ALL, LEARNED, LINEAGE, ONE_CHECKPOINT, PAPER, PLAIN
+from slotlens.store.results import ALL, LEARNED, LINEAGE, ONE_CHECKPOINT, PAPER, PLAIN, SCORES
 from slotlens.store.schema import SEQUENTIAL
 
 KEY = ["metric", "variant", "task_pair", "by"]
@@ -87,7 +87,7 @@ def _comparisons(lines: list[tuple[str, str]], baselines: Sequence[str], last: d
     first_arm = lines[0][0]
     for arm, strategy in lines:
         pairs = (f"E0/T{last[arm]}", f"seen/T{last[arm]}")
-        scores = [(score, PAPER, pair, "") for pair in pairs for score in ("fg_ari", "msc", "mse")]
+        scores = [(score, PAPER, pair, "") for pair in pairs for score in SCORES if score != "sc"]
         # Two baselines are compared once.
         for baseline in baselines[: baselines.index(strategy)] if strategy in baselines else baselines:
             yield (arm, strategy), (arm, baseline), scores

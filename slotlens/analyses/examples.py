@@ -7,7 +7,12 @@ from slotlens.analyses.subject import Subject
 from slotlens.store.cache import Tables
 from slotlens.store.results import pack_picture
 
-FILES = {"pixels": "example_images", "reconstruction": "example_reconstructions", "masks": "example_masks"}
+FILES = {
+    "pixels": "example_images",
+    "reconstruction": "example_reconstructions",
+    "masks": "example_masks",
+    "truth": "example_true_masks",
+}
 
 
 def analyse_examples(subject: Subject) -> Tables:
@@ -15,7 +20,7 @@ def analyse_examples(subject: Subject) -> Tables:
     for pair, extraction in subject.extractions.items():
         rows = extraction.table("rows")
         arrays = {name: extraction.array(file) for name, file in FILES.items() if extraction.has(file)}
-        for image in range(len(arrays["pixels"]) if len(arrays) > 1 else 0):
+        for image in range(len(arrays["pixels"]) if {"reconstruction", "masks"} & set(arrays) else 0):
             objects = rows.loc[rows["image"] == image, "object"].to_numpy()
             # By object, background slots last, so that a column shows one object at every checkpoint.
             order = np.lexsort((objects, objects == 0))
@@ -25,6 +30,7 @@ def analyse_examples(subject: Subject) -> Tables:
                     "task_pair": str(pair),
                     "checkpoint": extraction.manifest.checkpoint,
                     "image": image,
+                    "matched": pack_picture(objects[order]),
                     "objects": int((objects > 0).sum()),
                     **{name: pack_picture(pictures[name]) if name in pictures else None for name in FILES},
                 }

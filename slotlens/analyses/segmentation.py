@@ -8,12 +8,12 @@ import numpy as np
 
 
 def contingency(true: np.ndarray, predicted: np.ndarray, objects: int, slots: int) -> np.ndarray:
-    """The tables for true object ids and predicted slot ids, both (images, ...) integers."""
+    """The tables for true object ids and predicted slot ids, both (images, ...). A true id of -1 is in no table."""
     images = len(true)
-    rows = np.arange(images)[:, None] * (objects + 1) + true.reshape(images, -1)
+    rows = np.arange(images)[:, None] * (objects + 2) + 1 + true.reshape(images, -1)
     cells = rows * slots + predicted.reshape(images, -1)
-    counts = np.bincount(cells.ravel(), minlength=images * (objects + 1) * slots)
-    return counts.reshape(images, objects + 1, slots)
+    counts = np.bincount(cells.ravel(), minlength=images * (objects + 2) * slots)
+    return counts.reshape(images, objects + 2, slots)[:, 1:]
 
 
 def foreground_ari(tables: np.ndarray) -> np.ndarray:
@@ -47,6 +47,17 @@ def covering(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     areas = tables[:, 1:].sum(axis=2)
     with np.errstate(invalid="ignore"):
         return (best * areas).sum(axis=1) / areas.sum(axis=1), best.sum(axis=1) / (areas > 0).sum(axis=1)
+
+
+def mean_best_overlap(tables: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
+    """(images,): mBO-i, the mean over objects of the best IoU with any slot, which is mSC.
+
+    With `classes`, (images, objects or more) numbers from 0, it is mBO-c: an image's objects of one class count as one.
+    """
+    if classes is not None:
+        members = classes[:, None, : tables.shape[1] - 1] == np.arange(classes.max(initial=0) + 1)[:, None]
+        tables = np.concatenate([tables[:, :1], members @ tables[:, 1:]], axis=1)
+    return covering(tables)[1]
 
 
 def _pairs(counts: np.ndarray) -> np.ndarray:

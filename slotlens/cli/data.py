@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from slotlens.cli.options import Assignments, Force, RecipeName
+from slotlens.cli.options import Assignments, ExecutorName, Force, RecipeName, Slurm, Workers, check_slurm
 from slotlens.errors import SlotlensError
 
 app = typer.Typer(help="Write data to disk, or look at it.", no_args_is_help=True, rich_markup_mode=None)
@@ -20,12 +20,43 @@ def generate(
 ) -> None:
     """Write images, masks and factors for use elsewhere.
 
-    Training does not need this: it generates its scenes in memory.
+    Training does not need this: it generates Tetrominoes in memory, and reads what `render` wrote.
     """
     from slotlens.data.export import write_splits
 
     for path in write_splits(_scenes_of(recipe, assignments), split, images, out, force):
         print(path)
+
+
+@app.command()
+def render(
+    recipe: RecipeName,
+    assignments: Assignments = None,
+    executor: ExecutorName = "local",
+    workers: Workers = None,
+    slurm: Slurm = None,
+) -> None:
+    """Render the Continual-CLEVR scenes that a recipe needs, into its data.path.
+
+    After an interruption, the same command carries on.
+    """
+    from slotlens.data.clevr.clevr_data import ClevrData
+    from slotlens.runs.recipe_file import load_recipe
+    from slotlens.studies import rendering
+    from slotlens.studies.executors.cluster import ClusterExecutor
+    from slotlens.studies.executors.local import LocalExecutor
+
+    check_slurm(executor, slurm)
+    data = load_recipe(recipe, assignments or (), identified=False).data
+    if not isinstance(data, ClevrData):
+        raise SlotlensError(f'{recipe} has nothing to render. Give one with data.name = "clevr", such as clevr-quick.')
+    folder = Path(data.path).resolve()
+    chosen = (
+        LocalExecutor(workers, "cpu") if executor == "local" else ClusterExecutor(folder / "logs", workers, slurm or ())
+    )
+    if not rendering.render(data.model_copy(update={"path": str(folder)}), chosen):
+        raise typer.Exit(1)
+    print(data.path)
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -22,7 +22,17 @@ Factors = Annotated[
 Venue = Annotated[str, typer.Option(help="iclr, neurips, icml or cvpr.")]
 Width = Annotated[str, typer.Option(help="Of figures: full, column, or inches.")]
 StyleFile = Annotated[Path | None, typer.Option(help="A TOML file that renames, reorders and recolours models.")]
+ExecutorName = Annotated[Literal["local", "slurm"], typer.Option(help="Where jobs run.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Jobs at once.", show_default="one a GPU or core; 64 on Slurm")
+]
+Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of sbatch. May be repeated.")]
 Figures = Annotated[bool, typer.Option(help="Draw the figures.")]
+
+
+def check_slurm(executor: str, slurm: list[str] | None) -> None:
+    if slurm and executor != "slurm":
+        raise SlotlensError("--slurm has no effect on local processes. Add --executor slurm.")
 
 
 def parse_numbers(flag: str, text: str) -> list[int]:

@@ -1,10 +1,21 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from slotlens.cli.options import Assignments, Figures, Force, StyleFile, Venue, Width, parse_numbers
-from slotlens.errors import SlotlensError
+from slotlens.cli.options import (
+    Assignments,
+    ExecutorName,
+    Figures,
+    Force,
+    Slurm,
+    StyleFile,
+    Venue,
+    Width,
+    Workers,
+    check_slurm,
+    parse_numbers,
+)
 
 
 def study(
@@ -19,14 +30,9 @@ def study(
         Path | None, typer.Option(help="Trained stages, which studies share.", show_default="studies/work, or OUT/work")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="The report's folder.", show_default="OUT/report")] = None,
-    executor: Annotated[Literal["local", "slurm"], typer.Option(help="Where jobs run.")] = "local",
-    workers: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Jobs at once.", show_default="one a GPU or core; 64 on Slurm"),
-    ] = None,
-    slurm: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of sbatch. May be repeated.")
-    ] = None,
+    executor: ExecutorName = "local",
+    workers: Workers = None,
+    slurm: Slurm = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the work that is left, and estimate it.")] = False,
     venue: Venue = "iclr",
     width: Width = "full",
@@ -46,8 +52,7 @@ def study(
     from slotlens.studies.run import Places, run_study
     from slotlens.studies.study import load_study
 
-    if slurm and executor != "slurm":
-        raise SlotlensError("--slurm has no effect on local processes. Add --executor slurm.")
+    check_slurm(executor, slurm)
     grid = load_study(name, scale, None if seeds is None else parse_numbers("--seeds", seeds), assignments or ())
     places, look = Places.choose(grid, out, work, report), Style.choose(venue, width, style)
     local = LocalExecutor(workers, grid.lines[0].recipe.runtime.device)

@@ -1,27 +1,26 @@
-"""The `[data]` table of a recipe, and the scenes that it stands for."""
+"""The `[data]` table of a recipe on scenes that slotlens draws itself."""
 
+from abc import abstractmethod
+from collections.abc import Collection
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field, NonNegativeInt, field_validator
 
 from slotlens.data import tetrominoes
 from slotlens.data.scenarios import SCENARIOS
+from slotlens.data.scene_data import SceneData, Split
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError, suggest
 from slotlens.seeds import derive_seed
-from slotlens.settings import Settings
 
-Split = Literal["train", "validation", "evaluation"]
 MOST_IMAGES = 1_000_000
 
 
-class Benchmark(Settings):
-    name: Literal["tetrominoes"] = "tetrominoes"
+class DrawnData(SceneData):
+    KNOWN_SCENARIOS: ClassVar[Collection[str]]
+
     scenario: str = "sst"
-    size: Literal[32, 64] = 64
-    positions: Literal["grid", "free"] = "grid"
     first_task_images: int = Field(default=25_000, gt=0, le=MOST_IMAGES)
     later_task_images: int = Field(default=10_000, gt=0, le=MOST_IMAGES)
     validation_images: int = Field(default=256, gt=0, le=MOST_IMAGES)
@@ -32,46 +31,57 @@ class Benchmark(Settings):
     @field_validator("scenario")
     @classmethod
     def _known_scenario(cls, scenario: str) -> str:
-        if scenario.lower() not in SCENARIOS:
-            raise ValueError(f"there is no scenario {scenario!r}. {suggest(scenario.lower(), SCENARIOS)}")
+        if scenario.lower() not in cls.KNOWN_SCENARIOS:
+            raise ValueError(f"there is no scenario {scenario!r}. {suggest(scenario.lower(), cls.KNOWN_SCENARIOS)}")
         return scenario.lower()
-
-    @property
-    def tasks(self) -> int:
-        return len(SCENARIOS[self.scenario])
 
     def split_size(self, task: int, split: Split) -> int:
         training = self.later_task_images if task else self.first_task_images
         sizes = {"train": training, "validation": self.validation_images, "evaluation": self.evaluation_images}
         return sizes[split]
 
-    def description(self) -> dict[str, int | str]:
-        return self.model_dump(include={"name", "scenario", "size", "positions", "seed"})
-
-    def identity(self, task: int) -> dict[str, Any]:
-        """What decides a task's training images. Scenarios that open with the same tasks agree on those."""
-        drawn_from = asdict(SCENARIOS[self.scenario][task])
-        images = self.split_size(task, "train")
-        return {**drawn_from, "images": images, **self.model_dump(include={"name", "size", "positions", "seed"})}
-
-    def training_images(self, task: int, count: int | None = None) -> np.ndarray:
-        """All of them, or a random sample of up to `count`."""
-        return self.first_scenes(task, "train", count or MOST_IMAGES).images
-
     def first_scenes(self, task: int, split: Split, most: int) -> Scenes:
         return self.scenes(task, split, min(most, self.split_size(task, split)))
 
     def scenes(self, task: int, split: Split, count: int | None = None) -> Scenes:
-        """The first `count` scenes of a split, or all of them."""
         available = self.split_size(task, split)
         if count is not None and count > available:
             raise SlotlensError(
                 f"The {split} split of task {task} has {available:,} images, not {count:,}. "
                 f"Use --images {available} or fewer."
             )
+        return self._first(task, split, available if count is None else count)
+
+    @abstractmethod
+    def _first(self, task: int, split: Split, count: int) -> Scenes: ...
+
+
+class Benchmark(DrawnData):
+    """Continual-Tetrominoes, generated in memory."""
+
+    KNOWN_SCENARIOS = SCENARIOS
+
+    name: Literal["tetrominoes"] = "tetrominoes"
+    size: Literal[32, 64] = 64
+    positions: Literal["grid", "free"] = "grid"
+
+    @property
+    def tasks(self) -> int:
+        return len(SCENARIOS[self.scenario])
+
+    def description(self) -> dict[str, int | str]:
+        return {key: getattr(self, key) for key in ("name", "scenario", "size", "positions", "seed")}
+
+    def identity(self, task: int) -> dict[str, Any]:
+        """Scenarios that open with the same tasks agree on those."""
+        drawn_from = asdict(SCENARIOS[self.scenario][task])
+        images = self.split_size(task, "train")
+        return {**drawn_from, "images": images, **self.model_dump(include={"name", "size", "positions", "seed"})}
+
+    def _first(self, task: int, split: Split, count: int) -> Scenes:
         return tetrominoes.generate(
             SCENARIOS[self.scenario][task],
-            available if count is None else count,
+            count,
             size=self.size,
             free_positions=self.positions == "free",
             seed=derive_seed(self.seed, task, split),

@@ -6,20 +6,21 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from slotlens.data.benchmark import Benchmark, Split
-from slotlens.data.file_data import FileData
+from slotlens.data.benchmark import DrawnData
+from slotlens.data.framing import Framing
+from slotlens.data.kinds import Data
+from slotlens.data.scene_data import Split
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_file
 
 SHEET_IMAGES = 10
 SHEET_TILE = 128
+IGNORED_COLOUR = (200, 60, 60)
 
 
-def write_splits(
-    benchmark: Benchmark | FileData, split: Split, images: int | None, out: Path, force: bool
-) -> list[Path]:
+def write_splits(benchmark: Data, split: Split, images: int | None, out: Path, force: bool) -> list[Path]:
     """One `.npz` a task, with `image`, `mask` and an (images, objects) array for each factor."""
-    if isinstance(benchmark, FileData):
+    if not isinstance(benchmark, DrawnData):
         raise SlotlensError(
             f"This recipe generates nothing: it reads {benchmark.path}. To look at it, use `data preview`."
         )
@@ -34,18 +35,21 @@ def write_splits(
     return paths
 
 
-def write_contact_sheet(benchmark: Benchmark | FileData, path: Path, force: bool) -> None:
+def write_contact_sheet(benchmark: Data, path: Path, force: bool) -> None:
     if path.suffix.lower() != ".png" or path.is_dir():
         raise SlotlensError(f"{path} is not the name of a PNG file. Give --out one that ends in .png.")
     _refuse_existing([path], force)
-    split: Split = "evaluation" if isinstance(benchmark, FileData) else "train"  # a file's training split has no masks
+    split: Split = "evaluation"  # the training split may have no masks
     tasks = [benchmark.first_scenes(task, split, SHEET_IMAGES) for task in range(benchmark.tasks)]
     count, rows = min(map(len, tasks)), []
     for scenes in tasks:
         rows.append(scenes.images[:count])
         if scenes.masks is not None:
-            greys = np.linspace(0, 255, int(scenes.masks.max()) + 1).astype(np.uint8)[scenes.masks[:count]]
-            rows.append(greys[..., None].repeat(3, axis=-1))
+            greys = np.linspace(0, 255, int(scenes.masks.max()) + 1).astype(np.uint8)
+            colours = np.vstack([greys[:, None].repeat(3, axis=1), np.array(IGNORED_COLOUR, np.uint8)])  # at -1
+            rows.append(
+                colours[np.stack([Framing(scenes.images.shape[1:3]).mask(ids) for ids in scenes.masks[:count]])]
+            )
     scale = max(1, SHEET_TILE // benchmark.size)
     tiles = np.stack(rows).repeat(scale, axis=2).repeat(scale, axis=3)
     tiles = np.pad(tiles, ((0, 0), (0, 0), (2, 2), (2, 2), (0, 0)), constant_values=255)

@@ -8,21 +8,22 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from slotlens.data import readers
-from slotlens.data.benchmark import Split
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
 from slotlens.data.labels import parse_factor_names
+from slotlens.data.scene_data import SceneData, Split
 from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit
 from slotlens.errors import SlotlensError
 from slotlens.seeds import random_stream
-from slotlens.settings import Settings
 
 CYCLE = 10
 
 
-class FileData(Settings):
+class FileData(SceneData):
     """Of each ten images of a task, the first is for evaluation and the second for validation, until those are full."""
+
+    PATHS = ("path",)
 
     name: Literal["files"] = "files"
     path: str
@@ -63,7 +64,6 @@ class FileData(Settings):
         return {"name": Path(self.path).name, "scenario": self.scenario, **known}
 
     def identity(self, task: int) -> dict[str, Any]:
-        """What decides a task's training images."""
         split = TaskSplit.parse(self.split) if self.split else None
         common = self.model_dump(exclude={"path", "split", "factors"}, exclude_defaults=True)
         return {**common, "values": split and [split.factor, *sorted(split.tasks[task])]}
@@ -72,15 +72,13 @@ class FileData(Settings):
         return len(_read(self, split, None)[task])
 
     def training_images(self, task: int, count: int | None = None) -> np.ndarray:
-        """All of them, or a random sample of up to `count`."""
         images = self.scenes(task, "train").images
         return images if count is None else images[random_stream(self.seed, task).permutation(len(images))[:count]]
 
-    def first_scenes(self, task: int, split: Split, most: int) -> Scenes:
-        return self.scenes(task, split, most)
+    def identify(self) -> dict[str, Any]:
+        return {"fingerprint": readers.fingerprint(Path(self.path))}
 
     def scenes(self, task: int, split: Split, count: int | None = None) -> Scenes:
-        """Up to `count` of a split's first scenes. The training split has no masks or labels."""
         return _read(self, split, count)[task]
 
     def _split_of(self, place: int) -> Split:

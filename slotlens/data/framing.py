@@ -38,7 +38,8 @@ class Framing:
         return self._apply(pixels, Image.Resampling.BILINEAR)
 
     def mask(self, ids: np.ndarray) -> np.ndarray:
-        return self._apply(ids, Image.Resampling.NEAREST)
+        wide = ids if ids.dtype == np.uint8 else ids.astype(np.int32)  # Pillow's only signed type
+        return self._apply(wide, Image.Resampling.NEAREST).astype(ids.dtype, copy=False)
 
     def _apply(self, array: np.ndarray, resampling: Image.Resampling) -> np.ndarray:
         height, width = array.shape[:2]

@@ -1,7 +1,6 @@
 """Records to scenes. Pixels go to a temporary file as they arrive, so memory does not grow with the data."""
 
-import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from slotlens.data.framing import Framing
 from slotlens.data.labels import Value, as_stored, choose_factors
 from slotlens.data.readers import read_records
 from slotlens.data.readers.record import Record
+from slotlens.data.row_file import RowFile
 from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit, spelling
 from slotlens.errors import SlotlensError, suggest
@@ -29,13 +29,17 @@ def gather(
     takes: Callable[[int], bool] = lambda place: True,
     factors: Collection[str] | None = None,
     with_truth: bool = True,
+    records: Iterable[Record] | None = None,
 ) -> dict[int, Scenes]:
-    """For each of `tasks`, up to `most` images in the file's order. `takes` chooses by an image's place in its task."""
+    """For each of `tasks`, up to `most` images in the file's order. `takes` chooses by an image's place in its task.
+
+    `records` stand in for the whole file's.
+    """
     piles, places = {task: _Pile(path) for task in tasks}, dict.fromkeys(tasks, 0)
     seen: set[str] = set()
     unplaced = read = 0
     with progress_bar(f"Reading {path.name}", None) as bar:
-        for record in read_records(path):
+        for record in read_records(path) if records is None else records:
             read += 1
             bar.advance()
             mask = None if record.mask is None else framing.mask(record.mask)
@@ -64,28 +68,22 @@ class _Pile:
     def __init__(self, path: Path) -> None:
         self.path, self.count = path, 0
         self.objects: list[dict[int, dict[str, Value]]] = []
-        self._shape: tuple[int, ...] = ()
-        self._images, self._masks = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        self._images, self._masks = RowFile(), RowFile()
 
     def add(self, image: np.ndarray, truth: Record | None) -> None:
-        if self.count and image.shape != self._shape:
+        if self.count and image.shape != (shape := self._images.shape):
             raise SlotlensError(
-                f"The images of {self.path} differ in size: {self._shape[:2]} and {image.shape[:2]}. Give --size."
+                f"The images of {self.path} differ in size: {shape[:2]} and {image.shape[:2]}. Give --size."
             )
-        self._shape, self.count = image.shape, self.count + 1
-        self._images.write(image.tobytes())
+        self.count += 1
+        self._images.extend(image[None])
         if truth and truth.mask is not None:
-            self._masks.write(truth.mask.tobytes())
+            self._masks.extend(truth.mask[None])
             self.objects.append(truth.objects)
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray | None]:
-        with self._images as images, self._masks as masks:
-            images.flush()
-            masks.flush()
-            return (
-                np.memmap(images, np.uint8, "c", shape=(self.count, *self._shape)),
-                np.memmap(masks, np.uint8, "c", shape=(self.count, *self._shape[:2])) if self.objects else None,
-            )
+        images, masks = self._images.finish(), self._masks.finish()
+        return images, masks if self.objects else None
 
 
 def visible_objects(objects: dict[int, dict[str, Value]], mask: np.ndarray | None) -> dict[int, dict[str, Value]]:

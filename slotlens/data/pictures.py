@@ -26,5 +26,17 @@ def open_rgb(path: Path) -> Image.Image:
         raise unreadable(path) from error
 
 
+def open_ids(path: Path) -> np.ndarray:
+    """A mask, (height, width)."""
+    try:
+        with Image.open(path) as picture:
+            ids, is_lossy = np.asarray(picture), picture.format == "JPEG"  # a palette's indices, never its colours
+    except OSError as error:
+        raise unreadable(path) from error
+    if is_lossy or (ids.ndim == 3 and (ids[..., :3] != ids[..., :1]).any()):
+        raise SlotlensError(f"The mask {path} is a JPEG or in colours. Save object ids as a grey or palette PNG.")
+    return ids if ids.ndim == 2 else ids[..., 0]
+
+
 def unreadable(path: Path) -> SlotlensError:
     return SlotlensError(f"{path} is missing or damaged, or is no image. Replace or remove it.")

@@ -3,6 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+
+IGNORED = -1
+"""In a mask: a pixel that no score counts, such as one of a crowd."""
+CATEGORY = "category"
+"""The factor that gives each object's class, for mBO-c."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,8 @@ class Scenes:
     images: np.ndarray
     """(images, height, width, 3) uint8."""
     masks: np.ndarray | None
-    """(images, height, width) integers: 0 is the background, and o the o-th object."""
+    """(images, height, width) integers: 0 is the background, o the o-th object, and `IGNORED` neither. Their size may
+    differ from the images'."""
     labels: dict[str, np.ndarray]
     """For each factor, (images, objects); column o - 1 describes object o."""
     factors: dict[str, Factor]
@@ -29,3 +36,10 @@ class Scenes:
 
     def true_masks(self, part: slice) -> np.ndarray | None:
         return None if self.masks is None else self.masks[part]
+
+    def classes(self, part: slice) -> np.ndarray | None:
+        """(images, objects): a number that is equal for objects of one category, and -1 for absent ones."""
+        if CATEGORY not in self.labels or self.factors[CATEGORY].values is None:
+            return None
+        labels = self.labels[CATEGORY][part]
+        return pd.factorize(labels.ravel())[0].reshape(labels.shape)

@@ -1,15 +1,18 @@
 """The images that a checkpoint is run on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
 from slotlens.compslot.recipe import CompslotRecipe
-from slotlens.data.file_data import FileData
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
+from slotlens.data.kinds import Data
 from slotlens.data.labels import parse_factor_names
+from slotlens.data.photographs.formats import FORMATS, format_of, set_fingerprint
+from slotlens.data.photographs.photo_data import PhotoData
+from slotlens.data.photographs.tasks import TASKS
 from slotlens.data.readers import fingerprint
 from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit
@@ -18,9 +21,10 @@ from slotlens.extraction.candidates import Candidate
 from slotlens.extraction.labelled_sets import labelled_scenes
 from slotlens.extraction.options import DEFAULT_IMAGES, DataOptions
 from slotlens.progress import note
+from slotlens.settings import validate
 from slotlens.store.schema import CLASSIFIER
 from slotlens.task_pairs import TaskPair, parse_task_pairs
-from slotlens.training.recipe import Data, Recipe
+from slotlens.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -78,12 +82,13 @@ def _labelled_sets(
 
 
 def _moved(data: Data, path: Path | None) -> Data:
-    if path is not None and not isinstance(data, FileData):
+    own = getattr(data, "path", None)
+    if path is not None and own is None:
         raise SlotlensError(
             "--data needs --task-pair, such as E0/T0: the task of its images, and the model's last one."
         )
-    if isinstance(data, FileData) and path is None and not Path(data.path).exists():
-        raise SlotlensError(f"The checkpoint's data is no longer at {data.path}. Say where it is with --data.")
+    if own and path is None and not Path(own).exists():
+        raise SlotlensError(f"The checkpoint's data is no longer at {own}. Say where it is with --data.")
     return data if path is None else data.model_copy(update={"path": str(path)})
 
 
@@ -93,10 +98,20 @@ def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -
             "--model needs --data PATH, and --task-pair Ei/Tj: the task of those images, and the last task that the "
             "checkpoint learned. For a model trained once on such images, that is E0/T0."
         )
-    pairs, split = parse_task_pairs(options.task_pairs), TaskSplit.parse(options.split) if options.split else None
+    pairs = parse_task_pairs(options.task_pairs)
     trained = pairs[0].trained if candidate.task is None else candidate.task
     if any(pair.trained != trained for pair in pairs):
         raise SlotlensError(f"{candidate.path} is one checkpoint, so each of its task pairs must end in /T{trained}.")
+    size = options.size or (candidate.recipe.data.size if candidate.recipe else None)
+    if kind := format_of(options.path):
+        data = _photographs(kind, options.path, options, size)
+        if beyond := [pair for pair in pairs if pair.evaluated >= data.tasks]:
+            raise SlotlensError(f"There is no {beyond[0]} in {data.tasks} tasks. Give --split ssm for 2, or mst for 4.")
+        return [
+            replace(recipe_set(data, pair.evaluated, trained, images), tasks=max(data.tasks, trained + 1))
+            for pair in pairs
+        ]
+    split = TaskSplit.parse(options.split) if options.split else None
     if split is None and len(pairs) > 1:
         raise SlotlensError(
             "Several task pairs need a --split of the data, such as shape=1-5/6,7. Or extract each alone."
@@ -105,7 +120,6 @@ def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -
     if split and last >= len(split.tasks):
         raise SlotlensError(f"There is no E{last}: the split has tasks 0 to {len(split.tasks) - 1}. Add one after a /.")
 
-    size = options.size or (candidate.recipe.data.size if candidate.recipe else None)
     tasks = [pair.evaluated for pair in pairs]
     factors = parse_factor_names(options.factors)
     scenes = gather(
@@ -123,3 +137,24 @@ def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -
         }
         sets.append(EvaluationSet(pair, scenes[pair.evaluated], description, max(last, trained) + 1))
     return sets
+
+
+def _photographs(kind: str, path: Path, options: DataOptions, size: int | str | None) -> PhotoData:
+    """The usual evaluation set, or the only one, scored as a recipe's would be."""
+    reader, sides = FORMATS[kind], Framing.parse(size, None).size
+    if options.crop or options.factors or (sides and sides[0] != sides[1]) or (options.split or "whole") not in TASKS:
+        raise SlotlensError(
+            f"{reader.TITLE} is scored on the centre square, by category. Leave out --crop and --factors, give one "
+            f"number as --size, and as --split one of: {', '.join(TASKS)}."
+        )
+    sets = reader.sets_in(path)
+    name = sets[0] if len(sets) == 1 else reader.SETS[1]
+    table = {
+        "name": kind,
+        "path": str(path),
+        "scenario": options.split or "whole",
+        "train_set": "",
+        "evaluation_set": name,
+    }
+    table |= {"fingerprint": set_fingerprint(kind, path, name)}
+    return validate(PhotoData, table | ({"size": sides[0]} if sides else {}), "--size")

@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from slotlens.analyses.segmentation import overlaps
+from slotlens.data.scenes import IGNORED
 from slotlens.training.evaluation import mask_tables
 
 
@@ -15,9 +16,11 @@ def match_slots(soft_masks: np.ndarray, true_masks: np.ndarray) -> np.ndarray:
     """(images, slots): each slot's object id, or 0 for a background slot.
 
     Hungarian matching of soft masks (images, slots, height, width) to the foreground objects of true masks
-    (images, height, width), with cost 1 - cosine(true mask, soft mask).
+    (images, height, width), with cost 1 - cosine(true mask, soft mask). Ignored pixels count for neither.
     """
     images, slots = soft_masks.shape[:2]
+    if true_masks.min() == IGNORED:
+        soft_masks, true_masks = soft_masks * (true_masks != IGNORED)[:, None], true_masks.clip(0)
     soft = soft_masks.reshape(images, slots, -1)
     object_ids = np.flatnonzero(np.bincount(true_masks.ravel())[1:]) + 1
     true = (true_masks.reshape(images, -1, 1) == object_ids).astype(soft.dtype)

@@ -1,5 +1,6 @@
 """All that extraction takes from one forward pass, whoever wrote the model."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -8,7 +9,7 @@ from slotlens.errors import SlotlensError
 from slotlens.interop.discovery import grus_in
 from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.recording import record
-from slotlens.models.base import Decoded, Model
+from slotlens.models.base import Decoded, Model, resized
 from slotlens.training.evaluation import attention_masks
 
 
@@ -27,7 +28,8 @@ class Seen(NamedTuple):
         return self.decoded._replace(masks=self.attention) if self.decoded.masks is None else self.decoded
 
 
-def observe(model: Model, images: Tensor, noise: Tensor) -> Seen:
+def observe(model: Model, images: Tensor, noise: Tensor, mask_size: Sequence[int] | None = None) -> Seen:
+    """The attention and the decoder's masks come at `mask_size`, or else at the images'."""
     if isinstance(model, ForeignModel):
         grouping, decoded, gates = model.observe(images, noise)
     elif grus_in(model):
@@ -36,7 +38,9 @@ def observe(model: Model, images: Tensor, noise: Tensor) -> Seen:
         gates = recording.update_gate
     else:
         (grouping, decoded), gates = model(images, noise), None
-    attention = None if grouping.attention is None else attention_masks(grouping.attention, images.shape[2:])
+    attention = None if grouping.attention is None else attention_masks(grouping.attention, images.shape[2:], mask_size)
+    if decoded.masks is not None:
+        decoded = decoded._replace(masks=resized(decoded.masks, mask_size or images.shape[2:]))
     outputs = {
         "slots": grouping.slots,
         "masks": decoded.masks,

@@ -10,15 +10,13 @@ from slotlens.analyses.segmentation import foreground_ari
 from slotlens.data.scenes import Scenes
 from slotlens.extraction.matching import match_and_overlap, slot_rows
 from slotlens.extraction.observing import Seen, observe
+from slotlens.extraction.pictures import put_pictures
 from slotlens.models.base import Model
 from slotlens.progress import Bar
 from slotlens.store.extraction import ExtractionWriter
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, MAIN, UNMATCHED
 from slotlens.training.evaluation import exact_inference, image_scores, mask_tables, scene_batches
-from slotlens.training.runtime import Runtime, as_pixels
-
-THUMBNAIL_SIZE = 32
-EXAMPLES = 16
+from slotlens.training.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,8 @@ class Passes:
         matches, scores = [], []
         with exact_inference():
             for part, images, noise in scene_batches(scenes, model.noise_shape, self.runtime, noise_seed):
-                seen, true = observe(model, images, noise), scenes.true_masks(part)
+                true = scenes.true_masks(part)
+                seen = observe(model, images, noise, None if true is None else true.shape[1:])
                 count, slots = seen.slots.shape[:2]
                 for name, values in (("slots", seen.slots), ("update_gate", seen.update_gate)):
                     if values is not None:
@@ -50,7 +49,7 @@ class Passes:
                     matches.append(match_and_overlap(masks, true))
                 scores.append(pd.DataFrame(self._scores(seen, images, part), index=range(count)))
                 if control == MAIN:
-                    self._put_pictures(part, seen, masks)
+                    put_pictures(self.writer, scenes, part, seen, masks)
                     for name, values in model.readouts(seen.slots).items():
                         self.writer.put(name, values.cpu().numpy(), part.start, len(scenes))
                 self.bar.advance(count)
@@ -68,14 +67,14 @@ class Passes:
             for part, images, noise in scene_batches(self.scenes, later.noise_shape, self.runtime, noise_seed):
                 for swap, (encoding, decoding) in swaps.items():
                     decoded = encoding.redraw(decoding, images, noise)
-                    scores[swap].append(pd.DataFrame(image_scores(decoded, images, self.scenes.true_masks(part))))
+                    scores[swap].append(pd.DataFrame(image_scores(decoded, images, self.scenes, part)))
                 self.bar.advance(len(images))
         for swap, batches in scores.items():
             self.writer.put_table("scores", _by_image(batches), swap)
 
     def _scores(self, seen: Seen, images: Tensor, part: slice) -> dict[str, np.ndarray]:
         true = self.scenes.masks
-        scores = image_scores(seen.scored, images, self.scenes.true_masks(part))
+        scores = image_scores(seen.scored, images, self.scenes, part)
         if true is not None and seen.attention is not None:
             scores["attention_fg_ari"] = foreground_ari(mask_tables(seen.attention, true[part]))
         if true is not None and seen.scored.masks is not None and len(true) > 1:
@@ -83,27 +82,6 @@ class Passes:
             others = true[np.arange(part.start, part.stop) - 1]
             scores["chance_fg_ari"] = foreground_ari(mask_tables(seen.scored.masks, others))
         return scores
-
-    def _put_pictures(self, part: slice, seen: Seen, matched_masks: Tensor | None) -> None:
-        scenes, (reconstruction, masks, _) = self.scenes, seen.scored
-        step = -(-max(scenes.images.shape[1:3]) // THUMBNAIL_SIZE)
-        thumbnails = {
-            "images": scenes.images[part],
-            "true_masks": None if matched_masks is None else scenes.true_masks(part),
-            "slot_masks": None if matched_masks is None else matched_masks.max(dim=1).indices.byte().cpu().numpy(),
-        }
-        for name, values in thumbnails.items():
-            if values is not None:
-                self.writer.put(name, values[:, ::step, ::step], part.start, len(scenes))
-        if part.start < EXAMPLES:
-            examples = {
-                "example_images": scenes.images[part],
-                "example_reconstructions": None if reconstruction is None else as_pixels(reconstruction).cpu().numpy(),
-                "example_masks": None if masks is None else (masks * 255).round().byte().cpu().numpy(),
-            }
-            for name, values in examples.items():
-                if values is not None:
-                    self.writer.put(name, values[: EXAMPLES - part.start], part.start, min(EXAMPLES, len(scenes)))
 
 
 def _by_image(batches: list[pd.DataFrame]) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.tracking import Tracker
 from slotlens.interop.foreign import ForeignModel
+from slotlens.models.base import resized
 from slotlens.store.tracking import TRACKING_FILE
 from slotlens.training.phase import Situation
 from slotlens.training.recipe import Recipe
@@ -32,9 +33,13 @@ def track_run(out: Path, every: int) -> WatcherFactory:
         def predict_masks(images: Tensor) -> Tensor:
             if (predicted := model(images)[1].masks) is None:
                 raise SlotlensError(NEEDS_MASKS)
-            return predicted
+            return resized(predicted, masks.shape[1:])
 
-        labels = [name for name, factor in probes[0].factors.items() if factor.values]
+        labels = [
+            name
+            for name, factor in probes[0].factors.items()
+            if factor.values and all(name in each.factors for each in probes)
+        ]
         tracker = Tracker(
             out / TRACKING_FILE,
             model.module if isinstance(model, ForeignModel) else model,
@@ -56,5 +61,5 @@ def track_run(out: Path, every: int) -> WatcherFactory:
 
 def _labels(probes: list[Scenes], factor: str, objects: int) -> np.ndarray:
     """(images, objects). A task with fewer objects is padded with columns that no mask refers to."""
-    columns = [scenes.labels[factor] for scenes in probes]
+    columns = [scenes.labels[factor][:, :objects] for scenes in probes]
     return np.concatenate([np.pad(each, ((0, 0), (0, objects - each.shape[1])), "edge") for each in columns])

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from slotlens.data.photographs.formats import format_of
 from slotlens.data.readers import data_format
-from slotlens.inspection.datasets import describe_data
+from slotlens.inspection.datasets import describe_data, describe_photographs
 from slotlens.inspection.facts import Facts
 from slotlens.inspection.stores import describe_store
 from slotlens.store.extraction import Extraction, extractions_in
@@ -15,6 +16,8 @@ def describe(path: Path, trust: bool = False) -> Facts:
         return describe_store([Extraction.open(path)], path.parent)
     if path.is_dir() and (extractions := extractions_in(path)):
         return describe_store(extractions, path)
+    if kind := format_of(path):
+        return describe_photographs(kind, path)
     is_run = path.is_dir() and any(next(path.glob(pattern), None) for pattern in ("T[0-9]*.pt", ".T[0-9]*.resume"))
     if path.exists() and not is_run and data_format(path):
         return describe_data(path)

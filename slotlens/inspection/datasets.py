@@ -1,10 +1,12 @@
-"""A summary of a data set, from its first images."""
+"""A summary of a data set: its first images, or the tasks of a set of photographs."""
 
 from itertools import islice
 from pathlib import Path
 
 from slotlens.data.gathering import visible_objects
 from slotlens.data.labels import choose_factors
+from slotlens.data.photographs.formats import FORMATS
+from slotlens.data.photographs.tasks import TASKS, divide
 from slotlens.data.readers import data_format, read_records
 from slotlens.errors import SlotlensError
 from slotlens.inspection.facts import Facts, command, several
@@ -43,3 +45,15 @@ def describe_data(path: Path) -> Facts:
         *several("Factors", lines or ["none"]),
         ("Try", command(*extract, *["--size", 128] * (len(sizes) > 1))),
     ]
+
+
+def describe_photographs(kind: str, path: Path) -> Facts:
+    reader = FORMATS[kind]
+    facts = [("Data", reader.TITLE)]
+    for name in reader.sets_in(path):
+        album = reader.read(path, name)
+        masked = sum(bool(photo.truth) for photo in album.photos)
+        lines = [f"{name}: {len(album.photos):,} images, {masked:,} with masks; {len(album.categories)} categories"]
+        lines += [f"  {scenario}: {divide(album, tasks).counts()}" for scenario, tasks in TASKS.items() if tasks > 1]
+        facts += several("Set", lines)
+    return [*facts, ("Try", command("train", f"dinosaur-{kind}", "--set", f"data.path={path}"))]

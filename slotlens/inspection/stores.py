@@ -23,7 +23,7 @@ def describe_store(extractions: list[Extraction], store: Path) -> Facts:
             scores = each.table("scores") if each.has("scores") else pd.DataFrame()
             means = [
                 f"{name} {scores[key].mean():.4f}"
-                for key, name in (("fg_ari", "FG-ARI"), ("mse", "MSE"))
+                for key, name in (("fg_ari", "FG-ARI"), ("mbo_i", "mBO-i"), ("mbo_c", "mBO-c"), ("mse", "MSE"))
                 if key in scores
             ]
             lines.append(

@@ -51,9 +51,10 @@ class Backbone:
         # A card would wait for the disk, and for the copy of each batch that is hashed.
         return self._cache(device).get(images, vit.tokens) if self._cached and device != "cuda" else vit.tokens(images)
 
-    def patches(self, images: Tensor) -> Tensor:
-        """(images, patches, width), after the final norm."""
-        return self.on(images.device).norm(self.tokens(images)[:, -self.patch_count :])
+    def patches(self, images: Tensor, normed: bool = True) -> Tensor:
+        """(images, patches, width), after the final norm or before it."""
+        patches = self.tokens(images)[:, -self.patch_count :]
+        return self.on(images.device).norm(patches) if normed else patches
 
     def class_token(self, images: Tensor) -> Tensor:
         """(images, width), after the final norm."""
@@ -72,9 +73,9 @@ class Backbone:
 class FrozenPatches(nn.Module):
     """A backbone as a model's encoder."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, normed: bool = True) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.backbone, self.normed = backbone, normed
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.backbone.patches(images)
+        return self.backbone.patches(images, self.normed)

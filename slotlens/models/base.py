@@ -22,9 +22,18 @@ class Decoded(NamedTuple):
     reconstruction: Tensor | None
     """(images, 3, height, width), on the scale of [0, 1] and not clipped."""
     masks: Tensor | None = None
-    """(images, slots, height, width); sums to 1 over slots."""
+    """(images, slots, rows, columns), perhaps coarser than the image; sums to 1 over slots."""
     logits: Tensor | None = None
     """The masks before their softmax."""
+    features: Tensor | None = None
+    """(images, patches, channels), from a decoder of features."""
+
+    @property
+    def output(self) -> Tensor:
+        """What the model learns to reconstruct."""
+        output = self.features if self.reconstruction is None else self.reconstruction
+        assert output is not None
+        return output
 
 
 class Attempt(NamedTuple):
@@ -82,10 +91,11 @@ class Autoencoder(Model):
     def group(self, features: Tensor, noise: Tensor) -> Grouping: ...
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Grouping, Decoded]:
-        if noise is None:
-            noise = torch.randn(len(images), *self.noise_shape, device=images.device)
-        grouping = self.group(self.encoder(images), noise)
+        grouping = self.group(self.encoder(images), self.noise_for(images) if noise is None else noise)
         return grouping, self.decode(grouping.slots)
+
+    def noise_for(self, images: Tensor) -> Tensor:
+        return torch.randn(len(images), *self.noise_shape, device=images.device)
 
     def attempt(self, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
         return self.attempt_from(self.encoder(images), images, noise, progress)

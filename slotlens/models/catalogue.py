@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from slotlens.models.autoencoder import SlotAutoencoder
 from slotlens.models.base import Autoencoder
+from slotlens.models.dinosaur import Dinosaur
 from slotlens.models.monet import Monet
 from slotlens.models.parts import Parts
 from slotlens.models.slot_mlp import SlotMlp
@@ -37,4 +38,5 @@ MODELS = {
     "slot-mlp": Kind(lambda parts, size, _: SlotMlp(parts, size), (*COMMON, "slot_mlp"), ("masks",)),
     "monet": Kind(lambda parts, size, _: Monet(parts, size), ("slots", "decoder", "monet"), ("attention", "masks")),
     "vae": Kind(lambda parts, size, _: Vae(parts, size), ("slots", "vae"), ()),
+    "dinosaur": Kind(Dinosaur, ("backbone", "slots", "dinosaur"), ("iterations",)),
 }

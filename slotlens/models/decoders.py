@@ -16,12 +16,17 @@ OUTPUTS = 4
 
 
 class DecoderSettings(Settings):
-    kind: Literal["conv", "patch", "residual"] = "conv"
+    kind: Literal["conv", "upsampling", "patch", "residual"] = "conv"
     channels: int = Field(default=32, gt=0, le=1024)
     layers: int = Field(default=3, gt=0, le=32)
     """Layers followed by a ReLU, the one that takes the broadcast slot included. For `residual`, blocks a stage."""
     he_initialisation: bool = False
     """For all layers but the last, whose small outputs keep the first masks even."""
+
+    @property
+    def size_multiple(self) -> int:
+        """What the side of an image must be a multiple of."""
+        return {"conv": 1, "upsampling": 2 ** (self.layers - 1), "patch": PatchDecoder.GRID, "residual": 4}[self.kind]
 
 
 class ConvDecoder(nn.Module):
@@ -54,12 +59,32 @@ class ConvDecoder(nn.Module):
         constant = slots[:, :, None, None].expand(-1, -1, self.KERNEL, self.KERNEL)
         distinct = F.conv2d(constant, self.first.weight, padding=self.KERNEL // 2)
         from_slots = distinct.permute(0, 2, 3, 1).flatten(1, 2).index_select(1, self.border_class)
-        from_position = self.first(self._as_maps(self.position(self.position_code)[None]))
-        return self.rest(self._as_maps(from_slots) + from_position)
+        from_position = self.first(_as_maps(self.position(self.position_code)[None], self.size))
+        return self.rest(_as_maps(from_slots, self.size) + from_position)
 
-    def _as_maps(self, pixels: Tensor) -> Tensor:
-        """(n, size * size, channels) as channels-last (n, channels, size, size)."""
-        return pixels.unflatten(1, (self.size, self.size)).permute(0, 3, 1, 2)
+
+class UpsamplingDecoder(nn.Module):
+    """Table 22: broadcast to a small grid, add a position embedding, then 5x5 transposed convolutions that each double
+    the size, one 5x5 convolution and a final 3x3 one."""
+
+    position_code: Tensor
+
+    def __init__(self, settings: DecoderSettings, slot_width: int, image_size: int) -> None:
+        super().__init__()
+        self.side, width = image_size // settings.size_multiple, settings.channels
+        self.register_buffer("position_code", edge_distances(self.side), persistent=False)
+        self.position = nn.Linear(4, slot_width)
+        *doubling, last = [slot_width, *[width] * (settings.layers - 1)]
+        self.layers = nn.Sequential()
+        for inputs in doubling:
+            self.layers.extend([nn.ConvTranspose2d(inputs, width, 5, 2, 2, output_padding=1), nn.ReLU(inplace=True)])
+        self.layers.extend([nn.Conv2d(last, width, 5, padding=2), nn.ReLU(inplace=True)])
+        if settings.he_initialisation:
+            initialise_he(self)
+        self.layers.append(nn.Conv2d(width, OUTPUTS, 3, padding=1))
+
+    def forward(self, slots: Tensor) -> Tensor:
+        return self.layers(_as_maps(slots[:, None] + self.position(self.position_code), self.side))
 
 
 class PatchDecoder(nn.Module):
@@ -108,10 +133,13 @@ class ResidualDecoder(nn.Module):
 
     def forward(self, slots: Tensor) -> Tensor:
         cells = slots[:, None] + self.position(self.position_code)
-        colours, logits = self.layers(cells.unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)).split(3, dim=1)
+        colours, logits = self.layers(_as_maps(cells, self.side)).split(3, dim=1)
         return torch.cat([2 * colours.sigmoid() - 1, logits], dim=1)
 
 
-DECODERS = {"conv": ConvDecoder, "patch": PatchDecoder, "residual": ResidualDecoder}
-SIZE_MULTIPLES = {"conv": 1, "patch": PatchDecoder.GRID, "residual": 4}
-"""What each decoder needs the image size to be a multiple of."""
+def _as_maps(cells: Tensor, side: int) -> Tensor:
+    """(n, side * side, channels) as channels-last (n, channels, side, side)."""
+    return cells.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+DECODERS = {"conv": ConvDecoder, "upsampling": UpsamplingDecoder, "patch": PatchDecoder, "residual": ResidualDecoder}

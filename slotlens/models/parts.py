@@ -4,8 +4,10 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from slotlens.models.backbone import BackboneSettings
 from slotlens.models.decoders import DecoderSettings
 from slotlens.models.encoders import EncoderSettings
+from slotlens.models.feature_decoders import DinosaurSettings
 from slotlens.models.slot_attention import SlotSettings
 from slotlens.settings import Settings
 
@@ -42,6 +44,10 @@ class VaeSettings(Settings):
     decoder: DecoderSettings = DecoderSettings(kind="residual", channels=64, layers=2)
 
 
+class DinosaurBackbone(BackboneSettings):
+    name: str = "facebook/dino-vitb16"
+
+
 class Parts(Settings):
     encoder: EncoderSettings = EncoderSettings()
     slots: SlotSettings = SlotSettings()
@@ -50,3 +56,5 @@ class Parts(Settings):
     bo_qsa: BoQsaSettings = BoQsaSettings()
     monet: MonetSettings = MonetSettings()
     vae: VaeSettings = VaeSettings()
+    backbone: DinosaurBackbone = DinosaurBackbone()
+    dinosaur: DinosaurSettings = DinosaurSettings()

@@ -39,7 +39,7 @@ STORE_LAYOUT = Layout(
     TABLES | compslot.CONCEPT_TABLES,
     {
         **compslot.SECTIONS,
-        "Scores": ("scores", "forgetting", "reconstructions", "matching"),
+        "Scores": ("scores", "forgetting", "overlays", "reconstructions", "matching"),
         "Homogeneity": (
             *("embedding-task-pairs", "embedding-factors", "homogeneity"),
             *("purity-controls", "similarity-controls", "controls"),

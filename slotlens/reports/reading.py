@@ -26,8 +26,8 @@ def _two(estimate: Estimate) -> str:
 def _never_learned(view: View, series: Series) -> Iterator[Remark]:
     if (view.rows("lineages", series)["kind"] == CONCEPTS).any():  # a cell is no object, and may hold several slots
         return
-    scores = view.rows("metrics", series).query("metric == 'fg_ari' and variant == @PAPER and value < @LEARNED")
-    for pair, rows in scores[scores["task_pair"].str.fullmatch(r"E(\d+)/T\1")].groupby("task_pair"):
+    scores = view.results.not_learned()[0].query("model == @series.model and strategy == @series.strategy")
+    for pair, rows in scores.groupby("task_pair"):
         seeds = listed(
             [f"{number(value, 2)} (seed {seed})" for seed, value in zip(rows["seed"], rows["value"], strict=True)]
         )
@@ -139,7 +139,10 @@ def _frozen_slots(view: View, series: Series) -> Iterator[Remark]:
 Rule = tuple[Callable[[View, Series], Iterator[Remark]], str]
 """With the condition under which it warns, if it does."""
 SCORE_RULES: list[Rule] = [
-    (_never_learned, f"FG-ARI on a task just learned is under {LEARNED} for any seed."),
+    (
+        _never_learned,
+        f"FG-ARI on a task just learned is under {LEARNED} for any seed; with categories, near chance.",
+    ),
     (_forgetting, ""),
 ]
 RULES: list[Rule] = [

@@ -13,6 +13,7 @@ from slotlens.reports.layout import Layout
 from slotlens.reports.reading import SCORE_RULES
 from slotlens.reports.view import View, sentences
 
+SCORE_TABLES = ("fg-ari", "mbo-i", "mbo-c", "msc", "mse")
 Drawing = Callable[[View], Iterator[Plate]]
 
 
@@ -28,9 +29,7 @@ def comparison_layout(title: str) -> Layout:
             "recovery": recovery.draw,
         },
         {
-            "fg-ari": partial(tables.at_the_end, "fg_ari"),
-            "msc": partial(tables.at_the_end, "msc"),
-            "mse": partial(tables.at_the_end, "mse"),
+            **{name: partial(tables.at_the_end, name.replace("-", "_")) for name in SCORE_TABLES},
             "differences": differences.between_strategies,
             "arm-differences": differences.between_arms,
             "homogeneity": tables.homogeneity,
@@ -39,7 +38,7 @@ def comparison_layout(title: str) -> Layout:
             "scores": store_tables.e_by_t,
         },
         {
-            "Scores": ("fg-ari", "msc", "mse", "curves", "sweeps"),
+            "Scores": (*SCORE_TABLES, "curves", "sweeps"),
             "Paired differences": ("differences", "arm-differences"),
             "Homogeneity": ("homogeneity", "embeddings", "recovery"),
             "In full": ("controls", "forgetting", "scores"),

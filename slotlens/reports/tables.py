@@ -54,6 +54,7 @@ def e_by_t(view: View) -> Table:
         [name, series.label, f"T{trained}"]
         + [view.estimate(series, score, PAPER, f"E{task}/T{trained}").text(decimals(score)) for task in tasks]
         for score, name in SCORE_NAMES.items()
+        if score != "msc" or score in view.scores
         for series, pairs in scored.items()
         for trained in sorted({pair.trained for pair in pairs})
     ]
@@ -74,7 +75,7 @@ def forgetting(view: View) -> Table:
         ]
         for series in view.series
         for pair in view.measured(series, "fg_ari_forgetting") or view.measured(series, "mse_forgetting")
-        for score in ("fg_ari", "msc", "mse")
+        for score in view.scores
     ]
     opening = (
         "Forgetting: how much worse Ei/Tj is than Ei/Ti. Recovered: a strategy's gain over sequential training, as a "
@@ -197,7 +198,7 @@ def probes(view: View) -> Table:
 
 
 def stitching(view: View) -> Table:
-    scores = ("fg_ari", "msc", "mse")
+    scores = view.scores
     rows = []
     for series in view.series:
         stitched = view.rows("metrics", series).query("variant == @EARLIER_DECODER")["task_pair"].unique()

@@ -31,7 +31,7 @@ MATCHINGS = {
     "none": "matched to no objects",
     GIVEN: "labelled as imported",
 }
-SCORE_NAMES = {"fg_ari": "FG-ARI", "mse": "MSE", "sc": "SC", "msc": "mSC"}
+SCORE_NAMES = {"fg_ari": "FG-ARI", "mse": "MSE", "sc": "SC", "msc": "mSC", "mbo_i": "mBO-i", "mbo_c": "mBO-c"}
 CROSS_CHECKPOINT = (
     f"{DAGGER} marks values that compare slots of different checkpoints, which a mere rotation would change."
 )
@@ -122,6 +122,16 @@ class View:
     @cached_property
     def pairs(self) -> list[str]:
         return sorted({pair for series in self.series for pair in series.pairs}, key=TaskPair.parse)
+
+    @property
+    def scores(self) -> tuple[str, ...]:
+        """Those that tables and figures lead with."""
+        return self.results.headline_scores("fg_ari", "msc", "mse")
+
+    @property
+    def brief_scores(self) -> tuple[str, ...]:
+        """For where there is less room."""
+        return self.results.headline_scores("fg_ari", "mse")
 
     @property
     def labels(self) -> list[str]:

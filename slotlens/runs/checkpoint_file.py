@@ -52,7 +52,9 @@ def as_checkpoint(content: Any, path: Path) -> Checkpoint[Any] | None:
         kind = kind_named(values["recipe"].get("kind"))
         recipe = validate(kind.recipe, values["recipe"], f"The recipe in {path}")
         checkpoint = Checkpoint(**{**values, "recipe": recipe})
-        if isinstance(recipe, Recipe) and not recipe.model.custom:  # the others need code or a backbone
+        if isinstance(recipe, Recipe) and not (
+            recipe.model.custom or recipe.model.has_backbone
+        ):  # those need more than the file
             checkpoint.model()
     except (AttributeError, KeyError, RuntimeError, TypeError) as error:
         raise SlotlensError(

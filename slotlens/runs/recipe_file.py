@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from slotlens.data.file_data import FileData
+from slotlens.data.kinds import changed_kind
 from slotlens.errors import SlotlensError, require_format, suggest
 from slotlens.runs.kinds import kind_named, kind_of
 from slotlens.settings import merge, parse_assignment, read_toml, validate
@@ -12,9 +12,9 @@ from slotlens.shipped import shipped_recipes
 from slotlens.training.recipe import FORMAT_VERSION
 
 Table = dict[str, Any]
-PATHS = (("data", "path"), ("model", "custom", "weights"))
+PATHS = (("data", "path"), ("data", "clevrtex"), ("model", "custom", "weights"))
 FUNCTIONS = tuple(("model", "custom", key) for key in ("build", "loss", "adapter"))
-BACKBONE = ("backbone", "name")
+BACKBONES = (("backbone", "name"), ("model", "backbone", "name"))
 """A folder, or else a name on the Hugging Face hub."""
 
 
@@ -44,14 +44,14 @@ def load_recipe(name: str, assignments: Sequence[str | Table] = (), *, identifie
 
 def with_full_paths(table: Table, folder: Path) -> Table:
     """So that a checkpoint finds its data and code from any working folder."""
-    for *parents, key in (*PATHS, *FUNCTIONS, BACKBONE):
+    for *parents, key in (*PATHS, *FUNCTIONS, *BACKBONES):
         inner: Any = table
         for parent in parents:
             inner = inner.get(parent) if isinstance(inner, dict) else None
         if isinstance(inner, dict) and isinstance(value := inner.get(key), str):
             file, colon, function = value.rpartition(":") if (*parents, key) in FUNCTIONS else (value, "", "")
             is_local = (
-                (folder / Path(file).expanduser()).is_dir() if (*parents, key) == BACKBONE else file.endswith(".py")
+                (folder / Path(file).expanduser()).is_dir() if (*parents, key) in BACKBONES else file.endswith(".py")
             )
             if (*parents, key) in PATHS or is_local:
                 changed: Any = f"{(folder / Path(file).expanduser()).resolve()}{colon}{function}"
@@ -62,13 +62,12 @@ def with_full_paths(table: Table, folder: Path) -> Table:
 
 
 def _change(table: Table, changes: Table) -> Table:
-    """Merge. A length in steps replaces one in epochs and the reverse, and a user's data replaces a benchmark."""
+    """Merge. A length in steps replaces one in epochs and the reverse, and one kind of data replaces another."""
     for section, values in changes.items():
         if not (isinstance(values, dict) and isinstance(before := table.get(section), dict)):
             continue
         if {"steps", "epochs"} & set(values):
             table = {**table, section: {key: value for key, value in before.items() if key not in ("steps", "epochs")}}
-        if section == "data" and "path" in values and "path" not in before:
-            shared = before.keys() & FileData.model_fields.keys() - {"name"}
-            table = {**table, section: {key: before[key] for key in shared}}
+        if section == "data" and "kind" not in table:
+            table = {**table, section: changed_kind(before, values)}
     return merge(table, changes)

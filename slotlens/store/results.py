@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ LEARNED = 0.8
 """The FG-ARI below which a task counts as not learned."""
 OTHER_SOURCES = "other_sources"
 """The `variant` in which slots that show the same source crop are not each other's neighbours."""
-SCORES = ("fg_ari", "mse", "sc", "msc")
+SCORES = ("fg_ari", "mse", "sc", "msc", "mbo_i", "mbo_c")
 CONTINUAL_SCORES, SUITE_SCORES = ("aa", "ca", "ff"), ("hn", "hr", "ha", "r")
 
 
@@ -60,3 +61,25 @@ class Results:
     @property
     def metrics(self) -> pd.DataFrame:
         return self.tables.get("metrics", pd.DataFrame(columns=LINEAGE + MEASUREMENT))
+
+    @cached_property
+    def has_categories(self) -> bool:
+        """As photographs do. They are judged by mBO, and no model comes near an FG-ARI of `LEARNED` on them."""
+        return bool((self.metrics["metric"] == "mbo_c").any())
+
+    def headline_scores(self, *usual: str) -> tuple[str, ...]:
+        """The `usual` ones, unless the data has categories. mBO-i is then mSC under its better-known name."""
+        if not self.has_categories:
+            return usual
+        return ("fg_ari", "mbo_i", "mbo_c", *["mse"] * bool((self.metrics["metric"] == "mse").any()))
+
+    def not_learned(self) -> tuple[pd.DataFrame, str]:
+        """The rows of FG-ARI on a task just learned that are too low to forget from, and that rule in words."""
+        rows = self.metrics[
+            (self.metrics["metric"] == "fg_ari") & self.metrics["task_pair"].str.fullmatch(r"E(\d+)/T\1")
+        ]
+        own = rows[rows["variant"] == PAPER]
+        if not self.has_categories:
+            return own[own["value"] < LEARNED], f"under {LEARNED}"
+        both = own.merge(rows[rows["variant"] == "chance"], on=[*LINEAGE, "task_pair"], suffixes=("", "_chance"))
+        return both[~(both["low"] > both["value_chance"])], "not clearly above chance"

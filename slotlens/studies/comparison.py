@@ -102,7 +102,8 @@ def _describe(line: Line, is_overlaid: bool) -> dict[str, Any]:
 
 def _settings(line: Line) -> dict[str, Any]:
     """Without the paths of this machine."""
-    hidden = {"data": {"path"}, "model": {"custom": {"build", "loss", "adapter", "weights"}}, "backbone": {"name"}}
+    model = {"custom": {"build", "loss", "adapter", "weights"}, "backbone": {"name"}}
+    hidden = {"data": {"path", "clevrtex"}, "model": model, "backbone": {"name"}}
     settings = line.recipe.model_dump(exclude=hidden, exclude_defaults=True)
     if "learners" in settings:
         settings["learners"] = {line.recipe.learner: settings["learners"].get(line.recipe.learner, {})}

@@ -6,21 +6,18 @@ from collections.abc import Hashable
 from slotlens.progress import note, progress_bar
 from slotlens.studies.executors import Executor, Running
 from slotlens.studies.grid import Grid
-from slotlens.studies.jobs import Job, Training
 
 POLL_SECONDS = 0.1
-EXTRACTION_STEPS = 50
-"""What an extraction counts for in the progress bar."""
 
 
-def run_grid(grid: Grid, executor: Executor) -> dict[Hashable, str]:
+def run_grid(grid: Grid, executor: Executor, title: str = "Study") -> dict[Hashable, str]:
     """Return why each failed job failed."""
     waiting = {name: job for name, job in grid.jobs.items() if not job.is_finished()}
     running: dict[Hashable, Running] = {}
     failures: dict[Hashable, str] = {}
-    total = sum(map(_weight, grid.jobs.values()))
-    shown = total - sum(map(_weight, waiting.values()))
-    with progress_bar("Study", total, shown) as bar:
+    total = sum(job.weight for job in grid.jobs.values())
+    shown = total - sum(job.weight for job in waiting.values())
+    with progress_bar(title, total, shown) as bar:
         while waiting or running:
             for name in [name for name, job in running.items() if job.is_over()]:
                 if (failure := running.pop(name).failure()) is not None:
@@ -31,17 +28,11 @@ def run_grid(grid: Grid, executor: Executor) -> dict[Hashable, str]:
                 parent = grid.parents.get(name)
                 if parent not in waiting and parent not in running and len(running) < executor.capacity:
                     running[name] = executor.submit(waiting.pop(name))
-            left = sum(map(_weight, waiting.values())) + sum(_left(grid.jobs[name]) for name in running)
+            left = sum(job.weight for job in waiting.values()) + sum(
+                max(1, job.weight - job.weight_done()) for job in map(grid.jobs.__getitem__, running)
+            )
             status = f"{len(running)} running, {len(waiting)} waiting" + f", {len(failures)} failed" * bool(failures)
             bar.advance(total - left - shown, status)
             shown = total - left
             time.sleep(POLL_SECONDS * bool(running))
     return failures
-
-
-def _weight(job: Job) -> int:
-    return max(1, job.steps) if isinstance(job, Training) else EXTRACTION_STEPS
-
-
-def _left(job: Job) -> int:
-    return max(1, _weight(job) - (job.work.steps_taken(job.key) if isinstance(job, Training) else 0))

@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slotlens.studies.jobs import Extracting, Job, Training
+from slotlens.studies.job import Job
+from slotlens.studies.jobs import Extracting, Training
 from slotlens.studies.study import Line, Study
 from slotlens.studies.work import Work
 

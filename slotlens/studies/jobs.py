@@ -1,25 +1,24 @@
-"""The units of a study's work. Each can be sent to another process, and run again after a kill."""
+"""A study's jobs: training a stage, and extracting it."""
 
 import json
-import traceback
-from abc import ABC, abstractmethod
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from slotlens.errors import SlotlensError
 from slotlens.extraction.candidates import own_candidate
 from slotlens.extraction.evaluation_sets import evaluation_sets, recipe_set
 from slotlens.extraction.extract import plan_jobs, run_job
 from slotlens.extraction.options import DataOptions, ExtractionOptions
-from slotlens.files import atomic_file, digest, make_folder, source_digest, write_json
+from slotlens.files import atomic_file, digest, source_digest, write_json
 from slotlens.runs.kinds import kind_of
 from slotlens.store.schema import MANIFEST, file_safe
+from slotlens.studies.job import Job
 from slotlens.studies.work import Work
 from slotlens.training.plan import Stage
 from slotlens.training.recipe import Recipe
 
+EXTRACTION_STEPS = 50
 EXTRACTING_CODE = (
     "extraction/*.py",
     "models/*.py",
@@ -30,10 +29,9 @@ EXTRACTING_CODE = (
 
 
 @dataclass(frozen=True)
-class Job(ABC):
+class StageJob(Job):
     """About one stage of a recipe with one strategy."""
 
-    title: str
     work: Work
     recipe: Any
     seed: int
@@ -44,42 +42,22 @@ class Job(ABC):
     def stage(self) -> Stage:
         return kind_of(self.recipe).plan(self.recipe)[self.place]
 
-    @property
-    @abstractmethod
-    def log(self) -> Path: ...
-
-    @abstractmethod
-    def is_finished(self) -> bool: ...
-
-    @abstractmethod
-    def run(self) -> None: ...
-
-    def __call__(self) -> str | None:
-        """Run with the output in the log, and return why it failed, if it did."""
-        make_folder(self.log.parent)
-        with self.log.open("a", encoding="utf-8", buffering=1) as log, redirect_stderr(log), redirect_stdout(log):
-            try:
-                self.run()
-            except Exception as error:  # whatever it is, the other jobs go on
-                traceback.print_exc()
-                return str(error) if isinstance(error, SlotlensError) else f"{type(error).__name__}: {error}"
-        return None
-
-    def checkpoint(self) -> Any:
-        """submitit calls this on pre-emption or at the time limit, and requeues what it returns."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self)
-
 
 @dataclass(frozen=True)
-class Training(Job):
+class Training(StageJob):
     key: str
     steps: int
 
     @property
     def log(self) -> Path:
         return self.work.file(self.key, ".log")
+
+    @property
+    def weight(self) -> int:
+        return max(1, self.steps)
+
+    def weight_done(self) -> int:
+        return self.work.steps_taken(self.key)
 
     def is_finished(self) -> bool:
         return self.work.is_finished(self.recipe, self.seed, self.stage)
@@ -89,7 +67,7 @@ class Training(Job):
 
 
 @dataclass(frozen=True)
-class Extracting(Job):
+class Extracting(StageJob):
     """Write the stage's checkpoint under its arm's name, and extract it."""
 
     out: Path
@@ -107,6 +85,10 @@ class Extracting(Job):
     @property
     def log(self) -> Path:
         return self.file.with_suffix(".log")
+
+    @property
+    def weight(self) -> int:
+        return EXTRACTION_STEPS
 
     def folders(self) -> list[Path]:
         """In the store. Empty unless these very weights, settings and code gave them."""
@@ -128,7 +110,10 @@ class Extracting(Job):
         candidate, data, images = own_candidate(self.file, checkpoint, [], self.arm), self.recipe.data, self.images
         if isinstance(self.recipe, Recipe):
             images = min(images, data.evaluation_images)
-            sets = [recipe_set(data, task, stage.task, images) for task in self.tasks]
+            sets = [
+                recipe_set(data, task, stage.task, min(images, data.split_size(task, "evaluation")))
+                for task in self.tasks
+            ]
         else:
             sets = evaluation_sets(candidate, DataOptions(), images if stage.is_common else None)
         options = ExtractionOptions(images=images, name=self.arm, controls=False, device=self.recipe.runtime.device)

@@ -198,10 +198,8 @@ def _check(study: Study) -> None:
             )
     for line in study.lines:
         tasks = line.recipe.data.tasks
-        if tasks < 2:
-            raise SlotlensError(f"The arm {line.arm} has one task, and a study needs more. Give its data a split.")
         if beyond := [pair for pair in study.pairs if max(pair.evaluated, pair.trained) >= tasks]:
             raise SlotlensError(
                 f"Study {study.name} pools {beyond[0]}, and its arm {line.arm} has tasks 0 to {tasks - 1}. "
-                "Change task_pairs."
+                "Change task_pairs" + (", or give its data a split." if tasks == 1 else ".")
             )

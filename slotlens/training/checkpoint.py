@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 DATA_KEYS_IN_ID = {
     *("name", "scenario", "size", "positions", "seed", "fingerprint", "split", "crop"),
     *("first_task_images", "later_task_images", "validation_images", "evaluation_images"),
+    *("samples", "mask_size", "train_fingerprint"),
 }
 
 

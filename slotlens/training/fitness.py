@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 
-from slotlens.data.file_data import FileData
-from slotlens.data.readers import fingerprint
 from slotlens.errors import SlotlensError
 from slotlens.files import file_digest
 from slotlens.interop.foreign import ForeignModel
+from slotlens.models.backbone import Backbone
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.evaluation import evaluating
 from slotlens.training.objectives import trainable
@@ -27,9 +26,10 @@ CURES = {
 
 def identify_files(recipe: Recipe) -> dict[str, Any]:
     """As changes to the recipe."""
-    found: dict[str, Any] = {}
-    if isinstance(recipe.data, FileData):
-        found["data"] = {"fingerprint": fingerprint(Path(recipe.data.path))}
+    found: dict[str, Any] = {"data": recipe.data.identify()}
+    if recipe.model.has_backbone:
+        backbone = recipe.model.backbone.model_copy(update={"fingerprint": ""})
+        found["model"] = {"backbone": {"fingerprint": Backbone(backbone, recipe.data.size).fingerprint}}
     if recipe.model.custom and (weights := recipe.model.custom.weights):
         if not Path(weights).is_file():
             raise SlotlensError(f"There is no file {weights}. Correct model.custom.weights.")
@@ -39,6 +39,7 @@ def identify_files(recipe: Recipe) -> dict[str, Any]:
 
 def check_fitness(recipe: Recipe) -> None:
     """slotlens's own models take every strategy. A user's module is tried on two images."""
+    recipe.data.check()
     if not recipe.model.custom:
         return
     model = initial_model(recipe, 0)

@@ -9,7 +9,6 @@ from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.interface import CustomSettings
 from slotlens.models.base import Model
 from slotlens.models.catalogue import MODELS
-from slotlens.models.decoders import SIZE_MULTIPLES
 from slotlens.models.parts import Parts
 
 CUSTOM = "custom"
@@ -32,6 +31,10 @@ class ModelSettings(Parts):
         """The parts that training aids can act on."""
         return () if self.custom else MODELS[self.name].has
 
+    @property
+    def has_backbone(self) -> bool:
+        return "backbone" in self._tables
+
     def build(self, image_size: int, tracked_iterations: int | None) -> Model:
         if self.custom:
             return ForeignModel(self.custom)
@@ -39,14 +42,15 @@ class ModelSettings(Parts):
 
     def identity(self) -> dict[str, Any]:
         """The settings that this model reads, for hashing."""
-        return self.model_dump(include={"name", *self._tables}, exclude_defaults=True)
+        settings = self.model_dump(include={"name", *self._tables}, exclude_defaults=True)
+        return settings | ({"backbone": self.backbone.identity()} if self.has_backbone else {})
 
     def size_multiple(self, with_vae: bool) -> int:
         """What the side of an image must be a multiple of. All of these are powers of 2."""
         needs = {
             "encoder": self.encoder.stride,
-            "decoder": SIZE_MULTIPLES[self.decoder.kind],
-            "vae": SIZE_MULTIPLES[self.vae.decoder.kind],
+            "decoder": self.decoder.size_multiple,
+            "vae": self.vae.decoder.size_multiple,
             "monet": self.monet.unet_patch << (self.monet.unet_blocks - 1),
         }
         return max(needs.get(table, 1) for table in (*self._tables, *["vae"] * with_vae))

@@ -41,18 +41,21 @@ class Optimising(Settings):
 
 
 class OptimiserSettings(Optimising):
-    """Adam, with a linear warm-up, a plateau, then a linear decay."""
+    """Adam, with a linear warm-up, a plateau, then a linear decay. It may also halve steadily after the warm-up."""
 
     beta2: float = Field(default=0.999, gt=0, lt=1)
     warm_up: float = Field(default=0.02, ge=0, le=1)
     decay: float = Field(default=0, ge=0, le=1)
     """The shares of a phase over which the learning rate rises from 0, and falls to 0."""
+    half_life: PositiveFloat | None = None
+    """As a share of a phase."""
 
     def build(self, groups: list[dict[str, Any]], fused: bool) -> torch.optim.Optimizer:
         return torch.optim.Adam(groups, betas=(0.9, self.beta2), fused=fused)
 
     def share_of_rate(self, step: int, steps: int) -> float:
-        return min((step + 1) / max(self.warm_up * steps, 1), 1, (steps - step) / max(self.decay * steps, 1))
+        share = min((step + 1) / max(self.warm_up * steps, 1), 1, (steps - step) / max(self.decay * steps, 1))
+        return share * 0.5 ** (max(0, step / steps - self.warm_up) / self.half_life) if self.half_life else share
 
 
 class Fit(Optimising):

@@ -1,13 +1,13 @@
 """A recipe: everything that decides a training run, apart from its seed."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from typing_extensions import TypeVar
 
 from slotlens.data.benchmark import Benchmark
-from slotlens.data.file_data import FileData
+from slotlens.data.kinds import Data
 from slotlens.models.base import Model
 from slotlens.settings import Settings, chosen
 from slotlens.training.aids import Aids
@@ -16,17 +16,6 @@ from slotlens.training.optimisers import OptimiserSettings, Pace
 from slotlens.training.runtime import Runtime, RuntimeSettings
 
 FORMAT_VERSION = 1
-
-
-def _kind_of_data(table: Any) -> str:
-    is_files = isinstance(table, FileData) or (isinstance(table, dict) and "path" in table)
-    return (FileData if is_files else Benchmark).__name__
-
-
-Data = Annotated[
-    Annotated[Benchmark, Tag(Benchmark.__name__)] | Annotated[FileData, Tag(FileData.__name__)],
-    Discriminator(_kind_of_data),
-]
 
 
 class Schedule(Settings):
@@ -136,6 +125,11 @@ class Recipe(BaseRecipe):
     def aids_not_taken(self) -> list[str]:
         return [aid for aid in self.aids.in_use() if aid not in self.aids_in_effect.in_use()]
 
+    @property
+    def replays_reconstructions(self) -> bool:
+        """A model that draws no pixels stores its inputs."""
+        return self.replay.images == "reconstructed" and not self.model.has_backbone
+
     def build_model(self) -> Model:
         return self.model.build(self.data.size, self.aids_in_effect.implicit_gradient or None)
 
@@ -155,7 +149,7 @@ class Recipe(BaseRecipe):
 
     def experiment(self) -> list[Any]:
         tables = (self.aids_in_effect, self.optimiser, self.first_task, self.later_tasks)
-        data = self.data.model_dump(exclude={"path"}, exclude_defaults=True)
+        data = self.data.model_dump(exclude=set(self.data.PATHS), exclude_defaults=True)
         return [data, self.model.identity(), *map(chosen, tables)]
 
 

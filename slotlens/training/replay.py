@@ -15,7 +15,7 @@ from slotlens.training.runtime import as_input, as_pixels
 def buffers(situation: Situation) -> list[np.ndarray]:
     """For each earlier task, (images, height, width, 3) uint8."""
     real = [situation.training_images(task, situation.recipe.replay.buffer) for task in range(situation.task)]
-    if situation.recipe.replay.images == "real":
+    if not situation.recipe.replays_reconstructions:
         return real
     return [_reconstructions(situation, task, pixels) for task, pixels in enumerate(real)]
 
@@ -31,7 +31,7 @@ def replay_pace(recipe: Recipe, task: int) -> Pace:
 
 
 def buffer_needs(recipe: Recipe) -> set[str]:
-    return {"reconstruction"} if recipe.replay.images == "reconstructed" else set()
+    return {"reconstruction"} if recipe.replays_reconstructions else set()
 
 
 @torch.no_grad()

@@ -12,9 +12,8 @@ from slotlens.data.classes.catalogue import Catalogue, labels_of
 from slotlens.data.classes.image_set import Augmentation, ImageSet, Transform
 from slotlens.data.classes.layouts import read_catalogue
 from slotlens.data.pictures import unreadable
-from slotlens.data.readers import files_fingerprint
 from slotlens.errors import SlotlensError
-from slotlens.files import digest
+from slotlens.files import digest, files_fingerprint
 from slotlens.settings import Settings
 
 

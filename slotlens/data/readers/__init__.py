@@ -1,27 +1,27 @@
 """Data sets on disk. Each reader yields one record at a time, so no file is ever in memory whole."""
 
-import hashlib
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from slotlens.data.readers import folder, hdf5, npz, tfrecords
+from slotlens.data.readers import clevrtex, folder, hdf5, npz, tfrecords
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
+from slotlens.files import files_fingerprint
 
 READERS: dict[str, Callable[[Path], Iterator[Record]]] = {
     "image folder": folder.read,
+    "CLEVRTex": clevrtex.read,
     "npz": npz.read,
     "HDF5": hdf5.read,
     "TFRecords": tfrecords.read,
 }
-SAMPLED_BLOCKS, BLOCK_BYTES = 64, 2**16
 
 
 def data_format(path: Path) -> str | None:
     """By content, since TFRecord files often have no suffix."""
     if path.is_dir():
-        return "image folder"
+        return "CLEVRTex" if clevrtex.is_in(path) else "image folder"
     with path.open("rb") as file:
         start = file.read(8)
     if zipfile.is_zipfile(path):
@@ -43,21 +43,9 @@ def read_records(path: Path) -> Iterator[Record]:
 
 def fingerprint(path: Path) -> str:
     _require(path)
-    return files_fingerprint(folder.files_of(path) if path.is_dir() else [path], path)
-
-
-def files_fingerprint(files: list[Path], path: Path) -> str:
-    """A hash of their names below `path`, their sizes and samples from them, which is quick at any size."""
-    hashed, step = hashlib.sha256(), -(-len(files) // SAMPLED_BLOCKS)
-    for place, file in enumerate(files):
-        size = file.stat().st_size
-        hashed.update(f"{file.relative_to(path).as_posix()} {size}".encode(errors="replace"))
-        if (len(files) - 1 - place) % step == 0:
-            with file.open("rb") as content:
-                for end in range(size, 0, -max(BLOCK_BYTES, size // SAMPLED_BLOCKS)):
-                    content.seek(max(0, end - BLOCK_BYTES))
-                    hashed.update(content.read(BLOCK_BYTES))
-    return hashed.hexdigest()[:16]
+    if not path.is_dir():
+        return files_fingerprint([path], path)
+    return files_fingerprint((clevrtex if clevrtex.is_in(path) else folder).files_of(path), path)
 
 
 def _require(path: Path) -> None:

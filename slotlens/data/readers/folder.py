@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from slotlens.data.labels import Value, parse_column
-from slotlens.data.pictures import open_rgb, pictures_among, unreadable
+from slotlens.data.photographs.formats import FORMATS, format_of
+from slotlens.data.pictures import open_ids, open_rgb, pictures_among
+from slotlens.data.readers import clevrtex
 from slotlens.data.readers.record import Record, make_record
 from slotlens.data.tables import read_table
 from slotlens.errors import SlotlensError
@@ -26,7 +27,7 @@ def read(path: Path) -> Iterator[Record]:
             "masks/, or remove that folder."
         )
     for stem, file in images.items():
-        mask = _open_mask(masks[stem]) if masks else None
+        mask = open_ids(masks[stem]) if masks else None
         yield make_record(np.asarray(open_rgb(file)), mask, objects.get(stem, {}), str(file))
 
 
@@ -37,7 +38,12 @@ def files_of(path: Path) -> list[Path]:
 
 def _images(path: Path) -> dict[str, Path]:
     if not (found := _by_stem(path / "images") or _by_stem(path)):
-        raise SlotlensError(f"{path} holds no images. Put PNG or JPEG files in it, or in {path / 'images'}.")
+        if kind := format_of(path):
+            raise SlotlensError(f'{path} is a {FORMATS[kind].TITLE} folder. In the recipe, set data.name = "{kind}".')
+        raise SlotlensError(
+            f"{path} holds no images. Put PNG or JPEG files in it, or in {path / 'images'}. Or give a folder that is "
+            f"laid out as one of these:{clevrtex.LAYOUT}{''.join(each.LAYOUT for each in FORMATS.values())}"
+        )
     return found
 
 
@@ -49,17 +55,6 @@ def _by_stem(folder: Path) -> dict[str, Path]:
         if found.setdefault(file.stem, file) != file:
             raise SlotlensError(f"{found[file.stem]} and {file.name} have the same name. Keep one.")
     return found
-
-
-def _open_mask(path: Path) -> np.ndarray:
-    try:
-        with Image.open(path) as picture:
-            ids, is_lossy = np.asarray(picture), picture.format == "JPEG"  # a palette's indices, never its colours
-    except OSError as error:
-        raise unreadable(path) from error
-    if is_lossy or (ids.ndim == 3 and (ids[..., :3] != ids[..., :1]).any()):
-        raise SlotlensError(f"The mask {path} is a JPEG or in colours. Save object ids as a grey or palette PNG.")
-    return ids if ids.ndim == 2 else ids[..., 0]
 
 
 def _objects(path: Path, images: dict[str, Path]) -> dict[str, dict[int, dict[str, Value]]]:

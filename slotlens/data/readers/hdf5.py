@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from slotlens.data.libraries import optional_library
 from slotlens.data.readers.arrays import records_from
-from slotlens.data.readers.record import Record, optional_library
+from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 
 ROWS_A_READ = 16

@@ -1,8 +1,6 @@
 """One image with its ground truth, and the array layouts in which data sets keep them."""
 
 from collections.abc import Mapping
-from importlib import import_module
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -48,15 +46,6 @@ def objects_from_columns(arrays: Mapping[str, np.ndarray]) -> dict[int, dict[str
             if is_object and (value := from_array(row)) is not None:
                 objects.setdefault(number, {})[name.lower()] = value
     return objects
-
-
-def optional_library(name: str, purpose: str) -> ModuleType:
-    try:
-        return import_module(name)
-    except ImportError as error:
-        raise SlotlensError(
-            f'Reading {purpose} needs {name.partition(".")[0]}. In the clone, run: pip install ".[datasets]"'
-        ) from error
 
 
 def _as_image(array: np.ndarray, where: str) -> np.ndarray:

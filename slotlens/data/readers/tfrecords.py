@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from slotlens.data.readers.record import Record, make_record, objects_from_columns, optional_library
+from slotlens.data.libraries import optional_library
+from slotlens.data.readers.record import Record, make_record, objects_from_columns
 from slotlens.errors import SlotlensError
 
 CLEVR_SHAPE = (240, 320, 3)

@@ -11,12 +11,11 @@ from slotlens.reports.comparison.lines import arms, facts, last_task
 from slotlens.reports.figures.curves import draw_curve, score_axis
 from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid, wrap
 from slotlens.reports.style import GREY, PALETTE, nth_marker
-from slotlens.reports.text import compact
+from slotlens.reports.text import compact, listed
 from slotlens.reports.view import SCORE_NAMES, Series, View, sentences, strategy_name
 from slotlens.store.results import PAPER
 from slotlens.store.schema import SEQUENTIAL, file_safe
 
-SHOWN = ("fg_ari", "mse")
 PANEL_HEIGHT = 1.3
 
 
@@ -24,13 +23,13 @@ def over_tasks(view: View) -> Iterator[Plate]:
     """A panel for each arm and score."""
     plain = {arm: [each for each in lines if not facts(view, each)["swept_key"]] for arm, lines in arms(view).items()}
     plain = {arm: lines for arm, lines in plain.items() if lines}
-    if sum(map(len, plain.values())) < 2:
+    if sum(map(len, plain.values())) < 2 or not any(last_task(view, series) for series in view.series):
         return
     looks = {series.strategy: series for lines in plain.values() for series in lines}
     markers = {strategy: nth_marker(place) for place, strategy in enumerate(looks)}
     keys = [(line_key(each.colour, marker=markers[name]), each.strategy_title) for name, each in looks.items()]
-    # One arm leaves room for both scores; with more, each score gets its own figure.
-    for scores in [SHOWN] if len(plain) == 1 else [(score,) for score in SHOWN]:
+    # One arm leaves room for all scores; with more, each score gets its own figure.
+    for scores in [view.brief_scores] if len(plain) == 1 else [(score,) for score in view.brief_scores]:
         cells = [(arm, score) for score in scores for arm, lines in plain.items() if view.measured(lines[0], score)]
         if not cells:
             continue
@@ -52,9 +51,7 @@ def over_tasks(view: View) -> Iterator[Plate]:
             axes.set_ylabel(SCORE_NAMES[score] * (len(scores) > 1 or place % columns == 0))
         for axes, (_, score) in zip(panels, cells, strict=True):
             score_axis(axes, score)
-        opening = (
-            f"{' and '.join(SCORE_NAMES[score] for score in scores)} after each task, averaged over the tasks seen."
-        )
+        opening = f"{listed([SCORE_NAMES[score] for score in scores])} after each task, averaged over the tasks seen."
         data = pd.concat(tables).rename(columns={"x": "trained_up_to"})
         suffix = scores[0].replace("_", "-") if len(scores) == 1 else ""
         yield Plate(figure, data, sentences(opening, view.uncertainty("bands"), view.setting), suffix)
@@ -67,7 +64,7 @@ def over_values(view: View) -> Iterator[Plate]:
         for series in lines:
             if (own := facts(view, series))["swept_key"]:
                 sweeps.setdefault((own["swept_strategy"], own["swept_key"]), []).append(series)
-        scores = [score for score in SHOWN if view.measured(lines[0], score)]
+        scores = [score for score in view.brief_scores if view.measured(lines[0], score)]
         if not sweeps or not scores:
             continue
         last = last_task(view, lines[0])

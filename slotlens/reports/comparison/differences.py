@@ -19,8 +19,12 @@ MOST_ROWS = 36
 
 
 def between_strategies(view: View) -> Table:
-    columns = {"FG-ARI, E0": ("fg_ari", PAPER, "E0"), "FG-ARI, mean": ("fg_ari", PAPER, "seen")}
-    columns |= {"MSE, E0": ("mse", PAPER, "E0"), "MSE, mean": ("mse", PAPER, "seen")}
+    places = {"E0": "E0"} if len(view.brief_scores) > 2 else {"E0": "E0", "mean": "seen"}  # as many as fit a page
+    columns = {
+        f"{SCORE_NAMES[score]}, {name}": (score, PAPER, pair)
+        for score in view.brief_scores
+        for name, pair in places.items()
+    }
     rows = [
         [
             arm,
@@ -30,7 +34,8 @@ def between_strategies(view: View) -> Table:
         ]
         for arm, series, baseline, own in _against_baselines(view)
     ]
-    opening = "Differences between strategies after the last task, on the first task and averaged over all."
+    averaged = " and averaged over all" * ("mean" in places)
+    opening = f"Differences between strategies after the last task, on the first task{averaged}."
     return filled_table(
         ["Arm", "Difference", "Seeds", *columns], 3, rows, opening, marked_arms(view)[1], INTERVALS, view.setting
     )
@@ -77,7 +82,7 @@ def draw(view: View) -> Iterator[Plate]:
             for _, series, versus, own in found
             if versus == baseline
         ]
-        scores = [score for score in ("fg_ari", "mse") if any((own["metric"] == score).any() for _, own in lines)]
+        scores = [score for score in view.brief_scores if any((own["metric"] == score).any() for _, own in lines)]
         if not scores or len(lines) > MOST_ROWS:
             continue
         several_arms = len(arms(view)) > 1

@@ -6,7 +6,6 @@ import pandas as pd
 
 from slotlens.reports.text import listed
 from slotlens.reports.view import Series, View
-from slotlens.store.results import LEARNED, PAPER
 
 
 def arms(view: View) -> dict[str, list[Series]]:
@@ -21,14 +20,17 @@ def marked_arms(view: View) -> tuple[dict[str, list[Series]], str]:
     """`arms` with a star on each that failed to learn the first task, and the sentence that explains it, if any."""
     failed = _failed(view)
     marked = {name + "*" * (lines[0].model in failed): lines for name, lines in arms(view).items()}
-    meaning = f"* FG-ARI at E0/T0 is under {LEARNED} for a seed, so forgetting and homogeneity are inconclusive."
+    _, rule = view.results.not_learned()
+    meaning = f"* FG-ARI at E0/T0 is {rule} for a seed, so forgetting and homogeneity are inconclusive."
     return marked, meaning * bool(failed)
 
 
 def failure_caveat(view: View) -> str:
     """For a figure, whose arms carry no star."""
     names = [name for name, lines in arms(view).items() if lines[0].model in _failed(view)]
-    return f"Inconclusive, with an FG-ARI at E0/T0 under {LEARNED} for a seed: {listed(names)}." * bool(names)
+    return f"Inconclusive, with an FG-ARI at E0/T0 {view.results.not_learned()[1]} for a seed: {listed(names)}." * bool(
+        names
+    )
 
 
 def unchanged_slots_caveat(view: View) -> str:
@@ -40,8 +42,7 @@ def unchanged_slots_caveat(view: View) -> str:
 
 
 def _failed(view: View) -> set[str]:
-    scores = view.results.metrics.query(f"metric == 'fg_ari' and variant == '{PAPER}' and task_pair == 'E0/T0'")
-    return set(scores.loc[scores["value"] < LEARNED, "model"])
+    return set(view.results.not_learned()[0].query("task_pair == 'E0/T0'")["model"])
 
 
 def last_task(view: View, series: Series) -> int:

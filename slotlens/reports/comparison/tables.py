@@ -9,10 +9,10 @@ from slotlens.task_pairs import TaskPair
 
 
 def at_the_end(score: str, view: View) -> Table:
-    """The paper's Tables 5-11 and 16."""
+    """The paper's Tables 1, 5-11 and 13-16."""
     tasks = range(max(last_task(view, series) for series in view.series) + 1)
     (arms, star), rows = marked_arms(view), []
-    for arm, lines in arms.items():
+    for arm, lines in arms.items() if score in view.scores else ():
         for series in lines:
             last = last_task(view, series)
             pairs = ["E0/T0", *(f"E{task}/T{last}" for task in tasks), f"seen/T{last}"]
@@ -26,6 +26,8 @@ def at_the_end(score: str, view: View) -> Table:
         f"{SCORE_NAMES[score]} on the first task when it was learned, and on every task after the last, with their "
         "mean. Recovered: the share of what sequential training forgot of E0 that the strategy wins back."
     )
+    if len(tasks) == 1:
+        header, rows, opening = header[:4], [row[:4] for row in rows], f"{SCORE_NAMES[score]} after the only task."
     return filled_table(header, 3, rows, opening, star, over_seeds(view), view.setting)
 
 

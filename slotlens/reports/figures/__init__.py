@@ -2,7 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from slotlens.reports.figures import controls, drift, embedding, emergence, gates, homogeneity, reconstructions, scores
+from slotlens.reports.figures import (
+    controls,
+    drift,
+    embedding,
+    emergence,
+    gates,
+    homogeneity,
+    overlays,
+    reconstructions,
+    scores,
+)
 from slotlens.reports.figures.parts import Plate
 from slotlens.reports.view import View
 
@@ -16,6 +26,7 @@ FIGURES: dict[str, Callable[[View], Iterator[Plate]]] = {
     "rho-controls": controls.rho,
     "scores": scores.draw,
     "reconstructions": reconstructions.draw,
+    "overlays": overlays.draw,
     "drift": drift.movement,
     "probes": drift.probes,
     "stitching": drift.stitching,

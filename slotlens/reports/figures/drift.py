@@ -53,9 +53,7 @@ def stitching(view: View) -> Iterator[Plate]:
             return view.estimate(series, score, PAPER, f"E{pair.evaluated}/{old}")
         return view.estimate(series, score, row, str(pair))
 
-    if dots := dot_plot(
-        view, {score: SCORE_NAMES[score] for score in ("fg_ari", "msc", "mse")}, rows, estimate, marked=False
-    ):
+    if dots := dot_plot(view, {score: SCORE_NAMES[score] for score in view.scores}, rows, estimate, marked=False):
         opening = (
             f"Decoder stitching on the images of task {pair.evaluated}: one checkpoint's slots under another's decoder."
         )

@@ -10,8 +10,6 @@ from slotlens.reports.view import SCORE_NAMES, View, sentences
 from slotlens.store.results import PAPER
 from slotlens.task_pairs import TaskPair
 
-SHOWN = ("fg_ari", "msc", "mse")
-
 
 def draw(view: View) -> Iterator[Plate]:
     scored = {pair for series in view.series for pair in view.scored_pairs(series)}
@@ -23,10 +21,10 @@ def draw(view: View) -> Iterator[Plate]:
     sources = {first: f" on {first}"}
     if sum(pair.startswith("seen") for pair in scored) > 1:
         sources["seen"] = ", seen tasks"
-    shown = [score for score in SHOWN if any(view.measured(series, score) for series in view.series)]
+    shown = [score for score in view.scores if any(view.measured(series, score) for series in view.series)]
     cells = [(source, score) for source in sources for score in shown]
     if view.style.is_narrow:
-        cells.sort(key=lambda cell: SHOWN.index(cell[1]))
+        cells.sort(key=lambda cell: view.scores.index(cell[1]))
     legend = Legend([(line_key(series.colour, marker="o"), series.label) for series in view.series], view.style.width)
     figure, panels = panel_grid(
         view.style, len(cells), len(sources) if view.style.is_narrow else max(len(shown), len(sources)), 1.35, legend
@@ -41,7 +39,8 @@ def draw(view: View) -> Iterator[Plate]:
         axes.set_xticks(tasks, [f"T{task}" for task in tasks])
         score_axis(axes, score)
     caption = sentences(
-        "Scores after each task. FG-ARI ignores the background; mSC and MSE do not.",
+        "Scores after each task. FG-ARI ignores the background;",
+        "mBO counts it against a slot that spills into it." if "mbo_c" in shown else "mSC and MSE do not.",
         view.uncertainty("bands"),
         view.setting,
     )

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from slotlens.studies.jobs import Job
+from slotlens.studies.job import Job
 
 
 class Running(Protocol):

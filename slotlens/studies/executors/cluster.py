@@ -11,7 +11,7 @@ from typing import Any
 
 from slotlens.errors import SlotlensError
 from slotlens.settings import parse_assignment
-from slotlens.studies.jobs import Job
+from slotlens.studies.job import Job
 
 DEFAULT_JOBS = 64
 DEFAULT_MINUTES = 240

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection, wait
 
 import torch
 
-from slotlens.studies.jobs import Job
+from slotlens.studies.job import Job
 
 
 class LocalExecutor:

@@ -20,10 +20,8 @@ def learn_with_distillation(situation: Situation) -> Objective:
 
     def distillation(images: Tensor, noise: Tensor, attempt: Attempt) -> dict[str, Tensor]:
         slots = attempt.grouping.slots if attempt.grouping else None
-        target = situation.model.redraw(earlier, images, noise, slots).reconstruction
-        assert target is not None
-        assert attempt.decoded.reconstruction is not None
-        return {"lwf": weight * F.mse_loss(attempt.decoded.reconstruction, target)}
+        target = situation.model.redraw(earlier, images, noise, slots)
+        return {"lwf": weight * F.mse_loss(attempt.decoded.output, target.output)}
 
     return whole_model(situation, [situation.training_images(situation.task)], penalty=distillation)
 

@@ -1,0 +1,1 @@
+"""Continual-CLEVR: our rendering of the paper's description."""

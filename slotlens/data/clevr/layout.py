@@ -1,0 +1,61 @@
+"""What one scene holds, and where its objects, camera and lights are."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slotlens.data.clevr.attributes import COLOURS, MATERIALS, OBJECTS, SIZES
+from slotlens.data.clevr.meshes import mesh_of
+from slotlens.seeds import random_stream
+
+HALF_WIDTH = 2.4
+"""Of the square in which objects stand. The camera looks along y."""
+GAP = 0.2
+CAMERA, CAMERA_JITTER = (0, -10.4, 8.2), 0.4
+LIGHTS, LIGHT_JITTER = ((11, -6, 13), (-12, -8, 8), (-2, 10, 14)), 2.0
+"""Key, fill and back light."""
+
+
+class Thing(NamedTuple):
+    """Its first six fields are the factors."""
+
+    shape: str
+    color: str
+    size: str
+    material: str
+    x: float
+    y: float
+    rotation: float
+    """About its axis, in radians."""
+
+
+class Layout(NamedTuple):
+    things: list[Thing]
+    camera: np.ndarray
+    lights: np.ndarray
+    """Positions, (3,) and (3, 3)."""
+
+
+def layouts(shapes: Sequence[str], seed: int) -> Iterator[Layout]:
+    """Endless arrangements of the same six objects, so that refusing one biases no shape, colour, size or material."""
+    stream = random_stream(seed)
+    choices = (shapes, list(COLOURS), list(SIZES), MATERIALS)
+    kinds: list[Any] = [tuple(values[int(stream.integers(len(values)))] for values in choices) for _ in range(OBJECTS)]
+    reaches = np.array([mesh_of(shape).reach * SIZES[size] for shape, _, size, _ in kinds])
+    camera = np.array(CAMERA) + stream.uniform(-CAMERA_JITTER, CAMERA_JITTER, 3)
+    lights = np.array(LIGHTS) + stream.uniform(-LIGHT_JITTER, LIGHT_JITTER, (3, 3))
+    while True:
+        poses = np.column_stack([_places(reaches, stream), stream.uniform(0, 2 * np.pi, OBJECTS)]).tolist()
+        yield Layout([Thing(*kind, *pose) for kind, pose in zip(kinds, poses, strict=True)], camera, lights)
+
+
+def _places(reaches: np.ndarray, stream: np.random.Generator) -> np.ndarray:
+    """(objects, 2): uniform over the arrangements in which the circles that hold the objects keep the gap."""
+    first, second = np.array(list(itertools.combinations(range(OBJECTS), 2))).T
+    while True:
+        tries = stream.uniform(-HALF_WIDTH, HALF_WIDTH, (512, OBJECTS, 2))
+        distances = np.linalg.norm(tries[:, first] - tries[:, second], axis=2)
+        if (fit := (distances >= reaches[first] + reaches[second] + GAP).all(axis=1)).any():
+            return tries[fit.argmax()]

@@ -1,0 +1,1 @@
+"""COCO and PASCAL VOC, as continual tasks by object category."""

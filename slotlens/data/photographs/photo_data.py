@@ -1,0 +1,119 @@
+"""The `[data]` table of a recipe on COCO or PASCAL VOC."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from slotlens.data.photographs.album import Album, Photo
+from slotlens.data.photographs.formats import FORMATS, open_album, set_fingerprint
+from slotlens.data.photographs.loading import load_scenes
+from slotlens.data.photographs.tasks import TASKS, divide
+from slotlens.data.pictures import unreadable
+from slotlens.data.scene_data import SceneData, Split
+from slotlens.data.scenes import Scenes
+from slotlens.errors import SlotlensError
+from slotlens.seeds import derive_seed
+
+VALIDATION_SHARE, EVALUATION_SHARE = 10, 3
+"""At most one training image in ten is held out. If both sets are the same, one image in three is evaluated."""
+
+
+class PhotoData(SceneData):
+    PATHS = ("path",)
+
+    name: Literal["coco", "voc"]
+    path: str
+    train_set: str
+    evaluation_set: str
+    """These three default to the data set's usual names."""
+    scenario: Literal["whole", "ssm", "mst"] = "ssm"
+    size: int = Field(default=224, ge=8, le=1024)
+    mask_size: int = Field(default=320, ge=8, le=1024)
+    validation_images: PositiveInt = 256
+    evaluation_images: PositiveInt = 5_000
+    seed: NonNegativeInt = 0
+    fingerprint: str = ""
+    train_fingerprint: str = ""
+    """Of the two sets, filled in when the recipe is read. Extraction needs only the first."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_names(cls, table: Any) -> Any:
+        if not isinstance(table, dict) or (reader := FORMATS.get(str(table.get("name")))) is None:
+            return table
+        return dict(zip(("path", "train_set", "evaluation_set"), (reader.FOLDER, *reader.SETS), strict=True)) | table
+
+    @property
+    def tasks(self) -> int:
+        return TASKS[self.scenario]
+
+    def description(self) -> dict[str, int | str]:
+        scenario = f"{self.evaluation_set} in {self.tasks} task{'s' * (self.tasks > 1)}"
+        scenario += " (the part held out of training)" * (self.train_set == self.evaluation_set)
+        known = self.model_dump(include={"size", "mask_size", "seed", "fingerprint"})
+        return {"name": FORMATS[self.name].TITLE, "scenario": scenario, **known}
+
+    def identity(self, task: int) -> dict[str, Any]:
+        unread = {"path", "mask_size", *["evaluation_images"] * (self.train_set != self.evaluation_set)}
+        return {**self.model_dump(exclude=unread, exclude_defaults=True), "task": task}
+
+    def identify(self) -> dict[str, Any]:
+        sets = {"fingerprint": self.evaluation_set, "train_fingerprint": self.train_set}
+        return super().identify() | {
+            key: set_fingerprint(self.name, Path(self.path), name) for key, name in sets.items()
+        }
+
+    def check(self) -> None:
+        for task in range(self.tasks):
+            for split in get_args(Split):
+                if lacking := [photo.file for photo in _photos(self, task, split) if not photo.file.is_file()]:
+                    raise unreadable(lacking[0])
+
+    def split_size(self, task: int, split: Split) -> int:
+        return len(_photos(self, task, split))
+
+    def scenes(self, task: int, split: Split, count: int | None = None) -> Scenes:
+        return _scenes(self, task, split, count)
+
+    def album(self, split: Split) -> Album:
+        if split == "evaluation":
+            return open_album(self.name, Path(self.path), self.evaluation_set, self.fingerprint)
+        return open_album(self.name, Path(self.path), self.train_set, self.train_fingerprint)
+
+
+@lru_cache(maxsize=6)
+def _scenes(data: PhotoData, task: int, split: Split, count: int | None) -> Scenes:
+    photos = _photos(data, task, split)[:count]
+    return load_scenes(data.album(split), photos, data.size, None if split == "train" else data.mask_size)
+
+
+@lru_cache(maxsize=24)
+def _photos(data: PhotoData, task: int, split: Split) -> list[Photo]:
+    """In a random order. No image that may be evaluated is trained or validated on."""
+    division, is_one_set = divide(data.album(split), data.tasks), data.train_set == data.evaluation_set
+    photos = sorted(division.photos[task], key=lambda photo: derive_seed(data.seed, photo.file.stem))
+    if split == "evaluation":
+        masked = [photo for photo in photos if photo.truth]
+        chosen = masked[: min(data.evaluation_images, -(-len(masked) // (EVALUATION_SHARE if is_one_set else 1)))]
+    else:
+        taken = _photos(data, task, "evaluation") if is_one_set else data.album("evaluation").photos
+        photos = _without(photos, taken)
+        held = [photo for photo in photos if photo.truth][
+            : min(data.validation_images, -(-len(photos) // VALIDATION_SHARE))
+        ]
+        chosen = held if split == "validation" else _without(photos, held)
+    if not chosen:
+        name = data.evaluation_set if split == "evaluation" else data.train_set
+        raise SlotlensError(
+            f"{division.title(task)} is left with no {split} images. The images of {name} in {data.path} are: "
+            f"{division.counts()}. Evaluation and validation take some with masks, and training takes no others of "
+            f"{data.evaluation_set}. Give more images, or a scenario with fewer tasks."
+        )
+    return chosen
+
+
+def _without(photos: list[Photo], others: list[Photo]) -> list[Photo]:
+    names = {photo.file.name for photo in others}
+    return [photo for photo in photos if photo.file.name not in names]

@@ -1,0 +1,21 @@
+"""An array that grows a row at a time in a temporary file, so that memory does not grow with the data."""
+
+import tempfile
+
+import numpy as np
+
+
+class RowFile:
+    def __init__(self) -> None:
+        self.count = 0
+        self.shape: tuple[int, ...] = ()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def extend(self, rows: np.ndarray) -> None:
+        self.count, self.shape, self._type = self.count + len(rows), rows.shape[1:], rows.dtype
+        self._file.write(rows.tobytes())
+
+    def finish(self) -> np.ndarray:
+        with self._file as file:
+            file.flush()
+            return np.memmap(file, self._type, "c", shape=(self.count, *self.shape)) if self.count else np.empty(0)

@@ -1,0 +1,41 @@
+"""The pictures that an extraction keeps: a thumbnail of every image, and its first images in full."""
+
+import numpy as np
+from torch import Tensor
+
+from slotlens.data.framing import Framing
+from slotlens.data.scenes import Scenes
+from slotlens.extraction.observing import Seen
+from slotlens.models.base import resized
+from slotlens.store.extraction import ExtractionWriter
+from slotlens.training.runtime import as_pixels
+
+THUMBNAIL_SIZE = 32
+EXAMPLES = 16
+
+
+def put_pictures(writer: ExtractionWriter, scenes: Scenes, part: slice, seen: Seen, matched: Tensor | None) -> None:
+    """Masks are stored at the size of the images. `matched` are the soft masks that gave the slots their objects."""
+    images, true = scenes.images[part], scenes.true_masks(part)
+    size, step = images.shape[1:3], -(-max(images.shape[1:3]) // THUMBNAIL_SIZE)
+    if true is not None:
+        true = np.stack([Framing(size).mask(ids) for ids in true])
+    thumbnails = {
+        "images": images,
+        "true_masks": None if matched is None or true is None else true.clip(0).astype(np.uint8),
+        "slot_masks": None if matched is None else resized(matched, size).max(dim=1).indices.byte().cpu().numpy(),
+    }
+    for name, values in thumbnails.items():
+        if values is not None:
+            writer.put(name, values[:, ::step, ::step], part.start, len(scenes))
+    if part.start < EXAMPLES:
+        reconstruction, masks = seen.scored.reconstruction, seen.scored.masks
+        examples = {
+            "example_images": images,
+            "example_reconstructions": None if reconstruction is None else as_pixels(reconstruction).cpu().numpy(),
+            "example_masks": None if masks is None else (resized(masks, size) * 255).round().byte().cpu().numpy(),
+            "example_true_masks": true,
+        }
+        for name, values in examples.items():
+            if values is not None:
+                writer.put(name, values[: EXAMPLES - part.start], part.start, min(EXAMPLES, len(scenes)))

@@ -1,0 +1,83 @@
+"""Masks drawn over photographs, before and after later tasks (the paper's Figure 25)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import to_rgb
+
+from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.tiles import first_and_last, one_run_each, tile_figure
+from slotlens.reports.style import nth_colour
+from slotlens.reports.view import View, sentences
+from slotlens.store.results import unpack_picture
+from slotlens.store.schema import file_safe
+from slotlens.task_pairs import TaskPair
+
+TILE_INCHES, MOST_ROWS = 0.8, 7
+OPACITY, LINES_ACROSS = 0.5, 150
+IGNORED_COLOUR = (0.0, 0.0, 0.0)
+
+
+def draw(view: View) -> Iterator[Plate]:
+    """A figure for each model, on the first and on the last task's images."""
+    examples = view.results.table("examples")
+    if not view.results.has_categories or "truth" not in examples:
+        return
+    tasks = sorted({TaskPair.parse(pair).evaluated for pair in examples["task_pair"]})
+    for lines in one_run_each(view):
+        for task in dict.fromkeys([tasks[0], tasks[-1]]):
+            stages = dict(list(first_and_last(view, lines, task).items())[: MOST_ROWS - 2])
+            if not stages or any(rows[["masks", "truth"]].isna().any(axis=None) for rows in stages.values()):
+                continue
+            count = min(int(view.style.width / TILE_INCHES) - 1, *map(len, stages.values()))
+            shown = {label: rows.head(count) for label, rows in stages.items()}
+            data = pd.concat(shown.values())[["model", "strategy", "seed", "task_pair", "image"]]
+            caption = sentences(
+                f"{'; '.join(each.label for each in lines)}.",
+                f"The first evaluation images of task {task}, their true objects, and the winning slot at each pixel.",
+                "A slot has the colour of the object that it is matched to. No score counts the darkened pixels.",
+                f"Seed {data['seed'].iloc[0]}.",
+                view.setting,
+            )
+            figure = tile_figure(view.style, _rows(shown), len(shown) + 2, TILE_INCHES)
+            yield Plate(figure, data, caption, f"{file_safe(lines[0].model)}-e{task}")
+
+
+def _rows(stages: dict[str, pd.DataFrame]) -> list[tuple[str, dict[str, np.ndarray]]]:
+    first = next(iter(stages.values()))
+    images = {
+        str(image): unpack_picture(cell) / 255 for image, cell in zip(first["image"], first["pixels"], strict=True)
+    }
+    regions = {"Truth": [_numbered(unpack_picture(cell)) for cell in first["truth"]]}
+    for label, rows in stages.items():
+        regions[label] = [
+            _slot_regions(*map(unpack_picture, cells)) for cells in rows[["masks", "truth", "matched"]].to_numpy()
+        ]
+    overlaid = {
+        label: {name: overlay(image, ids) for (name, image), ids in zip(images.items(), each, strict=True)}
+        for label, each in regions.items()
+    }
+    return [("Image", images), *overlaid.items()]
+
+
+def _numbered(truth: np.ndarray) -> np.ndarray:
+    """With its visible objects as 1, 2 and so on."""
+    return np.where(truth > 0, np.searchsorted(np.unique(truth[truth > 0]), truth) + 1, truth)
+
+
+def _slot_regions(masks: np.ndarray, truth: np.ndarray, matched: np.ndarray) -> np.ndarray:
+    """Each pixel's slot, by its object's number in `_numbered`, or by a number that no object has."""
+    visible = np.unique(truth[truth > 0])
+    spare = len(visible) + np.cumsum(matched <= 0)
+    return np.where(matched > 0, np.searchsorted(visible, matched) + 1, spare)[masks.argmax(axis=0)]
+
+
+def overlay(image: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """An image in [0, 1] with each region tinted and outlined. Id 0 stays as it is, and -1 is darkened."""
+    colours = np.array([(1, 1, 1), *(to_rgb(nth_colour(place)) for place in range(ids.max())), IGNORED_COLOUR])
+    tinted = np.where(ids[..., None] == 0, image, (1 - OPACITY) * image + OPACITY * colours[ids])
+    line = -(-len(ids) // LINES_ACROSS)
+    padded = np.pad(ids, ((0, line), (0, line)), "edge")
+    tinted[(ids != padded[line:, :-line]) | (ids != padded[:-line, line:])] = 1
+    return tinted

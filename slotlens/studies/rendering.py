@@ -1,0 +1,69 @@
+"""`slotlens data render`: Continual-CLEVR's shards as jobs for a study's executors."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from slotlens.data.clevr.clevr_data import ClevrData
+from slotlens.data.clevr.shards import SHARD_IMAGES, Series
+from slotlens.errors import SlotlensError
+from slotlens.files import make_folder
+from slotlens.progress import note
+from slotlens.studies.engine import run_grid
+from slotlens.studies.executors import Executor
+from slotlens.studies.grid import Grid
+from slotlens.studies.job import Job
+
+SHARDS_A_JOB = 10
+
+
+@dataclass(frozen=True)
+class Rendering(Job):
+    series: Series
+    shards: tuple[int, ...]
+
+    @property
+    def log(self) -> Path:
+        return self.series.root / "logs" / f"{self.series.name}-{self.shards[0]:05}.log"
+
+    @property
+    def weight(self) -> int:
+        return SHARD_IMAGES * len(self.shards)
+
+    def weight_done(self) -> int:
+        return self.weight - SHARD_IMAGES * len(self._left())
+
+    def is_finished(self) -> bool:
+        return not self._left()
+
+    def run(self) -> None:
+        from slotlens.data.clevr.renderer import use_threads
+
+        use_threads(torch.get_num_threads())  # the share of the cores that the executor gave this process
+        for shard in self._left():
+            self.series.render(shard)
+
+    def _left(self) -> list[int]:
+        return [shard for shard in self.shards if not self.series.file(shard).is_file()]
+
+
+def render(data: ClevrData, executor: Executor) -> bool:
+    """Render what is missing, and return whether all of it is there."""
+    grid = Grid()
+    for series, count in data.renderings():
+        missing = series.missing(count)
+        step = max(1, min(SHARDS_A_JOB, len(missing) // executor.capacity))
+        for shards in (tuple(missing[start : start + step]) for start in range(0, len(missing), step)):
+            title = f"{series.name}, from scene {shards[0] * SHARD_IMAGES}"
+            grid.jobs[title] = Rendering(title, series, shards)
+    if not grid.jobs:
+        note("Every scene was already rendered")
+        return True
+    if not all(map(find_spec, ("mitsuba", "trimesh"))):
+        raise SlotlensError('Rendering needs Mitsuba and trimesh. In the clone, run: pip install ".[clevr]"')
+    make_folder(Path(data.path))
+    with closing(executor):
+        return not run_grid(grid, executor, "Rendering")
