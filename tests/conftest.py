@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import torch
 
+from slotlens.runs.recipe_file import load_recipe
 from slotlens.runs.run import train
+from slotlens.studies.rendering import render
 from tests.compslot.stand_ins import stand_ins
-from tests.support import SHIPPED, run, tiny_recipe
+from tests.support import SHIPPED, Inline, run, tiny_recipe
 
 
 def pytest_runtest_setup(item):
@@ -63,3 +65,12 @@ def _own_feature_cache(tmp_path_factory):
 def tiny_compslot(tmp_path_factory):
     """Changes that put a CompSLOT recipe on a random ViT, and on six composed classes in three tasks."""
     return stand_ins(tmp_path_factory.mktemp("compslot"))
+
+
+@pytest.fixture(scope="session")
+def rendered(tmp_path_factory):
+    """Changes that put a Continual-CLEVR recipe on a few small scenes of SST."""
+    counts = {"first_task_images": 24, "later_task_images": 16, "validation_images": 2, "evaluation_images": 12}
+    changes = {"data": {"path": str(tmp_path_factory.mktemp("clevr")), "size": 32, "samples": 4, **counts}}
+    assert render(load_recipe("clevr-quick", [changes]).data, Inline())
+    return changes

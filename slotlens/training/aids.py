@@ -17,6 +17,7 @@ EPSILON = 1e-6
 ACTS_ON = {
     "implicit_gradient": "iterations",
     "grouping": "attention",
+    "grouping_floor": "attention",
     "background_slot": "attention",
     "soft_attention": "attention",
     "soft_masks": "masks",
@@ -31,9 +32,11 @@ class Aids(Settings):
     soft_attention: NonNegativeFloat = 0
     soft_masks: NonNegativeFloat = 0
     """The weights of `grouping_loss`, `background_loss`, `logit_spread` and `mask_saturation`."""
+    grouping_floor: NonNegativeFloat = 0
+    """For a background that is not black: the contrast up to which `grouping_loss` takes a cell for part of it."""
 
     def in_use(self) -> list[str]:
-        return [name.replace("_", " ") for name, value in self if value]
+        return [name.replace("_", " ") for name, value in self if value and name != "grouping_floor"]
 
     def acting_on(self, parts: Collection[str]) -> "Aids":
         """Those that a model with these parts can take."""
@@ -46,7 +49,7 @@ def aid_losses(aids: Aids, images: Tensor, attempt: Attempt) -> dict[str, Tensor
     with torch.autocast(images.device.type, enabled=False):
         if grouping is not None and grouping.attention is not None and grouping.logits is not None:
             if aids.grouping:
-                losses["grouping"] = aids.grouping * grouping_loss(images, grouping.attention)
+                losses["grouping"] = aids.grouping * grouping_loss(images, grouping.attention, aids.grouping_floor)
             if aids.background_slot:
                 losses["background_slot"] = aids.background_slot * background_loss(images, grouping.attention)
             if aids.soft_attention:
@@ -56,25 +59,30 @@ def aid_losses(aids: Aids, images: Tensor, attempt: Attempt) -> dict[str, Tensor
     return losses
 
 
-def grouping_loss(images: Tensor, attention: Tensor) -> Tensor:
-    """How badly the bright cells are rebuilt from their slots' means. It assumes a dark background.
+def grouping_loss(images: Tensor, attention: Tensor, floor: float = 0) -> Tensor:
+    """How badly the cells that stand out are rebuilt from their slots' means. It assumes a plain background.
 
-    Images (images, 3, size, size) are pooled to the grid of the attention a (images, slots, cells). A cell n has
-    brightness b, its largest channel, and c = (colour / b, 2 * coordinates). With m_s the mean of c under the
-    weights a_s * b, the loss is the mean of b_n * (sum_s a_sn * m_s - c_n)^2.
+    Images (images, 3, size, size) are pooled to the grid of the attention a (images, slots, cells). A cell n
+    differs from the background by d: from black, or with a `floor` from the image's median colour. It has the weight
+    b = max(0, max |d| - floor), and c = (d / max |d|, 2 * coordinates).
+
+    With m_s the mean of c under the weights a_s * b, the loss is the mean of b_n * (sum_s a_sn * m_s - c_n)^2.
     """
     side = round(attention.shape[2] ** 0.5)
     colours = _cell_colours(images, side)
-    brightness = colours.amax(dim=2, keepdim=True)
+    if floor:
+        colours = colours - colours.median(dim=1, keepdim=True).values
+    contrast = colours.abs().amax(dim=2, keepdim=True)
+    weights = (contrast - floor).relu()
     coordinates = POSITION_SCALE * cell_centres(side, images.device).expand(len(images), -1, -1)
-    cells = torch.cat([colours / (brightness + EPSILON), coordinates], dim=2)
-    return (brightness * (_rebuild(cells, attention, attention * brightness.mT) - cells).square()).mean()
+    cells = torch.cat([colours / (contrast + EPSILON), coordinates], dim=2)
+    return (weights * (_rebuild(cells, attention, attention * weights.mT) - cells).square()).mean()
 
 
 def background_loss(images: Tensor, attention: Tensor) -> Tensor:
     """The MSE of every cell's colour, rebuilt from its slots' mean colours.
 
-    Unlike `grouping_loss` it counts the dark cells, so it is low only if they have a slot of their own.
+    Unlike `grouping_loss` it counts the background's cells, so it is low only if they have a slot of their own.
     """
     colours = _cell_colours(images, round(attention.shape[2] ** 0.5))
     return F.mse_loss(_rebuild(colours, attention, attention), colours)

@@ -48,6 +48,21 @@ def test_the_paper_network_equals_table_21_written_plainly():
     assert_same_values_and_gradients(tuned, plain_paper_network(model, images, noise), model.parameters())
 
 
+def test_the_clevr_network_is_table_22():
+    recipe = load_recipe("clevr-paper")
+    model, seen = recipe.build_model(), []
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            layer.register_forward_hook(
+                lambda own, given, out: seen.append((given[0].shape[2], own.kernel_size[0], *out.shape[1:3]))
+            )
+    grouping, decoded = model(torch.rand(1, 3, 128, 128))
+    doublings = [(side, 5, 64, 2 * side) for side in (8, 16, 32, 64)]
+    assert seen == [*[(128, 5, 64, 128)] * 4, *doublings, (128, 5, 64, 128), (128, 3, 4, 128)]
+    assert (grouping.slots.shape, decoded.masks.shape) == ((1, 7, 64), (1, 7, 128, 128))
+    assert (recipe.optimiser.batch_size, recipe.data.split_size(0, "train"), recipe.aids.in_use()) == (32, 25_000, [])
+
+
 def test_the_paper_network_has_the_layers_of_table_21():
     model = load_recipe("tetrominoes-paper").build_model()
     convolutions = [tuple(layer.weight.shape) for layer in model.modules() if isinstance(layer, nn.Conv2d)]

@@ -111,7 +111,7 @@ def test_slot_mlp_has_the_layers_of_table_2():
     ]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "dinosaur"])
 @pytest.mark.parametrize(("recipe", "size"), [("tetrominoes-quick", 32), ("tetrominoes-paper", 64)])
 def test_every_weight_gets_a_gradient_and_images_interact_only_where_declared(name, recipe, size):
     model = build(name, recipe=recipe)

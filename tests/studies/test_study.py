@@ -224,6 +224,7 @@ def test_each_mistake_gets_one_message_before_any_work(here, capsys, old, new, o
     assert not list(here.rglob("*.pt"))
 
 
+TESTED_ELSEWHERE = ("compslot", "clevr", "dinosaur", "photographs")
 SHRUNK = [
     *("data.first_task_images=4", "data.later_task_images=4", "data.validation_images=1", "data.size=32"),
     *("first_task.steps=1", "later_tasks.steps=1", "generator.steps=1", "ewc.images=1", "optimiser.batch_size=2"),
@@ -237,7 +238,7 @@ def shared_work(tmp_path_factory):
 
 
 @pytest.mark.parametrize("scale", ["quick", pytest.param("paper", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", [each for each in shipped_studies() if "compslot" not in each])
+@pytest.mark.parametrize("name", [each for each in shipped_studies() if not each.startswith(TESTED_ELSEWHERE)])
 def test_every_shipped_study_loads_and_each_line_takes_a_step_on_its_second_task(shared_work, name, scale):
     for line in load_study(name, scale).lines:
         changes = [line.recipe.model_dump(exclude_none=True), *SHRUNK]
@@ -249,7 +250,7 @@ def test_every_shipped_study_loads_and_each_line_takes_a_step_on_its_second_task
         assert first.weights_digest != last.weights_digest
 
 
-@pytest.mark.parametrize("name", [each for each in shipped_recipes() if "compslot" not in each])
+@pytest.mark.parametrize("name", [each for each in shipped_recipes() if not each.startswith(TESTED_ELSEWHERE)])
 def test_every_shipped_recipe_takes_a_step(tmp_path, name):
     assert (
         len({load_checkpoint(path).weights_digest for path in train(tiny_recipe(*SHRUNK, name=name), tmp_path, 0)}) == 3

@@ -34,6 +34,20 @@ def test_the_grouping_loss_prefers_a_slot_an_object_and_ignores_the_background()
     assert loss(0, 2, 0) > 0.01
 
 
+def test_with_a_floor_the_grouping_loss_ignores_a_grey_ground_and_its_shadows():
+    images = torch.full((1, 3, 4, 4), 0.4)
+    images[0, :, 1] = 0.32
+    images[0, 0, 0, 0] = images[0, 0, 3, 3] = 0
+
+    def loss(first, second, floor):
+        return grouping_loss(images, F.one_hot(torch.tensor([[first, *[0] * 14, second]]), 2).mT.float(), floor)
+
+    assert loss(0, 1, 0.1) == pytest.approx(0, abs=1e-9)
+    # Two cells of weight 0.3, each 0.75 from their mean in two of five features.
+    assert loss(0, 0, 0.1) == pytest.approx(2 * 0.3 * 2 * 0.75**2 / (16 * 5), rel=1e-4)
+    assert loss(0, 1, 0.01) > 0.001
+
+
 def test_the_logit_spread_is_the_variance_over_slots():
     logits = torch.randn(2, 4, 9)
     assert logit_spread(logits + torch.randn(2, 1, 9)).item() == pytest.approx(

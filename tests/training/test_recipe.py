@@ -10,7 +10,7 @@ from slotlens.training.recipe import Recipe
 def test_the_paper_recipe_is_table_20_without_aids():
     recipe = load_recipe("tetrominoes-paper")
     optimiser = {"learning_rate": 4e-4, "beta2": 0.999, "batch_size": 64, "clip_norm": 0, "warm_up": 0.02, "decay": 0}
-    assert recipe.optimiser.model_dump() == optimiser
+    assert recipe.optimiser.model_dump(exclude_none=True) == optimiser
     assert [phase.epochs for phase in (recipe.first_task, recipe.later_tasks, recipe.replay)] == [200, 100, 50]
     assert [recipe.data.split_size(*part) for part in ((0, "train"), (1, "train"), (0, "evaluation"))] == [
         25000,
@@ -21,7 +21,7 @@ def test_the_paper_recipe_is_table_20_without_aids():
     assert recipe == Recipe()
 
 
-@pytest.mark.parametrize("name", [each for each in shipped_recipes() if "compslot" not in each])
+@pytest.mark.parametrize("name", [each for each in shipped_recipes() if not each.startswith(("compslot", "dinosaur"))])
 def test_shipped_recipes_train_three_checkpoints(name):
     assert [stage.name for stage in plan(load_recipe(name))] == ["T0", "T1", "T1-dpr"]
 
@@ -48,6 +48,10 @@ def test_a_file_extends_a_shipped_recipe_and_set_overrides_both(tmp_path, encodi
         ("[optimiser]\nlearning_rate = nan", "finite"),
         ("model = 'slot-attention'", "model is a table"),
         ("format_version = 2", "format version 2.*Upgrade"),
+        ("[data]\nname = 'cocoa'", "no data.name 'cocoa'. Did you mean 'coco'"),
+        ("[data]\nname = 'clevr'\npositions = 'free'", "unknown key 'data.positions'"),
+        ("[data]\nname = 'clevr'\nscenario = 'sst-color'", "no scenario 'sst-color'"),
+        ("[data]\nname = 'voc'\nscenario = 'sst'", "data.scenario cannot be 'sst'"),
         ("extends = 'quick'", "no shipped recipe"),
         ("", "holds no settings"),
         ("data = {", "not valid TOML"),
@@ -65,3 +69,21 @@ def test_later_tasks_branch_from_their_own_strategy():
     assert parents == {"T1-dpr": "T1", "T2": "T1", "T2-dpr-before-replay": "T1-dpr", "T2-dpr": "T2-dpr-before-replay"}
     assert [stage.name for stage in stages["T3-dpr"].history] == ["T0", "T1-dpr", "T2-dpr"]
     assert len(stages) == 6 + 5 + 4
+
+
+def test_a_path_turns_only_tetrominoes_into_files(here):
+    def data(name, *changes):
+        return load_recipe(name, changes, identified=False).data
+
+    assert (data("tetrominoes-quick", "data.path=x").name, data("clevr-quick", "data.path=x").name) == (
+        "files",
+        "clevr",
+    )
+    voc = data("dinosaur-coco", "data.path=x", "data.name=voc")
+    assert (voc.path, voc.train_set, voc.evaluation_set, voc.size) == ("VOC2012", "train", "val", 224)
+
+
+def test_the_learning_rate_halves_after_its_warm_up():
+    optimiser = load_recipe("dinosaur-coco", identified=False).optimiser
+    shares = [optimiser.share_of_rate(step, 500_000) for step in (4_999, 10_000, 110_000, 210_000)]
+    assert shares == pytest.approx([0.5, 1, 0.5, 0.25])

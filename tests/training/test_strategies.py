@@ -178,7 +178,7 @@ def test_a_regulariser_of_weight_zero_is_sequential_training(tmp_path, strategy)
     torch.testing.assert_close(plain, regularised, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("model", [name for name in MODELS if name != "slot-attention"])
+@pytest.mark.parametrize("model", [name for name in MODELS if name not in ("slot-attention", "dinosaur")])
 def test_each_strategy_works_with_each_model(tmp_path, model):
     short = (
         "first_task.steps=1",

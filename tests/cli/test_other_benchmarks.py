@@ -1,0 +1,168 @@
+"""Continual-CLEVR, CLEVRTex and photographs, through the same commands as Tetrominoes."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import adjusted_rand_score
+from torch.nn import functional as F
+
+from slotlens.reports.figures.overlays import _numbered, _slot_regions
+from slotlens.reports.style import Style
+from slotlens.runs.checkpoint_file import load_checkpoint
+from slotlens.runs.recipe_file import load_recipe
+from slotlens.runs.run import train
+from slotlens.seeds import derive_seed
+from slotlens.shipped import shipped_studies
+from slotlens.store.extraction import Extraction
+from slotlens.studies.run import Places, run_study
+from slotlens.studies.study import load_study
+from slotlens.training.evaluation import scene_batches
+from slotlens.training.phase import Situation
+from slotlens.training.replay import buffers
+from slotlens.training.strategies import STRATEGIES
+from tests.analyses.test_segmentation import literal_best_overlap
+from tests.compslot.stand_ins import as_options
+from tests.data.stand_ins import write_clevrtex, write_coco, write_voc
+from tests.support import Inline, pick, read_metrics, real_input, run
+
+SHORT = {
+    **{phase: {"steps": 2} for phase in ("first_task", "later_tasks", "replay", "generator")},
+    "optimiser": {"batch_size": 2},
+    "runtime": {"device": "cpu", "precision": "float32"},
+}
+
+
+@pytest.fixture(scope="module")
+def small(tiny_compslot):
+    """Changes that put DINOSAUR on a random ViT."""
+    sizes = {"slots": {"width": 8, "mlp_width": 8}, "dinosaur": {"mlp_width": 8, "blocks": 1, "heads": 2}}
+    return SHORT | {"data": {"size": 16}, "model": {"backbone": tiny_compslot["backbone"], **sizes}}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("folders")
+    return {"coco": write_coco(root / "c", 24, 24), "voc": write_voc(root / "v"), "tex": write_clevrtex(root / "t")}
+
+
+@pytest.mark.parametrize("decoder", ["mlp", "transformer"])
+def test_scores_of_real_photographs_equal_a_literal_version_at_320_px(here, small, decoder):
+    changes = [small, f"data.path={real_input('coco')}", "data.scenario=whole", f"model.dinosaur.decoder={decoder}"]
+    (path,) = train(recipe := load_recipe("dinosaur-quick", [*changes, "data.evaluation_images=12"]), here / "run", 0)
+    assert run("extract", path, "--no-controls", "--device", "cpu") == 0
+    extraction = Extraction.open(next(Path("slots").iterdir()))
+    scores, rows, scenes = extraction.table("scores"), extraction.table("rows"), recipe.data.scenes(0, "evaluation")
+    model, runtime = load_checkpoint(path).model().eval(), recipe.choose_runtime()
+    ((_, images, noise),) = scene_batches(scenes, model.noise_shape, runtime, derive_seed(0, "evaluation", 0))
+    with torch.no_grad():
+        winners = F.interpolate(model(images, noise)[1].masks, 320, mode="bilinear").argmax(dim=1).numpy()
+    assert (scenes.masks < 0).any()
+    for image, (true, won, names) in enumerate(zip(scenes.masks, winners, scenes.labels["category"], strict=True)):
+        ari = adjusted_rand_score(true[true > 0], won[true > 0]) if (true > 0).any() else np.nan
+        expected = [ari, literal_best_overlap(true, won, range(len(names))), literal_best_overlap(true, won, names)]
+        np.testing.assert_allclose(scores.loc[image, ["fg_ari", "mbo_i", "mbo_c"]].to_numpy(float), expected, atol=2e-3)
+        matched = rows[(rows["image"] == image) & ~rows["background"]]
+        assert matched["category"].tolist() == names[matched["object"] - 1].tolist()
+        assert len(matched) == min(7, len(np.unique(true[true > 0])))
+
+
+def test_dinosaur_takes_every_strategy_and_replays_its_inputs(here, small, folders):
+    changes = {"strategies": list(STRATEGIES), "replay": {"images": "reconstructed", "buffer": 4}, "ewc": {"images": 2}}
+    vae = {"model": {"vae": {"channels": 4, "hidden": 8, "decoder": {"channels": 4}}}}
+    recipe = load_recipe("dinosaur-coco", [small, f"data.path={folders['coco']}", changes, vae])
+    trained = {path.stem: load_checkpoint(path) for path in train(recipe, here, 0)}
+    assert len({each.weights_digest for each in trained.values()}) == len(trained) > len(STRATEGIES)
+    before, after = trained["T1"].weights, trained["T1-dpr"].weights
+    assert {name.partition(".")[0] for name in after if not after[name].equal(before[name])} == {"decoder"}
+    situation = Situation(recipe, recipe.choose_runtime(), 0, 1, trained["T1"].model(), [trained["T0"]])
+    assert np.array_equal(buffers(situation)[0], recipe.data.training_images(0)[:4])
+
+
+def test_photographs_go_from_training_to_overlays_even_after_the_data_moves(here, small, folders, capsys):
+    shutil.copytree(folders["voc"], "VOC2012")
+    assert run("train", "dinosaur-voc", *as_options(small), "--out", "run", "--track", 1) == 0
+    assert run("data", "preview", "dinosaur-voc", *as_options(small)) == 0
+    Path("VOC2012").rename("moved")
+    assert run("extract", "run/T0.pt") == 2
+    assert "Say where it is with --data" in capsys.readouterr().err
+    assert run("extract", "run/T0.pt", "run/T1.pt", "run/T1-dpr.pt", "--data", "moved", "--device", "cpu") == 0
+    assert run("report", "--embedding", "pca") == 0
+    assert "mBO-c" in capsys.readouterr().out
+    metrics = read_metrics(here / "report").query("strategy == 'dpr'")
+    scores = Extraction.open(here / "slots/dinosaur_dpr_seed0_E0-T1").table("scores")
+    assert pick(metrics, metric="mbo_c", variant="paper", task_pair="E0/T1") == pytest.approx(scores["mbo_c"].mean())
+    assert "category" in set(metrics.query("metric == 'purity'")["by"])
+    assert Image.open("report/figures/overlays-dinosaur-e0.png").width > 1000
+    assert set(pd.read_csv("report/figures/overlays-dinosaur-e1.csv")["task_pair"]) == {"E1/T0", "E1/T1"}
+
+
+def test_in_an_overlay_a_slot_has_its_objects_colour_and_no_other_slot_has():
+    truth = np.array([[0, 4, 9, -1]])
+    regions = _slot_regions(np.eye(4).reshape(4, 1, 4), truth, np.array([0, 4, 9, 0]))
+    assert _numbered(truth).tolist() == [[0, 1, 2, -1]]
+    assert regions.tolist() == [[3, 1, 2, 4]]
+
+
+def test_any_checkpoint_is_scored_on_coco_as_a_recipe_is(here, small, folders, tiny_run, capsys):
+    options = ["--data", folders["coco"], "--task-pair", "E0/T0,E1/T0", "--no-controls", "--device", "cpu"]
+    assert run("extract", tiny_run / "T0.pt", *options, "--split", "category=bus/kite") == 2
+    assert "as --split one of: whole, ssm, mst" in capsys.readouterr().err
+    assert run("extract", tiny_run / "T0.pt", *options, "--split", "ssm") == 0
+    extraction = Extraction.open(here / "slots/slot-attention_sequential_seed0_E1-T0")
+    assert (extraction.manifest.data["mask_size"], extraction.manifest.images) == (320, 12)
+    assert set(extraction.table("rows")["category"].dropna()) == {"kite", "Zebra"}
+    assert {"mbo_c", "mse"} <= set(extraction.table("scores"))
+    assert run("inspect", folders["coco"]) == 0
+    assert "mst: T0 6, T1 6, T2 6, T3 6" in capsys.readouterr().out
+    assert run("train", "tetrominoes-quick", "--set", f"data.path={folders['coco']}") == 2
+    assert 'set data.name = "coco"' in capsys.readouterr().err
+
+
+STUDIES = [("clevr", "quick"), ("clevrtex", "quick"), ("photographs", "quick"), ("dinosaur", "quick")]
+LARGE = [(name, "paper") for name in ("clevr", "clevrtex")]
+LARGE += [(name, scale) for name in ("photographs", "dinosaur") for scale in ("coco", "voc")]
+
+
+@pytest.mark.parametrize(
+    ("name", "scale"), [*STUDIES, *(pytest.param(*each, marks=pytest.mark.slow) for each in LARGE)]
+)
+def test_each_study_runs_to_its_tables(here, small, folders, rendered, name, scale):
+    assert name in shipped_studies()
+    if name.startswith("clevr"):
+        changes, table = [SHORT, rendered, f"data.clevrtex={folders['tex']}"], "msc"
+        changes += ["data.scenario=sst"] * (name == "clevr")  # the others would take long to render
+    else:
+        changes, table = (
+            [small, f"data.path={folders['voc' if scale == 'voc' else 'coco']}", "data.mask_size=24"],
+            "mbo-c",
+        )
+    study = load_study(name, scale, [0], changes)
+    assert run_study(
+        study, Places.choose(study, here, None, None), Inline(), Style.choose("iclr", "full", None), figures=False
+    )
+    assert len((here / f"report/tables/{table}.csv").read_text().splitlines()) == 1 + len(study.lines)
+    assert (here / "report/tables/mse.csv").exists() == name.startswith("clevr")
+    assert str(folders["tex"].parent) not in (here / "report/provenance.json").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("decoder", ["mlp", "transformer"])
+def test_on_real_features_of_real_photographs_the_loss_falls(here, decoder):
+    changes = ["data.scenario=whole", "data.size=112", "first_task.steps=60", "log.losses_every=10"]
+    recipe = load_recipe(
+        "dinosaur-quick", [f"data.path={real_input('coco')}", f"model.dinosaur.decoder={decoder}", *changes]
+    )
+    (path,) = train(recipe, here / "run", 0)
+    losses = pd.read_csv("run/logs/T0.csv").query("metric == 'feature_mse'")["value"]
+    features = (
+        load_checkpoint(path).model().encoder(torch.tensor(recipe.data.training_images(0)).permute(0, 3, 1, 2) / 255)
+    )
+    # Under the variance, so it has learned more than the mean patch.
+    assert losses.iloc[-1] < min(losses.iloc[0], features.var(dim=(0, 1)).mean().item())
+    assert run("extract", path) == run("report", "--no-figures") == 0
+    assert 0 < pick(read_metrics(here / "report"), metric="mbo_i", variant="paper", task_pair="E0/T0") < 1
