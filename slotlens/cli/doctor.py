@@ -5,9 +5,16 @@ from importlib.metadata import PackageNotFoundError, version
 
 from slotlens import __version__
 
+EXTRAS = {
+    "clevr": ("mitsuba", "trimesh"),
+    "cluster": ("submitit",),
+    "datasets": ("h5py", "pycocotools", "tfrecord"),
+    "vit": ("transformers",),
+}
+
 
 def doctor() -> None:
-    """Show the devices, the FAISS build and known clashes."""
+    """Show the devices, the FAISS build, the extras and known clashes."""
     from slotlens.training.runtime import available_devices, find_device, has_bfloat16
 
     devices = [
@@ -20,6 +27,9 @@ def doctor() -> None:
         "torch": _installed("torch"),
         "Devices": ", ".join(devices),
         "FAISS": ", ".join(f"{name} {found}" for name, found in builds.items()) or "not installed",
+        "Extras": ", ".join(
+            f"{extra} {'yes' if all(map(_installed, needs)) else 'no'}" for extra, needs in EXTRAS.items()
+        ),
         "Neighbours": _neighbour_backend(),
     }
     for name, fact in facts.items():

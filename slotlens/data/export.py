@@ -7,9 +7,11 @@ import numpy as np
 from PIL import Image
 
 from slotlens.data.benchmark import DrawnData
+from slotlens.data.clevr.clevr_data import TEXTURED
 from slotlens.data.framing import Framing
 from slotlens.data.kinds import Data
 from slotlens.data.scene_data import Split
+from slotlens.data.scenes import save_scenes
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_file
 
@@ -19,19 +21,18 @@ IGNORED_COLOUR = (200, 60, 60)
 
 
 def write_splits(benchmark: Data, split: Split, images: int | None, out: Path, force: bool) -> list[Path]:
-    """One `.npz` a task, with `image`, `mask` and an (images, objects) array for each factor."""
+    """One `.npz` a task."""
     if not isinstance(benchmark, DrawnData):
         raise SlotlensError(
             f"This recipe generates nothing: it reads {benchmark.path}. To look at it, use `data preview`."
         )
+    if benchmark.scenario == TEXTURED:
+        raise SlotlensError("slotlens does not generate CLEVRTex. For the first task's scenes, set data.scenario=sst.")
     paths = [out / f"{benchmark.scenario}-task{task}-{split}.npz" for task in range(benchmark.tasks)]
     _refuse_existing(paths, force)
     tasks = [benchmark.scenes(task, split, images) for task in range(benchmark.tasks)]
     for path, scenes in zip(paths, tasks, strict=True):
-        with atomic_file(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(
-                file, allow_pickle=False, image=scenes.images, mask=np.asarray(scenes.masks), **scenes.labels
-            )
+        save_scenes(scenes, path)
     return paths
 
 
@@ -39,8 +40,7 @@ def write_contact_sheet(benchmark: Data, path: Path, force: bool) -> None:
     if path.suffix.lower() != ".png" or path.is_dir():
         raise SlotlensError(f"{path} is not the name of a PNG file. Give --out one that ends in .png.")
     _refuse_existing([path], force)
-    split: Split = "evaluation"  # the training split may have no masks
-    tasks = [benchmark.first_scenes(task, split, SHEET_IMAGES) for task in range(benchmark.tasks)]
+    tasks = [benchmark.preview(task, SHEET_IMAGES) for task in range(benchmark.tasks)]
     count, rows = min(map(len, tasks)), []
     for scenes in tasks:
         rows.append(scenes.images[:count])

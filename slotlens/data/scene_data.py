@@ -40,6 +40,9 @@ class SceneData(Settings):
     def first_scenes(self, task: int, split: Split, most: int) -> Scenes:
         return self.scenes(task, split, most)
 
+    def preview(self, task: int, most: int) -> Scenes:
+        return self.first_scenes(task, "evaluation", most)
+
     def training_images(self, task: int, count: int | None = None) -> np.ndarray:
         """All of them, or a random sample of up to `count`. By default scenes are taken to be in random order."""
         return (self.first_scenes(task, "train", count) if count else self.scenes(task, "train")).images

@@ -1,9 +1,12 @@
 """A set of images with its ground truth."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+from slotlens.files import atomic_file
 
 IGNORED = -1
 """In a mask: a pixel that no score counts, such as one of a crowd."""
@@ -43,3 +46,11 @@ class Scenes:
             return None
         labels = self.labels[CATEGORY][part]
         return pd.factorize(labels.ravel())[0].reshape(labels.shape)
+
+
+def save_scenes(scenes: Scenes, path: Path) -> None:
+    """As an `.npz` with `image`, `mask` and an (images, objects) array for each factor."""
+    with atomic_file(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(
+            file, allow_pickle=False, image=scenes.images, mask=np.asarray(scenes.masks), **scenes.labels
+        )

@@ -2,14 +2,12 @@
 
 from contextlib import closing
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
 from slotlens.data.clevr.clevr_data import ClevrData
-from slotlens.data.clevr.shards import SHARD_IMAGES, Series
-from slotlens.errors import SlotlensError
+from slotlens.data.clevr.shards import SHARD_IMAGES, Series, require_renderer
 from slotlens.files import make_folder
 from slotlens.progress import note
 from slotlens.studies.engine import run_grid
@@ -62,8 +60,7 @@ def render(data: ClevrData, executor: Executor) -> bool:
     if not grid.jobs:
         note("Every scene was already rendered")
         return True
-    if not all(map(find_spec, ("mitsuba", "trimesh"))):
-        raise SlotlensError('Rendering needs Mitsuba and trimesh. In the clone, run: pip install ".[clevr]"')
+    require_renderer()
     make_folder(Path(data.path))
     with closing(executor):
         return not run_grid(grid, executor, "Rendering")

@@ -175,6 +175,12 @@ def test_rendering_carries_on_with_what_is_missing_and_the_error_gives_its_comma
     assert not executor.jobs
 
 
+def test_a_preview_needs_no_rendered_folder_and_shows_the_same_scenes(rendered, here):
+    drawn, stored = (clevr(rendered, *changes).preview(1, 3) for changes in (["data.path=absent"], []))
+    assert np.array_equal(drawn.images, stored.images)
+    assert not list(here.iterdir())
+
+
 def test_scenarios_share_the_tasks_that_they_have_in_common():
     sst, ssm, mst, textured = (ClevrData(name="clevr", scenario=each) for each in ClevrData.KNOWN_SCENARIOS)
     assert sst.identity(0) == ssm.identity(0) == mst.identity(0) == textured.identity(0)

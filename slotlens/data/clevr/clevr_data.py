@@ -75,6 +75,13 @@ class ClevrData(DrawnData):
         asked = super().split_size(task, split)
         return len(_textured_files(self.clevrtex, self.fingerprint, split, asked)) if self._is_textured(task) else asked
 
+    def preview(self, task: int, most: int) -> Scenes:
+        """Drawn on the spot if need be, so that a look can come before hours of rendering."""
+        if self._is_textured(task) or not self._series(task, "evaluation").missing(most):
+            return super().preview(task, most)
+        note(f"Rendering {most} scenes of task {task}")
+        return self._series(task, "evaluation").draw(range(most))
+
     def _first(self, task: int, split: Split, count: int) -> Scenes:
         if self._is_textured(task):
             files = _textured_files(self.clevrtex, self.fingerprint, split, super().split_size(task, split))

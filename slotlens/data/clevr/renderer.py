@@ -53,7 +53,7 @@ class Scene:
         """(size, size, 3) uint8 in sRGB, from `samples` paths a pixel."""
         sampler = {"type": "multijitter", "sample_count": samples // 4}
         quarters = self._trace({"type": "path", "max_depth": BOUNCES + 1}, 2 * size, sampler, seed % 2**16)
-        # Clipped before they are averaged, the few paths that reach a lamp by way of metal leave no sparks.
+        # Clipped before they are averaged, the few paths that reach a lamp by way of metal leave fainter sparks.
         light = quarters.clip(0, 1).reshape(size, 2, size, 2, 3).mean(axis=(1, 3))
         encoded = np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
         return (255 * encoded).round().astype(np.uint8)

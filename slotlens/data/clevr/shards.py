@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from slotlens.data.clevr.attributes import FACTORS, SHAPES
+from slotlens.data.libraries import optional_library
 from slotlens.data.row_file import RowFile
-from slotlens.data.scenes import Scenes
+from slotlens.data.scenes import Scenes, save_scenes
 from slotlens.errors import SlotlensError
-from slotlens.files import atomic_file
 from slotlens.seeds import derive_seed
 
 SHARD_IMAGES = 50
@@ -43,18 +43,25 @@ class Series:
         """The shards that the first `count` scenes still need."""
         return [shard for shard in _shards(count) if not self.file(shard).is_file()]
 
-    def render(self, shard: int) -> None:
-        from slotlens.data.clevr.renderer import render  # reading needs no Mitsuba
+    def draw(self, numbers: range) -> Scenes:
+        require_renderer()
+        from slotlens.data.clevr import renderer
 
-        arrays, names = defaultdict(list), [SHAPES[shape - 1] for shape in self.shapes]
-        for number in range(shard * SHARD_IMAGES, (shard + 1) * SHARD_IMAGES):
-            seed = derive_seed(self.seed, *self.shapes, self.split, number)
-            image, mask, layout = render(names, seed, self.size, self.samples)
-            labels = {factor: [getattr(thing, factor) for thing in layout.things] for factor in FACTORS}
-            for name, values in {"image": image, "mask": mask, **labels}.items():
-                arrays[name].append(values)
-        with atomic_file(self.file(shard)) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **{name: np.array(rows) for name, rows in arrays.items()})
+        names, seeds = (
+            [SHAPES[shape - 1] for shape in self.shapes],
+            (derive_seed(self.seed, *self.shapes, self.split, number) for number in numbers),
+        )
+        images, masks, layouts = zip(
+            *(renderer.render(names, seed, self.size, self.samples) for seed in seeds), strict=True
+        )
+        labels = {
+            factor: np.array([[getattr(thing, factor) for thing in layout.things] for layout in layouts])
+            for factor in FACTORS
+        }
+        return Scenes(np.stack(images), np.stack(masks), labels, FACTORS)
+
+    def render(self, shard: int) -> None:
+        save_scenes(self.draw(range(shard * SHARD_IMAGES, (shard + 1) * SHARD_IMAGES)), self.file(shard))
 
     def read(self, count: int) -> Scenes:
         images, masks, labels = RowFile(), RowFile(), defaultdict(list)
@@ -69,6 +76,12 @@ class Series:
                 raise SlotlensError(f"{file} is damaged. Delete it, and run `slotlens data render` again.") from error
         joined = {factor: np.concatenate(parts)[:count] for factor, parts in labels.items()}
         return Scenes(images.finish()[:count], masks.finish()[:count], joined, FACTORS)
+
+
+def require_renderer() -> None:
+    """Reading rendered scenes needs neither library."""
+    for library in ("mitsuba", "trimesh"):
+        optional_library(library, "Rendering", "clevr")
 
 
 def _shards(count: int) -> range:

@@ -35,7 +35,7 @@ def files_of(path: Path, name: str) -> list[Path]:
 
 
 def read(path: Path, name: str) -> Album:
-    library, file = optional_library("pycocotools.coco", TITLE), _annotations(path, name)
+    library, file = optional_library("pycocotools.coco", "Reading COCO"), _annotations(path, name)
     try:
         with redirect_stdout(io.StringIO()):
             coco = library.COCO(str(file))

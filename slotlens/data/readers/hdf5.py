@@ -15,7 +15,7 @@ PER_IMAGE = ("num_actual_objects",)
 
 
 def read(path: Path) -> Iterator[Record]:
-    h5py = optional_library("h5py", "HDF5")
+    h5py = optional_library("h5py", "Reading HDF5")
     try:
         with h5py.File(path, "r") as file:
 

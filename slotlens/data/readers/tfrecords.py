@@ -18,8 +18,8 @@ CLEVR_SHAPE = (240, 320, 3)
 
 
 def read(path: Path) -> Iterator[Record]:
-    library = optional_library("tfrecord", "TFRecords")
-    protobuf = optional_library("google.protobuf.message", "TFRecords")
+    library = optional_library("tfrecord", "Reading TFRecords")
+    protobuf = optional_library("google.protobuf.message", "Reading TFRecords")
     try:
         for payload in _payloads(path, library.TFRecordWriter.masked_crc):
             features = library.example_pb2.Example.FromString(payload).features.feature
