@@ -167,6 +167,8 @@ def _describe(subject: Subject) -> dict[str, Any]:
         "root": subject.lineage.root,
         "measured_strategy": manifests[-1].strategy,
         "data": name_data([manifest.data for manifest in manifests]),
+        "photographs": "mask_size" in latest.data,
+        "backbone": latest.interface.get("backbone", ""),
         "fewest_images": min(manifest.images for manifest in manifests),
         "most_images": max(manifest.images for manifest in manifests),
         "matching": manifests[0].matching,
@@ -177,11 +179,11 @@ def _describe(subject: Subject) -> dict[str, Any]:
 
 
 def name_data(descriptions: list[dict[str, int | str]]) -> str:
-    name, scenario, size = (
+    name, scenario, size, mask_size = (
         " and ".join(dict.fromkeys(str(each[key]) for each in descriptions if key in each))
-        for key in ("name", "scenario", "size")
+        for key in ("name", "scenario", "size", "mask_size")
     )
-    return f"{name} {scenario}".strip() + f", {size} px" * bool(size)
+    return f"{name} {scenario}".strip() + f", {size} px" * bool(size) + f" scored at {mask_size} px" * bool(mask_size)
 
 
 def _notes(tables: Tables, embedding: EmbeddingSettings) -> list[str]:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from slotlens.analyses.intervals import mean_interval
-from slotlens.store.results import ALL, LEARNED, LINEAGE, ONE_CHECKPOINT, PAPER, PLAIN, SCORES
+from slotlens.store.results import ALL, LINEAGE, ONE_CHECKPOINT, PAPER, PLAIN, SCORES, not_learned
 from slotlens.store.schema import SEQUENTIAL
 
 KEY = ["metric", "variant", "task_pair", "by"]
@@ -47,24 +47,27 @@ def recovery_points(
     An arm that did not learn T0 is low on both for that reason alone, so `rho` leaves it out and `rho_all` does not.
     """
     values, rows = _by_seed(metrics, k), []
+    unlearned = set(not_learned(metrics, lineages).query("task_pair == 'E0/T0'").set_index(["model", "seed"]).index)
     measures = [(PAPER, "task_pair"), (ONE_CHECKPOINT, "task_pair"), *((ONE_CHECKPOINT, name) for name in factors[:1])]
     for model, seed, last in lineages.loc[lineages["strategy"] == "dpr", ["model", "seed", "last_task"]].to_numpy():
 
         def at(strategy: str, *key: str, model: str = model, seed: int = seed) -> float:
             return values.get((model, strategy, *key), pd.Series(dtype=float)).get(seed, np.nan)
 
-        learned = at("dpr", "fg_ari", PAPER, "E0/T0", "")
+        learned = at("dpr", "fg_ari", PAPER, "E0/T0", ""), (model, seed) in unlearned
         for score in ("fg_ari", "mse"):
             recovered = at("dpr", f"{score}_recovered", PLAIN, f"E0/T{last}", "")
             rows += [
-                (model, seed, score, variant, by, at(SEQUENTIAL, "purity", variant, ALL, by), recovered, learned)
+                (model, seed, score, variant, by, at(SEQUENTIAL, "purity", variant, ALL, by), recovered, *learned)
                 for variant, by in measures
             ]
-    points = pd.DataFrame(rows, columns=["model", "seed", "score", "variant", "by", "purity", "recovered", "learned"])
+    points = pd.DataFrame(
+        rows, columns=["model", "seed", "score", "variant", "by", "purity", "recovered", "learned", "failed"]
+    )
     correlations = []
     for panel, own in points.groupby(["score", "variant", "by"], sort=False):
         means = own.groupby("model")[["purity", "recovered"]].agg(_mean_of_all).dropna()
-        failed = own.loc[own["learned"] < LEARNED, "model"]
+        failed = own.loc[own["failed"], "model"]
         correlations.append((*panel, *_correlation(means.drop(failed, errors="ignore")), *_correlation(means)))
     return points, pd.DataFrame(correlations, columns=["score", "variant", "by", "rho", "arms", "rho_all", "arms_all"])
 
@@ -94,5 +97,5 @@ def _comparisons(lines: list[tuple[str, str]], baselines: Sequence[str], last: d
         if arm != first_arm and last[arm] == last[first_arm]:
             homogeneity = [("inter_task_similarity", PAPER, ALL, "task_pair")]
             homogeneity += [("purity", variant, ALL, "task_pair") for variant in (PAPER, ONE_CHECKPOINT)]
-            recovered = [(f"{score}_recovered", PLAIN, pairs[0], "") for score in ("fg_ari", "mse")]
+            recovered = [(f"{score}_recovered", PLAIN, pairs[0], "") for score in ("fg_ari", "mbo_i", "mse")]
             yield (arm, strategy), (first_arm, strategy), [*scores, *homogeneity, *recovered]

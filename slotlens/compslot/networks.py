@@ -20,7 +20,7 @@ def concept_model(recipe: CompslotRecipe, seed: int, task: int = 0, saved: Saved
     with global_seed(derive_seed(seed, CONCEPTS)):
         model = ConceptModel(recipe.concepts, backbone)
     if saved:
-        _restore(model, saved)
+        restore(model, saved)
     return model
 
 
@@ -33,11 +33,11 @@ def learner_model(recipe: CompslotRecipe, seed: int, task: int, saved: Saved | N
         with global_seed(derive_seed(seed, "learner", each)):
             learner.begin_task()
         if saved and saved.phase != CONCEPTS and saved.task == each:
-            _restore(learner, saved)
+            restore(learner, saved)
     return learner
 
 
-def _restore(model: nn.Module, saved: Saved) -> None:
+def restore(model: nn.Module, saved: Saved) -> None:
     try:
         model.load_state_dict(saved.weights)
     except RuntimeError as error:

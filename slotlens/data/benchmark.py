@@ -44,7 +44,7 @@ class DrawnData(SceneData):
         return self.scenes(task, split, min(most, self.split_size(task, split)))
 
     def scenes(self, task: int, split: Split, count: int | None = None) -> Scenes:
-        available = self.split_size(task, split)
+        available = DrawnData.split_size(self, task, split)  # as asked for: files may hold fewer
         if count is not None and count > available:
             raise SlotlensError(
                 f"The {split} split of task {task} has {available:,} images, not {count:,}. "

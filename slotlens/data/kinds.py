@@ -1,5 +1,6 @@
 """The kinds of `[data]` table that a slot model's recipe can have."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import Discriminator, Tag
@@ -18,17 +19,21 @@ KINDS: dict[str, type[SceneData]] = {
     "voc": PhotoData,
     "files": FileData,
 }
+SHARED = ("scenario", "size", "mask_size", "seed", "validation_images", "evaluation_images")
 
 
-def changed_kind(before: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """What is left of a table when the changes name other data: the size, and counts that mean the same there."""
-    name = changes.get("name", "files" if "path" in changes and before["name"] == "tetrominoes" else before["name"])
+def switched(table: dict[str, Any], changes: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """A `[data]` table as the kind that the changes end with, so that each change applies to that kind or is refused.
+
+    A `path` alone turns Tetrominoes into files. Of another kind's table, what means the same stays.
+    """
+    implied = "files" if table["name"] == "tetrominoes" and any("path" in each for each in changes) else table["name"]
+    name = next((each["name"] for each in reversed(changes) if "name" in each), implied)
     if not isinstance(name, str) or name not in KINDS:
         raise SlotlensError(f"There is no data.name {name!r}. {suggest(str(name), KINDS)}")
-    if name == before["name"]:
-        return before
-    kept = ("size", "seed", "validation_images", "evaluation_images")
-    return {"name": name, **{key: before[key] for key in kept}}
+    if name == table["name"]:
+        return table
+    return {"name": name, **{key: table[key] for key in SHARED if key in table and key in KINDS[name].model_fields}}
 
 
 def _tag(table: Any) -> str:

@@ -91,6 +91,8 @@ def own_candidate(
     }
     if recipe.model.custom:
         facts["interface"] = _reading(recipe.model.custom)
+    if recipe.model.has_backbone:
+        facts["interface"] = {"backbone": recipe.model.backbone.title}
     can_stitch = not recipe.model.custom or recipe.model.custom.decoder
     ancestors: dict[int, Callable[[], Model]] = {
         each.task: partial(each.model, recipe) for each in relatives if can_stitch and each.id in checkpoint.history
@@ -108,13 +110,12 @@ def _compslot_candidate(
         facts |= {"kind": CONCEPTS, "model": name or CONCEPT_MODEL, "strategy": SEQUENTIAL, "recipe": digest(settings)}
         untrained = partial(concept_model, recipe, seed)
         return Candidate(path, facts, partial(untrained, task, saved), untrained, recipe, task)
-    backbone = recipe.backbone.name
     facts |= {
         **{"kind": CLASSIFIER, "recipe": digest([recipe.experiment(), recipe.evaluation()])},
         "strategy_settings": "" if saved.strategy.startswith(PLAIN_LEARNER) else digest(recipe.teaching),
         "interface": {
             **{"learner": recipe.learner, "episodes": str(recipe.few_shot), "episode_seed": str(recipe.few_shot.seed)},
-            "backbone": Path(backbone).name if Path(backbone).is_absolute() else backbone,
+            "backbone": recipe.backbone.title,
         },
     }
     return Candidate(path, facts, partial(learner_model, recipe, seed, task, saved), None, recipe, task)

@@ -13,7 +13,7 @@ from slotlens.data.labels import parse_factor_names
 from slotlens.data.photographs.formats import FORMATS, format_of, set_fingerprint
 from slotlens.data.photographs.photo_data import PhotoData
 from slotlens.data.photographs.tasks import TASKS
-from slotlens.data.readers import fingerprint
+from slotlens.data.readers import clevrtex, fingerprint
 from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit
 from slotlens.errors import SlotlensError
@@ -89,7 +89,10 @@ def _moved(data: Data, path: Path | None) -> Data:
         )
     if own and path is None and not Path(own).exists():
         raise SlotlensError(f"The checkpoint's data is no longer at {own}. Say where it is with --data.")
-    return data if path is None else data.model_copy(update={"path": str(path)})
+    if path is None:
+        return data
+    key = "clevrtex" if "clevrtex" in data.PATHS and clevrtex.is_in(path) else "path"
+    return data.model_copy(update={key: str(path)})
 
 
 def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -> list[EvaluationSet]:
@@ -104,7 +107,7 @@ def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -
         raise SlotlensError(f"{candidate.path} is one checkpoint, so each of its task pairs must end in /T{trained}.")
     size = options.size or (candidate.recipe.data.size if candidate.recipe else None)
     if kind := format_of(options.path):
-        data = _photographs(kind, options.path, options, size)
+        data = _photographs(kind, options.path, options, size, candidate)
         if beyond := [pair for pair in pairs if pair.evaluated >= data.tasks]:
             raise SlotlensError(f"There is no {beyond[0]} in {data.tasks} tasks. Give --split ssm for 2, or mst for 4.")
         return [
@@ -139,7 +142,9 @@ def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -
     return sets
 
 
-def _photographs(kind: str, path: Path, options: DataOptions, size: int | str | None) -> PhotoData:
+def _photographs(
+    kind: str, path: Path, options: DataOptions, size: int | str | None, candidate: Candidate
+) -> PhotoData:
     """The usual evaluation set, or the only one, scored as a recipe's would be."""
     reader, sides = FORMATS[kind], Framing.parse(size, None).size
     if options.crop or options.factors or (sides and sides[0] != sides[1]) or (options.split or "whole") not in TASKS:
@@ -157,4 +162,11 @@ def _photographs(kind: str, path: Path, options: DataOptions, size: int | str | 
         "evaluation_set": name,
     }
     table |= {"fingerprint": set_fingerprint(kind, path, name)}
+    if isinstance(own := candidate.recipe and candidate.recipe.data, PhotoData):
+        if (own.name, own.train_set) == (kind, name):
+            raise SlotlensError(
+                f"{candidate.path} was trained on part of {name}. To score it on the part that was held out, leave out "
+                "--task-pair and --split."
+            )
+        table["mask_size"] = own.mask_size
     return validate(PhotoData, table | ({"size": sides[0]} if sides else {}), "--size")

@@ -1,6 +1,7 @@
 """The frozen ViT that models share. It is in no checkpoint: a recipe names it, and records its hash."""
 
 import copy
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,11 @@ class BackboneSettings(Settings):
     """With the backbone's own mean and deviation. Otherwise it gets pixels in [0, 1]."""
     fingerprint: str = ""
     """Of its weights, found when the recipe is loaded."""
+
+    @property
+    def title(self) -> str:
+        """For reports, which hold no path."""
+        return Path(self.name).name if Path(self.name).is_absolute() else self.name
 
     def identity(self) -> list[str | bool]:
         return [self.fingerprint, self.normalise]

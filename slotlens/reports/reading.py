@@ -26,7 +26,7 @@ def _two(estimate: Estimate) -> str:
 def _never_learned(view: View, series: Series) -> Iterator[Remark]:
     if (view.rows("lineages", series)["kind"] == CONCEPTS).any():  # a cell is no object, and may hold several slots
         return
-    scores = view.results.not_learned()[0].query("model == @series.model and strategy == @series.strategy")
+    scores = view.results.not_learned.query("model == @series.model and strategy == @series.strategy")
     for pair, rows in scores.groupby("task_pair"):
         seeds = listed(
             [f"{number(value, 2)} (seed {seed})" for seed, value in zip(rows["seed"], rows["value"], strict=True)]
@@ -141,7 +141,7 @@ Rule = tuple[Callable[[View, Series], Iterator[Remark]], str]
 SCORE_RULES: list[Rule] = [
     (
         _never_learned,
-        f"FG-ARI on a task just learned is under {LEARNED} for any seed; with categories, near chance.",
+        f"FG-ARI on a task just learned is under {LEARNED} for any seed; on photographs, near chance.",
     ),
     (_forgetting, ""),
 ]

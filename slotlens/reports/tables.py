@@ -50,15 +50,21 @@ def decimals(score: str) -> int:
 def e_by_t(view: View) -> Table:
     scored = {series: [TaskPair.parse(p) for p in view.scored_pairs(series) if p[0] == "E"] for series in view.series}
     tasks = sorted({pair.evaluated for pairs in scored.values() for pair in pairs})
+    shown = [(name, score, PAPER) for score, name in SCORE_NAMES.items() if score != "msc" or score in view.scores]
+    shown[1:1] = [("FG-ARI, chance", "fg_ari", "chance")] * view.results.has_photographs
     rows = [
         [name, series.label, f"T{trained}"]
-        + [view.estimate(series, score, PAPER, f"E{task}/T{trained}").text(decimals(score)) for task in tasks]
-        for score, name in SCORE_NAMES.items()
-        if score != "msc" or score in view.scores
+        + [view.estimate(series, score, variant, f"E{task}/T{trained}").text(decimals(score)) for task in tasks]
+        for name, score, variant in shown
         for series, pairs in scored.items()
         for trained in sorted({pair.trained for pair in pairs})
     ]
     opening = "Scores on the images of task i (Ei) of the model trained up to task j (Tj)."
+    if view.results.has_photographs:
+        opening += (
+            " Chance is FG-ARI against another image's objects. It differs between tasks, since an image with one "
+            "object scores 1 under a single slot."
+        )
     return filled_table(
         ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)], 3, rows, opening, over_seeds(view), view.setting
     )

@@ -181,6 +181,7 @@ class View:
             for each in self.series
         ]
         aids = list(dict.fromkeys(aid for text in lineages["aids"] for aid in text.split(", ") if aid))
+        backbones = [name for name in dict.fromkeys(lineages.get("backbone", ())) if name]
         matchings = list(lineages["matching"].unique())
         # A model without attention, say, takes fewer than the others.
         unevenly = " (where a model can take them)" * bool((lineages["aids_not_taken"] != "").any())
@@ -189,6 +190,7 @@ class View:
             f"{span([*lineages['fewest_images'], *lineages['most_images']])} images a task; "
             f"n = {span(pd.concat(slots)['value'])} {'foreground ' * ('none' not in matchings)}slots a model, "
             f"{' or '.join(MATCHINGS[each] for each in matchings)}."
+            + (f" Backbone: {listed(backbones)}." if backbones else "")
             + (f" Training aids{unevenly}: {listed(aids)}." if aids else "")
         )
 

@@ -1,10 +1,11 @@
 """Reading a recipe: a shipped one or a TOML file, with changes laid over it."""
 
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from slotlens.data.kinds import changed_kind
+from slotlens.data.kinds import switched
 from slotlens.errors import SlotlensError, require_format, suggest
 from slotlens.runs.kinds import kind_named, kind_of
 from slotlens.settings import merge, parse_assignment, read_toml, validate
@@ -34,10 +35,10 @@ def load_recipe(name: str, assignments: Sequence[str | Table] = (), *, identifie
     if base is not None and str(base) not in shipped:
         raise SlotlensError(f"{name} extends {base!r}, which is no shipped recipe. {suggest(str(base), shipped)}")
     start = load_recipe(base, identified=False) if base else kind_named(table.get("kind")).recipe()
-    kind, table = kind_of(start), _change(start.model_dump(), table)
-    for assignment in assignments:
-        changes = parse_assignment(assignment) if isinstance(assignment, str) else assignment
-        table = _change(table, with_full_paths(changes, Path()))
+    changes = [
+        with_full_paths(parse_assignment(each) if isinstance(each, str) else each, Path()) for each in assignments
+    ]
+    kind, table = kind_of(start), _change_all(_change_all(start.model_dump(), [table]), changes)
     recipe = validate(kind.recipe, table, f"Recipe {name}")
     return validate(kind.recipe, merge(table, kind.identify(recipe)), f"Recipe {name}") if identified else recipe
 
@@ -61,13 +62,18 @@ def with_full_paths(table: Table, folder: Path) -> Table:
     return table
 
 
+def _change_all(table: Table, changes: Sequence[Table]) -> Table:
+    if "kind" not in table and isinstance(table["data"], dict):
+        data = [each["data"] for each in changes if isinstance(each.get("data"), dict)]
+        table = {**table, "data": switched(table["data"], data)}
+    return reduce(_change, changes, table)
+
+
 def _change(table: Table, changes: Table) -> Table:
-    """Merge. A length in steps replaces one in epochs and the reverse, and one kind of data replaces another."""
+    """Merge. A length in steps replaces one in epochs and the reverse."""
     for section, values in changes.items():
         if not (isinstance(values, dict) and isinstance(before := table.get(section), dict)):
             continue
         if {"steps", "epochs"} & set(values):
             table = {**table, section: {key: value for key, value in before.items() if key not in ("steps", "epochs")}}
-        if section == "data" and "kind" not in table:
-            table = {**table, section: changed_kind(before, values)}
     return merge(table, changes)

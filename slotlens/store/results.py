@@ -63,23 +63,41 @@ class Results:
         return self.tables.get("metrics", pd.DataFrame(columns=LINEAGE + MEASUREMENT))
 
     @cached_property
-    def has_categories(self) -> bool:
-        """As photographs do. They are judged by mBO, and no model comes near an FG-ARI of `LEARNED` on them."""
-        return bool((self.metrics["metric"] == "mbo_c").any())
+    def has_photographs(self) -> bool:
+        return bool(_photographed(self.table("lineages")))
 
     def headline_scores(self, *usual: str) -> tuple[str, ...]:
-        """The `usual` ones, unless the data has categories. mBO-i is then mSC under its better-known name."""
-        if not self.has_categories:
+        """The `usual` ones, with mBO for models on data with categories. mBO-i is mSC under its better-known name."""
+        having = {score: set(rows["model"]) for score, rows in self.metrics.groupby("metric")}
+        if "mbo_c" not in having:
             return usual
-        return ("fg_ari", "mbo_i", "mbo_c", *["mse"] * bool((self.metrics["metric"] == "mse").any()))
-
-    def not_learned(self) -> tuple[pd.DataFrame, str]:
-        """The rows of FG-ARI on a task just learned that are too low to forget from, and that rule in words."""
-        rows = self.metrics[
-            (self.metrics["metric"] == "fg_ari") & self.metrics["task_pair"].str.fullmatch(r"E(\d+)/T\1")
+        left = [
+            score for score in usual[1:] if having.get(score, set()) - (having["mbo_c"] if score == "msc" else set())
         ]
-        own = rows[rows["variant"] == PAPER]
-        if not self.has_categories:
-            return own[own["value"] < LEARNED], f"under {LEARNED}"
-        both = own.merge(rows[rows["variant"] == "chance"], on=[*LINEAGE, "task_pair"], suffixes=("", "_chance"))
-        return both[~(both["low"] > both["value_chance"])], "not clearly above chance"
+        return (usual[0], "mbo_i", "mbo_c", *left)
+
+    @cached_property
+    def not_learned(self) -> pd.DataFrame:
+        return not_learned(self.metrics, self.table("lineages"))
+
+    @property
+    def learning_rule(self) -> str:
+        """That of `not_learned`, in words."""
+        return f"under {LEARNED}" + " (on photographs, not clearly above chance)" * self.has_photographs
+
+
+def not_learned(metrics: pd.DataFrame, lineages: pd.DataFrame) -> pd.DataFrame:
+    """The rows of FG-ARI on a task just learned that are too low to forget from.
+
+    No model comes near `LEARNED` on photographs, so there a score fails only if its interval reaches down to chance.
+    """
+    rows = metrics[(metrics["metric"] == "fg_ari") & metrics["task_pair"].str.fullmatch(r"E(\d+)/T\1")]
+    key = [*LINEAGE, "task_pair"]
+    chance = rows.loc[rows["variant"] == "chance", [*key, "value"]].rename(columns={"value": "chance"})
+    own = rows[rows["variant"] == PAPER].merge(chance, "left", key)
+    is_photographed = own["model"].isin(_photographed(lineages))
+    return own[(is_photographed & ~(own["low"] > own["chance"])) | (~is_photographed & (own["value"] < LEARNED))]
+
+
+def _photographed(lineages: pd.DataFrame) -> set[str]:
+    return set(lineages.loc[lineages["photographs"], "model"]) if "photographs" in lineages else set()

@@ -63,7 +63,7 @@ class Manifest(Settings):
     strategy_settings: str = ""
     """Hashes of the training settings that all strategies share, and of this one's own."""
     interface: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """How a user's module was run, a hash of what was imported, or a classifier's learner and backbone."""
+    """How a user's module was run, a hash of what was imported, or a model's backbone and learner."""
     runs_users_code: bool = False
     images: int
     matching: str

@@ -110,10 +110,7 @@ class Extracting(StageJob):
         candidate, data, images = own_candidate(self.file, checkpoint, [], self.arm), self.recipe.data, self.images
         if isinstance(self.recipe, Recipe):
             images = min(images, data.evaluation_images)
-            sets = [
-                recipe_set(data, task, stage.task, min(images, data.split_size(task, "evaluation")))
-                for task in self.tasks
-            ]
+            sets = [recipe_set(data, task, stage.task, images) for task in self.tasks]
         else:
             sets = evaluation_sets(candidate, DataOptions(), images if stage.is_common else None)
         options = ExtractionOptions(images=images, name=self.arm, controls=False, device=self.recipe.runtime.device)

@@ -19,6 +19,7 @@ from slotlens.runs.run import train
 from slotlens.seeds import derive_seed
 from slotlens.shipped import shipped_studies
 from slotlens.store.extraction import Extraction
+from slotlens.store.results import Results
 from slotlens.studies.run import Places, run_study
 from slotlens.studies.study import load_study
 from slotlens.training.evaluation import scene_batches
@@ -106,6 +107,35 @@ def test_in_an_overlay_a_slot_has_its_objects_colour_and_no_other_slot_has():
     regions = _slot_regions(np.eye(4).reshape(4, 1, 4), truth, np.array([0, 4, 9, 0]))
     assert _numbered(truth).tolist() == [[0, 1, 2, -1]]
     assert regions.tolist() == [[3, 1, 2, 4]]
+    assert _slot_regions(np.eye(4).reshape(4, 1, 4), truth, np.array([5, 4, 9, 0])).tolist() == regions.tolist()
+
+
+def test_a_model_is_not_scored_on_the_images_that_it_was_trained_on(here, small, folders, capsys):
+    train(load_recipe("dinosaur-quick", [small, f"data.path={folders['coco']}", "data.scenario=whole"]), here, 0)
+    assert run("extract", "T0.pt", "--data", folders["coco"], "--task-pair", "E0/T0") == 2
+    assert "was trained on part of val2017" in capsys.readouterr().err
+
+
+def test_photographs_are_judged_against_chance_and_other_models_beside_them_as_before():
+    scores = {"poor": 0.3, "good": 0.9, "coco": 0.3, "collapsed": 0.62}
+    chances = {"poor": 0.05, "good": 0.05, "coco": 0.1, "collapsed": 0.6}
+    rows = [(model, "fg_ari", "paper", value) for model, value in scores.items()]
+    rows += [(model, "fg_ari", "chance", value) for model, value in chances.items()]
+    rows += [("coco", "mbo_c", "paper", 0.4), ("coco", "msc", "paper", 0.3), ("poor", "msc", "paper", 0.3)]
+    metrics = pd.DataFrame(rows, columns=["model", "metric", "variant", "value"])
+    metrics = metrics.assign(strategy="sequential", seed=0, task_pair="E0/T0", low=metrics["value"] - 0.05)
+    lineages = pd.DataFrame({"model": list(scores), "photographs": [False, False, True, True]})
+    results = Results({"metrics": metrics, "lineages": lineages})
+    assert results.not_learned["model"].tolist() == ["poor", "collapsed"]
+    assert results.headline_scores("fg_ari", "msc", "mse") == ("fg_ari", "mbo_i", "mbo_c", "msc")
+
+
+def test_a_checkpoint_finds_clevrtex_after_it_moves(here, rendered, folders):
+    textured = ["data.scenario=clevrtex", f"data.clevrtex={shutil.copytree(folders['tex'], 'tex')}"]
+    train(load_recipe("clevr-quick", [SHORT, rendered, *textured]), here, 0)
+    shutil.rmtree("tex")
+    assert run("extract", "T1.pt", "--data", folders["tex"], "--images", 12, "--no-controls") == 0
+    assert Extraction.open(here / "slots/slot-attention_sequential_seed0_E1-T1").manifest.images == 2
 
 
 def test_any_checkpoint_is_scored_on_coco_as_a_recipe_is(here, small, folders, tiny_run, capsys):

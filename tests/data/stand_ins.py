@@ -71,6 +71,7 @@ def write_voc(folder, train=24, evaluated=12):
             else:
                 save_ids(ids, folder / "SegmentationObject" / f"{number}.png")
                 save_ids(category * (ids > 0), folder / "SegmentationClass" / f"{number}.png")
+    (lists / "trainaug.txt").write_text((lists / "train.txt").read_text())
     return folder
 
 

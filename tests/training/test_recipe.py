@@ -51,7 +51,7 @@ def test_a_file_extends_a_shipped_recipe_and_set_overrides_both(tmp_path, encodi
         ("[data]\nname = 'cocoa'", "no data.name 'cocoa'. Did you mean 'coco'"),
         ("[data]\nname = 'clevr'\npositions = 'free'", "unknown key 'data.positions'"),
         ("[data]\nname = 'clevr'\nscenario = 'sst-color'", "no scenario 'sst-color'"),
-        ("[data]\nname = 'voc'\nscenario = 'sst'", "data.scenario cannot be 'sst'"),
+        ("[data]\nname = 'voc'", "data.scenario cannot be 'sst'"),
         ("extends = 'quick'", "no shipped recipe"),
         ("", "holds no settings"),
         ("data = {", "not valid TOML"),
@@ -79,8 +79,20 @@ def test_a_path_turns_only_tetrominoes_into_files(here):
         "files",
         "clevr",
     )
-    voc = data("dinosaur-coco", "data.path=x", "data.name=voc")
-    assert (voc.path, voc.train_set, voc.evaluation_set, voc.size) == ("VOC2012", "train", "val", 224)
+
+
+def test_other_data_keeps_every_change_whatever_their_order_or_refuses_it(here):
+    changes = ["data.path=x", "data.scenario=mst", "data.mask_size=128", "data.name=voc"]
+    voc = load_recipe("dinosaur-quick", changes, identified=False).data
+    assert (voc.path, voc.scenario, voc.mask_size, voc.train_set, voc.size) == (
+        str(here / "x"),
+        "mst",
+        128,
+        "train",
+        168,
+    )
+    with pytest.raises(SlotlensError, match=r"unknown key 'data\.scenario'"):
+        load_recipe("tetrominoes-quick", ["data.scenario=mst", "data.path=x"])
 
 
 def test_the_learning_rate_halves_after_its_warm_up():

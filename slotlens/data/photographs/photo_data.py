@@ -51,7 +51,8 @@ class PhotoData(SceneData):
 
     def description(self) -> dict[str, int | str]:
         scenario = f"{self.evaluation_set} in {self.tasks} task{'s' * (self.tasks > 1)}"
-        scenario += " (the part held out of training)" * (self.train_set == self.evaluation_set)
+        if self.train_set:
+            scenario += f" (trained on {'the rest of it' if self.train_set == self.evaluation_set else self.train_set})"
         known = self.model_dump(include={"size", "mask_size", "seed", "fingerprint"})
         return {"name": FORMATS[self.name].TITLE, "scenario": scenario, **known}
 

@@ -36,7 +36,9 @@ def images_in(path: Path) -> list[Path]:
     """By number."""
     images = sorted((file for depth in ("", "*/") for file in path.glob(f"{depth}{NAME}.png")), key=lambda f: f.name)
     if not images:
-        raise SlotlensError(f"{path} is no CLEVRTex folder. Give one that is laid out so:{LAYOUT}")
+        raise SlotlensError(
+            f"{path} is no CLEVRTex folder. Give one, as data.clevrtex or --data, that is laid out so:{LAYOUT}"
+        )
     if len(variants := sorted({file.stem.rpartition("_")[0] for file in images})) > 1:
         raise SlotlensError(f"{path} holds both {variants[0]} and {variants[1]}. Give each variant its own folder.")
     return images

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from slotlens.reports.comparison.lines import arms, decimals, marked_arms
+from slotlens.reports.comparison.lines import arms, decimals, last_task, marked_arms
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import Plate
 from slotlens.reports.tables import Table, filled_table
@@ -42,14 +42,19 @@ def between_strategies(view: View) -> Table:
 
 
 def between_arms(view: View) -> Table:
-    columns = {
-        "Similarity": ("inter_task_similarity", PAPER, "all"),
-        "Purity": ("purity", PAPER, "all"),
-        "Purity, one checkpoint": ("purity", ONE_CHECKPOINT, "all"),
-        "FG-ARI, E0": ("fg_ari", PAPER, "E0"),
-        "FG-ARI recovered": ("fg_ari_recovered", PLAIN, "E0"),
-        "MSE recovered": ("mse_recovered", PLAIN, "E0"),
-    }
+    is_continual = any(last_task(view, series) for series in view.series)
+    scores = ("fg_ari", "mbo_i", "mbo_c") if "mbo_c" in view.scores else ("fg_ari",)
+    columns = {f"{SCORE_NAMES[score]}, E0": (score, PAPER, "E0") for score in scores}
+    if is_continual:
+        recovered = {
+            f"{SCORE_NAMES[each]} recovered": (f"{each}_recovered", PLAIN, "E0") for each in view.brief_scores[:2]
+        }
+        homogeneity = {
+            "Similarity": ("inter_task_similarity", PAPER, "all"),
+            "Purity": ("purity", PAPER, "all"),
+            "Purity, one checkpoint": ("purity", ONE_CHECKPOINT, "all"),
+        }
+        columns = homogeneity | dict(list(columns.items())[:1]) | recovered
     rows, first = [], ""
     for arm, lines in marked_arms(view)[0].items():
         for series in lines:
@@ -67,6 +72,8 @@ def between_arms(view: View) -> Table:
     opening = (
         f"Each arm minus {first} under the same strategy: inter-task similarity and purity by task pair at "
         f"k = {view.k}, FG-ARI on the first task after the last, and the shares of its forgetting that are recovered."
+        if is_continual
+        else f"Each arm minus {first}."
     )
     return filled_table(
         ["Arm", "Strategy", "Seeds", *columns], 3, rows, opening, marked_arms(view)[1], INTERVALS, view.setting

@@ -20,7 +20,7 @@ def marked_arms(view: View) -> tuple[dict[str, list[Series]], str]:
     """`arms` with a star on each that failed to learn the first task, and the sentence that explains it, if any."""
     failed = _failed(view)
     marked = {name + "*" * (lines[0].model in failed): lines for name, lines in arms(view).items()}
-    _, rule = view.results.not_learned()
+    rule = view.results.learning_rule
     meaning = f"* FG-ARI at E0/T0 is {rule} for a seed, so forgetting and homogeneity are inconclusive."
     return marked, meaning * bool(failed)
 
@@ -28,7 +28,7 @@ def marked_arms(view: View) -> tuple[dict[str, list[Series]], str]:
 def failure_caveat(view: View) -> str:
     """For a figure, whose arms carry no star."""
     names = [name for name, lines in arms(view).items() if lines[0].model in _failed(view)]
-    return f"Inconclusive, with an FG-ARI at E0/T0 {view.results.not_learned()[1]} for a seed: {listed(names)}." * bool(
+    return f"Inconclusive, with an FG-ARI at E0/T0 {view.results.learning_rule} for a seed: {listed(names)}." * bool(
         names
     )
 
@@ -42,7 +42,7 @@ def unchanged_slots_caveat(view: View) -> str:
 
 
 def _failed(view: View) -> set[str]:
-    return set(view.results.not_learned()[0].query("task_pair == 'E0/T0'")["model"])
+    return set(view.results.not_learned.query("task_pair == 'E0/T0'")["model"])
 
 
 def last_task(view: View, series: Series) -> int:

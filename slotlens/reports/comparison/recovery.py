@@ -10,7 +10,7 @@ from slotlens.reports.figures.parts import Legend, Plate, panel_grid, point_key,
 from slotlens.reports.style import GREY, nth_colour, nth_marker
 from slotlens.reports.text import DAGGER, RHO, number
 from slotlens.reports.view import SCORE_NAMES, View, sentences
-from slotlens.store.results import LEARNED, PAPER
+from slotlens.store.results import PAPER
 from slotlens.task_pairs import TaskPair
 
 
@@ -22,7 +22,7 @@ def draw(view: View) -> Iterator[Plate]:
         return
     looks = {model: (nth_colour(place), nth_marker(place)) for place, model in enumerate(models)}
     keys = [(point_key(*looks[model]), view.model_label(model)) for model in models]
-    if (points["learned"] < LEARNED).any():
+    if points["failed"].any():
         hollow = Line2D(
             [], [], linestyle="none", marker="o", markersize=4, markerfacecolor="none", markeredgecolor=GREY
         )
@@ -36,9 +36,9 @@ def draw(view: View) -> Iterator[Plate]:
     checkpoint = f"T{TaskPair.parse(view.pairs[-1]).trained}"
     for place, (axes, (score, variant, by)) in enumerate(zip(panels, cells, strict=True)):
         own = points[(points["score"] == score) & (points["variant"] == variant) & (points["by"] == by)]
-        for model, purity, recovered, learned in own[["model", "purity", "recovered", "learned"]].to_numpy():
+        for model, purity, recovered, failed in own[["model", "purity", "recovered", "failed"]].to_numpy():
             colour, marker = looks[model]
-            filling = "none" if learned < LEARNED else colour
+            filling = "none" if failed else colour
             axes.plot(
                 purity, recovered, marker, color=colour, markerfacecolor=filling, markersize=4, markeredgewidth=0.7
             )
@@ -58,8 +58,8 @@ def draw(view: View) -> Iterator[Plate]:
     caption = sentences(
         f"Purity at k = {view.k} under sequential training, against the share of the first task's forgetting that DPR "
         f"recovers. A point is one seed; {RHO} is Spearman's over the means of the arms that have all of their points.",
-        f"Hollow: FG-ARI at E0/T0 is under {LEARNED}, which is inconclusive. Such arms count only where stated."
-        * bool((points["learned"] < LEARNED).any()),
+        f"Hollow: FG-ARI at E0/T0 is {view.results.learning_rule}, which is inconclusive. "
+        "Such arms count only where stated." * bool(points["failed"].any()),
         "A seed has no point where it lacks the score, or forgot nothing beyond its interval."
         * (len(points) < len(everything)),
         view.marks,

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.markers import MarkerStyle
 
 from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, Plate, even_columns, panel_grid, point_key, wrap
-from slotlens.reports.style import GREY, as_keys, factor_colours, pair_colour, pair_marker
+from slotlens.reports.style import GREY, as_keys, factor_colours, nth_colour, pair_colour, pair_marker
 from slotlens.reports.text import listed, span
 from slotlens.reports.view import Series, View, sentences
 from slotlens.task_pairs import TaskPair
@@ -15,6 +15,7 @@ from slotlens.task_pairs import TaskPair
 METHOD_NAMES = {"tsne": "t-SNE", "umap": "UMAP", "pca": "PCA"}
 LARGEST_PANEL = 2.6
 MOST_KEYS = 32
+RARE = "#d9d9d9"
 
 
 def by_task_pair(view: View) -> Iterator[Plate]:
@@ -48,19 +49,22 @@ def by_factor(view: View) -> Iterator[Plate]:
         side = min(width / columns, LARGEST_PANEL)
         colours = {name: factor_colours(info) for name, info in factors.items()}
         labels = {name: as_keys(rows[name], colours[name]) for name in factors}
+        colours = {name: _distinct(colours[name], labels[name]) for name in factors}
         keys = [_key(labels[name], colours[name], side) for name in factors]
         pairs = sorted(set(rows["task_pair"]), key=TaskPair.parse)
         markers = Legend([(point_key(GREY, pair_marker(pair)), pair) for pair in pairs], width, 0.8)
         height = side + LINE_HEIGHT + max(key.height for key in keys)
         figure, panels = panel_grid(view.style, len(factors), columns, height, markers)
         for axes, name, key in zip(panels, factors, keys, strict=True):
-            _scatter(axes, rows, list(labels[name].map(colours[name])), side)
+            _scatter(axes, rows, [colours[name].get(label, RARE) for label in labels[name]], side)
             axes.set_title(wrap(name, side - 0.1))
             if key.entries:
                 key.under(axes)
         caption = sentences(
             f"Slots of {series.label}{series.mark}, coloured by the {listed(list(factors))} of their objects; "
             "markers give the task pair.",
+            f"Grey: values other than the {MOST_KEYS} most frequent."
+            * any(set(labels[name]) - set(colours[name]) for name in factors),
             _method(view, [series]),
             view.marks if series.mark else "",
             view.setting,
@@ -68,11 +72,18 @@ def by_factor(view: View) -> Iterator[Plate]:
         yield Plate(figure, rows.drop(columns="picture"), caption, series.slug)
 
 
+def _distinct(colours: dict[int | str, str], labels: pd.Series) -> dict[int | str, str]:
+    """Where a factor has more values than there are colours to tell apart, they go to its most frequent ones."""
+    if len(colours) <= MOST_KEYS:
+        return colours
+    frequent = set(labels.value_counts().index[:MOST_KEYS])
+    return {value: nth_colour(place) for place, value in enumerate(each for each in colours if each in frequent)}
+
+
 def _key(labels: pd.Series, colours: dict[int | str, str], width: float) -> Legend:
-    """Empty where there are more labels than colours that can be told apart."""
     present = set(labels)
     entries = [(point_key(colour), str(value)) for value, colour in colours.items() if value in present]
-    return Legend(entries if len(entries) <= MOST_KEYS else [], width, 0.5)
+    return Legend(entries, width, 0.5)
 
 
 def _scatter(axes: Axes, rows: pd.DataFrame, colours: Sequence[str], side: float) -> None:

@@ -22,11 +22,11 @@ IGNORED_COLOUR = (0.0, 0.0, 0.0)
 def draw(view: View) -> Iterator[Plate]:
     """A figure for each model, on the first and on the last task's images."""
     examples = view.results.table("examples")
-    if not view.results.has_categories or "truth" not in examples:
+    if "mbo_c" not in view.scores or "truth" not in examples:
         return
     tasks = sorted({TaskPair.parse(pair).evaluated for pair in examples["task_pair"]})
     for lines in one_run_each(view):
-        for task in dict.fromkeys([tasks[0], tasks[-1]]):
+        for task in dict.fromkeys([tasks[0], tasks[-1]]) if view.measured(lines[0], "mbo_c") else ():
             stages = dict(list(first_and_last(view, lines, task).items())[: MOST_ROWS - 2])
             if not stages or any(rows[["masks", "truth"]].isna().any(axis=None) for rows in stages.values()):
                 continue
@@ -69,8 +69,9 @@ def _numbered(truth: np.ndarray) -> np.ndarray:
 def _slot_regions(masks: np.ndarray, truth: np.ndarray, matched: np.ndarray) -> np.ndarray:
     """Each pixel's slot, by its object's number in `_numbered`, or by a number that no object has."""
     visible = np.unique(truth[truth > 0])
-    spare = len(visible) + np.cumsum(matched <= 0)
-    return np.where(matched > 0, np.searchsorted(visible, matched) + 1, spare)[masks.argmax(axis=0)]
+    is_shown = np.isin(matched, visible)  # a tiny object may be only in the larger mask that was scored
+    spare = len(visible) + np.cumsum(~is_shown)
+    return np.where(is_shown, np.searchsorted(visible, matched) + 1, spare)[masks.argmax(axis=0)]
 
 
 def overlay(image: np.ndarray, ids: np.ndarray) -> np.ndarray:
