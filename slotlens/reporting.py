@@ -75,7 +75,7 @@ def figure(
         EmbeddingSettings(embedding),
         Style.choose(venue, width, None if style is None else Path(style)),
         [] if tracking is None else [Path(tracking)],
-        pictures=kind.startswith(("embedding", "reconstructions")),
+        pictures=kind.startswith(("embedding", "reconstructions", "overlays")),
     )
     with figure_style():
         drawn = {plate.name(kind): plate.figure for plate in STORE_LAYOUT.figures[kind](view)}
