@@ -4,8 +4,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from slotlens.data.clevr.clevr_data import ClevrData
 from slotlens.data.clevr.shards import SHARD_IMAGES, Series, require_renderer
 from slotlens.files import make_folder
@@ -40,7 +38,7 @@ class Rendering(Job):
     def run(self) -> None:
         from slotlens.data.clevr.renderer import use_threads
 
-        use_threads(torch.get_num_threads())  # the share of the cores that the executor gave this process
+        use_threads(1)  # a second thread doubles the cost of a scene and saves no time, so the workers share the cores
         for shard in self._left():
             self.series.render(shard)
 
