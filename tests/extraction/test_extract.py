@@ -8,7 +8,6 @@ from sklearn.metrics import adjusted_rand_score
 
 from slotlens.errors import SlotlensError
 from slotlens.extraction.extract import ExtractionOptions, extract
-from slotlens.extraction.passes import Passes
 from slotlens.runs.checkpoint_file import find_checkpoint, load_checkpoint
 from slotlens.seeds import derive_seed
 from slotlens.store.extraction import Extraction
@@ -67,7 +66,7 @@ def test_the_store_holds_what_the_models_compute(tmp_path):
     assert not np.allclose(stored.array("slots", "fresh_noise"), stored.array("slots"), atol=0.1)
     swaps = {"": ("new", "new"), "earlier_decoder": ("new", "old"), "earlier_slots": ("old", "new")}
     for control, (encoding, decoding) in swaps.items():
-        reconstruction, masks, _ = (each.detach().numpy() for each in models[decoding].decode(slots[encoding]))
+        reconstruction, masks = (each.detach().numpy() for each in models[decoding].decode(slots[encoding])[:2])
         scores = stored.table("scores", control)
         ari = [adjusted_rand_score(t[t > 0], m.argmax(0)[t > 0]) for t, m in zip(scenes.masks, masks, strict=True)]
         np.testing.assert_allclose(scores["fg_ari"], ari, atol=1e-9)
@@ -117,7 +116,7 @@ def test_an_interrupted_extraction_leaves_nothing(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Passes, "_put_pictures", interrupt)
+    monkeypatch.setattr("slotlens.extraction.passes.put_pictures", interrupt)
     with pytest.raises(KeyboardInterrupt):
         extracted([FIRST], tmp_path / "slots")
     assert not list(tmp_path.iterdir())

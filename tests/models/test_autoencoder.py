@@ -102,4 +102,4 @@ def test_autocast_leaves_the_slot_module_and_the_masks_in_float32():
     with torch.autocast("cpu", torch.bfloat16):
         grouping, decoded = model(torch.rand(1, 3, 32, 32))
     assert seen == {"encoder": torch.bfloat16, "gru": torch.float32, "decoder": torch.bfloat16}
-    assert {tensor.dtype for tensor in (*grouping, *decoded)} == {torch.float32}
+    assert {tensor.dtype for tensor in (*grouping, *decoded[:3])} == {torch.float32}

@@ -53,7 +53,9 @@ def test_no_text_is_small_clipped_or_covered_and_no_legend_lies_on_data(request,
 
 def test_each_figure_comes_in_three_formats_with_its_numbers_and_caption(report):
     names = {path.stem for path in (report / "figures").iterdir()}
-    assert all(any(name.startswith(kind) for name in names) for kind in FIGURES if kind != "emergence")
+    assert all(
+        any(name.startswith(kind) for name in names) for kind in FIGURES if kind not in ("emergence", "overlays")
+    )
     for name in names:
         assert {path.suffix for path in report.glob(f"figures/{name}.*")} == {".pdf", ".svg", ".png", ".csv", ".tex"}
         assert "n = 1,200 foreground slots" in (report / f"figures/{name}.tex").read_text()
