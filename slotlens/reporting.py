@@ -31,6 +31,7 @@ def load_view(
     tracking: Sequence[Path] = (),
     *,
     pictures: bool = True,
+    exact: bool = False,
 ) -> View:
     """With `tracking`, and no store named or at hand, the view holds the tracked measures alone."""
     pairs = None if task_pairs is None else parse_task_pairs(task_pairs)
@@ -40,7 +41,9 @@ def load_view(
     store = store or DEFAULT_STORE
     slots, classifiers = by_kind(list_extractions(store))
     results = (
-        analyse(store, pairs, ks, embedding, lambda lineage: pictures, extractions=slots) if slots else Results({})
+        analyse(store, pairs, ks, embedding, lambda lineage: pictures, extractions=slots, exact=exact)
+        if slots
+        else Results({})
     )
     results = with_learners(results, classifiers)
     return View(replace(results, tables=results.tables | tracked), style)
@@ -57,6 +60,7 @@ def figure(
     style: str | Path | None = None,
     embedding: EmbeddingMethod = "tsne",
     tracking: str | Path | None = None,
+    exact: bool = False,
 ) -> Figure:
     """One of the report's figures, as a matplotlib figure at its printed size.
 
@@ -76,6 +80,7 @@ def figure(
         Style.choose(venue, width, None if style is None else Path(style)),
         [] if tracking is None else [Path(tracking)],
         pictures=kind.startswith(("embedding", "reconstructions", "overlays")),
+        exact=exact,
     )
     with figure_style():
         drawn = {plate.name(kind): plate.figure for plate in STORE_LAYOUT.figures[kind](view)}

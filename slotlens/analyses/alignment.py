@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
-from slotlens.analyses.neighbours import search_within
+from slotlens.analyses.neighbours import search
 
 
 def paired_cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -18,9 +18,10 @@ def linear_cka(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else np.nan
 
 
-def mutual_knn(first: np.ndarray, second: np.ndarray, k: int) -> np.ndarray:
-    """(rows,): the share of a row's k nearest neighbours that are the same objects in both spaces."""
-    both = np.sort(np.concatenate([search_within(unit, k).rows for unit in (first, second)], axis=1), axis=1)
+def mutual_knn(first: np.ndarray, second: np.ndarray, k: int, queries: np.ndarray) -> np.ndarray:
+    """For each row in `queries`: the share of its k nearest neighbours that are the same objects in both spaces."""
+    found = [search(unit[queries], unit, k, (queries, np.arange(len(unit)))).rows for unit in (first, second)]
+    both = np.sort(np.concatenate(found, axis=1), axis=1)
     return (np.diff(both, axis=1) == 0).sum(axis=1) / k
 
 

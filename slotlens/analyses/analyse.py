@@ -1,7 +1,7 @@
 """A store to results: every analysis on every lineage, each computed once and then cached."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache, partial
 from importlib.metadata import version
@@ -29,7 +29,7 @@ from slotlens.store.cache import Tables, cached
 from slotlens.store.extraction import Extraction, list_extractions
 from slotlens.store.factors import merge_factor
 from slotlens.store.lineage import Lineage, check_consistency, find_lineages, remarks, select, shared_pairs
-from slotlens.store.results import LINEAGE, Results
+from slotlens.store.results import ALL, LINEAGE, Results, sampling_errors
 from slotlens.store.schema import FactorInfo
 from slotlens.task_pairs import TaskPair
 
@@ -46,9 +46,9 @@ class Analysis(NamedTuple):
 
 ANALYSES = {
     "scores": Analysis(analyse_scores),
-    "separation": Analysis(analyse_separation, ("ks", "headline_k")),
+    "separation": Analysis(analyse_separation, ("ks", "headline_k", "exact")),
     "slow modes": Analysis(analyse_gates),
-    "drift": Analysis(analyse_drift, ("headline_k",)),
+    "drift": Analysis(analyse_drift, ("headline_k", "exact")),
     "probes": Analysis(analyse_probes),
     "concepts": Analysis(analyse_concepts, ("headline_k",), reads_all=True),
     "examples": Analysis(analyse_examples, is_picture=True),
@@ -56,7 +56,7 @@ ANALYSES = {
 }
 BRIEF_ANALYSES = {
     "all scores": Analysis(partial(analyse_scores, every_pair=True), reads_all=True),
-    "pooled separation": Analysis(analyse_pooled_separation, ("ks", "headline_k")),
+    "pooled separation": Analysis(analyse_pooled_separation, ("ks", "headline_k", "exact")),
     "plain slow modes": Analysis(analyse_plain_gates),
     "concepts": ANALYSES["concepts"],
     "embedding": ANALYSES["embedding"],
@@ -74,10 +74,12 @@ def analyse(
     *,
     extractions: Sequence[Extraction] | None = None,
     brief: bool = False,
+    exact: bool = False,
 ) -> Results:
     """Analyse `pairs`, or all that each lineage has, at `ks`, or at defaults that fit the store.
 
-    `draws` says which lineages get pictures, and `extractions` limits the store to those.
+    `draws` says which lineages get pictures, and `extractions` limits the store to those. With `exact`, every slot
+    of a large pool is a query.
     """
     analyses = BRIEF_ANALYSES if brief else ANALYSES
     lineages, notes = select(find_lineages(extractions or list_extractions(store)), pairs or [], store)
@@ -90,7 +92,7 @@ def analyse(
         [[each.extractions[pair] for pair in own] for each, own in zip(lineages, chosen, strict=True)], ks
     )
     subjects = [
-        Subject(lineage, own, k_values.computed, k_values.headline, embedding)
+        Subject(lineage, own, k_values.computed, k_values.headline, embedding, exact)
         for lineage, own in zip(lineages, chosen, strict=True)
     ]
     lacking: dict[str, list[str]] = defaultdict(list)
@@ -136,6 +138,7 @@ def analyse(
             "slotlens": __version__,
             "libraries": {name: version(name) for name in LIBRARIES},
             "k": k_values.reported,
+            "sampled_queries": not sampling_errors(tables["metrics"]).empty,
             "embedding": asdict(embedding) if any(map(draws, lineages)) else None,
             "lineages": [
                 lineage_provenance(lineage, list(lineage.extractions) if brief else own)
@@ -186,10 +189,17 @@ def name_data(descriptions: list[dict[str, int | str]]) -> str:
     return f"{name} {scenario}".strip() + f", {size} px" * bool(size) + f" scored at {mask_size} px" * bool(mask_size)
 
 
-def _notes(tables: Tables, embedding: EmbeddingSettings) -> list[str]:
+def _notes(tables: Tables, embedding: EmbeddingSettings) -> Iterator[str]:
     used = tables["embedding_fit"]["perplexity"].min() if "embedding_fit" in tables else embedding.perplexity
-    shrunk = used < embedding.perplexity
-    return [f"There are few slots, so the perplexity is {used:.3g}, not {embedding.perplexity:g}."] if shrunk else []
+    if used < embedding.perplexity:
+        yield f"There are few slots, so the perplexity is {used:.3g}, not {embedding.perplexity:g}."
+    if not (errors := sampling_errors(tables["metrics"])).empty:
+        pooled = errors.loc[errors["task_pair"] == ALL, "value"]
+        yield (
+            "There are many slots, so the neighbour measures are means over a seeded sample of them, each searched "
+            f"among all. At 95%, that moves a pooled value by up to {pooled.max():.3f}, and any other by up to "
+            f"{errors['value'].max():.3f}; metrics.csv has each one's error. For all slots, give --exact."
+        )
 
 
 def lineage_provenance(lineage: Lineage, pairs: list[TaskPair]) -> dict[str, Any]:

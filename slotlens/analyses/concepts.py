@@ -106,7 +106,7 @@ def _purity(
     """Eq. 2. In each variant, rows with the same key are not each other's neighbours."""
     for variant, keys in variants.items():
         if k <= len(unit) - (1 if keys is None else most_excluded(keys, keys)):
-            value = float(Neighbourhoods(unit, k, keys).agreement(labels).mean(dtype=np.float64))
+            value = float(Neighbourhoods.of_all(unit, k, keys).agreement(labels).mean(dtype=np.float64))
             yield Measurement(metric, variant, name, value, len(unit), k=k)
     if len(unit) > 1:
         yield Measurement(metric, "chance", name, float(chance_purity(labels).mean()), len(unit), k=k)

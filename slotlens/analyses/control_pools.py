@@ -11,6 +11,8 @@ from slotlens.seeds import random_stream
 from slotlens.store.results import ONE_CHECKPOINT, POOR_IOU
 from slotlens.store.schema import UNTRAINED
 
+MOST_PICTURES = 100_000
+
 
 def untrained(subject: Subject) -> Pool | None:
     pool = subject.control_pool(UNTRAINED)
@@ -19,7 +21,9 @@ def untrained(subject: Subject) -> Pool | None:
 
 def pixels(subject: Subject) -> Pool | None:
     """Each slot's true object, cut out of its thumbnail and left in place."""
-    if not all(extraction.has("true_masks") for extraction in subject.extractions.values()):
+    if not all(extraction.has("true_masks") for extraction in subject.extractions.values()) or has_too_many_pixels(
+        subject
+    ):
         return None
     pool, parts = _each_task_once(subject.pool), []
     for place in np.unique(pool.groups):
@@ -33,12 +37,17 @@ def pixels(subject: Subject) -> Pool | None:
     return _with_direction(pool, vectors[:, vectors.any(axis=0)])
 
 
+def has_too_many_pixels(subject: Subject) -> bool:
+    return not subject.exact and _is_first_of_task(subject.pool).sum() > MOST_PICTURES
+
+
 def centred(subject: Subject) -> Pool | None:
     """Without the mean slot of each checkpoint, which raises every cosine and can set checkpoints apart."""
     pool = subject.pool
     slots = pool.slots.astype(np.float64)
     for checkpoint in np.unique(pool.checkpoints):
-        slots[pool.checkpoints == checkpoint] -= slots[pool.checkpoints == checkpoint].mean(axis=0)
+        own = (pool.checkpoints == checkpoint)[:, None]
+        np.subtract(slots, slots.mean(axis=0, where=own), out=slots, where=own)
     return _with_direction(pool, slots)
 
 
@@ -64,20 +73,21 @@ def procrustes(subject: Subject) -> Pool | None:
     first, *later = np.unique(pool.checkpoints)
     if not later:
         return None
-    seen = {
-        checkpoint: load_pool({pair: each for pair, each in subject.inputs.items() if pair.trained == checkpoint})
-        for checkpoint in (first, *later)
-    }
-    slots = pool.unit.copy()
+
+    def seen_by(checkpoint: int) -> Pool:
+        return load_pool({pair: each for pair, each in subject.inputs.items() if pair.trained == checkpoint})
+
+    slots, goal = pool.unit.copy(), seen_by(first)
     for checkpoint in later:
-        source, target = same_objects(seen[checkpoint], seen[first])
+        seen = seen_by(checkpoint)
+        source, target = same_objects(seen, goal)
         here = pool.checkpoints == checkpoint
         rotated = rotate_held_out(
             slots[here],
             pool.rows["image"].to_numpy()[here],
-            seen[checkpoint].unit[source],
-            seen[first].unit[target],
-            seen[checkpoint].rows["image"].to_numpy()[source],
+            seen.unit[source],
+            goal.unit[target],
+            seen.rows["image"].to_numpy()[source],
         )
         if rotated is None:
             return None
@@ -95,13 +105,19 @@ def one_checkpoint(subject: Subject) -> Pool | None:
 def _each_task_once(pool: Pool) -> Pool:
     """These vectors are the same at every checkpoint, so a second task pair of the same images would only give each
     row an exact copy as its nearest neighbour."""
+    return pool.take(_is_first_of_task(pool))
+
+
+def _is_first_of_task(pool: Pool) -> np.ndarray:
     first_pairs = {pair.evaluated: place for place, pair in reversed(list(enumerate(pool.pairs)))}
-    return pool.take(np.isin(pool.groups, list(first_pairs.values())))
+    return np.isin(pool.groups, list(first_pairs.values()))
 
 
 def _with_direction(pool: Pool, vectors: np.ndarray) -> Pool | None:
     """A zero vector has no cosine: its row is left out, which `n` shows."""
     usable = np.count_nonzero(vectors, axis=1) > 0
+    if usable.all():
+        return pool.with_slots(vectors)
     return pool.with_slots(vectors).take(usable) if usable.any() else None
 
 

@@ -8,9 +8,10 @@ from slotlens.analyses.alignment import linear_cka, mutual_knn, paired_cosine, r
 from slotlens.analyses.intervals import half_sample_margin
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.pool import Pool, same_objects
+from slotlens.analyses.sampling import Sample
 from slotlens.analyses.subject import Subject
 from slotlens.store.cache import Tables
-from slotlens.store.results import PLAIN, versus
+from slotlens.store.results import PLAIN, SAMPLING_ERROR, versus
 from slotlens.store.schema import FRESH_NOISE
 
 
@@ -19,33 +20,42 @@ def analyse_drift(subject: Subject) -> Tables:
     rows: list[Measurement] = []
     for earlier, later in subject.successions():
         name, before = versus(earlier, later), subject.pool.only(earlier)
-        rows += _compare(before, subject.pool.only(later), name, PLAIN, subject.headline_k)
+        rows += _compare(before, subject.pool.only(later), name, PLAIN, subject)
         if again is not None:
             # Checkpoints share their noise, so only this row can be read against the ceiling.
-            rows += _compare(before, again.only(later), name, FRESH_NOISE, subject.headline_k)
-            rows += _compare(before, again.only(earlier), name, "noise_ceiling", subject.headline_k)
+            rows += _compare(before, again.only(later), name, FRESH_NOISE, subject)
+            rows += _compare(before, again.only(earlier), name, "noise_ceiling", subject)
     return {"metrics": as_table(rows)}
 
 
-def _compare(before: Pool, after: Pool, name: str, variant: str, k: int) -> Iterator[Measurement]:
+def _compare(before: Pool, after: Pool, name: str, variant: str, subject: Subject) -> Iterator[Measurement]:
     first, second = same_objects(before, after)
-    count = len(first)
+    count, k = len(first), subject.headline_k
     if count < 2:
         return
     before, after = before.take(first), after.take(second)
 
+    def sample_of(objects: int) -> Sample:
+        return Sample(np.zeros(objects, dtype=np.int64), 1, subject.query_share)
+
     def measure(rows: np.ndarray, k: int) -> np.ndarray:
+        """The paired cosine, CKA, the overlap of neighbours and its sampling error."""
         if rows.sum() < 2:
-            return np.full(3, np.nan)
-        old, new = before.unit[rows], after.unit[rows]
-        overlap = mutual_knn(old, new, k).mean() if k < len(old) else np.nan
-        return np.array([paired_cosine(old, new).mean(), linear_cka(before.slots[rows], after.slots[rows]), overlap])
+            return np.full(4, np.nan)
+        old, new, sample = before.unit[rows], after.unit[rows], sample_of(rows.sum())
+        overlap = mutual_knn(old, new, k, sample.rows) if k < len(old) else np.full(len(sample.rows), np.nan)
+        cka = linear_cka(before.slots[rows], after.slots[rows])
+        error = sample.errors(overlap[:, None], are_shares=True)[0, 0]
+        return np.array([paired_cosine(old, new).mean(), cka, overlap.mean(), error])
 
     values = measure(np.ones(count, dtype=bool), k)
     margins = half_sample_margin(lambda half: measure(half, (k + 1) // 2), before.images, before.tasks)
     yield Measurement("paired_cosine", variant, name, values[0], count).within(margins[0])
     yield Measurement("cka", variant, name, values[1], count).within(margins[1], floor=0)
-    yield Measurement("mutual_knn", variant, name, values[2], count, k=k).within(margins[2], floor=0)
+    queries = len(sample_of(count).rows)
+    yield Measurement("mutual_knn", variant, name, values[2], queries, k=k).within(max(margins[2], values[3]), floor=0)
+    if queries < count:
+        yield Measurement(f"mutual_knn{SAMPLING_ERROR}", variant, name, values[3], queries, k=k)
 
     images = before.rows["image"].to_numpy()
     if (

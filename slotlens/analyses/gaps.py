@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from slotlens.analyses.control_pools import MOST_PICTURES, has_too_many_pixels
 from slotlens.analyses.pool import same_objects
 from slotlens.analyses.subject import Subject
 from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED
@@ -30,7 +31,7 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
             yield "For {}, no factor serves as a label. So there are no measures by factor and no slow modes."
         elif not all(each.has("update_gate") for each in extractions):
             yield "For {}, there are no GRU gates, and so no slow modes."
-        elif subject.pool.gates is None:
+        elif not subject.gate_iterations:
             yield "For {}, the task pairs differ in their number of GRU steps, so there are no slow modes."
         only = subject.pool.only
         if any(not len(same_objects(only(first), only(second))[0]) for first, second in subject.successions()):
@@ -45,5 +46,10 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
             yield "Some controls of {} are missing, because its slots were extracted with --no-controls."
         elif not all(UNTRAINED in each.controls for each in manifests):
             yield "For {}, there is no untrained control: the function that builds it returns the trained weights."
+        if all(each.has("true_masks") for each in extractions) and has_too_many_pixels(subject):
+            yield (
+                f"For {{}}, the pixel control is left out: it would hold over {MOST_PICTURES:,} pictures in memory. "
+                "To have it, give --exact, or extract fewer --images."
+            )
         if manifests[0].history is None and subject.successions():
             yield "For {}, there is no decoder stitching, which needs checkpoints that slotlens trained."

@@ -6,11 +6,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from slotlens.analyses.blocks import blocks
 from slotlens.analyses.homogeneity import joint_codes
 from slotlens.analyses.intervals import half_sample_margin
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.pool import Pool, same_objects
-from slotlens.analyses.slow_modes import PairSums, pair_sums, rank_vectors, standardise, tie_share
+from slotlens.analyses.slow_modes import PairSums, pair_sums, rank_vectors, standardise, tie_share, varies
 from slotlens.analyses.subject import Subject
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
@@ -19,68 +20,69 @@ from slotlens.store.schema import FRESH_NOISE, UNTRAINED
 
 RHO = "slow_mode_rho"
 SAME, DIFFERENT = "same_factors", "different_factors"
+STANDARDISED = "standardised"
 SAMPLED_PAIRS = 20_000
 RHO_EDGES = np.linspace(-1, 1, 101)
 
 
 def analyse_gates(subject: Subject) -> Tables:
     pool = subject.pool
-    if pool.gates is None or not pool.factors:
+    if not subject.gate_iterations or not pool.factors:
         return {}
-    ranks = {PAPER: gate_ranks(pool), "standardised": gate_ranks(pool, standardised=True)}
-    rows = [*_rank_quality(pool)]
-    for variant, vectors in ranks.items():
-        rows += rho_with_intervals(pool, vectors, variant)
-        rows += _one_factor(pool, vectors, "one_factor" if variant == PAPER else "one_factor_standardised")
-    shuffled = pool.object_types[_shuffle_within(pool.groups)]
-    rows += same_and_different(pool, ranks[PAPER], "shuffled", shuffled)
-    for iteration in range(pool.gates.shape[1]):
-        rows += same_and_different(pool, rank_vectors(pool.gates[:, iteration]), f"iteration_{iteration + 1}")
-    if (untrained := subject.control_pool(UNTRAINED)) is not None:
-        rows += same_and_different(untrained, gate_ranks(untrained), "untrained")
-        rows += same_and_different(untrained, gate_ranks(untrained, standardised=True), "untrained_standardised")
-    if (again := subject.control_pool(FRESH_NOISE)) is not None:
-        rows += _noise_ceiling(pool, again)
-    histograms = [_histogram(pool, vectors).assign(variant=variant) for variant, vectors in ranks.items()]
-    return {"metrics": as_table(rows), "rho_histogram": pd.concat(histograms), "gates_by_type": _gates_by_type(pool)}
+    gates, histograms = subject.gates(), []
+    rows = [*_rank_quality(pool, gates)]
+    for variant, suffix in ((PAPER, ""), (STANDARDISED, f"_{STANDARDISED}")):
+        ranks = gate_ranks(pool, gates, variant)
+        rows += [*rho_with_intervals(pool, ranks, variant), *_one_factor(pool, ranks, f"one_factor{suffix}")]
+        histograms.append(_histogram(pool, ranks).assign(variant=variant))
+    by_type, ranks = _gates_by_type(pool, gates), rank_vectors(gates)
+    del gates  # as large as the ranks, and each control needs its own
+    rows += _controls(subject, ranks)
+    return {"metrics": as_table(rows), "rho_histogram": pd.concat(histograms), "gates_by_type": by_type}
 
 
 def analyse_plain_gates(subject: Subject) -> Tables:
-    """Rho as in the paper and standardised, without intervals or further controls."""
-    pool = subject.pool
-    if pool.gates is None or not pool.factors:
+    if not subject.gate_iterations or not subject.pool.factors:
         return {}
-    rows = same_and_different(pool, gate_ranks(pool), PAPER)
-    return {"metrics": as_table(rows + same_and_different(pool, gate_ranks(pool, standardised=True), "standardised"))}
+    return {"metrics": as_table(plain_rho(subject.pool, subject.gates()))}
 
 
-def mean_gates(pool: Pool) -> np.ndarray:
-    """(rows, width): z averaged over iterations."""
-    assert pool.gates is not None
-    return pool.gates.mean(axis=1, dtype=np.float64)
+def plain_rho(pool: Pool, gates: np.ndarray, names: tuple[str, str] = (PAPER, STANDARDISED)) -> Iterator[Measurement]:
+    """Rho as in the paper and standardised, under these variants' names, without intervals or further controls."""
+    for variant, name in zip((PAPER, STANDARDISED), names, strict=True):
+        yield from same_and_different(pool, gate_ranks(pool, gates, variant), name)
 
 
-def gate_ranks(pool: Pool, *, standardised: bool = False) -> np.ndarray:
-    gates = mean_gates(pool)
-    return rank_vectors(standardise(gates, pool.groups) if standardised else gates)
+def gate_ranks(pool: Pool, gates: np.ndarray, variant: str) -> np.ndarray:
+    return rank_vectors(standardise(gates, pool.groups) if variant == STANDARDISED else gates)
 
 
 def same_and_different(
-    pool: Pool, ranks: np.ndarray, variant: str, types: np.ndarray | None = None
+    pool: Pool, ranks: np.ndarray, variant: str, types: np.ndarray | None = None, among: np.ndarray | None = None
 ) -> list[Measurement]:
-    """Mean rho over pairs with all factors equal, and over the other pairs."""
-    same = _sums(pool, ranks, pool.object_types if types is None else types)
-    everything = _sums(pool, ranks, np.zeros(len(pool), dtype=np.int64))
+    """Mean rho over pairs with all factors equal, and over the other pairs. `among` is a mask of rows."""
+    same = _sums(pool, ranks, pool.object_types if types is None else types, among)
+    everything = _sums(pool, ranks, np.zeros(len(pool), dtype=np.int64), among)
     return [*_rows(pool, same, variant, SAME), *_rows(pool, everything - same, variant, DIFFERENT)]
 
 
 def rho_with_intervals(pool: Pool, ranks: np.ndarray, variant: str) -> list[Measurement]:
     def on_half(half: np.ndarray) -> np.ndarray:
-        # A zero row counts as constant, and so drops out of every sum.
-        return np.array([row.value for row in same_and_different(pool, ranks * half[:, None], variant)])
+        return np.array([row.value for row in same_and_different(pool, ranks, variant, among=half)])
 
     margins = half_sample_margin(on_half, pool.images, pool.tasks)
     return [row.within(margin) for row, margin in zip(same_and_different(pool, ranks, variant), margins, strict=True)]
+
+
+def _controls(subject: Subject, ranks: np.ndarray) -> Iterator[Measurement]:
+    pool = subject.pool
+    yield from same_and_different(pool, ranks, "shuffled", pool.object_types[_shuffle_within(pool.groups)])
+    for step in range(subject.gate_iterations):
+        yield from same_and_different(pool, rank_vectors(subject.gates(iteration=step)), f"iteration_{step + 1}")
+    if (other := subject.control_pool(UNTRAINED)) is not None:
+        yield from plain_rho(other, subject.gates(UNTRAINED), (UNTRAINED, f"{UNTRAINED}_{STANDARDISED}"))
+    if (other := subject.control_pool(FRESH_NOISE)) is not None:
+        yield from _noise_ceiling(pool, ranks, other, rank_vectors(subject.gates(FRESH_NOISE)))
 
 
 def _one_factor(pool: Pool, ranks: np.ndarray, variant: str) -> Iterator[Measurement]:
@@ -92,27 +94,27 @@ def _one_factor(pool: Pool, ranks: np.ndarray, variant: str) -> Iterator[Measure
         yield from _rows(pool, agree_in_others - same, variant, factor)
 
 
-def _noise_ceiling(pool: Pool, again: Pool) -> Iterator[Measurement]:
+def _noise_ceiling(pool: Pool, ranks: np.ndarray, again: Pool, ranks_again: np.ndarray) -> Iterator[Measurement]:
     """The very same object, from another start."""
     first, second = same_objects(pool, again, ["pair"])
-    left, right = gate_ranks(pool)[first], gate_ranks(again)[second]
-    usable = left.any(axis=1) & right.any(axis=1)
-    rho = np.einsum("ij,ij->i", left, right)
+    usable = varies(ranks)[first] & varies(ranks_again)[second]
+    rho = np.empty(len(first))
+    for block in blocks(len(first), ranks.shape[1]):
+        rho[block] = np.einsum("ij,ij->i", ranks[first[block]], ranks_again[second[block]])
     for name, members in _selections(pool):
         values = rho[members[first] & usable]
         yield Measurement(RHO, "noise_ceiling", name, values.mean() if len(values) else np.nan, len(values), SAME)
 
 
-def _rank_quality(pool: Pool) -> Iterator[Measurement]:
-    gates = mean_gates(pool)
+def _rank_quality(pool: Pool, gates: np.ndarray) -> Iterator[Measurement]:
     ties, constant = tie_share(gates), np.ptp(gates, axis=1) == 0
     for name, members in _selections(pool):
         yield Measurement("gate_tie_share", PLAIN, name, ties[members].mean(), members.sum())
         yield Measurement("constant_gate_rows", PLAIN, name, constant[members].sum(), members.sum())
 
 
-def _sums(pool: Pool, ranks: np.ndarray, kinds: np.ndarray) -> PairSums:
-    return pair_sums(ranks, pool.groups, len(pool.pairs), kinds)
+def _sums(pool: Pool, ranks: np.ndarray, kinds: np.ndarray, among: np.ndarray | None = None) -> PairSums:
+    return pair_sums(ranks, pool.groups, len(pool.pairs), kinds, among)
 
 
 def _rows(pool: Pool, sums: PairSums, variant: str, by: str) -> Iterator[Measurement]:
@@ -141,7 +143,7 @@ def _histogram(pool: Pool, ranks: np.ndarray) -> pd.DataFrame:
     for by, kinds in ((SAME, joint_codes(pool.groups, pool.object_types)), (DIFFERENT, pool.groups)):
         first, second = _sample_pairs(kinds)
         keep = (pool.object_types[first] == pool.object_types[second]) == (by == SAME)
-        keep &= ranks[first].any(axis=1) & ranks[second].any(axis=1)
+        keep &= varies(ranks[first]) & varies(ranks[second])
         rho = np.einsum("ij,ij->i", ranks[first[keep]], ranks[second[keep]]).clip(-1, 1)
         counts = np.histogram(rho, RHO_EDGES)[0]
         tables.append(pd.DataFrame({"by": by, "left": RHO_EDGES[:-1], "right": RHO_EDGES[1:], "pairs": counts}))
@@ -161,9 +163,9 @@ def _sample_pairs(kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[starts + first], rows[starts + second]
 
 
-def _gates_by_type(pool: Pool) -> pd.DataFrame:
+def _gates_by_type(pool: Pool, gates: np.ndarray) -> pd.DataFrame:
     """Mean z of each object type in the first task pair, a column `z<d>` for each dimension."""
     part = pool.only(pool.pairs[0])
-    gates = pd.DataFrame(mean_gates(part)).add_prefix("z")
-    by_type = gates.groupby([part.rows[name] for name in pool.factors]).mean().reset_index()
+    columns = pd.DataFrame(gates[pool.groups == 0]).add_prefix("z")
+    by_type = columns.groupby([part.rows[name] for name in pool.factors]).mean().reset_index()
     return by_type.assign(task_pair=str(pool.pairs[0]))

@@ -1,12 +1,15 @@
 """The paper's two neighbour measures, a value a slot."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from slotlens.analyses.blocks import blocks
 from slotlens.analyses.neighbours import most_excluded, search, search_within, unit_rows
 from slotlens.errors import SlotlensError
 
@@ -26,7 +29,11 @@ def inter_task_similarity(slots: Any, labels: Any, k: int) -> np.ndarray:
         raise SlotlensError(
             f"k = {k} cannot be met: only {most} slots lie outside the largest group. Use a k up to {most}."
         )
-    return running_means(cosines_across(unit, codes, k), [k])[:, 0]
+    similarity = np.empty(len(unit))
+    for code in range(codes.max() + 1):
+        cosines = search(unit[codes == code], unit[codes != code], k).similarity
+        similarity[codes == code] = cosines.mean(axis=1, dtype=np.float64)
+    return similarity
 
 
 def purity(slots: Any, labels: Any, k: int) -> np.ndarray:
@@ -39,35 +46,58 @@ def purity(slots: Any, labels: Any, k: int) -> np.ndarray:
     array([1., 1., 0., 0.])
     """
     unit, codes = _checked(slots, labels, k)
-    return running_means(Neighbourhoods(unit, k).agreement(codes), [k])[:, 0]
+    return Neighbourhoods.of_all(unit, k).agreement(codes).mean(axis=1, dtype=np.float64)
 
 
+@dataclass(frozen=True)
 class Neighbourhoods:
-    """One search, from which purity follows for any labels. Rows that share a key are not each other's neighbours."""
+    """One search, from which purity follows for any labels."""
 
-    def __init__(self, unit: np.ndarray, k: int, keys: np.ndarray | None = None) -> None:
-        self.keys = np.arange(len(unit)) if keys is None else keys
-        self.rows = search_within(unit, k, self.keys).rows
-        # Adding 0 turns -0.0 into 0.0, so that equal rows have equal bytes.
-        self._copies = pd.factorize(np.array([row.tobytes() for row in unit + 0], dtype=object))[0]
-        self._tied = np.nonzero((np.bincount(self._copies) > 1)[self._copies][self.rows])
-        self._tied_count = self._count_copies(np.zeros(len(unit), dtype=np.int64))
+    unit: np.ndarray
+    keys: np.ndarray
+    """Rows that share a key were not each other's neighbours."""
+    queries: np.ndarray
+    rows: np.ndarray
+    """(queries, k): the neighbours."""
+
+    @classmethod
+    def of_all(cls, unit: np.ndarray, k: int, keys: np.ndarray | None = None) -> "Neighbourhoods":
+        keys = np.arange(len(unit)) if keys is None else keys
+        return cls(unit, keys, np.arange(len(unit)), search_within(unit, k, keys).rows)
 
     def agreement(self, labels: np.ndarray) -> np.ndarray:
-        """(rows, k): whether each neighbour has the row's label, given as integer codes.
+        """(queries, k): whether each neighbour has the query's label, given as integer codes.
 
         A search picks among identical rows by their order, which would favour one label. So a neighbour with copies
         counts as the share of its eligible copies that have the label.
         """
-        same = (labels[self.rows] == labels[:, None]).astype(np.float32)
-        same[self._tied] = self._count_copies(labels) / self._tied_count
+        same = (labels[self.rows] == labels[self.queries, None]).astype(np.float32)
+        if len(self._tied[0]):
+            same[self._tied] = self._count_copies(labels) / self._tied_count
         return same
+
+    @cached_property
+    def _copies(self) -> np.ndarray:
+        """A code for each row, equal for identical rows."""
+        # Only rows with the same sum of bits can be identical. Adding 0 turns -0.0 into 0.0.
+        parts = ((self.unit[block] + 0).view(np.uint32) for block in blocks(*self.unit.shape))
+        sums = pd.Series(np.concatenate([part.sum(axis=1, dtype=np.uint64) for part in parts]))
+        codes, suspects = np.arange(len(sums)), np.flatnonzero(sums.duplicated(keep=False))
+        first_of: dict[bytes, int] = {}
+        codes[suspects] = [first_of.setdefault((self.unit[row] + 0).tobytes(), row) for row in suspects.tolist()]
+        return codes
+
+    @cached_property
+    def _tied(self) -> tuple[np.ndarray, ...]:
+        return np.nonzero((np.bincount(self._copies) > 1)[self._copies][self.rows])
+
+    @cached_property
+    def _tied_count(self) -> np.ndarray:
+        return self._count_copies(np.zeros(len(self.unit), dtype=np.int64))
 
     def _count_copies(self, labels: np.ndarray) -> np.ndarray:
         """For each tied neighbour: its copies that have the query's label and not the query's key."""
-        query, neighbour = self._tied[0], self.rows[self._tied]
-        if not len(query):
-            return np.ones(0)
+        query, neighbour = self.queries[self._tied[0]], self.rows[self._tied]
 
         def count(kind: np.ndarray) -> np.ndarray:
             stride = kind.max() + 1
@@ -78,26 +108,8 @@ class Neighbourhoods:
         return count(labels) - count(joint_codes(labels, self.keys))
 
 
-def cosines_across(unit: np.ndarray, groups: np.ndarray, k: int, keys: np.ndarray | None = None) -> np.ndarray:
-    """(rows, k): each row's largest cosines to rows of other groups, leaving out those with its key."""
-    cosines = np.empty((len(unit), k), dtype=np.float32)
-    for group in np.unique(groups):
-        inside = groups == group
-        exclude = None if keys is None else (keys[inside], keys[~inside])
-        cosines[inside] = search(unit[inside], unit[~inside], k, exclude).similarity
-    return cosines
-
-
-def cosines_inside(unit: np.ndarray, groups: np.ndarray, k: int) -> np.ndarray:
-    """(rows, k): each row's largest cosines to other rows of its own group."""
-    cosines = np.empty((len(unit), k), dtype=np.float32)
-    for group in np.unique(groups):
-        cosines[groups == group] = search_within(unit[groups == group], k).similarity
-    return cosines
-
-
 def largest_k_across(groups: np.ndarray, keys: np.ndarray | None = None) -> int:
-    """The largest k that `cosines_across` can meet; 0 with a single group."""
+    """The largest k that Eq. 1 can meet; 0 with a single group."""
     return min(
         int((groups != group).sum())
         - (0 if keys is None else most_excluded(keys[groups == group], keys[groups != group]))
@@ -113,7 +125,8 @@ def chance_purity(labels: np.ndarray, keys: np.ndarray | None = None) -> np.ndar
 
 def running_means(ranked: np.ndarray, ks: Sequence[int]) -> np.ndarray:
     """(rows, len(ks)): the mean of each row's first k values."""
-    return np.stack([ranked[:, :k].mean(axis=1, dtype=np.float64) for k in ks], axis=1)
+    counts = np.minimum(ks, ranked.shape[1])
+    return np.vstack([ranked[block].cumsum(1, np.float64)[:, counts - 1] / counts for block in blocks(*ranked.shape)])
 
 
 def joint_codes(*codes: np.ndarray) -> np.ndarray:

@@ -8,31 +8,50 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from slotlens.analyses.blocks import blocks
 from slotlens.errors import SlotlensError
 
 Backend = Literal["faiss-gpu", "faiss-cpu", "numpy"]
+Keys = tuple[np.ndarray, np.ndarray]
 GPU_LARGEST_K = 2048
-BLOCK_CELLS = 2**22
+GPU_SCRATCH_BYTES = 2**28
+DEEPEST_SURPLUS = 1_500
 
 
 class Neighbours(NamedTuple):
     similarity: np.ndarray
-    """(queries, k) cosines, largest first."""
+    """(queries, k) cosines, largest first. An empty place has -inf."""
     rows: np.ndarray
     """(queries, k) rows of the pool."""
+
+    @classmethod
+    def empty(cls, queries: int, k: int) -> "Neighbours":
+        return cls(np.full((queries, k), -np.inf, np.float32), np.zeros((queries, k), np.int64))
+
+    def put(self, queries: np.ndarray, found: "Neighbours", searched: np.ndarray | None = None) -> None:
+        """`searched` lists the rows of the pool that were searched, if not all."""
+        if searched is None or len(searched):
+            self.similarity[queries] = found.similarity
+            self.rows[queries] = found.rows if searched is None else searched[found.rows]
 
 
 def unit_rows(vectors: Any, what: str = "slots") -> np.ndarray:
     """(rows, width) float32 of length 1. A row without a direction is refused."""
     if hasattr(vectors, "detach"):
         vectors = vectors.detach().cpu().double()
-    rows = np.asarray(vectors, dtype=np.float64)
+    rows = np.asarray(vectors)
     if rows.ndim != 2 or not rows.size:
         raise SlotlensError(
             f"The {what} have shape {rows.shape}, but must be (rows, width) with one row a slot. "
             "Flatten (images, slots, width) with `slots.reshape(-1, width)`."
         )
-    largest = np.abs(rows).max(axis=1, keepdims=True)
+    unit, largest = np.empty(rows.shape, np.float32), np.empty((len(rows), 1))
+    for block in blocks(*rows.shape):
+        values = rows[block].astype(np.float64)
+        largest[block] = np.abs(values).max(axis=1, keepdims=True)
+        with np.errstate(invalid="ignore"):
+            values /= largest[block]
+            unit[block] = values / np.linalg.norm(values, axis=1, keepdims=True)
     for fault, faulty in (("hold NaN or infinity", ~np.isfinite(largest)), ("are all zero", largest == 0)):
         if faulty.any():
             found = np.flatnonzero(faulty)
@@ -40,43 +59,71 @@ def unit_rows(vectors: Any, what: str = "slots") -> np.ndarray:
                 f"{len(found)} rows of the {what} {fault} (first: {', '.join(map(str, found[:5]))}), "
                 "so they have no cosine. Remove them, with their labels."
             )
-    rows = rows / largest
-    return np.ascontiguousarray(rows / np.linalg.norm(rows, axis=1, keepdims=True), dtype=np.float32)
+    return unit
 
 
-def search(
-    queries: np.ndarray,
-    pool: np.ndarray,
-    k: int,
-    exclude: tuple[np.ndarray, np.ndarray] | None = None,
-    backend: Backend | None = None,
-) -> Neighbours:
+def search(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = None) -> Neighbours:
     """The k nearest pool rows for each query; both are unit rows.
 
     `exclude` gives a non-negative integer key to each query and each pool row; a row with the query's own key is no
-    neighbour. The search goes deeper by the most rows that a key can remove, so the result stays exact.
+    neighbour.
     """
-    surplus = 0 if exclude is None else most_excluded(*exclude)
-    if not 0 < k <= len(pool) - surplus:
+    possible = len(pool) - (0 if exclude is None else most_excluded(*exclude))
+    if not 0 < k <= possible:
         raise SlotlensError(
-            f"k = {k} cannot be met: some slot has only {len(pool) - surplus} possible neighbours. "
+            f"k = {k} cannot be met: some slot has only {possible} possible neighbours. "
             "Use a k from 1 up to that, or give more slots."
         )
-    depth = int(k) + surplus  # FAISS refuses NumPy integers
-    top = _searcher(pool, depth, backend or best_backend())
-    similarity, index = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-    block_rows = max(1, BLOCK_CELLS // depth)
-    for start in range(0, len(queries), block_rows):
-        block = slice(start, start + block_rows)
-        cosines, rows = top(queries[block])
-        if (rows < 0).any():
-            raise RuntimeError("FAISS returned too few neighbours.")
-        if exclude is not None:
-            keep = exclude[1][rows] != exclude[0][block, None]
-            keep &= keep.cumsum(axis=1, dtype=np.int32) <= k
-            cosines, rows = cosines[keep].reshape(-1, k), rows[keep].reshape(-1, k)
-        similarity[block], index[block] = cosines.clip(-1, 1), rows
-    return Neighbours(similarity, index)
+    return nearest(queries, pool, k, exclude)
+
+
+def nearest(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = None) -> Neighbours:
+    """As `search`, but where the pool runs out, the last places stay empty.
+
+    The search goes deeper by the most rows that a key can remove. A key with very many is searched without them.
+    """
+    if exclude is None:
+        return _top(queries, pool, k)
+    query_keys, pool_keys = exclude
+    is_common = np.bincount(pool_keys, minlength=query_keys.max() + 1)[query_keys] > DEEPEST_SURPLUS
+    if not is_common.any():
+        return _top(queries, pool, k, exclude)
+    found = Neighbours.empty(len(queries), k)
+    if (rare := ~is_common).any():
+        found.put(rare, _top(queries[rare], pool, k, (query_keys[rare], pool_keys)))
+    for key in np.unique(query_keys[is_common]):
+        own, others = query_keys == key, np.flatnonzero(pool_keys != key)
+        found.put(own, _top(queries[own], pool[others], k), others)
+    return found
+
+
+def search_groups(
+    unit: np.ndarray, groups: np.ndarray, k: int, keys: np.ndarray, queries: np.ndarray
+) -> tuple[Neighbours, Neighbours]:
+    """For the rows `queries`: their k nearest inside their own group, and their k nearest across the others.
+
+    Rows with a query's key are left out, and places may stay empty. Together these cost one search of all rows.
+    """
+    inside, across = Neighbours.empty(len(queries), k), Neighbours.empty(len(queries), k)
+    for group in np.unique(groups[queries]):
+        asking = groups[queries] == group
+        for found, members in ((inside, np.flatnonzero(groups == group)), (across, np.flatnonzero(groups != group))):
+            exclude = (keys[queries[asking]], keys[members])
+            found.put(asking, nearest(unit[queries[asking]], unit[members], k, exclude), members)
+    return inside, across
+
+
+def nearest_of_both(first: Neighbours, second: Neighbours) -> np.ndarray:
+    """(queries, k): the rows of the k nearest. Equal cosines go by row, so that neither side is favoured."""
+    count, k = first.rows.shape
+    rows = np.empty((count, k), np.int64)
+    for block in blocks(count, 2 * k):
+        # Floats sort as their bits do, once a negative one's are flipped. So one sort of integers orders both.
+        bits = (0 - np.hstack([first.similarity[block], second.similarity[block]])).view(np.int32)
+        bits ^= (bits >> 31) & 0x7FFF_FFFF
+        packed = bits.astype(np.int64) << 32 | np.hstack([first.rows[block], second.rows[block]])
+        rows[block] = np.sort(packed, axis=1)[:, :k] & 0xFFFF_FFFF
+    return rows
 
 
 def search_within(unit: np.ndarray, k: int, keys: np.ndarray | None = None) -> Neighbours:
@@ -99,22 +146,41 @@ def best_backend() -> Backend:
     return "faiss-gpu" if hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() else "faiss-cpu"
 
 
+def _top(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = None) -> Neighbours:
+    found, surplus = Neighbours.empty(len(queries), k), 0 if exclude is None else most_excluded(*exclude)
+    depth = min(int(k) + surplus, len(pool))  # FAISS refuses NumPy integers
+    if not depth:
+        return found
+    top = _searcher(pool, depth, best_backend())
+    for block in blocks(len(queries), depth):
+        cosines, rows = top(queries[block])
+        if (rows < 0).any():
+            raise RuntimeError("FAISS returned too few neighbours.")
+        cosines = cosines.clip(-1, 1)
+        if exclude is not None and surplus:
+            is_barred = exclude[1][rows] == exclude[0][block, None]
+            cosines[is_barred] = -np.inf
+            order = np.argsort(is_barred, axis=1, kind="stable")[:, :k]
+            cosines, rows = np.take_along_axis(cosines, order, axis=1), np.take_along_axis(rows, order, axis=1)
+        found.similarity[block, :depth], found.rows[block, :depth] = cosines, rows
+    return found
+
+
 def _searcher(pool: np.ndarray, k: int, backend: Backend) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
     faiss = None if backend == "numpy" else _faiss()
     if faiss is None:
         return lambda queries: _numpy_top(queries, pool, k)
-    index = faiss.IndexFlatIP(pool.shape[1])
-    if backend == "faiss-gpu" and k <= GPU_LARGEST_K:
-        index = faiss.index_cpu_to_gpu(_gpu_resources(faiss), 0, index)
+    if backend == "faiss-cpu" or k > GPU_LARGEST_K:
+        return lambda queries: faiss.knn(queries, pool, k, faiss.METRIC_INNER_PRODUCT)
+    index = faiss.index_cpu_to_gpu(_gpu_resources(faiss), 0, faiss.IndexFlatIP(pool.shape[1]))
     index.add(pool)
     return lambda queries: index.search(queries, k)
 
 
 def _numpy_top(queries: np.ndarray, pool: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     cosines, rows = [], []
-    block_rows = max(1, BLOCK_CELLS // len(pool))
-    for start in range(0, len(queries), block_rows):
-        block = queries[start : start + block_rows] @ pool.T
+    for part in blocks(len(queries), len(pool)):
+        block = queries[part] @ pool.T
         best = np.argpartition(block, -k, axis=1)[:, -k:]
         values = np.take_along_axis(block, best, axis=1)
         order = np.argsort(-values, axis=1)
@@ -134,4 +200,6 @@ def _faiss() -> ModuleType | None:
 
 @cache
 def _gpu_resources(faiss: ModuleType) -> Any:
-    return faiss.StandardGpuResources()
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(GPU_SCRATCH_BYTES)  # it would reserve up to 1.5 GiB, perhaps beside a training run
+    return resources

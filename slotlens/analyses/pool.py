@@ -1,12 +1,13 @@
 """The slots of one lineage's task pairs, side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from slotlens.analyses.blocks import blocks
 from slotlens.analyses.homogeneity import joint_codes
 from slotlens.analyses.neighbours import unit_rows
 from slotlens.store.extraction import Extraction
@@ -24,8 +25,6 @@ class Pool:
     """A row a slot, as in the store, with `pair`: its task pair's place in `pairs`."""
     slots: np.ndarray
     """(rows, width)."""
-    gates: np.ndarray | None = None
-    """(rows, iterations, width)."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,38 +62,41 @@ class Pool:
     def take(self, which: np.ndarray) -> "Pool":
         """The rows given by a mask or by indices."""
         indices = np.arange(len(self))[which]
-        gates = None if self.gates is None else self.gates[indices]
-        return replace(
-            self, rows=self.rows.iloc[indices].reset_index(drop=True), slots=self.slots[indices], gates=gates
-        )
+        return replace(self, rows=self.rows.iloc[indices].reset_index(drop=True), slots=self.slots[indices])
 
     def only(self, pair: TaskPair) -> "Pool":
         return self.take(self.groups == self.pairs.index(pair))
 
     def with_slots(self, slots: np.ndarray) -> "Pool":
-        return replace(self, slots=slots, gates=None)
+        return replace(self, slots=slots)
 
 
 def load_pool(
     extractions: Mapping[TaskPair, Extraction], control: str = MAIN, *, with_background: bool = False
 ) -> Pool:
-    tables, slots, gates = [], [], []
+    tables, slots = [], []
     for place, extraction in enumerate(extractions.values()):
         rows = extraction.table("rows", control).assign(pair=place)
         kept = np.flatnonzero(~rows["background"] | with_background)
         tables.append(rows.iloc[kept])
         slots.append(extraction.array("slots", control)[kept])
-        if extraction.has("update_gate", control):
-            gates.append(extraction.array("update_gate", control)[kept])
     common = common_factors(extraction.manifest for extraction in extractions.values())
     labels = {name: info.values for name, info in common.items() if info.values}
     # A label that is a number in one table and text in another is text.
     as_text = {name: "string" for name, values in labels.items() if isinstance(values[0], str)}
     rows = pd.concat([table.astype(as_text) for table in tables], ignore_index=True)
-    all_have_gates = len(gates) == len(slots) and len({each.shape[1:] for each in gates}) == 1
-    return Pool(
-        list(extractions), list(labels), rows, np.concatenate(slots), np.concatenate(gates) if all_have_gates else None
-    )
+    return Pool(list(extractions), list(labels), rows, np.concatenate(slots))
+
+
+def load_gates(extractions: Iterable[Extraction], control: str = MAIN, iteration: int | None = None) -> np.ndarray:
+    """(rows, width): z of the pool's rows at one iteration, or averaged over all. These are never all in memory."""
+    parts, chosen = [], slice(None) if iteration is None else slice(iteration, iteration + 1)
+    for extraction in extractions:
+        kept = np.flatnonzero(~extraction.table("rows", control)["background"])
+        for block in blocks(len(kept), extraction.array("update_gate", control)[0].size):
+            # Mapped anew each time, which gives back the pages that were read.
+            parts.append(extraction.array("update_gate", control)[kept[block], chosen].mean(axis=1, dtype=np.float64))
+    return np.concatenate(parts)
 
 
 def same_objects(first: Pool, second: Pool, columns: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:

@@ -6,14 +6,21 @@ object o and to slot s. Object 0 is the background. An image without foreground 
 
 import numpy as np
 
+from slotlens.analyses.blocks import blocks
+
+CACHED_PIXELS = 2**16
+
 
 def contingency(true: np.ndarray, predicted: np.ndarray, objects: int, slots: int) -> np.ndarray:
     """The tables for true object ids and predicted slot ids, both (images, ...). A true id of -1 is in no table."""
-    images = len(true)
-    rows = np.arange(images)[:, None] * (objects + 2) + 1 + true.reshape(images, -1)
-    cells = rows * slots + predicted.reshape(images, -1)
-    counts = np.bincount(cells.ravel(), minlength=images * (objects + 2) * slots)
-    return counts.reshape(images, objects + 2, slots)[:, 1:]
+    true, predicted = true.reshape(len(true), -1), predicted.reshape(len(true), -1)
+    tables = np.empty((len(true), objects + 2, slots), dtype=np.int64)
+    for block in blocks(*true.shape, CACHED_PIXELS):
+        cells = np.multiply(true[block], slots, dtype=np.int32, casting="unsafe")
+        np.add(cells, predicted[block], out=cells, casting="unsafe")
+        cells += np.arange(slots, tables[block].size, tables[0].size, dtype=np.int32)[:, None]
+        tables[block] = np.bincount(cells.ravel(), minlength=tables[block].size).reshape(tables[block].shape)
+    return tables[:, 1:]
 
 
 def foreground_ari(tables: np.ndarray) -> np.ndarray:

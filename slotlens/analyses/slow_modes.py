@@ -6,15 +6,27 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import rankdata
 
+from slotlens.analyses.blocks import blocks
+
 
 def rank_vectors(gates: np.ndarray) -> np.ndarray:
     """Gates (rows, width) to centred unit rank vectors, whose dot product is Spearman's rho.
 
     The slowest dimension comes first, and ties share their average rank. A constant row has no rho and becomes 0.
     """
-    ranks = rankdata(gates, axis=1) - (gates.shape[1] + 1) / 2
-    norms = np.linalg.norm(ranks, axis=1, keepdims=True)
-    return ranks / np.where(norms > 0, norms, 1)
+    width = gates.shape[1]
+    vectors, untied = np.empty(gates.shape), _centred_unit(np.arange(1.0, width + 1)[None])
+    for block in blocks(len(gates), width):
+        np.put_along_axis(vectors[block], gates[block].argsort(axis=1), untied, axis=1)
+        ordered = np.sort(gates[block], axis=1)
+        if (has_ties := (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).any():
+            vectors[block][has_ties] = _centred_unit(rankdata(gates[block][has_ties], axis=1))
+    return vectors
+
+
+def varies(ranks: np.ndarray) -> np.ndarray:
+    """(rows,): false for the rank vector of constant gates."""
+    return np.einsum("ij,ij->i", ranks, ranks) > 0
 
 
 def standardise(gates: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -22,14 +34,14 @@ def standardise(gates: np.ndarray, groups: np.ndarray) -> np.ndarray:
     result = np.zeros(gates.shape)
     for group in np.unique(groups):
         values = gates[groups == group].astype(np.float64)
-        varies = values.max(axis=0) > values.min(axis=0)
-        result[groups == group] = (values - values.mean(axis=0)) / np.where(varies, values.std(axis=0), np.inf)
+        has_spread = values.max(axis=0) > values.min(axis=0)
+        result[groups == group] = (values - values.mean(axis=0)) / np.where(has_spread, values.std(axis=0), np.inf)
     return result
 
 
 def tie_share(gates: np.ndarray) -> np.ndarray:
     """(rows,): the share of a row's dimensions whose value occurs more than once in it."""
-    equal = np.diff(np.sort(gates, axis=1), axis=1) == 0
+    equal = np.concatenate([np.diff(np.sort(gates[block], axis=1), axis=1) == 0 for block in blocks(*gates.shape)])
     return (np.pad(equal, ((0, 0), (1, 0))) | np.pad(equal, ((0, 0), (0, 1)))).mean(axis=1)
 
 
@@ -52,19 +64,27 @@ class PairSums:
         return _mean(self.rho.sum(), self.count.sum()), int(self.count.sum() // 2)
 
 
-def pair_sums(ranks: np.ndarray, groups: np.ndarray, group_count: int, kinds: np.ndarray) -> PairSums:
-    """Sum rho over the pairs of rows of the same kind, leaving out constant rows.
+def pair_sums(
+    ranks: np.ndarray, groups: np.ndarray, group_count: int, kinds: np.ndarray, among: np.ndarray | None = None
+) -> PairSums:
+    """Sum rho over the pairs of rows of the same kind, leaving out constant rows and those outside the mask `among`.
 
     For unit vectors, the sum of r_i . r_j over i in A and j in B is (sum of A) . (sum of B); within one set, the
     pairs of a row with itself add 1 each and are taken off.
     """
-    usable = np.flatnonzero(ranks.any(axis=1))
+    usable = np.flatnonzero(varies(ranks) & (True if among is None else among))
     cells = groups[usable] * (kinds.max() + 1) + kinds[usable]
     shape = (group_count * (kinds.max() + 1), len(ranks))
     sums = (sparse.csr_array((np.ones(len(usable)), (cells, usable)), shape=shape) @ ranks).reshape(group_count, -1)
     sizes = np.bincount(cells, minlength=shape[0]).reshape(group_count, -1)
     itself = np.diag(sizes.sum(axis=1))
     return PairSums(sums @ sums.T - itself, sizes @ sizes.T - itself)
+
+
+def _centred_unit(ranks: np.ndarray) -> np.ndarray:
+    centred = ranks - (ranks.shape[1] + 1) / 2
+    norms = np.linalg.norm(centred, axis=1, keepdims=True)
+    return centred / np.where(norms > 0, norms, 1)
 
 
 def _mean(total: float, count: int) -> float:

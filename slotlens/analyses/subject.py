@@ -5,11 +5,14 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
-from slotlens.analyses.pool import Pool, load_pool
+import numpy as np
+
+from slotlens.analyses.pool import Pool, load_gates, load_pool
+from slotlens.analyses.sampling import query_share
 from slotlens.store.extraction import Extraction
 from slotlens.store.factors import common_factors
 from slotlens.store.lineage import Lineage
-from slotlens.store.schema import FactorInfo
+from slotlens.store.schema import MAIN, FactorInfo
 from slotlens.task_pairs import TaskPair
 
 EmbeddingMethod = Literal["tsne", "umap", "pca"]
@@ -30,6 +33,7 @@ class Subject:
     ks: list[int]
     headline_k: int
     embedding: EmbeddingSettings
+    exact: bool = False
 
     @property
     def extractions(self) -> dict[TaskPair, Extraction]:
@@ -53,6 +57,23 @@ class Subject:
     @cached_property
     def pool(self) -> Pool:
         return load_pool(self.extractions)
+
+    @cached_property
+    def query_share(self) -> float:
+        """Of the slots, that ask for their neighbours."""
+        return 1 if self.exact else query_share(len(self.pool))
+
+    @cached_property
+    def gate_iterations(self) -> int:
+        """0 unless every task pair has gates, and of one shape."""
+        extractions = self.extractions.values()
+        if not all(each.has("update_gate") for each in extractions):
+            return 0
+        shapes = {each.array("update_gate").shape[1:] for each in extractions}
+        return shapes.pop()[0] if len(shapes) == 1 else 0
+
+    def gates(self, control: str = MAIN, iteration: int | None = None) -> np.ndarray:
+        return load_gates(self.extractions.values(), control, iteration)
 
     def control_pool(self, control: str) -> Pool | None:
         """The slots of one of `extract`'s control passes, if every task pair has them."""

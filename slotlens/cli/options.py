@@ -27,6 +27,7 @@ Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Jobs at once.", show_default="one a GPU or core; 64 on Slurm")
 ]
 Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of sbatch. May be repeated.")]
+Exact = Annotated[bool, typer.Option("--exact", help="Find the neighbours of every slot, even above 60,000.")]
 Figures = Annotated[bool, typer.Option(help="Draw the figures.")]
 
 

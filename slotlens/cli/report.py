@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from slotlens.cli.options import Figures, Force, StyleFile, Venue, Width, parse_numbers
+from slotlens.cli.options import Exact, Figures, Force, StyleFile, Venue, Width, parse_numbers
 
 
 def report(
@@ -25,6 +25,7 @@ def report(
     tracking: Annotated[
         list[Path] | None, typer.Option(help="A run trained with --track, or a Tracker's file. May be repeated.")
     ] = None,
+    exact: Exact = False,
     figures: Figures = True,
     explorer: Annotated[bool, typer.Option(help="Put the explorer in index.html.")] = True,
     force: Force = False,
@@ -51,6 +52,7 @@ def report(
         look,
         tracking or (),
         pictures=figures,
+        exact=exact,
     )
     write_report(view, out, STORE_LAYOUT, figures=figures, explorer=explorer, force=force)
     print_summary(view, out, STORE_LAYOUT)

@@ -5,6 +5,7 @@ import typer
 
 from slotlens.cli.options import (
     Assignments,
+    Exact,
     ExecutorName,
     Figures,
     Force,
@@ -37,6 +38,7 @@ def study(
     venue: Venue = "iclr",
     width: Width = "full",
     style: StyleFile = None,
+    exact: Exact = False,
     figures: Figures = True,
     force: Force = False,
 ) -> None:
@@ -61,5 +63,5 @@ def study(
         print("\n".join(describe_work(build_grid(grid, places.out, places.work), at_once, local.threads)))
         return
     chosen = local if executor == "local" else ClusterExecutor(places.out / "slurm", workers, slurm or ())
-    if not run_study(grid, places, chosen, look, figures=figures, force=force):
+    if not run_study(grid, places, chosen, look, exact=exact, figures=figures, force=force):
         raise typer.Exit(1)

@@ -83,12 +83,13 @@ class Tracker:
         objects, ious = (np.concatenate(each) for each in zip(*matches, strict=True))
         rows = slot_rows(objects, ious, self._factors).assign(pair=places.repeat(objects.shape[1]))
         slots, gates = recording.slots.flatten(0, 1).numpy(), recording.update_gate
-        z = None if gates is None else gates.flatten(0, 1).numpy()
-        pool = Pool([TaskPair(evaluated=task, trained=0) for task in tasks], list(self._factors), rows, slots, z)
+        kept = objects.ravel() > 0
+        z = None if gates is None else gates.flatten(0, 1).numpy()[kept].mean(axis=1, dtype=np.float64)
+        pool = Pool([TaskPair(evaluated=task, trained=0) for task in tasks], list(self._factors), rows, slots)
         scores = [
             mean_over_images("fg_ari", PAPER, f"E{task}", np.concatenate(ari)[self._tasks == task]) for task in tasks
         ]
-        return pd.concat([as_table(scores), snapshot(pool.take(objects.ravel() > 0), self._k)])
+        return pd.concat([as_table(scores), snapshot(pool.take(kept), z, self._k)])
 
     def _check(self) -> None:
         count = len(self._images)

@@ -11,7 +11,7 @@ import pandas as pd
 from slotlens.errors import SlotlensError, suggest
 from slotlens.reports.style import Appearance, Style, nth_colour
 from slotlens.reports.text import DAGGER, listed, number, span
-from slotlens.store.results import ALL, PAPER, Results
+from slotlens.store.results import ALL, PAPER, Results, sampling_errors
 from slotlens.store.schema import GIVEN, file_safe
 from slotlens.task_pairs import TaskPair
 
@@ -190,6 +190,7 @@ class View:
             f"{span([*lineages['fewest_images'], *lineages['most_images']])} images a task; "
             f"n = {span(pd.concat(slots)['value'])} {'foreground ' * ('none' not in matchings)}slots a model, "
             f"{' or '.join(MATCHINGS[each] for each in matchings)}."
+            + self._sampling
             + (f" Backbone: {listed(backbones)}." if backbones else "")
             + (f" Training aids{unevenly}: {listed(aids)}." if aids else "")
         )
@@ -208,6 +209,11 @@ class View:
     @property
     def marks(self) -> str:
         return CROSS_CHECKPOINT if any(series.mark for series in self.series) else ""
+
+    @property
+    def _sampling(self) -> str:
+        errors = sampling_errors(self.results.metrics).query("variant == @PAPER and task_pair == @ALL")
+        return "" if errors.empty else f" Neighbour measures use a sample of {span(errors['n'])} of them as queries."
 
     @cached_property
     def _measurements(self) -> dict[tuple, list[tuple[float, float, float, int]]]:

@@ -19,6 +19,8 @@ PLAIN = "plain"
 """The `variant` of a measure that the paper lacks, with no control applied."""
 ONE_CHECKPOINT = "one_checkpoint"
 """The `variant` that pools only the task pairs of the latest checkpoint."""
+SAMPLING_ERROR = "_sampling_error"
+"""Ends the `metric` that says how far another may lie from its value for all slots, where a sample was searched."""
 POOR_IOU = 0.5
 LEARNED = 0.8
 """The FG-ARI below which a task counts as not learned."""
@@ -84,6 +86,11 @@ class Results:
     def learning_rule(self) -> str:
         """That of `not_learned`, in words."""
         return f"under {LEARNED}" + " (on photographs, not clearly above chance)" * self.has_photographs
+
+
+def sampling_errors(metrics: pd.DataFrame) -> pd.DataFrame:
+    """Empty if every slot was a query."""
+    return metrics[metrics["metric"].str.endswith(SAMPLING_ERROR)]
 
 
 def not_learned(metrics: pd.DataFrame, lineages: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,8 @@
 """From a finished grid to the results that its report shows."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ from slotlens.studies.study import Line, Study
 EMBEDDING = EmbeddingSettings(points=1_200)
 
 
-def compare(study: Study, grid: Grid, failures: dict[Hashable, str], store: Path, pictures: bool) -> Results:
+def compare(
+    study: Study, grid: Grid, failures: dict[Hashable, str], store: Path, pictures: bool, exact: bool
+) -> Results:
     """A run counts only if it is whole. Each one that is not is named in the notes."""
     folders: dict[Path, None] = {}
     notes = []
@@ -41,34 +44,32 @@ def compare(study: Study, grid: Grid, failures: dict[Hashable, str], store: Path
         raise SlotlensError(f"Every run of the study failed, so there is no report. {notes[0].partition('here: ')[2]}")
 
     extractions = [Extraction.open(folder) for folder in folders]
-    results = (_compare_learners if study.is_compslot else _compare_slots)(study, extractions, store, pictures)
+    analyse_briefly = partial(analyse, store, study.pairs, None, EMBEDDING, brief=True, exact=exact)
+    if study.is_compslot:
+        results = _compare_learners(study, extractions, analyse_briefly)
+    else:
+        results = _compare_slots(study, extractions, analyse_briefly, pictures)
     settings = {str(line): _settings(line) for line in study.lines}
     described = {"name": study.name, "scale": study.scale, "seeds": study.seeds, "recipes": settings}
     return replace(results, notes=[*notes, *results.notes], provenance=results.provenance | {"study": described})
 
 
-def _compare_learners(study: Study, extractions: list[Extraction], store: Path, pictures: bool) -> Results:
+def _compare_learners(study: Study, extractions: list[Extraction], analyse_briefly: Callable[..., Results]) -> Results:
     concepts, classifiers = by_kind(extractions)
     results = Results({})
     if concepts:
-        results = analyse(store, study.pairs, None, EMBEDDING, lambda _: False, extractions=concepts, brief=True)
+        results = analyse_briefly(lambda _: False, extractions=concepts)
         arms = pd.DataFrame({"model": list(dict.fromkeys(line.arm for line in study.lines))})
         results = replace(results, tables=results.tables | {"lineages": arms.merge(results.table("lineages"))})
     return with_learners(results, classifiers, [(line.arm, line.label) for line in study.lines], study.baselines)
 
 
-def _compare_slots(study: Study, extractions: list[Extraction], store: Path, pictures: bool) -> Results:
+def _compare_slots(
+    study: Study, extractions: list[Extraction], analyse_briefly: Callable[..., Results], pictures: bool
+) -> Results:
     overlaid = _overlaid(study)
     drawn = {(line.arm, line.label) for line in overlaid} if pictures else set()
-    results = analyse(
-        store,
-        study.pairs,
-        None,
-        EMBEDDING,
-        lambda lineage: (lineage.model, lineage.strategy) in drawn,
-        extractions=extractions,
-        brief=True,
-    )
+    results = analyse_briefly(lambda lineage: (lineage.model, lineage.strategy) in drawn, extractions=extractions)
     lines = pd.DataFrame([_describe(line, line in overlaid) for line in study.lines])
     lineages = lines[["model", "strategy"]].merge(results.table("lineages"))  # in the order of the study's file
     points, correlations = recovery_points(results.metrics, lineages, results.headline_k, list(results.factors))

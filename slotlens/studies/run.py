@@ -37,7 +37,14 @@ class Places:
 
 
 def run_study(
-    study: Study, places: Places, executor: Executor, style: Style, *, figures: bool = True, force: bool = False
+    study: Study,
+    places: Places,
+    executor: Executor,
+    style: Style,
+    *,
+    exact: bool = False,
+    figures: bool = True,
+    force: bool = False,
 ) -> bool:
     """Return whether every run succeeded. The report is written either way."""
     check_destination(places.report, force)
@@ -48,7 +55,9 @@ def run_study(
     with closing(executor):
         failures = run_grid(grid, executor)
     view = View(
-        compare(study, grid, failures, places.out / "slots", figures), style, colour_by_strategy=not study.is_compslot
+        compare(study, grid, failures, places.out / "slots", figures, exact),
+        style,
+        colour_by_strategy=not study.is_compslot,
     )
     layout = (learner_layout if study.is_compslot else comparison_layout)(f"{study.title} ({study.scale} scale)")
     write_report(view, places.report, layout, figures=figures, explorer=False, force=force)

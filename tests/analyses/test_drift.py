@@ -27,7 +27,7 @@ def test_mutual_knn_equals_set_overlap_of_scikit_learns_neighbours(rng):
     y = x + 0.5 * rng.normal(size=x.shape)
     found = [NearestNeighbors(n_neighbors=6, metric="cosine").fit(each).kneighbors()[1] for each in (x, y)]
     expected = [len(set(first) & set(second)) / 6 for first, second in zip(*found, strict=True)]
-    np.testing.assert_allclose(mutual_knn(unit_rows(x), unit_rows(y), 6), expected)
+    np.testing.assert_allclose(mutual_knn(unit_rows(x), unit_rows(y), 6, np.arange(7, 60)), expected[7:])
 
 
 def test_procrustes_gains_nothing_on_unrelated_spaces(rng):

@@ -3,6 +3,7 @@ import pytest
 from sklearn.metrics import silhouette_score
 from sklearn.neighbors import NearestNeighbors
 
+from slotlens.analyses import embedding
 from slotlens.analyses.embedding import METHODS, neighbour_recall
 from slotlens.analyses.neighbours import unit_rows
 
@@ -26,3 +27,16 @@ def test_recall_equals_the_overlap_of_scikit_learns_neighbours(rng):
     low = NearestNeighbors(n_neighbors=5).fit(unit[:, :2]).kneighbors()[1]
     expected = np.mean([len(set(first) & set(second)) / 5 for first, second in zip(high, low, strict=True)])
     assert neighbour_recall(unit, unit[:, :2], 5) == pytest.approx(expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("points", [600, 10_000])
+def test_tsne_gives_the_same_picture_on_any_number_of_threads(rng, monkeypatch, points):
+    """openTSNE changes its method at 10,000 points."""
+    unit, pictures = unit_rows(rng.normal(size=(points, 4))), []
+    monkeypatch.setattr(embedding, "POINTS_A_THREAD", 1)
+    monkeypatch.setitem(embedding.TSNE_SCHEDULE, "n_iter", 20)
+    for cores in (1, 2):
+        monkeypatch.setattr(embedding, "usable_cores", lambda cores=cores: cores)
+        pictures.append(embedding.METHODS["tsne"](unit, 10))
+    np.testing.assert_array_equal(*pictures)

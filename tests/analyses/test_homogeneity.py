@@ -7,9 +7,9 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ortho_group
 
 import slotlens
-from slotlens.analyses import neighbours
-from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity, cosines_across
-from slotlens.analyses.neighbours import search, unit_rows
+from slotlens.analyses import blocks, neighbours
+from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity
+from slotlens.analyses.neighbours import nearest_of_both, search, search_groups, unit_rows
 
 
 @pytest.fixture(params=["faiss-cpu", "numpy", pytest.param("faiss-gpu", marks=pytest.mark.gpu)])
@@ -19,7 +19,7 @@ def backend(request, monkeypatch):
         if request.param == "faiss-gpu" and not faiss.get_num_gpus():
             pytest.skip("FAISS has no GPU")
     monkeypatch.setattr(neighbours, "best_backend", lambda: request.param)
-    monkeypatch.setattr(neighbours, "BLOCK_CELLS", 500)
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 500)
 
 
 def brute_force(slots, allowed, k):
@@ -62,16 +62,24 @@ def test_ties_among_duplicates_count_as_the_mean_over_all_row_orders(backend, k,
     for order in map(list, permutations(range(6))):
         rows = brute_force(slots[order], keys[order][:, None] != keys[order], k)[0]
         expected[order] += (labels[order][rows] == labels[order][:, None]).mean(axis=1) / 720
-    found = Neighbourhoods(unit_rows(slots), k, keys).agreement(labels).mean(axis=1)
+    found = Neighbourhoods.of_all(unit_rows(slots), k, keys).agreement(labels).mean(axis=1)
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-def test_leaving_out_twins_equals_brute_force(backend, cloud, rng):
+@pytest.mark.parametrize("deepest", [0, 12, 1000])
+@pytest.mark.parametrize("k", [9, 70])
+def test_a_search_by_group_without_twins_equals_brute_force(backend, cloud, rng, monkeypatch, k, deepest):
+    monkeypatch.setattr(neighbours, "DEEPEST_SURPLUS", deepest)
     slots, labels = cloud
-    twins = rng.integers(5, size=len(slots))
-    allowed = twins[:, None] != twins
-    expected = brute_force(slots, allowed & (labels[:, None] != labels), 9)[1]
-    np.testing.assert_allclose(cosines_across(unit_rows(slots), labels, 9, twins), expected, atol=1e-5)
+    twins, queries, unit = rng.integers(5, size=len(slots)), rng.permutation(len(slots))[:80], unit_rows(slots)
+    allowed, is_inside = twins[:, None] != twins, labels[:, None] == labels
+    inside, across = search_groups(unit, labels, k, twins, queries)
+    for found, where in ((inside, is_inside), (across, ~is_inside)):
+        np.testing.assert_allclose(found.similarity, brute_force(slots, allowed & where, k)[1][queries], atol=1e-5)
+    rows = nearest_of_both(inside, across)
+    assert np.take_along_axis(allowed[queries], rows, axis=1).all()
+    cosines = np.take_along_axis(unit[queries] @ unit.T, rows, axis=1)
+    np.testing.assert_allclose(cosines, brute_force(slots, allowed, k)[1][queries], atol=1e-5)
     chance = (allowed & (labels[:, None] == labels)).sum(axis=1) / allowed.sum(axis=1)
     np.testing.assert_allclose(chance_purity(labels, twins), chance)
 

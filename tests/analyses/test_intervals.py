@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from slotlens.analyses.gate_measures import gate_ranks, rho_with_intervals
+from slotlens.analyses.gate_measures import rho_with_intervals
 from slotlens.analyses.intervals import mean_interval
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
+from slotlens.analyses.slow_modes import rank_vectors
 from tests.support import Cloud, make_pool
 
 TRIALS = 300
@@ -19,7 +20,7 @@ def simulated_pool(rng, codes, images=60):
         slots = (
             codes[shape] + 0.8 * rng.normal(size=(images, 6)).repeat(3, axis=0) + 0.6 * rng.normal(size=(3 * images, 6))
         )
-        clouds[f"E{task}/T0"] = Cloud(slots, {"shape": shape}, slots[:, None])
+        clouds[f"E{task}/T0"] = Cloud(slots, {"shape": shape})
     return make_pool(clouds)
 
 
@@ -42,7 +43,8 @@ def test_intervals_of_rho(rng):
     codes = rng.normal(size=(6, 6))
     pools = [simulated_pool(rng, codes) for _ in range(TRIALS)]
     rows = [
-        [row for row in rho_with_intervals(pool, gate_ranks(pool), "paper") if row.task_pair == "all"] for pool in pools
+        [row for row in rho_with_intervals(pool, rank_vectors(pool.slots), "paper") if row.task_pair == "all"]
+        for pool in pools
     ]
     values, highs = (np.array([[getattr(row, name) for row in trial] for trial in rows]) for name in ("value", "high"))
     assert_honest(values, highs - values)

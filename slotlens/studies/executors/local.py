@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection, wait
 
 import torch
 
+from slotlens.machine import usable_cores
 from slotlens.studies.job import Job
 
 
@@ -16,7 +17,7 @@ class LocalExecutor:
         count = torch.cuda.device_count() if device in ("auto", "cuda") and torch.cuda.is_available() else 0
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         self._cards = (visible.split(",") if visible else list(map(str, range(count))))[:count]
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         has_one_device = device != "cpu" and (device not in ("auto", "cuda") or torch.backends.mps.is_available())
         self.capacity = workers or len(self._cards) or (1 if has_one_device else cores)
         self.threads = max(1, cores // self.capacity)

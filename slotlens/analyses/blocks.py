@@ -1,0 +1,10 @@
+"""Large arrays are worked through in blocks of rows, so that temporary arrays stay small."""
+
+from collections.abc import Iterator
+
+BLOCK_CELLS = 2**22
+
+
+def blocks(rows: int, width: int, cells: int | None = None) -> Iterator[slice]:
+    size = max(1, (cells or BLOCK_CELLS) // max(width, 1))
+    return (slice(start, start + size) for start in range(0, rows, size))

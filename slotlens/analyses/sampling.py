@@ -1,0 +1,81 @@
+"""Which slots of a large pool ask for their neighbours. Each that does is searched exactly, among all slots."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import stats
+
+from slotlens.seeds import random_stream
+
+EXACT_SLOTS = 60_000
+FEWEST_QUERIES = 6_000
+FEWEST_IN_A_GROUP = 50
+
+
+def query_share(slots: int) -> float:
+    """The share that keeps a search as cheap as one of `EXACT_SLOTS`, as long as enough queries remain."""
+    return min(1, max((EXACT_SLOTS / slots) ** 2, FEWEST_QUERIES / slots))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A share of each group's rows, drawn without replacement. It follows from the groups alone."""
+
+    groups: np.ndarray
+    group_count: int
+    share: float
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.groups, minlength=self.group_count)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Of the rows drawn from each group."""
+        return np.minimum(self.sizes, np.maximum(FEWEST_IN_A_GROUP, np.ceil(self.share * self.sizes))).astype(int)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        if self.is_whole:
+            return np.arange(len(self.groups))
+        stream = random_stream("queries")
+        members = (np.flatnonzero(self.groups == group) for group in range(self.group_count))
+        drawn = [stream.choice(each, count, replace=False) for each, count in zip(members, self.counts, strict=True)]
+        return np.sort(np.concatenate(drawn))
+
+    @property
+    def is_whole(self) -> bool:
+        return bool((self.counts == self.sizes).all())
+
+    @property
+    def weights(self) -> np.ndarray:
+        """(queries,): how many rows each stands for."""
+        return (self.sizes / self.counts.clip(1))[self.groups[self.rows]]
+
+    def means(self, per_query: np.ndarray) -> np.ndarray:
+        """(queries, columns) to (1 + groups, columns): estimates of the mean over all rows, then over each group's."""
+        each = np.full((self.group_count, per_query.shape[1]), np.nan)
+        present = np.flatnonzero(self.sizes)
+        for group in present:
+            each[group] = per_query[self.groups[self.rows] == group].mean(axis=0)
+        return np.vstack([np.average(each[present], axis=0, weights=self.sizes[present]), each])
+
+    def errors(self, per_query: np.ndarray, are_shares: bool) -> np.ndarray:
+        """Shaped like `means`: the half-width of each one's 95% interval for the mean that all rows would give.
+
+        A group's variance is (1 - n / N) s^2 / n, for n of its N rows. The groups add with weights (N / all rows)^2.
+        A sample can miss the few impure slots of a nearly pure group, and show no spread. So, after Agresti and Coull,
+        s^2 also counts two values at each extreme: 0 and 1 for shares, and otherwise its own least and greatest.
+        """
+        variances = np.zeros((self.group_count, per_query.shape[1]))
+        for group in np.flatnonzero(self.counts < self.sizes):
+            own = per_query[self.groups[self.rows] == group]
+            extremes = np.array([own.min(axis=0), own.max(axis=0)])
+            extremes = np.where(are_shares & ~np.isnan(extremes), [[0], [1]], extremes)
+            spread = np.vstack([own, extremes, extremes]).var(axis=0, ddof=1)
+            variances[group] = (1 / self.counts[group] - 1 / self.sizes[group]) * spread
+        pooled = (self.sizes / self.sizes.sum()) ** 2 @ variances
+        variances[self.sizes == 0] = np.nan
+        freedom = np.maximum([self.counts.sum() - self.group_count, *(self.counts - 1)], 1)
+        return stats.t.ppf(0.975, freedom)[:, None] * np.sqrt(np.vstack([pooled, variances]))
