@@ -106,11 +106,8 @@ def rows_of(cloud):
 def make_pool(clouds):
     first = next(iter(clouds.values()))
     rows = pd.concat([rows_of(cloud).assign(pair=place) for place, cloud in enumerate(clouds.values())])
-    gates = None if first.gates is None else np.concatenate([cloud.gates for cloud in clouds.values()])
     slots = np.concatenate([cloud.slots for cloud in clouds.values()])
-    return Pool(
-        [TaskPair.parse(pair) for pair in clouds], list(first.factors), rows.reset_index(drop=True), slots, gates
-    )
+    return Pool([TaskPair.parse(pair) for pair in clouds], list(first.factors), rows.reset_index(drop=True), slots)
 
 
 def make_manifest(pair, **changes):
@@ -134,10 +131,10 @@ def make_subject(store, clouds, k=10, controls=None):
         passes = {"": cloud} | {control: others[pair] for control, others in (controls or {}).items()}
         with write_extraction(store, make_manifest(pair, factors=factors)) as writer:
             for control, each in passes.items():
-                writer.put("slots", each.slots.astype(np.float32), 0, len(each.slots), control)
+                writer.append("slots", each.slots.astype(np.float32), len(each.slots), control)
                 writer.put_table("rows", rows_of(each), control)
                 if each.gates is not None:
-                    writer.put("update_gate", each.gates.astype(np.float32), 0, len(each.gates), control)
+                    writer.append("update_gate", each.gates.astype(np.float32), len(each.gates), control)
     (lineage,) = find_lineages(list_extractions(store))
     return Subject(lineage, sorted(map(TaskPair.parse, clouds)), [k], k, EmbeddingSettings())
 

@@ -57,7 +57,7 @@ class DrawnData(SceneData):
 
 
 class Benchmark(DrawnData):
-    """Continual-Tetrominoes, generated in memory."""
+    """Continual-Tetrominoes, generated when asked for."""
 
     KNOWN_SCENARIOS = SCENARIOS
 

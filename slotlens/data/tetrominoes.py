@@ -8,6 +8,7 @@ import itertools
 
 import numpy as np
 
+from slotlens.data.row_file import RowFile
 from slotlens.data.scenarios import Task
 from slotlens.data.scenes import Factor, Scenes
 from slotlens.seeds import random_stream
@@ -48,6 +49,7 @@ PALETTE = np.array(
 PIECES = 3
 CANVAS = 32
 CELL = 2
+PAINTED_AT_ONCE = 1_000
 # (row, column) of positions 1-8: a 3x3 grid without its centre, in reading order.
 CENTRES = np.array([centre for centre in itertools.product((6, 16, 26), repeat=2) if centre != (16, 16)])
 
@@ -76,17 +78,30 @@ def generate(task: Task, count: int, *, size: int, free_positions: bool, seed: i
     colour = _choose(task.colours, count, random_stream(seed, "colour"))
     corners = _free_corners(shape, seed) if free_positions else _grid_corners(shape, seed)
 
-    masks = np.zeros((count, CANVAS * CANVAS), dtype=np.uint8)
-    masks[np.arange(count)[:, None, None], _flat_units(shape, corners)] = np.arange(1, PIECES + 1)[:, None]
-    scale = size // CANVAS
-    masks = masks.reshape(count, CANVAS, CANVAS).repeat(scale, 1).repeat(scale, 2)
-    scene_palettes = PALETTE[np.pad(colour, ((0, 0), (1, 0)))]
-    images = scene_palettes[np.arange(count)[:, None, None], masks]
+    if count <= PAINTED_AT_ONCE:
+        images, masks = _paint(shape, colour, corners, size)
+    else:
+        files = RowFile(), RowFile()
+        for start in range(0, count, PAINTED_AT_ONCE):
+            part = slice(start, start + PAINTED_AT_ONCE)
+            for file, rows in zip(files, _paint(shape[part], colour[part], corners[part], size), strict=True):
+                file.extend(rows)
+        images, masks = (file.finish() for file in files)
 
     centres = corners + _EXTENTS[shape - 1] / 2
     position = np.linalg.norm(centres[:, :, None] - CENTRES, axis=-1).argmin(axis=-1) + 1
     y, x = np.moveaxis(centres / CANVAS, -1, 0)
     return Scenes(images, masks, {"shape": shape, "color": colour, "position": position, "x": x, "y": y}, FACTORS)
+
+
+def _paint(shape: np.ndarray, colour: np.ndarray, corners: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Images and masks."""
+    scene, scale = np.arange(len(shape))[:, None, None], size // CANVAS
+    flat = np.zeros((len(shape), CANVAS * CANVAS), dtype=np.uint8)
+    flat[scene, _flat_units(shape, corners)] = np.arange(1, PIECES + 1)[:, None]
+    masks = flat.reshape(-1, CANVAS, CANVAS)
+    images = PALETTE[np.pad(colour, ((0, 0), (1, 0)))][scene, masks]
+    return images.repeat(scale, 1).repeat(scale, 2), masks.repeat(scale, 1).repeat(scale, 2)
 
 
 def _choose(values: tuple[int, ...], count: int, stream: np.random.Generator) -> np.ndarray:

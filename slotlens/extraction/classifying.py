@@ -8,6 +8,7 @@ from slotlens.compslot.few_shot import draw_episodes, episode_accuracies
 from slotlens.compslot.learners.base import Learner
 from slotlens.compslot.lesson import ENCODING_BATCH, encode
 from slotlens.compslot.recipe import CompslotRecipe
+from slotlens.data.row_file import release
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.progress import progress_bar
@@ -21,7 +22,8 @@ def write_logits(learner: Learner, scenes: Scenes, runtime: Runtime, writer: Ext
     with evaluating(learner), progress_bar(title, len(scenes)) as bar:
         for start in range(0, len(scenes), ENCODING_BATCH):
             logits = _finite(learner(as_input(runtime.upload(scenes.images[start : start + ENCODING_BATCH]))))
-            writer.put("logits", logits.cpu().numpy(), start, len(scenes))
+            writer.append("logits", logits.cpu().numpy(), len(scenes))
+            release(scenes.images)
             bar.advance(len(logits))
 
 

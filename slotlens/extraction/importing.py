@@ -98,7 +98,7 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
         with write_extraction(store, manifest) as writer:
             writer.put_table("rows", own)
             for name, array in own_arrays.items():
-                writer.put(name, array, 0, len(array))
+                writer.append(name, array, len(array))
     kinds = [
         f"{name} ({f'{len(each.values)} labels' if each.values else 'continuous'})" for name, each in factors.items()
     ]

@@ -40,7 +40,7 @@ class Passes:
                 for name, values in (("slots", seen.slots), ("update_gate", seen.update_gate)):
                     if values is not None:
                         rows = values.flatten(0, 1).cpu().numpy()
-                        self.writer.put(name, rows, part.start * slots, len(scenes) * slots, control)
+                        self.writer.append(name, rows, len(scenes) * slots, control)
 
                 masks = seen.attention if self.matching == "attention" else seen.scored.masks
                 if masks is None or true is None:
@@ -51,7 +51,7 @@ class Passes:
                 if control == MAIN:
                     put_pictures(self.writer, scenes, part, seen, masks)
                     for name, values in model.readouts(seen.slots).items():
-                        self.writer.put(name, values.cpu().numpy(), part.start, len(scenes))
+                        self.writer.append(name, values.cpu().numpy(), len(scenes))
                 self.bar.advance(count)
         objects, ious = map(np.concatenate, zip(*matches, strict=True))
         labels = {} if self.matching == "none" else scenes.labels

@@ -27,7 +27,7 @@ def put_pictures(writer: ExtractionWriter, scenes: Scenes, part: slice, seen: Se
     }
     for name, values in thumbnails.items():
         if values is not None:
-            writer.put(name, values[:, ::step, ::step], part.start, len(scenes))
+            writer.append(name, values[:, ::step, ::step], len(scenes))
     if part.start < EXAMPLES:
         reconstruction, masks = seen.scored.reconstruction, seen.scored.masks
         examples = {
@@ -38,4 +38,4 @@ def put_pictures(writer: ExtractionWriter, scenes: Scenes, part: slice, seen: Se
         }
         for name, values in examples.items():
             if values is not None:
-                writer.put(name, values[: EXAMPLES - part.start], part.start, min(EXAMPLES, len(scenes)))
+                writer.append(name, values[: EXAMPLES - part.start], min(EXAMPLES, len(scenes)))

@@ -44,9 +44,13 @@ class MonetEncoder(nn.Module):
 class Monet(Autoencoder):
     """Its slots are the posterior means. As for every model, its masks and reconstruction are the decoder's."""
 
+    sigmas: Tensor
+
     def __init__(self, parts: Parts, image_size: int) -> None:
         super().__init__()
         self.settings = parts.monet
+        sigmas = [parts.monet.background_sigma, *[parts.monet.sigma] * (parts.slots.count - 1)]
+        self.register_buffer("sigmas", torch.tensor(sigmas)[:, None, None], persistent=False)
         self.noise_shape = (parts.slots.count, self.settings.latent)
         self.encoder = MonetEncoder(self.settings, parts.slots.count, image_size)
         self.decoder = DECODERS[parts.decoder.kind](parts.decoder, self.settings.latent, image_size)
@@ -57,12 +61,11 @@ class Monet(Autoencoder):
 
     def attempt_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
         """-log sum_k m_k N(x; colour_k, sigma_k) + beta KL(latents) + gamma KL(m || the decoder's masks)."""
-        settings = self.settings
+        settings, sigmas = self.settings, self.sigmas
         mean, log_variance, log_masks = self._unpack(features)
         grouping = Grouping(sample(mean, log_variance, noise), log_masks.exp(), log_masks)
         colours, logits = self.draw(grouping.slots)
 
-        sigmas = images.new_tensor([settings.background_sigma, *[settings.sigma] * (mean.shape[1] - 1)])[:, None, None]
         errors = ((colours + 1) / 2 - images[:, None]).flatten(3) / sigmas
         # Relative to the smaller sigma, which drops a constant and keeps the term above zero.
         log_densities = log_masks[:, :, None] - errors.square() / 2 - (sigmas / sigmas.min()).log()

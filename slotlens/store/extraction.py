@@ -49,22 +49,23 @@ class Extraction:
 class ExtractionWriter:
     def __init__(self, folder: Path, warnings: list[str]) -> None:
         self._folder, self.warnings = folder, list(warnings)
-        self._arrays: dict[str, np.memmap] = {}
+        self._missing_rows: dict[str, int] = {}
 
-    def put(self, name: str, values: np.ndarray, start: int, length: int, control: str = MAIN) -> None:
-        """Write rows from `start` on, of an array that will have `length` rows."""
+    def append(self, name: str, values: np.ndarray, length: int, control: str = MAIN) -> None:
+        """Write the next rows of an array that will have `length` rows. None of it stays in memory."""
         key = file_name(name, control, ".npy")
-        if key not in self._arrays:
-            shape = (length, *values.shape[1:])
-            self._arrays[key] = np.lib.format.open_memmap(self._folder / key, "w+", values.dtype, shape)
-        self._arrays[key][start : start + len(values)] = values
+        with (self._folder / key).open("ab") as file:
+            if key not in self._missing_rows:
+                header = {"descr": values.dtype.str, "fortran_order": False, "shape": (length, *values.shape[1:])}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(np.ascontiguousarray(values).data)
+        self._missing_rows[key] = self._missing_rows.get(key, length) - len(values)
 
     def put_table(self, name: str, table: pd.DataFrame, control: str = MAIN) -> None:
         table.to_parquet(self._folder / file_name(name, control, ".parquet"), index=False)
 
     def finish(self, manifest: Manifest) -> None:
-        while self._arrays:
-            self._arrays.popitem()[1].flush()
+        assert not any(self._missing_rows.values()), self._missing_rows
         files = {path.name: file_digest(path) for path in sorted(self._folder.iterdir())}
         write_json(self._folder / MANIFEST, {**manifest.model_dump(), "warnings": self.warnings, "files": files})
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from slotlens.analyses.segmentation import contingency, covering, foreground_ari, mean_best_overlap
+from slotlens.data.row_file import release
 from slotlens.data.scenes import Scenes
 from slotlens.models.base import Decoded, Model, resized
 from slotlens.seeds import random_stream
@@ -45,6 +46,7 @@ def scene_batches(
         streams = (random_stream(seed, index) for index in range(part.start, part.stop))
         noise = np.stack([stream.standard_normal(noise_shape, dtype=np.float32) for stream in streams])
         yield part, as_input(runtime.upload(scenes.images[part])), runtime.upload(noise)
+        release(scenes.images, scenes.masks)
 
 
 def attention_masks(attention: Tensor, image_size: Sequence[int], size: Sequence[int] | None = None) -> Tensor:

@@ -7,19 +7,17 @@ from torch import Tensor
 
 from slotlens.training.runtime import Runtime, as_input
 
-RESIDENT_BYTES = 2**31
-
 
 class Images:
     """Several uint8 arrays (images, height, width, 3) as one.
 
-    They move to the device if they are small. Otherwise they stay where they are, which may be a file.
+    They move to the device if it has room. Otherwise they stay where they are, which may be a file.
     """
 
     def __init__(self, parts: Sequence[np.ndarray], runtime: Runtime) -> None:
         self._parts, self._runtime = parts, runtime
         self._starts = np.cumsum([0, *map(len, parts)])
-        is_small = sum(part.nbytes for part in parts) <= RESIDENT_BYTES
+        is_small = sum(part.nbytes for part in parts) <= runtime.room_for_data
         self._resident = runtime.upload(np.concatenate(parts)) if is_small else None
 
     def __len__(self) -> int:

@@ -60,10 +60,17 @@ class Loop:
             {"params": list(slowed), "share": share},
         ]
         self.optimiser = settings.build([each for each in groups if each["params"]], runtime.device.type != "mps")
+        # A replayed graph overwrites its last gradients, so it cannot add those of several chunks.
+        is_whole = objective.mixes_images or settings.batch_size <= runtime.chunk * runtime.processes
+        self._replays_graphs = runtime.compile and runtime.device.type == "cuda" and is_whole
+        mode = "reduce-overhead" if self._replays_graphs else None
+        self._losses = torch.compile(objective.losses, mode=mode) if runtime.compile else objective.losses
 
     def run(self) -> Iterator[dict[str, Tensor]]:
         """Take the remaining steps, and yield each one's losses."""
         for batch in self.batches():
+            if self._replays_graphs:
+                torch.compiler.cudagraph_mark_step_begin()
             self.optimiser.zero_grad()
             losses = self.accumulate_gradients(batch)
             if self.settings.clip_norm:
@@ -105,7 +112,7 @@ class Loop:
         ):
             share = weight * len(indices) / count
             with runtime.autocast():
-                losses = self.objective.losses(batch._replace(indices=indices, noise=noise))
+                losses = self._losses(batch._replace(indices=indices, noise=noise))
             (share * torch.stack(list(losses.values())).sum()).backward()
             totals = {name: totals.get(name, 0) + share * loss.detach() for name, loss in losses.items()}
         if runtime.processes > 1:

@@ -12,8 +12,6 @@ from slotlens.training.images import Images
 from slotlens.training.loop import Batch, Objective
 from slotlens.training.phase import Situation
 
-FEATURE_CACHE_BYTES = 2**30
-
 Penalty = Callable[[Tensor, Tensor, Attempt], dict[str, Tensor]]
 """Further terms, from a batch's images, its noise and the model's attempt at it."""
 
@@ -61,7 +59,7 @@ def _frozen_features(situation: Situation, model: Autoencoder, pixels: Images) -
     everything = torch.arange(len(pixels), device=situation.runtime.device)
     with situation.runtime.autocast():
         one = model.encoder(pixels[everything[:1]])
-        if one.nbytes * len(pixels) > FEATURE_CACHE_BYTES:
+        if one.nbytes * len(pixels) > situation.runtime.room_for_data:
             return None
         features = one.new_empty(len(pixels), *one.shape[1:])
         for indices in everything.split(situation.runtime.chunk):

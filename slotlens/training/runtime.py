@@ -14,6 +14,8 @@ from slotlens.settings import Settings
 
 # About eight 64 px images: their activations stay in a CPU's cache.
 CPU_CHUNK_PIXELS = 8 * 64 * 64
+HOST_ROOM_BYTES = 2**31
+LARGEST_PINNED_BYTES = 2**27
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -23,6 +25,8 @@ class RuntimeSettings(Settings):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     chunk: NonNegativeInt = 0
     """Images a forward pass, with gradients accumulated over the batch. 0 chooses by device."""
+    compile: bool = False
+    """Pass the losses through `torch.compile`, with CUDA graphs where a batch goes through whole."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Runtime:
     chunk: int
     rank: int = 0
     processes: int = 1
+    compile: bool = False
 
     @classmethod
     def choose(cls, settings: RuntimeSettings, image_size: int) -> "Runtime":
@@ -40,7 +45,7 @@ class Runtime:
         if precision == "auto":
             precision = "bfloat16" if has_bfloat16(device) else "float32"
         pixels = CPU_CHUNK_PIXELS * (1 if device.type == "cpu" else 32)
-        return cls(device, precision, settings.chunk or max(1, pixels // image_size**2))
+        return cls(device, precision, settings.chunk or max(1, pixels // image_size**2), compile=settings.compile)
 
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=self.precision == "bfloat16")
@@ -51,7 +56,18 @@ class Runtime:
         return model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def upload(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        if self.device.type == "cuda" and array.nbytes <= LARGEST_PINNED_BYTES:
+            # From ordinary memory, a copy would first wait for all work on the GPU.
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    @property
+    def room_for_data(self) -> int:
+        """The bytes that one array may take on the device for a whole phase."""
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory // 4
+        return HOST_ROOM_BYTES
 
 
 def as_input(pixels: Tensor) -> Tensor:

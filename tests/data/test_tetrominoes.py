@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from scipy import ndimage, stats
 
+from slotlens.data import tetrominoes
 from slotlens.data.benchmark import Benchmark
+from slotlens.data.row_file import release
 from slotlens.data.tetrominoes import PALETTE, SHAPES
 from slotlens.errors import SlotlensError
 
@@ -70,3 +72,13 @@ def test_splits_and_seeds_give_different_scenes():
 def test_more_images_than_the_split_has_are_refused():
     with pytest.raises(SlotlensError, match="has 5,000 images"):
         Benchmark().scenes(0, "evaluation", 5001)
+
+
+def test_scenes_that_are_painted_into_a_file_equal_those_in_memory_and_outlive_their_pages(monkeypatch):
+    in_memory = Benchmark().scenes(0, "evaluation", 25)
+    monkeypatch.setattr(tetrominoes, "PAINTED_AT_ONCE", 10)
+    in_file = Benchmark().scenes(0, "evaluation", 25)
+    release(in_file.images[3:], in_file.masks, in_memory.images)
+    assert isinstance(in_file.images, np.memmap)
+    np.testing.assert_array_equal(in_file.images, in_memory.images)
+    np.testing.assert_array_equal(in_file.masks, in_memory.masks)

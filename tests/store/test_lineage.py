@@ -46,7 +46,7 @@ def test_a_lineage_without_the_chosen_pairs_is_left_out_with_a_note():
 @pytest.fixture
 def written(tmp_path):
     with write_extraction(tmp_path, make_manifest("E0/T0")) as writer:
-        writer.put("slots", np.ones((2, 3)), 0, 2)
+        writer.append("slots", np.ones((2, 3)), 2)
         with pytest.raises(SlotlensError, match="no extracted slots"):
             list_extractions(tmp_path)
     return list_extractions(tmp_path)[0]

@@ -1,17 +1,20 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.loop import Batch, Loop, Objective
+from slotlens.training.objectives import decoder_only, whole_model
 from slotlens.training.optimisers import Fit, OptimiserSettings, Pace
 from slotlens.training.phase import Situation
 from slotlens.training.recipe import Schedule
 from slotlens.training.runtime import Runtime, RuntimeSettings
 from slotlens.training.strategies.sequential import learn_task
-from tests.support import tiny_recipe
+from tests.support import program, tiny_recipe
 
 CPU = Runtime(torch.device("cpu"), "float32", chunk=100)
 
@@ -45,6 +48,71 @@ def test_bfloat16_gives_nearly_the_float32_gradient():
 def test_cuda_gives_the_cpu_gradient(precision):
     on_card = gradient(tiny_recipe(), Runtime(torch.device("cuda"), precision, 100))
     assert F.cosine_similarity(gradient(tiny_recipe(), CPU), on_card, dim=0) > 0.99
+
+
+class HostReads(TorchDispatchMode):
+    """Notes each operation that would make a GPU wait for the host: its result's value or shape is read there."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        is_indexing = operation is torch.ops.aten.index.Tensor
+        by_mask = is_indexing and any(each is not None and each.dtype == torch.bool for each in arguments[1])
+        reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
+        if by_mask or (reads and not is_indexing):
+            self.found.append(str(operation))
+        return operation(*arguments, **(keywords or {}))
+
+
+def steps_of(*assignments, build=whole_model):
+    recipe = tiny_recipe(*assignments)
+    runtime = Runtime.choose(recipe.runtime, recipe.data.size)
+    situation = Situation(recipe, runtime, 0, 0, runtime.place(initial_model(recipe, 0)), [])
+    return Loop(build(situation, [situation.training_images(0)]), Pace(6, 1e-3), recipe.optimiser, runtime, 0).run()
+
+
+STEPS = [
+    ("slot-attention", whole_model),
+    ("slot-attention", decoder_only),
+    ("monet", whole_model),
+    ("vae", whole_model),
+]
+
+
+@pytest.mark.parametrize(("model", "build"), STEPS)
+def test_a_step_reads_no_value_on_the_host(model, build):
+    steps = steps_of(f"model.name={model}", build=build)
+    with HostReads() as reads:
+        losses = next(steps)
+        assert reads.found == []
+        next(iter(losses.values())).item()
+    assert len(reads.found) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("model", "build"), STEPS)
+def test_a_step_never_waits_for_the_gpu(model, build):
+    steps = steps_of(f"model.name={model}", "runtime.device=cuda", build=build)
+    next(steps)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = next(steps)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(loss.is_cuda for loss in losses.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_compiled_steps_give_the_losses_of_plain_ones(device):
+    program("g++")
+    plain, compiled = (
+        [sum(losses.values()).item() for losses in steps_of("model.slots.iterations=2", *settings)]
+        for settings in ([f"runtime.device={device}"], [f"runtime.device={device}", "runtime.compile=true"])
+    )
+    np.testing.assert_allclose(compiled, plain, rtol=1e-2)
 
 
 @pytest.mark.parametrize(("has_it", "expected"), [(True, "bfloat16"), (False, "float32")])

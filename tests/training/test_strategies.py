@@ -11,7 +11,7 @@ from slotlens.models.catalogue import MODELS
 from slotlens.models.vae import Vae
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.run import train
-from slotlens.training import images as images_module
+from slotlens.training import runtime as runtime_module
 from slotlens.training.loop import Batch, Loop
 from slotlens.training.phase import Situation
 from slotlens.training.plan import plan
@@ -105,7 +105,7 @@ def test_a_replay_epoch_has_a_buffer_of_each_earlier_task_and_as_many_current_im
 
 @pytest.mark.parametrize("resident_bytes", [0, 2**30])
 def test_experience_replay_fills_half_of_each_batch_from_the_buffer(run, monkeypatch, resident_bytes):
-    monkeypatch.setattr(images_module, "RESIDENT_BYTES", resident_bytes)
+    monkeypatch.setattr(runtime_module, "HOST_ROOM_BYTES", resident_bytes)
     assert batches(run, "T2-er", "er")[0] == [[2] * 4 + [None] * 4] * 7
     real = np.array(batches(run, "T2-er", "er", "replay.images=real")[0])
     assert set(real[:, :4].flat) == {2}
