@@ -4,7 +4,7 @@ FAISS ?= cpu
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow lint bench bench-scale install
 
 demo: $(INSTALLED)
 	$(BIN)/slotlens demo
@@ -20,6 +20,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ONLY)
+
+bench-scale: $(INSTALLED)
+	$(BIN)/python -m benchmarks.scale
 
 install: $(INSTALLED)
 

@@ -5,33 +5,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from benchmarks.plain import keys_and_values, plain_paper_network, plain_step
 from slotlens.models.slot_attention import SlotAttention, SlotSettings
 from slotlens.runs.recipe_file import load_recipe
-
-
-def plain_step(module, features, slots):
-    """Algorithm 1 of Locatello et al., with keys and values at every position."""
-    inputs = module.feature_norm(features)
-    keys, values, queries = module.key(inputs), module.value(inputs), module.query(module.slot_norm(slots))
-    attention = torch.einsum("bnd,bkd->bnk", keys, queries).div(slots.shape[-1] ** 0.5).softmax(dim=2) + 1e-8
-    updates = torch.einsum("bnk,bnd->bkd", attention / attention.sum(dim=1, keepdim=True), values)
-    slots = torch.stack([module.gru(update, state) for update, state in zip(updates, slots, strict=True)])
-    return slots + module.mlp(slots)
-
-
-def plain_paper_network(model, images, noise):
-    """Table 21, row by row."""
-    encoder, decoder = model.encoder, model.decoder
-    norm, pointwise, _ = encoder.head
-    maps = encoder.convolutions(2 * images - 1) + encoder.position(encoder.position_code).T.reshape(32, 64, 64)
-    maps = F.group_norm(maps, 1, norm.weight, norm.bias)
-    features = F.conv2d(maps, pointwise.weight[..., None, None], pointwise.bias).relu().flatten(2).transpose(1, 2)
-    slots = model.start.mu + model.start.log_sigma.exp() * noise
-    for _ in range(3):
-        slots = plain_step(model.slot_module, features, slots)
-    broadcast = slots.reshape(-1, 64, 1, 1) + decoder.position(decoder.position_code).T.reshape(64, 64, 64)
-    outputs = decoder.rest(decoder.first(broadcast)).reshape(len(images), 4, 4, 64, 64)
-    return ((outputs[:, :, :3] + 1) / 2 * outputs[:, :, 3:].softmax(dim=1)).sum(dim=1)
 
 
 def assert_same_values_and_gradients(tuned, plain, parameters):
@@ -91,7 +67,7 @@ def test_the_implicit_gradient_cuts_early_iterations_and_reaches_the_start(track
     for iteration in range(5):
         if iteration == 5 - tracked:
             slots = slots.detach() + start - start.detach()
-        slots = plain_step(module, features, slots)
+        slots = plain_step(module, *keys_and_values(module, features), slots)
     assert_same_values_and_gradients(module(features, start).slots, slots, [start, *module.parameters()])
 
 

@@ -1,0 +1,27 @@
+"""Real slots, gates and masks: those of the shipped checkpoints."""
+
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from slotlens.analyses.pool import Pool, load_gates, load_pool
+from slotlens.extraction.extract import extract
+from slotlens.extraction.options import ExtractionOptions
+from slotlens.progress import silenced
+from slotlens.store.extraction import list_extractions
+
+CHECKPOINTS = [Path("tetrominoes-quick", name) for name in ("T0.pt", "T1.pt")]
+SLOTS_AN_IMAGE = 12
+"""Three objects in each of four task pairs."""
+
+
+@cache
+def real_slots(count: int) -> tuple[Pool, np.ndarray]:
+    """A pool of four task pairs, and its gates."""
+    options = ExtractionOptions(images=-(-count // SLOTS_AN_IMAGE), controls=False)
+    with TemporaryDirectory() as store, silenced():
+        extract(CHECKPOINTS, Path(store), options)
+        extractions = {each.manifest.pair: each for each in list_extractions(Path(store))}
+        return load_pool(extractions).take(np.arange(count)), load_gates(extractions.values())[:count]

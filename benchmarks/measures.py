@@ -1,0 +1,114 @@
+"""The metrics and the embedding, against scikit-learn and SciPy."""
+
+from dataclasses import replace
+from time import perf_counter
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from scipy.stats import spearmanr
+from sklearn.manifold import TSNE
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
+
+from benchmarks.contest import Contest
+from benchmarks.inputs import CHECKPOINTS, real_slots
+from slotlens.analyses import neighbours
+from slotlens.analyses.embedding import METHODS, RECALL_K, neighbour_recall
+from slotlens.analyses.neighbour_measures import NeighbourMeasures
+from slotlens.analyses.segmentation import contingency, covering, foreground_ari
+from slotlens.analyses.slow_modes import pair_sums, rank_vectors
+from slotlens.runs.checkpoint_file import find_checkpoint, load_checkpoint
+from slotlens.training.evaluation import exact_inference, scene_batches
+from slotlens.training.runtime import Runtime
+
+PERPLEXITY = 30
+
+
+def segmentation(images: int = 5_000) -> Contest:
+    """(images, 3): FG-ARI, SC and mSC of a model that has forgotten these shapes, with masks of 64 px."""
+    checkpoint = load_checkpoint(find_checkpoint(CHECKPOINTS[1]))
+    model, scenes = checkpoint.model(), checkpoint.recipe.data.scenes(0, "evaluation", images)
+    with exact_inference():
+        batches = scene_batches(scenes, model.noise_shape, Runtime(torch.device("cpu"), "float32", 50), 0)
+        winners = np.concatenate([model(pixels, noise)[1].masks.max(dim=1).indices for _, pixels, noise in batches])
+    true, predicted = (np.asarray(masks).repeat(2, 1).repeat(2, 2) for masks in (scenes.masks, winners))
+
+    def one_image(objects: np.ndarray, slots: np.ndarray) -> list[float]:
+        masks = [objects == each for each in range(1, objects.max() + 1)]
+        best = [max((mask & (slots == s)).sum() / (mask | (slots == s)).sum() for s in range(4)) for mask in masks]
+        ari = adjusted_rand_score(objects[objects > 0], slots[objects > 0])
+        return [ari, np.average(best, weights=[mask.sum() for mask in masks]), np.mean(best)]
+
+    def ours() -> np.ndarray:
+        tables = contingency(true, predicted, int(true.max()), 4)
+        return np.column_stack([foreground_ari(tables), *covering(tables)])
+
+    return Contest(lambda: np.array([*map(one_image, true, predicted)]), ours, rounds=3, warm_up=False)
+
+
+def homogeneity(slots: int = 60_000, k: int = 100, backend: neighbours.Backend = "faiss-cpu") -> Contest:
+    """(1 + labels, k): Eq. 1, then the purity by task pair and by each factor, as means over all slots."""
+    import faiss
+
+    pool = real_slots(slots)[0]
+    vectors, groups = pool.slots, pool.groups
+
+    def baseline() -> np.ndarray:
+        similarity = np.empty((slots, k))
+        for group in np.unique(groups):
+            others = NearestNeighbors(n_neighbors=k, metric="cosine").fit(vectors[groups != group])
+            similarity[groups == group] = 1 - others.kneighbors(vectors[groups == group])[0]
+        rows = NearestNeighbors(n_neighbors=k, metric="cosine").fit(vectors).kneighbors(return_distance=False)
+        ranked = [similarity, *(labels[rows] == labels[:, None] for labels in (groups, *pool.factor_codes.values()))]
+        return np.stack([each.mean(axis=0).cumsum() / np.arange(1, k + 1) for each in ranked])
+
+    def ours() -> np.ndarray:
+        with patch.object(neighbours, "best_backend", lambda: backend):
+            return NeighbourMeasures(replace(pool), range(1, k + 1)).values[:, 0]
+
+    def bare_search() -> None:
+        index = faiss.IndexFlatIP(vectors.shape[1])
+        index.add(pool.unit)
+        index.search(pool.unit, k + 1)
+
+    return Contest(baseline, ours, rounds=3, warm_up=False, others={"bare_faiss": bare_search})
+
+
+def slow_modes(slots: int = 2_000, larger: tuple[int, ...] = (60_000, 600_000)) -> Contest:
+    """Mean rho over pairs of slots with the same factors, and over the other pairs."""
+    pool, gates = real_slots(slots)
+    types = pool.object_types
+
+    def baseline() -> np.ndarray:
+        rho, same = spearmanr(gates, axis=1).statistic, types[:, None] == types
+        return np.array([rho[same & ~np.eye(slots, dtype=bool)].mean(), rho[~same].mean()])
+
+    def ours(gates: np.ndarray = gates, types: np.ndarray = types) -> np.ndarray:
+        ranks, one_kind = rank_vectors(gates), np.zeros_like(types)
+        same, every = (pair_sums(ranks, one_kind, 1, kinds) for kinds in (types, one_kind))
+        return np.array([same.pooled()[0], (every - same).pooled()[0]])
+
+    def seconds_at(count: int) -> float:
+        many, start = (np.resize(gates, (count, gates.shape[1])), np.resize(types, count)), perf_counter()
+        ours(*many)
+        return perf_counter() - start
+
+    return Contest(baseline, ours, 21, facts=lambda *_: {f"our_seconds_at_{each}": seconds_at(each) for each in larger})
+
+
+def embedding(slots: int = 6_000) -> Contest:
+    """(slots, 2). On unit vectors, scikit-learn's Euclidean neighbours are the cosine ones."""
+    unit = real_slots(slots)[0].unit
+
+    def recalls(baseline: np.ndarray, ours: np.ndarray) -> dict[str, float]:
+        drawn = {"baseline_recall": baseline, "our_recall": ours}
+        return {name: neighbour_recall(unit, coordinates, RECALL_K) for name, coordinates in drawn.items()}
+
+    return Contest(
+        lambda: TSNE(perplexity=PERPLEXITY, random_state=0).fit_transform(unit),
+        lambda: METHODS["tsne"](unit, PERPLEXITY),
+        rounds=3,
+        warm_up=False,
+        facts=recalls,
+    )

@@ -1,0 +1,57 @@
+"""One optimiser step of the Table 21 network. Both sides start from the same weights and get the same batches."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from benchmarks.contest import Contest
+from benchmarks.plain import plain_paper_network
+from slotlens.runs.recipe_file import load_recipe
+from slotlens.training.checkpoint import initial_model
+from slotlens.training.loop import Loop
+from slotlens.training.objectives import decoder_only, whole_model
+from slotlens.training.optimisers import Pace
+from slotlens.training.phase import Situation
+from slotlens.training.runtime import Runtime
+
+PACE = Pace(steps=1_000, learning_rate=4e-4)
+BATCHES = 4
+
+
+def training_step(*assignments: str, replay: bool = False) -> Contest:
+    """Each side returns its step's loss. With `replay`, all but the decoder is frozen on both sides."""
+    recipe = load_recipe("tetrominoes-paper", ["runtime.device=cpu", "optimiser.warm_up=0", *assignments])
+    runtime, model = Runtime.choose(recipe.runtime, recipe.data.size), initial_model(recipe, 0)
+    plain, pixels = (
+        deepcopy(model).to(runtime.device),
+        recipe.data.training_images(0, BATCHES * recipe.optimiser.batch_size),
+    )
+    situation = Situation(recipe, runtime, 0, 0, runtime.place(model), [])
+    objective = (decoder_only if replay else whole_model)(situation, [pixels])
+    ours, twin = (Loop(objective, PACE, recipe.optimiser, runtime, seed=0) for _ in range(2))
+    our_steps, plain_steps = ours.run(), _plain_steps(plain, pixels, twin, replay)
+
+    def our_step() -> float:
+        return next(our_steps)["mse"].item()
+
+    if runtime.compile:
+        for _ in range(3):  # it traces, warms up and records in separate steps
+            our_step(), next(plain_steps)
+    return Contest(lambda: next(plain_steps), our_step, rounds=5 if runtime.device.type == "cpu" else 50)
+
+
+def _plain_steps(model: Any, pixels: np.ndarray, loop: Loop, replay: bool) -> Iterator[float]:
+    images = (torch.tensor(pixels).permute(0, 3, 1, 2) / 255).contiguous().to(loop.runtime.device)
+    trained = model.decoder if replay else model
+    model.requires_grad_(False)
+    optimiser = torch.optim.Adam(trained.requires_grad_(True).parameters(), PACE.learning_rate)
+    for batch in loop.batches():
+        optimiser.zero_grad()
+        loss = F.mse_loss(plain_paper_network(model, images[batch.indices], batch.noise), images[batch.indices])
+        loss.backward()
+        optimiser.step()
+        yield loss.item()
