@@ -3,6 +3,8 @@ PYTHON ?= python3
 FAISS ?= cpu
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# A process a core, with one thread each. A file's tests stay together, since they share trained models.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-slow lint bench bench-scale install
 
@@ -10,10 +12,10 @@ demo: $(INSTALLED)
 	$(BIN)/slotlens demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -40,7 +40,7 @@ def extraction(folder: Path, images: int = 400, device: str = "cpu") -> Contest:
 
     def ours() -> np.ndarray:
         with silenced():
-            run_job(job, store)
+            run_job(job, store, force=True)
         return np.array(list_extractions(store)[0].array("slots"))
 
     return Contest(forward, ours)

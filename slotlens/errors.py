@@ -16,6 +16,10 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     return f"{guess}Choose from: {', '.join(choices)}."
 
 
+def missing_extra(purpose: str, library: str, extra: str) -> SlotlensError:
+    return SlotlensError(f'{purpose} needs {library}. In a clone of slotlens, run: pip install ".[{extra}]"')
+
+
 def require_format(found: object, newest: int, what: str) -> None:
     """Refuse a stored file whose format version this release cannot read."""
     if not isinstance(found, int) or found < 1:

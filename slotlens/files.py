@@ -1,53 +1,31 @@
-"""Writes that either finish or leave nothing, and the hashes that identify inputs."""
+"""Writes that either finish or leave nothing.
 
-import hashlib
+All is written under a hidden name that says which process wrote it, and then renamed. A later process removes what
+a killed one left.
+"""
+
 import json
+import os
+import platform
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from slotlens.errors import SlotlensError
+from slotlens.hashes import digest
 
-SAMPLED_BLOCKS, BLOCK_BYTES = 64, 2**16
-
-
-def digest(value: Any) -> str:
-    """A short, stable hash of a JSON value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def files_fingerprint(files: list[Path], path: Path) -> str:
-    """A hash of their names below `path`, their sizes and samples from them, which is quick at any size."""
-    hashed, step = hashlib.sha256(), -(-len(files) // SAMPLED_BLOCKS)
-    for place, file in enumerate(files):
-        size = file.stat().st_size
-        hashed.update(f"{file.relative_to(path).as_posix()} {size}".encode(errors="replace"))
-        if (len(files) - 1 - place) % step == 0:
-            with file.open("rb") as content:
-                for end in range(size, 0, -max(BLOCK_BYTES, size // SAMPLED_BLOCKS)):
-                    content.seek(max(0, end - BLOCK_BYTES))
-                    hashed.update(content.read(BLOCK_BYTES))
-    return hashed.hexdigest()[:16]
-
-
-@cache
-def source_digest(*patterns: str) -> str:
-    """A hash of the package's files that match, so that what corrected code gives is never read from a cache."""
-    package = Path(__file__).parent
-    return digest([file_digest(path) for pattern in patterns for path in sorted(package.glob(pattern))])
+_MACHINE = digest(platform.node())[:6]
+_HIDDEN = re.compile(rf"\.(?P<name>.+)\.{_MACHINE}-(?P<process>\d{{1,9}})-[0-9a-f]{{6}}\.(?P<state>partial|replaced)")
 
 
 def write_json(path: Path, value: Any) -> None:
-    path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    with atomic_file(path) as partial:
+        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def make_folder(path: Path) -> None:
@@ -63,6 +41,7 @@ def make_folder(path: Path) -> None:
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block succeeds."""
     make_folder(path.parent)
+    _clear_leftovers(path.absolute().parent)
     partial = _hidden_sibling(path, "partial")
     try:
         yield partial
@@ -72,20 +51,26 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield a temporary folder that replaces `path` only if the block succeeds."""
+def atomic_folder(path: Path, may_replace: Callable[[], bool] = lambda: True) -> Iterator[Path]:
+    """Yield a temporary folder that becomes `path` only if the block succeeds.
+
+    `may_replace` is asked at the end if a folder is there, which another process may just have written.
+    """
     with scratch_folder(path) as partial:
         yield partial
-        replaced = _hidden_sibling(path, "replaced")
-        if path.exists():
-            path.rename(replaced)
-        partial.rename(path)
-        shutil.rmtree(replaced, ignore_errors=True)
+        try:
+            partial.rename(path)
+        except OSError:
+            if not path.exists():
+                raise
+            if may_replace():
+                _swap(partial, path, may_replace)
 
 
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
     """Yield a hidden folder on the file system of `beside`. It goes at the end, with any parent left empty."""
+    _clear_leftovers(beside.absolute().parent)
     folder = _hidden_sibling(beside, "partial")
     new_parents = [parent for parent in folder.parents if not parent.exists()]
     make_folder(folder)
@@ -98,5 +83,55 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
                 parent.rmdir()
 
 
+def _swap(new: Path, path: Path, may_replace: Callable[[], bool]) -> None:
+    """No rename replaces a full folder, so the old one steps aside first."""
+    old = _hidden_sibling(path, "replaced")
+    try:
+        with suppress(FileNotFoundError):
+            path.rename(old)
+        new.rename(path)
+    except OSError:
+        if old.exists() and path.exists() and may_replace():  # another process came between the two renames
+            _swap(new, path, may_replace)
+        elif not old.exists() or not path.exists():
+            raise
+    finally:
+        _settle(old, path)
+
+
+def _settle(old: Path, path: Path) -> None:
+    """Put back a folder that stepped aside for nothing, or remove it."""
+    with suppress(OSError):
+        # Renamed before it is removed, so that half of it is never put back.
+        gone = _hidden_sibling(path, "partial")
+        old.rename(gone if path.exists() else path)
+        shutil.rmtree(gone)
+
+
+@cache
+def _clear_leftovers(folder: Path) -> None:
+    for each in folder.glob(".*"):
+        found = _HIDDEN.fullmatch(each.name)
+        if not found or _is_running(int(found["process"])):
+            continue
+        with suppress(OSError):
+            if found["state"] == "replaced":
+                _settle(each, each.with_name(found["name"]))
+            elif each.is_dir():
+                shutil.rmtree(each)
+            else:
+                each.unlink()
+
+
+def _is_running(process: int) -> bool:
+    """True where it cannot be told."""
+    try:
+        if os.name == "posix":  # on Windows, signal 0 ends the process
+            os.kill(process, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
 def _hidden_sibling(path: Path, state: str) -> Path:
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.{state}")
+    return path.with_name(f".{path.name}.{_MACHINE}-{os.getpid()}-{uuid.uuid4().hex[:6]}.{state}")

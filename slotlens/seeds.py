@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from slotlens.files import digest
+from slotlens.hashes import digest
 
 
 def derive_seed(*purpose: int | str) -> int:

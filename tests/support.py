@@ -14,9 +14,10 @@ from slotlens.analyses.pool import Pool
 from slotlens.analyses.subject import EmbeddingSettings, Subject
 from slotlens.cli import main
 from slotlens.runs.recipe_file import load_recipe
-from slotlens.store.extraction import list_extractions, write_extraction
+from slotlens.store.extraction import list_extractions
 from slotlens.store.lineage import find_lineages
 from slotlens.store.schema import FactorInfo, Manifest
+from slotlens.store.writing import write_extraction
 from slotlens.studies.jobs import Training
 from slotlens.task_pairs import TaskPair
 

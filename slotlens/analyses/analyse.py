@@ -23,7 +23,7 @@ from slotlens.analyses.scores import analyse_scores, recovered_shares
 from slotlens.analyses.separation import analyse_pooled_separation, analyse_separation
 from slotlens.analyses.subject import EmbeddingSettings, Subject
 from slotlens.errors import SlotlensError
-from slotlens.files import digest, source_digest
+from slotlens.hashes import digest, source_digest
 from slotlens.progress import progress_bar
 from slotlens.store.cache import Tables, cached
 from slotlens.store.extraction import Extraction, list_extractions

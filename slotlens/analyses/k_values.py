@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from slotlens import limits
 from slotlens.errors import SlotlensError
 from slotlens.store.extraction import Extraction
 
@@ -23,6 +24,7 @@ class KValues(NamedTuple):
 def choose_ks(pools: Sequence[Sequence[Extraction]], requested: Sequence[int] | None) -> KValues:
     if requested and min(requested) < 1:
         raise SlotlensError(f"-k {min(requested)} asks for no neighbours. Use whole numbers from 1 up.")
+    limits.NEIGHBOURS.check(max(requested or DEFAULT_KS), "-k", "Use a smaller one.")
     limit = min(_largest_k(pool) for pool in pools)
     if limit < 1:
         raise SlotlensError("A task pair has too few foreground slots to find neighbours. Extract more --images.")

@@ -9,7 +9,7 @@ import pandas as pd
 from slotlens import __version__
 from slotlens.analyses.analyse import lineage_provenance, name_data
 from slotlens.analyses.continual import analyse_classifier, learner_differences
-from slotlens.files import digest
+from slotlens.hashes import digest
 from slotlens.store.extraction import Extraction
 from slotlens.store.lineage import Lineage, check_consistency, find_lineages
 from slotlens.store.results import LINEAGE, Results

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from slotlens import limits
 from slotlens.analyses.blocks import blocks
 from slotlens.errors import SlotlensError
 
@@ -26,6 +27,9 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def empty(cls, queries: int, k: int) -> "Neighbours":
+        limits.NEIGHBOUR_TABLE.check(
+            queries * int(k), f"k = {k} for {queries:,} slots", "Use a smaller k, or fewer slots."
+        )
         return cls(np.full((queries, k), -np.inf, np.float32), np.zeros((queries, k), np.int64))
 
     def put(self, queries: np.ndarray, found: "Neighbours", searched: np.ndarray | None = None) -> None:

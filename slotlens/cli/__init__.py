@@ -1,6 +1,8 @@
 """The `slotlens` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import errno
 import io
+import signal
 import sys
 from typing import Annotated
 
@@ -42,8 +44,21 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit with status 2 for a user's mistake, and 1 for any other failure."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
+    # As an exception, so that workers and Slurm jobs are stopped, and unfinished files removed.
+    usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(arguments, prog_name="slotlens")
-    except (SlotlensError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except (SlotlensError, OSError, MemoryError) as error:
+        print(f"Error: {_explained(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SlotlensError) else 1)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+def _explained(error: Exception) -> str:
+    kept = "What was finished is kept, and the same command carries on."
+    if isinstance(error, MemoryError):
+        return f"Memory ran out. Ask for less, or use a machine with more. {kept}"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"Cannot write: {error.strerror}. Make room there, and in the folder for temporary files. {kept}"
+    return str(error)

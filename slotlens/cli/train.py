@@ -24,5 +24,5 @@ def train(
 
     settings = load_recipe(recipe, assignments or ())
     out = out or Path("runs") / f"{Path(recipe).stem}-seed{seed}"
-    for path in run.train(settings, out, seed, force=force, watch=track_run(out, track) if track else None):
+    for path in run.train(settings, out, seed, force=force, watch=track_run(settings, out, track) if track else None):
         print(path)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from slotlens import limits
 from slotlens.errors import SlotlensError
 
 Box = tuple[int, int, int, int]
@@ -28,6 +29,10 @@ class Framing:
         sides = re.fullmatch(r"([1-9]\d{0,3})(?:x([1-9]\d{0,3}))?", str(size).lower())
         if size is not None and not sides:
             raise SlotlensError(f"{size!r} is no image size. Write 128, or height and width as 96x128.")
+        if sides:
+            limits.IMAGE_SIDE.check(
+                max(int(side) for side in sides.groups("0")), "The image size", "Give a smaller one."
+            )
         edges = re.fullmatch(r"(\d+):(\d+),\s*(\d+):(\d+)", crop or "")
         if crop is not None and not edges and not re.fullmatch(r"[1-9]\d*", crop):
             raise SlotlensError(f"{crop!r} is no crop. Write 192 for the centre, or rows and columns as 29:221,64:256.")

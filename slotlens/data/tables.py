@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 from charset_normalizer import from_bytes
+from pyarrow import parquet
 
+from slotlens import limits
 from slotlens.errors import SlotlensError
 
 SEPARATORS: tuple[str, ...] = ("\t", ";", ",", "|")
@@ -24,6 +26,7 @@ def read_table(path: Path, expected_rows: int | None = None) -> pd.DataFrame:
     `expected_rows` decides what the file leaves open: which line is the header, and whether rows of empty cells count.
     """
     try:
+        limits.TABLE.check(path.stat().st_size, str(path), "Check that it is the label table.")
         content = path.read_bytes()
     except OSError as error:
         raise SlotlensError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
@@ -46,7 +49,11 @@ def read_table(path: Path, expected_rows: int | None = None) -> pd.DataFrame:
 
 def _read_parquet(content: bytes, path: Path) -> tuple[list[str], list[Row]]:
     try:
+        rows = parquet.read_metadata(io.BytesIO(content)).num_rows
+        limits.SLOTS.check(rows, str(path), "Check that it is the label table.")
         table = pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable")
+    except SlotlensError:
+        raise
     except (OSError, ValueError) as error:
         raise SlotlensError(f"{path} is a damaged Parquet file. Write it again.") from error
     table = table.reset_index([name for name in table.index.names if name is not None])

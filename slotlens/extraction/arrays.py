@@ -5,10 +5,13 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from slotlens.data.readers.npz import read_header
 from slotlens.errors import SlotlensError, suggest
+from slotlens.limits import check_array
 
 
 def read_array(reference: str, usual_names: Sequence[str]) -> np.ndarray:
@@ -37,8 +40,9 @@ def _arrays_in(path: Path) -> dict[str, Callable[[], np.ndarray]]:
     if path.suffix.lower() in (".npy", ".npz"):
         content = np.load(path, mmap_mode="r")
         if isinstance(content, np.ndarray):
+            check_array(content.shape, str(path))
             return {path.stem: lambda: content}
-        return {name: partial(content.__getitem__, name) for name in content.files}
+        return {name: partial(_member, content, name, path) for name in content.files}
     if path.suffix.lower() not in (".pt", ".pth", ".safetensors"):
         raise SlotlensError(f"{path} is not a .npy, .npz, .pt or .safetensors file. Save the array as one of these.")
 
@@ -49,4 +53,15 @@ def _arrays_in(path: Path) -> dict[str, Callable[[], np.ndarray]]:
         tensors = dict(named_tensors(read_checkpoint_file(path), ""))
     except UntrustedError as error:
         raise SlotlensError(f"{path} holds pickled objects, which are not read. Save the tensor alone.") from error
-    return {name.lstrip(".") or path.stem: tensor.detach().float().numpy for name, tensor in tensors.items()}
+    return {name.lstrip(".") or path.stem: partial(_as_array, tensor, path) for name, tensor in tensors.items()}
+
+
+def _member(archive: Any, name: str, path: Path) -> np.ndarray:
+    with archive.zip.open(f"{name}.npy" if f"{name}.npy" in archive.zip.namelist() else name) as file:
+        check_array(read_header(file)[0], f"`{name}` in {path}")
+    return archive[name]
+
+
+def _as_array(tensor: Any, path: Path) -> np.ndarray:
+    check_array(tensor.shape, f"A tensor in {path}")
+    return tensor.detach().float().numpy()

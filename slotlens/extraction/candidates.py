@@ -13,7 +13,7 @@ from slotlens.compslot.networks import concept_model, learner_model
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError
 from slotlens.extraction.options import ExtractionOptions
-from slotlens.files import digest
+from slotlens.hashes import digest
 from slotlens.interop.code import load_function
 from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.interface import Interface

@@ -12,7 +12,7 @@ from slotlens.data.row_file import release
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.progress import progress_bar
-from slotlens.store.extraction import ExtractionWriter
+from slotlens.store.writing import ExtractionWriter
 from slotlens.training.evaluation import evaluating
 from slotlens.training.runtime import Runtime, as_input
 

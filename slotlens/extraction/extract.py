@@ -23,8 +23,8 @@ from slotlens.progress import note, progress_bar
 from slotlens.runs.checkpoint_file import find_checkpoint
 from slotlens.seeds import derive_seed
 from slotlens.store.admission import is_needed
-from slotlens.store.extraction import ExtractionWriter, write_extraction
 from slotlens.store.schema import CLASSIFIER, EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, UNTRAINED, Manifest
+from slotlens.store.writing import ExtractionWriter, write_extraction
 from slotlens.training.evaluation import exact_inference, scene_batches
 from slotlens.training.runtime import Runtime, RuntimeSettings
 
@@ -55,7 +55,7 @@ def extract(paths: Sequence[Path], store: Path, options: ExtractionOptions) -> l
                 )
     pending = [job for job in jobs.values() if is_needed(job.manifest, store, options.force)]
     for job in pending:
-        run_job(job, store)
+        run_job(job, store, options.force)
     if len(pending) < len(jobs):
         note(f"{len(jobs) - len(pending)} of {len(jobs)} task pairs were already extracted")
     return [store / folder for folder in jobs]
@@ -102,8 +102,8 @@ def plan_jobs(candidate: Candidate, sets: list[EvaluationSet], store: Path, opti
     return jobs
 
 
-def run_job(job: Job, store: Path) -> None:
-    with write_extraction(store, job.manifest) as writer:
+def run_job(job: Job, store: Path, force: bool) -> None:
+    with write_extraction(store, job.manifest, force) as writer:
         for name, table in job.images.tables.items():
             writer.put_table(name, table)
         (_classify if job.manifest.kind == CLASSIFIER else _observe)(job, writer)

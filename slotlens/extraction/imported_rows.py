@@ -10,7 +10,7 @@ import pandas as pd
 from slotlens.data.labels import Value, as_stored, choose_factors, parse_column
 from slotlens.data.scenes import Factor
 from slotlens.errors import SlotlensError
-from slotlens.files import digest
+from slotlens.hashes import digest
 from slotlens.store.schema import UNMATCHED
 from slotlens.task_pairs import TaskPair
 

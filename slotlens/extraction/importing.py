@@ -9,18 +9,19 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from slotlens import __version__
+from slotlens import __version__, limits
 from slotlens.data.labels import Value, parse_factor_names
 from slotlens.data.tables import read_table
 from slotlens.errors import SlotlensError
 from slotlens.extraction.arrays import read_array
 from slotlens.extraction.imported_rows import imported_rows
 from slotlens.extraction.stored_factors import factor_infos
-from slotlens.files import digest
+from slotlens.hashes import digest
 from slotlens.progress import note
 from slotlens.store.admission import is_needed
-from slotlens.store.extraction import extractions_in, write_extraction
+from slotlens.store.extraction import extractions_in
 from slotlens.store.schema import GIVEN, SEQUENTIAL, Manifest
+from slotlens.store.writing import write_extraction
 from slotlens.task_pairs import TaskPair
 
 GateConvention = Literal["new", "old"]
@@ -46,6 +47,7 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
     given = read_array(source, ("slots",))
     if given.ndim not in (2, 3) or given.shape[-1] < 2 or not given.size:
         raise SlotlensError(f"The slots have the shape {given.shape}. Give (rows, width), or (images, slots, width).")
+    limits.SLOTS.check(given.size // given.shape[-1], source, "Import a sample of the images.")
     slots, table = given.reshape(-1, given.shape[-1]), read_table(options.labels, given.size // given.shape[-1])
     if len(table) != len(slots):
         raise SlotlensError(
@@ -95,7 +97,7 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
         )
         parts.append((manifest, own, own_arrays))
     for manifest, own, own_arrays in [part for part in parts if is_needed(part[0], store, options.force)]:
-        with write_extraction(store, manifest) as writer:
+        with write_extraction(store, manifest, options.force) as writer:
             writer.put_table("rows", own)
             for name, array in own_arrays.items():
                 writer.append(name, array, len(array))

@@ -13,8 +13,8 @@ from slotlens.extraction.observing import Seen, observe
 from slotlens.extraction.pictures import put_pictures
 from slotlens.models.base import Model
 from slotlens.progress import Bar
-from slotlens.store.extraction import ExtractionWriter
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, MAIN, UNMATCHED
+from slotlens.store.writing import ExtractionWriter
 from slotlens.training.evaluation import exact_inference, image_scores, mask_tables, scene_batches
 from slotlens.training.runtime import Runtime
 

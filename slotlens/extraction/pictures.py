@@ -7,7 +7,7 @@ from slotlens.data.framing import Framing
 from slotlens.data.scenes import Scenes
 from slotlens.extraction.observing import Seen
 from slotlens.models.base import resized
-from slotlens.store.extraction import ExtractionWriter
+from slotlens.store.writing import ExtractionWriter
 from slotlens.training.runtime import as_pixels
 
 THUMBNAIL_SIZE = 32

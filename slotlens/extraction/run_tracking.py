@@ -13,17 +13,18 @@ from slotlens.interop.foreign import ForeignModel
 from slotlens.models.base import resized
 from slotlens.store.tracking import TRACKING_FILE
 from slotlens.training.phase import Situation
-from slotlens.training.recipe import Recipe
+from slotlens.training.recipe import BaseRecipe, Recipe
 from slotlens.training.runtime import as_input
 from slotlens.training.stage import Watcher, WatcherFactory
 
 NEEDS_MASKS = "--track needs true masks in the data, and a model whose decoder gives masks. Train without it."
 
 
-def track_run(out: Path, every: int) -> WatcherFactory:
+def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
+    if not isinstance(recipe, Recipe):
+        raise SlotlensError("--track is for slot models. Train without it, and extract the concept snapshots.")
+
     def watch(situation: Situation, stage: str, first_step: int) -> Watcher:
-        if not isinstance(situation.recipe, Recipe):
-            raise SlotlensError("--track is for slot models. Train without it, and extract the concept snapshots.")
         data, model = situation.recipe.data, situation.model
         probes = [data.scenes(task, "validation") for task in range(data.tasks)]
         if probes[0].masks is None:
@@ -53,7 +54,7 @@ def track_run(out: Path, every: int) -> WatcherFactory:
             module=model.interface.slot_module if isinstance(model, ForeignModel) else None,
         )
         # A stage's start is measured whatever its step: it marks the boundary, and is where the last stage ended.
-        tracker._record(first_step, stage)
+        tracker.measure(first_step, stage)
         return lambda step: tracker(step, stage)
 
     return watch

@@ -56,13 +56,14 @@ class Tracker:
     def __call__(self, step: int, stage: str = "training") -> None:
         """`stage` names the part of the run, such as a task. Steps count on through all stages."""
         if step % self._every == 0:
-            self._record(step, stage)
+            self.measure(step, stage)
 
-    def _record(self, step: int, stage: str) -> None:
+    def measure(self, step: int, stage: str = "training") -> None:
+        """Measure now, whatever the step."""
         with global_seed(0, next(self._model.parameters()).device), evaluating(self._model):
-            add_tracked(self._path, self._measure(), stage, step)
+            add_tracked(self._path, self._rows(), stage, step)
 
-    def _measure(self) -> pd.DataFrame:
+    def _rows(self) -> pd.DataFrame:
         device = next(self._model.parameters()).device
         matches, ari = [], []
         with record(self._model, self._module) as recording:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from slotlens.errors import SlotlensError, suggest
-from slotlens.files import digest
+from slotlens.hashes import digest
 
 
 def load_function(reference: str) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from slotlens import limits
 from slotlens.errors import SlotlensError
 
 HARMLESS_MAPPINGS = ("collections.defaultdict", "builtins.dict", "*lightning*.AttributeDict")
@@ -106,9 +107,13 @@ def _check_archive(path: Path) -> None:
     """torch does not check the archive's checksums, and would load altered weights without a word."""
     try:
         with zipfile.ZipFile(path) as archive:
+            claimed = sum(member.file_size for member in archive.infolist())
+            limits.CHECKPOINT.check(claimed, str(path), "Check the file, or save the model's state_dict() alone.")
             members = [Path(name).name for name in archive.namelist()]
             # torch can be told to write no checksums, and leaves zeros.
             intact = not any(member.CRC for member in archive.infolist()) or archive.testzip() is None
+    except SlotlensError:
+        raise
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, EOFError) as error:
         raise _damaged(path) from error
     if not intact:

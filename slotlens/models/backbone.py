@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError
-from slotlens.files import digest, source_digest
+from slotlens.hashes import digest, source_digest
 from slotlens.models.feature_cache import FeatureCache
 from slotlens.models.pretrained import load_vit
 from slotlens.models.vit import Vit

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from slotlens.errors import SlotlensError
+from slotlens.errors import SlotlensError, missing_extra
 from slotlens.models.vit import Block, Vit
 
 # A block's linear layers, in the order that `Block` takes them, as transformers 4 and 5 name them.
@@ -61,7 +61,7 @@ def _fetch(name: str, normalise: bool) -> tuple[Any, Tensor]:
     try:
         import transformers
     except ImportError as error:
-        raise SlotlensError('A backbone needs transformers. In the clone, run: pip install ".[vit]"') from error
+        raise missing_extra("A backbone", "transformers", "vit") from error
     with _quiet(transformers), torch.random.fork_rng([]):  # an unused pooler is drawn at random
         try:
             model, loading = transformers.AutoModel.from_pretrained(

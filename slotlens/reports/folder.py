@@ -8,7 +8,8 @@ from pathlib import Path
 from PIL import Image
 
 from slotlens.errors import SlotlensError
-from slotlens.files import file_digest, make_folder, scratch_folder, write_json
+from slotlens.files import make_folder, scratch_folder, write_json
+from slotlens.hashes import file_digest
 from slotlens.progress import note, progress_bar
 from slotlens.reports.explorer import data_uri
 from slotlens.reports.layout import Layout
@@ -19,7 +20,7 @@ from slotlens.reports.typesetting import figure_snippet, write_table
 from slotlens.reports.view import View
 from slotlens.store.results import LINEAGE, MEASUREMENT
 
-PROVENANCE = "provenance.json"
+PAGE, PROVENANCE = "index.html", "provenance.json"
 FORMATS = ("pdf", "svg", "png")
 
 
@@ -27,7 +28,7 @@ def check_destination(out: Path, force: bool) -> None:
     """Refuse, before any work, a place that cannot take a report."""
     if out.exists() and not out.is_dir():
         raise SlotlensError(f"{out} is a file. Name a folder with --out.")
-    _refuse_foreign(out, ["index.html", "metrics.csv", PROVENANCE], force)
+    _refuse_foreign(out, [PAGE, "metrics.csv", PROVENANCE], force)
 
 
 def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explorer: bool, force: bool) -> None:
@@ -44,7 +45,7 @@ def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explor
         for name, table in tables.items():
             write_table(table, folder / "tables" / name, view.style)
         previews = _write_figures(view, layout, folder / "figures") if figures else []
-        write_page(view, layout, previews, tables, folder / "index.html", explorer=explorer)
+        write_page(view, layout, previews, tables, folder / PAGE, explorer=explorer)
         written = sorted(path for path in folder.rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): file_digest(path) for path in written}
         write_json(folder / PROVENANCE, {**view.results.provenance, "width_inches": view.style.width, "files": files})
@@ -81,11 +82,11 @@ def _move_in(folder: Path, out: Path, files: list[str], force: bool) -> None:
     _refuse_foreign(out, files, force)
     earlier = _earlier_files(out)
     # If this is cut short, the list still names every file that is ours, so the same command can finish the job.
-    write_json(folder / "moving.json", {"slotlens": "unfinished", "files": dict.fromkeys([*earlier, *files])})
-    (folder / "moving.json").replace(out / PROVENANCE)
-    for name in earlier:
+    write_json(out / PROVENANCE, {"slotlens": "unfinished", "files": dict.fromkeys([*earlier, *files])})
+    # The page goes first and comes last, so that a folder with one is whole.
+    for name in sorted(earlier, key=lambda name: name != PAGE):
         (out / name).unlink(missing_ok=True)
-    for name in [*files, PROVENANCE]:
+    for name in [*sorted(files, key=lambda name: name == PAGE), PROVENANCE]:
         make_folder((out / name).parent)
         (folder / name).replace(out / name)
     if gone := set(earlier) - set(files):

@@ -51,11 +51,13 @@ def with_full_paths(table: Table, folder: Path) -> Table:
             inner = inner.get(parent) if isinstance(inner, dict) else None
         if isinstance(inner, dict) and isinstance(value := inner.get(key), str):
             file, colon, function = value.rpartition(":") if (*parents, key) in FUNCTIONS else (value, "", "")
-            is_local = (
-                (folder / Path(file).expanduser()).is_dir() if (*parents, key) in BACKBONES else file.endswith(".py")
-            )
+            try:
+                full = (folder / Path(file).expanduser()).resolve()
+                is_local = full.is_dir() if (*parents, key) in BACKBONES else file.endswith(".py")
+            except (OSError, RuntimeError, ValueError) as error:
+                raise SlotlensError(f"{'.'.join([*parents, key])} cannot be {value!r}. Check the path.") from error
             if (*parents, key) in PATHS or is_local:
-                changed: Any = f"{(folder / Path(file).expanduser()).resolve()}{colon}{function}"
+                changed: Any = f"{full}{colon}{function}"
                 for part in (key, *reversed(parents)):
                     changed = {part: changed}
                 table = merge(table, changed)

@@ -1,8 +1,7 @@
 """One folder of a store: one checkpoint's view of one task's images."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError, require_format
-from slotlens.files import atomic_folder, file_digest, write_json
+from slotlens.hashes import file_digest
 from slotlens.settings import validate
 from slotlens.store.schema import CLASSIFIER, FORMAT_VERSION, MAIN, MANIFEST, Manifest, file_name
 
@@ -44,39 +43,6 @@ class Extraction:
 
     def table(self, name: str, control: str = MAIN) -> pd.DataFrame:
         return pd.read_parquet(self.folder / file_name(name, control, ".parquet"))
-
-
-class ExtractionWriter:
-    def __init__(self, folder: Path, warnings: list[str]) -> None:
-        self._folder, self.warnings = folder, list(warnings)
-        self._missing_rows: dict[str, int] = {}
-
-    def append(self, name: str, values: np.ndarray, length: int, control: str = MAIN) -> None:
-        """Write the next rows of an array that will have `length` rows. None of it stays in memory."""
-        key = file_name(name, control, ".npy")
-        with (self._folder / key).open("ab") as file:
-            if key not in self._missing_rows:
-                header = {"descr": values.dtype.str, "fortran_order": False, "shape": (length, *values.shape[1:])}
-                np.lib.format.write_array_header_1_0(file, header)
-            file.write(np.ascontiguousarray(values).data)
-        self._missing_rows[key] = self._missing_rows.get(key, length) - len(values)
-
-    def put_table(self, name: str, table: pd.DataFrame, control: str = MAIN) -> None:
-        table.to_parquet(self._folder / file_name(name, control, ".parquet"), index=False)
-
-    def finish(self, manifest: Manifest) -> None:
-        assert not any(self._missing_rows.values()), self._missing_rows
-        files = {path.name: file_digest(path) for path in sorted(self._folder.iterdir())}
-        write_json(self._folder / MANIFEST, {**manifest.model_dump(), "warnings": self.warnings, "files": files})
-
-
-@contextmanager
-def write_extraction(store: Path, manifest: Manifest) -> Iterator[ExtractionWriter]:
-    """The folder appears in the store only once it is whole."""
-    with atomic_folder(store / manifest.folder_name) as folder:
-        writer = ExtractionWriter(folder, manifest.warnings)
-        yield writer
-        writer.finish(manifest)
 
 
 def extractions_in(store: Path) -> list[Extraction]:

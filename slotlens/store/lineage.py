@@ -9,7 +9,7 @@ from itertools import combinations
 from pathlib import Path
 
 from slotlens.errors import SlotlensError
-from slotlens.files import digest
+from slotlens.hashes import digest
 from slotlens.store.extraction import Extraction
 from slotlens.store.schema import MID_TASK, SEQUENTIAL, Manifest
 from slotlens.task_pairs import TaskPair

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from slotlens.files import digest
+from slotlens.hashes import digest
 from slotlens.settings import Settings
 from slotlens.task_pairs import TaskPair
 

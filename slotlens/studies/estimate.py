@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from slotlens.files import digest
+from slotlens.hashes import digest
 from slotlens.progress import progress_bar, silenced
 from slotlens.studies.grid import Grid
 from slotlens.studies.jobs import Training

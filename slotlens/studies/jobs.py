@@ -10,7 +10,8 @@ from slotlens.extraction.candidates import own_candidate
 from slotlens.extraction.evaluation_sets import evaluation_sets, recipe_set
 from slotlens.extraction.extract import plan_jobs, run_job
 from slotlens.extraction.options import DataOptions, ExtractionOptions
-from slotlens.files import atomic_file, digest, source_digest, write_json
+from slotlens.files import write_json
+from slotlens.hashes import digest, source_digest
 from slotlens.runs.kinds import kind_of
 from slotlens.store.schema import MANIFEST, file_safe
 from slotlens.studies.job import Job
@@ -116,9 +117,9 @@ class Extracting(StageJob):
         options = ExtractionOptions(images=images, name=self.arm, controls=False, device=self.recipe.runtime.device)
         jobs = plan_jobs(candidate, sets, store, options)
         for job in jobs:
-            run_job(job, store)
-        with atomic_file(self.file.with_suffix(".json")) as partial:
-            write_json(partial, {"inputs": self._inputs(), "folders": [job.manifest.folder_name for job in jobs]})
+            run_job(job, store, force=True)
+        record = {"inputs": self._inputs(), "folders": [job.manifest.folder_name for job in jobs]}
+        write_json(self.file.with_suffix(".json"), record)
 
     def _inputs(self) -> str:
         weights = [self.work.weights_digest(stage.key(self.recipe, self.seed)) for stage in self.stage.path]

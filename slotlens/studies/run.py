@@ -1,11 +1,12 @@
 """A study from its file to its report."""
 
+import json
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from slotlens.errors import SlotlensError
-from slotlens.files import make_folder, write_json
+from slotlens.errors import SlotlensError, require_format
+from slotlens.files import write_json
 from slotlens.reports.folder import check_destination, write_report
 from slotlens.reports.study_layouts import comparison_layout, learner_layout
 from slotlens.reports.style import Style
@@ -51,7 +52,7 @@ def run_study(
     for line in study.lines:
         kind_of(line.recipe).check(line.recipe)
     grid = build_grid(study, places.out, places.work)
-    _claim(places.out, study)
+    _claim(places.out, study, force)
     with closing(executor):
         failures = run_grid(grid, executor)
     view = View(
@@ -65,9 +66,22 @@ def run_study(
     return not failures
 
 
-def _claim(out: Path, study: Study) -> None:
+def _claim(out: Path, study: Study, force: bool) -> None:
     """A study replaces what is outdated in its `runs` and `slots`, so they must be its own."""
     if not (out / MARKER).exists() and (taken := [name for name in ("runs", "slots") if (out / name).exists()]):
         raise SlotlensError(f"{out / taken[0]} exists, and no study made it. Choose another folder with --out.")
-    make_folder(out)
+    if (out / MARKER).exists() and (owner := _owner(out)) != (study.name, study.scale) and not force:
+        raise SlotlensError(
+            f"{out} holds the study {owner[0]} at {owner[1]} scale. Choose another folder with --out, or add --force."
+        )
     write_json(out / MARKER, {"format_version": FORMAT_VERSION, "study": study.name, "scale": study.scale})
+
+
+def _owner(out: Path) -> tuple[str, str]:
+    try:
+        marker = json.loads((out / MARKER).read_text(encoding="utf-8"))
+        version, owner = marker["format_version"], (marker["study"], marker["scale"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise SlotlensError(f"{out / MARKER} is damaged, or no study wrote it. Choose another --out.") from error
+    require_format(version, FORMAT_VERSION, f"The study in {out}")
+    return owner

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt, StringConstraints
 
+from slotlens import limits
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError, require_format, suggest
 from slotlens.reports.text import compact
@@ -124,6 +125,7 @@ def load_study(
     size = file.scales[scale]
     recipe = size.recipe if size.recipe in shipped_recipes() else str(path.parent / size.recipe)
     arms = [arm for arm in file.arms if scale in (arm.scales or [scale])]
+    limits.RUNS.check(_count_runs(file, scale, arms, seeds), f"Study {name}", "Use fewer arms, values or seeds.")
     lines = []
     for arm in arms or [
         Arm(name=load_recipe(recipe, [with_full_paths(size.set, path.parent), *assignments]).model_name)
@@ -149,6 +151,16 @@ def load_study(
     )
     _check(study)
     return study
+
+
+def _count_runs(file: StudyFile, scale: str, arms: list[Arm], seeds: Sequence[int] | None) -> int:
+    """Before any recipe is read, so a recipe's own strategies count as two."""
+    swept = sum(len(sweep.values) for sweep in file.sweeps if scale in (sweep.scales or [scale]))
+    return sum(
+        (len(next(each for each in (arm.strategies, file.strategies, ["", ""]) if each is not None)) + swept)
+        * len(seeds or arm.seeds_at.get(scale, file.scales[scale].seeds))
+        for arm in arms or [Arm(name="only")]
+    )
 
 
 def _lines(file: StudyFile, scale: str, arm: Arm, recipe: str, changes: list[Any], seeds: list[int]) -> list[Line]:

@@ -80,8 +80,7 @@ class Work:
                 "weights": trained.weights_digest,
                 "parent": ancestors[stage.parent].weights_digest if stage.parent else None,
             }
-            with atomic_file(self.file(key, ".json")) as partial:
-                write_json(partial, record)
+            write_json(self.file(key, ".json"), record)
             watch.path.unlink(missing_ok=True)
 
     def _record(self, key: str) -> dict[str, Any]:

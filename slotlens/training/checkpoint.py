@@ -1,5 +1,6 @@
 """slotlens's own checkpoints: tensors and plain values, which `torch.load(weights_only=True)` opens."""
 
+import os
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor
 
 from slotlens.errors import SlotlensError
-from slotlens.files import atomic_file, digest
+from slotlens.files import atomic_file
+from slotlens.hashes import digest
 from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.loading import UntrustedError, read_checkpoint_file
 from slotlens.interop.noise import global_seed
@@ -98,4 +100,9 @@ def weights_of(model: torch.nn.Module) -> dict[str, Tensor]:
 def save_tensors(content: dict[str, Any], path: Path) -> None:
     # Given a path, torch would write the temporary name into the archive.
     with atomic_file(path) as partial, partial.open("wb") as file:
-        torch.save(content, file)
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # after a failed write, closing the archive fails too, and hides the cause
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file

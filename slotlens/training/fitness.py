@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from slotlens.errors import SlotlensError
-from slotlens.files import file_digest
+from slotlens.hashes import file_digest
 from slotlens.interop.foreign import ForeignModel
 from slotlens.models.backbone import Backbone
 from slotlens.training.checkpoint import initial_model

@@ -21,7 +21,7 @@ class Optimising(Settings):
     """Each phase starts a new optimiser, with a new schedule."""
 
     learning_rate: PositiveFloat = 4e-4
-    batch_size: PositiveInt = 64
+    batch_size: int = Field(default=64, gt=0, le=2**20)
     clip_norm: NonNegativeFloat = 0
     """0 leaves gradients unclipped."""
 

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from slotlens.errors import SlotlensError, suggest
-from slotlens.files import digest
+from slotlens.hashes import digest
 from slotlens.settings import chosen
 from slotlens.store.schema import MID_TASK
 from slotlens.training.optimisers import Pace

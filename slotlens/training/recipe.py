@@ -62,7 +62,7 @@ class LogSettings(Settings):
 class BaseRecipe(Settings):
     """What runs and studies need of any recipe. Its `data` has `tasks`, `description()` and `identity(task)`."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     strategies: list[str]
     data: Any
     runtime: RuntimeSettings = RuntimeSettings()

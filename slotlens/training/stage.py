@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError
-from slotlens.files import digest
+from slotlens.hashes import digest
 from slotlens.interop.loading import read_checkpoint_file
 from slotlens.progress import note, progress_bar
 from slotlens.seeds import derive_seed

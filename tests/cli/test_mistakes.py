@@ -112,6 +112,8 @@ def test_one_bad_checkpoint_stops_all_before_anything_is_written(refused, write,
         (["train", "tetrominoes-quick", "--set", "steps"], "is not KEY=VALUE"),
         (["train", "tetrominoes-quick", "--set", "strategies=[drp]"], "no strategy 'drp'"),
         (["train", "tetrominoes-quick", "--set", "runtime.device=tpu"], "no device 'tpu'"),
+        (["train", "clevr-quick", "--set", "data.path=~nobody-at-all/x"], "data.path cannot be '~nobody-at-all/x'"),
+        (["train", "tetrominoes-quick", "--set", "format_version=2"], "format_version cannot be 2"),
         (["extract", SHIPPED, "--images", "9000"], "Use --images 5000 or fewer"),
     ],
 )

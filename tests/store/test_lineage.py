@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from slotlens.errors import SlotlensError
-from slotlens.store.extraction import Extraction, list_extractions, write_extraction
+from slotlens.store.extraction import Extraction, list_extractions
 from slotlens.store.lineage import find_lineages, remarks, select, shared_pairs
+from slotlens.store.writing import write_extraction
 from slotlens.task_pairs import parse_task_pairs
 from tests.support import make_manifest
 

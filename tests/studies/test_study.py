@@ -191,6 +191,15 @@ def test_through_submitit(here):
     assert set(read_metrics(Path("out/report"))["strategy"]) == {"drwt"}
 
 
+def test_the_folder_of_another_study_is_taken_only_by_force(here, capsys):
+    perform(SCALE, seeds=[0])
+    Path("mine.toml").rename("other.toml")
+    before = read_metrics(Path("out/report"))
+    assert run("study", "other.toml", *TINY_OPTIONS, "--out", "out") == 2
+    assert "holds the study mine at small scale" in capsys.readouterr().err
+    pd.testing.assert_frame_equal(read_metrics(Path("out/report")), before)
+
+
 def test_a_dry_run_lists_what_is_left_and_writes_nothing(here, capsys):
     assert run("study", write(), *TINY_OPTIONS, "--dry-run") == 0
     printed = capsys.readouterr().out

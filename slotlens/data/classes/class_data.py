@@ -13,7 +13,7 @@ from slotlens.data.classes.image_set import Augmentation, ImageSet, Transform
 from slotlens.data.classes.layouts import read_catalogue
 from slotlens.data.pictures import unreadable
 from slotlens.errors import SlotlensError
-from slotlens.files import digest, files_fingerprint
+from slotlens.hashes import digest, files_fingerprint
 from slotlens.settings import Settings
 
 

@@ -18,7 +18,8 @@ from slotlens.data.classes.layouts import SPLITS, cgqa_listing
 from slotlens.data.classes.sources import FEW_SHOT, SHIFTED, Pools, read_sources, share_out
 from slotlens.data.pictures import open_rgb
 from slotlens.errors import SlotlensError
-from slotlens.files import atomic_folder, digest, write_json
+from slotlens.files import atomic_folder, write_json
+from slotlens.hashes import digest
 from slotlens.progress import note, progress_bar
 from slotlens.seeds import random_stream
 
@@ -50,7 +51,7 @@ def compose(source: Path, out: Path, wish: Composition, force: bool) -> None:
         return
     counts = {part: getattr(wish, part if part in SPLITS else "few_shot") for part in parts}
     total = sum(counts[part] * len(classes) for part, classes in parts.items())
-    with atomic_folder(out) as folder, progress_bar("Composing", total) as bar:
+    with atomic_folder(out, lambda: _is_needed(out, record, force)) as folder, progress_bar("Composing", total) as bar:
         for part, classes in parts.items():
             listing, records = cgqa_listing(folder, part), list[dict[str, Any]]()
             listing.parent.mkdir(parents=True)

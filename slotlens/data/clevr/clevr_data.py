@@ -17,7 +17,7 @@ from slotlens.data.scenarios import SCENARIOS
 from slotlens.data.scene_data import Split
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
-from slotlens.files import files_fingerprint
+from slotlens.hashes import files_fingerprint
 from slotlens.progress import note
 
 TEXTURED = "clevrtex"

@@ -7,7 +7,7 @@ from types import ModuleType
 from slotlens.data.photographs import coco, voc
 from slotlens.data.photographs.album import Album
 from slotlens.errors import SlotlensError
-from slotlens.files import files_fingerprint
+from slotlens.hashes import files_fingerprint
 
 FORMATS: dict[str, ModuleType] = {"coco": coco, "voc": voc}
 """Each has a `TITLE`, its usual `FOLDER`, `SETS` and `LAYOUT`, and `sets_in`, `files_of` and `read`."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from slotlens.data.readers import clevrtex, folder, hdf5, npz, tfrecords
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
-from slotlens.files import files_fingerprint
+from slotlens.hashes import files_fingerprint
 
 READERS: dict[str, Callable[[Path], Iterator[Record]]] = {
     "image folder": folder.read,

@@ -1,9 +1,11 @@
 """Records from named arrays with a row an image, as `.npz` and HDF5 files hold them."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from slotlens import limits
 from slotlens.data.readers.record import Record, is_factor, make_record, objects_from_columns
 from slotlens.errors import SlotlensError
 from slotlens.progress import note
@@ -22,6 +24,7 @@ def records_from(
         listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "nothing"
         raise SlotlensError(f"{where} has no array `image` of shape (images, height, width, 3). It holds {listed}.")
     count = shapes[image][0]
+    limits.IMAGES.check(count, where, "Check the file.")
     if mask and shapes[mask][:1] != (count,):
         raise SlotlensError(f"{where} has {count} images, but masks of shape {shapes[mask]}. Give one an image.")
     others = {name: shape for name, shape in shapes.items() if name not in (image, mask)}
@@ -30,9 +33,11 @@ def records_from(
         note(
             f"Note: these arrays of {where} are no masks or factors of objects, and are not used: {', '.join(unused)}."
         )
+    names = [image, *filter(None, [mask]), *factors]
+    for name in names:
+        limits.IMAGE_VALUES.check(math.prod(shapes[name][1:]), f"`{name}` in {where}", "Save smaller images.")
     if mask and factors and "visibility" not in factors:
         _check_columns(max(shapes[name][1] for name in factors), zip(rows_of(image), rows_of(mask), strict=True), where)
-    names = [image, *filter(None, [mask]), *factors]
     for rows in zip(*map(rows_of, names), strict=True):
         row = dict(zip(names, rows, strict=True))
         objects = objects_from_columns({name: row[name] for name in factors})

@@ -10,7 +10,7 @@ from slotlens.data.readers.arrays import records_from
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 
-ROWS_A_READ = 16
+BYTES_A_READ = 2**20
 PER_IMAGE = ("num_actual_objects",)
 
 
@@ -20,8 +20,9 @@ def read(path: Path) -> Iterator[Record]:
         with h5py.File(path, "r") as file:
 
             def rows_of(name: str) -> Iterator[np.ndarray]:
-                for start in range(0, len(file[name]), ROWS_A_READ):
-                    yield from file[name][start : start + ROWS_A_READ]
+                step = max(1, BYTES_A_READ * len(file[name]) // max(file[name].nbytes, 1))
+                for start in range(0, len(file[name]), step):
+                    yield from file[name][start : start + step]
 
             arrays = [name for name in file if getattr(file[name], "shape", None) and name not in PER_IMAGE]
             yield from records_from({name: file[name].shape for name in arrays}, rows_of, str(path))

@@ -24,7 +24,7 @@ def read(path: Path) -> Iterator[Record]:
             shapes = {}
             for member in archive.namelist():
                 with archive.open(member) as file:
-                    shapes[member.removesuffix(".npy")] = _header(file)[0]
+                    shapes[member.removesuffix(".npy")] = read_header(file)[0]
             yield from records_from(shapes, partial(_rows, archive, path), str(path))
     except SlotlensError:
         raise
@@ -32,13 +32,14 @@ def read(path: Path) -> Iterator[Record]:
         raise SlotlensError(f"{path} is truncated or damaged. Copy it again from its source.") from error
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Of a `.npy` file: the shape, whether it is in Fortran order, and the type."""
     return npy.read_array_header_1_0(file) if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0(file)
 
 
 def _rows(archive: zipfile.ZipFile, path: Path, name: str) -> Iterator[np.ndarray]:
     with archive.open(f"{name}.npy") as file:
-        shape, is_transposed, dtype = _header(file)
+        shape, is_transposed, dtype = read_header(file)
         row_bytes = dtype.itemsize * math.prod(shape[1:])
         if dtype.hasobject:
             raise SlotlensError(f"`{name}` in {path} is pickled, so it is not read. Save it as numbers or as `str`.")

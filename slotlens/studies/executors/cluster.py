@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from slotlens.errors import SlotlensError
+from slotlens.errors import SlotlensError, missing_extra
 from slotlens.settings import parse_assignment
 from slotlens.studies.job import Job
 
@@ -25,7 +25,7 @@ class ClusterExecutor:
         try:
             import submitit
         except ImportError as error:
-            raise SlotlensError('Slurm needs submitit. In the clone, run: pip install ".[cluster]"') from error
+            raise missing_extra("Slurm", "submitit", "cluster") from error
         if cluster == "slurm" and not (all(map(shutil.which, ("sbatch", "srun", "squeue")))):
             raise SlotlensError("There is no sbatch here. Start the study on the cluster, or use --executor local.")
         self.capacity = workers or DEFAULT_JOBS

@@ -1,0 +1,46 @@
+"""Writing one extraction into a store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from slotlens.files import atomic_folder, write_json
+from slotlens.hashes import file_digest
+from slotlens.store.admission import is_needed
+from slotlens.store.schema import MAIN, MANIFEST, Manifest, file_name
+
+
+class ExtractionWriter:
+    def __init__(self, folder: Path, warnings: list[str]) -> None:
+        self._folder, self.warnings = folder, list(warnings)
+        self._missing_rows: dict[str, int] = {}
+
+    def append(self, name: str, values: np.ndarray, length: int, control: str = MAIN) -> None:
+        """Write the next rows of an array that will have `length` rows. None of it stays in memory."""
+        key = file_name(name, control, ".npy")
+        with (self._folder / key).open("ab") as file:
+            if key not in self._missing_rows:
+                header = {"descr": values.dtype.str, "fortran_order": False, "shape": (length, *values.shape[1:])}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(np.ascontiguousarray(values).data)
+        self._missing_rows[key] = self._missing_rows.get(key, length) - len(values)
+
+    def put_table(self, name: str, table: pd.DataFrame, control: str = MAIN) -> None:
+        table.to_parquet(self._folder / file_name(name, control, ".parquet"), index=False)
+
+    def finish(self, manifest: Manifest) -> None:
+        assert not any(self._missing_rows.values()), self._missing_rows
+        files = {path.name: file_digest(path) for path in sorted(self._folder.iterdir())}
+        write_json(self._folder / MANIFEST, {**manifest.model_dump(), "warnings": self.warnings, "files": files})
+
+
+@contextmanager
+def write_extraction(store: Path, manifest: Manifest, force: bool = False) -> Iterator[ExtractionWriter]:
+    """The folder appears in the store only once it is whole, and is admitted again then: the store may have changed."""
+    with atomic_folder(store / manifest.folder_name, lambda: is_needed(manifest, store, force)) as folder:
+        writer = ExtractionWriter(folder, manifest.warnings)
+        yield writer
+        writer.finish(manifest)
