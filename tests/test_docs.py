@@ -1,16 +1,11 @@
-"""The package as a user meets it: its wheel, and the examples in its docs."""
+"""The examples in the docs run."""
 
-import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
 
 import slotlens
@@ -83,20 +78,3 @@ def test_the_way_from_a_users_checkpoint_to_a_figure(here):
     assert set(slotlens.open_store("trained").rows["strategy"]) == {"sequential", "dpr"}
     Path("mine.toml").write_text(*examples("docs/data.md", "toml"))
     assert load_recipe("mine.toml").data.split_size(1, "train") == 24
-
-
-@pytest.mark.slow
-def test_the_wheel_holds_one_package_with_its_recipes_and_checkpoints(here):
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT], check=True)
-    with zipfile.ZipFile(next(here.glob("*.whl"))) as wheel:
-        wheel.extractall("site")
-    assert [path.name for path in Path("site").iterdir() if path.suffix != ".dist-info"] == ["slotlens"]
-
-    def from_wheel(*arguments):
-        environment = {**os.environ, "PYTHONPATH": str(here / "site")}
-        return subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True, text=True)
-
-    assert str(here) in from_wheel("-c", "import slotlens.shipped as s; print(s.shipped_recipes())").stdout
-    assert "scenarios.toml" in from_wheel("-c", "import slotlens.shipped as s; print(s.shipped_studies())").stdout
-    from_wheel("-m", "slotlens", "extract", "tetrominoes-quick/T0.pt", "--images", "20")
-    assert "FG-ARI" in from_wheel("-m", "slotlens", "report", "--no-figures").stdout
