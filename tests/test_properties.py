@@ -1,0 +1,130 @@
+"""What must hold for any input, on examples that Hypothesis draws from a fixed seed."""
+
+import csv
+import json
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import ortho_group
+
+from slotlens import SlotlensError, inter_task_similarity, purity
+from slotlens.analyses.segmentation import contingency, covering, foreground_ari
+from slotlens.analyses.slow_modes import rank_vectors
+from slotlens.data.tables import read_table
+from slotlens.runs.recipe_file import load_recipe
+from slotlens.settings import parse_assignment
+from slotlens.store.schema import file_safe
+from slotlens.task_pairs import parse_task_pairs
+
+quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+streams = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+blanks = st.text(" \t", max_size=2)
+words = st.from_regex(r"[a-z][a-z_]{0,6}", fullmatch=True)
+scalars = st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False, allow_infinity=False) | words
+
+
+def keys_of(table, above=""):
+    return [
+        each
+        for key, value in table.items()
+        for each in [above + key, *(keys_of(value, f"{above}{key}.") if isinstance(value, dict) else [])]
+    ]
+
+
+@quick
+@given(st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 9999)), min_size=1, unique=True), blanks, st.booleans())
+def test_task_pairs_read_back_in_any_case_and_spacing(pairs, blank, is_lower):
+    text = ",".join(f"{blank}E{evaluated}{blank}/{blank}T{trained}" for evaluated, trained in pairs)
+    assert [(each.evaluated, each.trained) for each in parse_task_pairs(text.lower() if is_lower else text)] == pairs
+
+
+@quick
+@given(st.text("ET/,01 -e²") | st.text())
+def test_any_text_is_task_pairs_with_its_own_digits_or_is_refused(text):
+    with suppress(SlotlensError):
+        assert len(parse_task_pairs(text)) == text.count("/")
+
+
+@quick
+@given(st.lists(words, min_size=1, max_size=3), scalars | st.lists(scalars, max_size=3), blanks)
+def test_an_assignment_reads_back_with_its_type(keys, value, blank):
+    found = parse_assignment(f"{'.'.join(keys)}{blank}={blank}{json.dumps(value)}")
+    for key in keys:
+        found = found[key]
+    assert repr(found) == repr(value)
+
+
+@settings(quick, max_examples=300)
+@given(st.data(), st.sampled_from(["tetrominoes-quick", "compslot-quick", "clevr-quick"]))
+def test_any_value_for_any_key_gives_a_recipe_or_one_message(data, name):
+    key = data.draw(st.sampled_from(keys_of(load_recipe(name, identified=False).model_dump())))
+    odd = st.sampled_from(["[]", "{}", "[[1]]", "{a=1}", "nan", "-1", "0", "1979-05-27", '""', "~nobody-at-all/x"])
+    with suppress(SlotlensError):
+        recipe = load_recipe(name, [f"{key}={data.draw(odd | scalars.map(json.dumps) | st.text())}"], identified=False)
+        assert type(recipe).model_validate(recipe.model_dump()) == recipe
+
+
+@quick
+@given(
+    st.lists(st.text('ab ,;"é|', min_size=1, max_size=5).filter(str.strip), min_size=3, max_size=9),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_a_label_table_reads_back_in_any_dialect(labels, separator, encoding, ending, quoting):
+    rows = [[f"E{row % 2}/T0", str(row), label.strip()] for row, label in enumerate(labels)]
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder, "labels.csv")).open("w", encoding=encoding, newline="") as file:
+            writer = csv.writer(file, delimiter=separator, lineterminator=ending, quoting=quoting)
+            writer.writerows([["task_pair", "image", "kind"], *rows])
+        table = read_table(path, len(rows))
+    assert (list(table), table.to_numpy().tolist()) == (["task_pair", "image", "kind"], rows)
+
+
+@quick
+@given(st.binary() | st.text('a1,;"\n\t').map(str.encode) | st.binary().map(b"PAR1".__add__))
+def test_any_bytes_are_a_table_of_text_or_are_refused(content):
+    with tempfile.TemporaryDirectory() as folder, suppress(SlotlensError):
+        (path := Path(folder, "labels.csv")).write_bytes(content)
+        assert all(isinstance(cell, str) for cell in read_table(path).to_numpy().ravel())
+
+
+@quick
+@given(st.text(min_size=1) | st.text("./\\:a", min_size=1))
+def test_a_name_becomes_one_visible_part_of_a_path(name):
+    part = file_safe(name)
+    assert part
+    assert not part.startswith(".")
+    assert not set(part) & set("/\\:\0")
+
+
+@quick
+@given(streams, st.integers(1, 8), st.sampled_from([purity, inter_task_similarity]))
+def test_neighbour_measures_ignore_row_order_rotation_length_and_label_names(stream, k, measure):
+    slots, labels, order = stream.normal(size=(30, 5)), np.arange(30) % 3, stream.permutation(30)
+    turned = slots @ ortho_group.rvs(5, random_state=stream) * stream.uniform(0.01, 100, (30, 1))
+    names = stream.permutation(["x", "y", "z"])[labels]
+    np.testing.assert_allclose(measure(turned[order], names[order], k), measure(slots, labels, k)[order], atol=1e-5)
+
+
+@quick
+@given(streams)
+def test_segmentation_scores_ignore_the_order_of_slots_objects_and_pixels(stream):
+    true, predicted, pixels = stream.integers(0, 4, (3, 40)), stream.integers(0, 5, (3, 40)), stream.permutation(40)
+    objects, slots = np.r_[0, 1 + stream.permutation(3)], stream.permutation(5)
+    before = contingency(true, predicted, 3, 5)
+    after = contingency(objects[true][:, pixels], slots[predicted][:, pixels], 3, 5)
+    np.testing.assert_allclose([foreground_ari(after), *covering(after)], [foreground_ari(before), *covering(before)])
+
+
+@quick
+@given(streams)
+def test_slow_mode_rho_ignores_a_rising_map_and_the_order_of_dimensions(stream):
+    gates = stream.integers(0, 6, (5, 12)) / 6
+    before, after = rank_vectors(gates), rank_vectors(np.exp(gates)[:, stream.permutation(12)])
+    np.testing.assert_allclose(after @ after.T, before @ before.T, atol=1e-12)
