@@ -23,7 +23,7 @@ def test_the_python_examples_run(store, here):
         "images": torch.from_numpy(scenes.images).permute(0, 3, 1, 2) / 255,
         **{"true_masks": scenes.masks, "shapes": scenes.labels["shape"], "tasks": torch.arange(20) % 2},
     }
-    for example in examples("docs/python.md", "python"):
+    for example in [*examples("docs/python.md", "python"), *examples("README.md", "python")]:
         exec(example, given)
     assert given["recording"].update_gate.shape == (20, 4, 9, 64)
     assert slotlens.figure("emergence", tracking="homogeneity.csv").axes[0].lines[0].get_xdata().tolist() == [

@@ -20,7 +20,7 @@ def generate(
 ) -> None:
     """Write images, masks and factors for use elsewhere.
 
-    Training does not need this: it generates Tetrominoes in memory, and reads what `render` wrote.
+    Training does not need this: it draws Tetrominoes itself, and reads what `render` wrote.
     """
     from slotlens.data.export import write_splits
 
