@@ -141,8 +141,8 @@ def most_excluded(query_keys: np.ndarray, pool_keys: np.ndarray) -> int:
 
 
 def best_backend() -> Backend:
-    # On macOS, torch and FAISS bring one OpenMP runtime each, and two in a process can crash it.
-    if sys.platform == "darwin" and "torch" in sys.modules:
+    # On macOS, FAISS, torch and scikit-learn bring one OpenMP runtime each, and FAISS can crash beside another.
+    if sys.platform == "darwin":
         return "numpy"
     faiss = _faiss()
     if faiss is None:

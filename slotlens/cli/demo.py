@@ -1,11 +1,10 @@
-import subprocess
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from slotlens.cli.options import Assignments, Force, Seed
+from slotlens.cli.report import report
 
 
 def demo(
@@ -25,7 +24,4 @@ def demo(
 
     checkpoints = train(load_recipe("tetrominoes-quick", assignments or ()), out / "run", seed, force=force)
     extract(checkpoints, out / "slots", ExtractionOptions(force=force))
-    # In a process of its own: with torch loaded, FAISS can crash on macOS.
-    report = ["report", f"--store={out / 'slots'}", f"--out={out / 'report'}", *["--force"] * force]
-    status = subprocess.run([sys.executable, "-P", "-m", "slotlens", *report], check=False).returncode
-    raise typer.Exit(status if status in (0, 2) else 1)
+    report(store=out / "slots", out=out / "report", force=force)

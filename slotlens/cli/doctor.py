@@ -50,13 +50,13 @@ def clashes(faiss_builds: list[str], system: str) -> list[str]:
         )
     if faiss_builds and system == "darwin":
         found.append(
-            "On macOS, FAISS and torch in one process can crash. slotlens uses NumPy wherever torch is loaded."
+            "On macOS, FAISS can crash beside torch or scikit-learn. slotlens uses NumPy here, with the same results."
         )
     return found or ["No known clash."]
 
 
 def _neighbour_backend() -> str:
-    """Asked in a process without torch, as `report` is."""
+    """Asked in another process, since a broken FAISS takes its process with it."""
     code = "from slotlens.analyses.neighbours import best_backend; print(best_backend())"
     answer = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=False)
     return answer.stdout.strip() if answer.returncode == 0 else "FAISS crashes when it is imported: install it again"

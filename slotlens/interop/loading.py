@@ -22,9 +22,11 @@ HARMLESS_MAPPINGS = ("collections.defaultdict", "builtins.dict", "*lightning*.At
 HARMLESS = (
     *HARMLESS_MAPPINGS,
     *("pathlib.*Path", "argparse.Namespace", "types.SimpleNamespace", "datetime.*", "typing.Any", "omegaconf.*"),
+    "torch.torch_version.TorchVersion",
     *("numpy.dtype", "numpy.ndarray", "numpy.*core.multiarray.scalar", "numpy.*core.multiarray._reconstruct"),
     *(f"builtins.{name}" for name in ("list", "tuple", "int", "float", "str", "bool", "range", "slice", "frozenset")),
 )
+DEEPEST = 8
 
 
 class StandIn:
@@ -53,7 +55,7 @@ def read_checkpoint_file(path: Path, trust: bool = False) -> Any:
             start = file.read(9)
     except OSError as error:
         raise SlotlensError(f"Cannot read {path}: {error.strerror}. Check the path and its rights.") from error
-    if start[8:] == b"{" and not start.startswith(b"PK"):
+    if start[8:] == b"{" and not start.startswith(b"PK\x03\x04"):
         return _read_safetensors(path)
     is_archive = b"PK".startswith(start[:2])
     if is_archive:
@@ -63,7 +65,10 @@ def read_checkpoint_file(path: Path, trust: bool = False) -> Any:
         raise SlotlensError(f"{path} is not a checkpoint. Give a file written by torch.save or safetensors.{pointer}")
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _read_safely(path, is_archive)
+            content = _read_safely(path, is_archive)
+        if _has_lost_state(content):
+            raise _untrusted(path, "objects in a module's extra state")
+        return content
     except UntrustedError:
         if not trust:
             raise
@@ -97,6 +102,14 @@ def _read_safely(path: Path, is_archive: bool) -> Any:
             names.append(name)
         except Exception as error:  # a damaged pickle can fail in any way
             raise _damaged(path) from error
+
+
+def _has_lost_state(value: Any, is_state: bool = False, depth: int = 0) -> bool:
+    """Whether a stand-in would reach a module's `set_extra_state`."""
+    if not isinstance(value, dict | list | tuple) or depth > DEEPEST:
+        return is_state and isinstance(value, StandIn)
+    items = value.items() if isinstance(value, dict) else enumerate(value if is_state else ())
+    return any(_has_lost_state(child, is_state or str(key).endswith("_extra_state"), depth + 1) for key, child in items)
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:

@@ -65,7 +65,7 @@ def _fetch(name: str, normalise: bool) -> tuple[Any, Tensor]:
     with _quiet(transformers), torch.random.fork_rng([]):  # an unused pooler is drawn at random
         try:
             model, loading = transformers.AutoModel.from_pretrained(
-                name, trust_remote_code=False, output_loading_info=True
+                name, trust_remote_code=False, output_loading_info=True, torch_dtype=torch.float32
             )
         except Exception as error:  # the hub, its HTTP client and the file formats each have errors of their own
             raise SlotlensError(
@@ -75,13 +75,14 @@ def _fetch(name: str, normalise: bool) -> tuple[Any, Tensor]:
         if missing := sorted(key for key in loading["missing_keys"] if not re.search("pooler|mask_token", key)):
             raise SlotlensError(f"The backbone {name!r} lacks {missing[0]}, which would be random. Fetch it again.")
         statistics = _statistics(transformers, name) if normalise else [[0.0] * 3, [1.0] * 3]
-    return model.float().eval(), torch.tensor(statistics, dtype=torch.float32)
+    return model.eval(), torch.tensor(statistics, dtype=torch.float32)
 
 
 def _statistics(transformers: Any, name: str) -> list[list[float]]:
     try:
         table = transformers.ImageProcessingMixin.get_image_processor_dict(name)[0]
-        return [table["image_mean"], table["image_std"]] if table.get("do_normalize", True) else [[0] * 3, [1] * 3]
+        given = [table["image_mean"], table["image_std"]] if table.get("do_normalize", True) else [0, 1]
+        return [each if isinstance(each, list) else [each] * 3 for each in given]
     except (OSError, KeyError) as error:
         raise SlotlensError(
             f"The backbone {name!r} has no preprocessor_config.json with image_mean and image_std. Add one, or set "

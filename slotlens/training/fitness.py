@@ -44,6 +44,8 @@ def check_fitness(recipe: Recipe) -> None:
         return
     model = initial_model(recipe, 0)
     assert isinstance(model, ForeignModel)
+    if others := [name for name, value in model.module.state_dict().items() if not torch.is_tensor(value)]:
+        raise SlotlensError(f"The module's state {others[0]} is no tensor, so it cannot be saved. Make it a buffer.")
     images = as_input(torch.from_numpy(recipe.data.scenes(0, "validation").images[:2].copy()))
     noise = torch.zeros(len(images), *model.noise_shape)
     with evaluating(model):

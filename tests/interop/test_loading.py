@@ -164,3 +164,17 @@ def test_of_several_state_dicts_the_usual_one_is_taken_or_the_user_chooses():
     assert choose_weights({"run": {"ema": second}, "model": first}, "run.ema", "")[1] is second
     with pytest.raises(SlotlensError, match=r"student, teacher\. Choose one with --weights"):
         choose_weights({"student": first, "teacher": second}, None, "")
+
+
+def test_safetensors_that_start_like_a_zip_file_and_a_saved_torch_version_open(here):
+    save_file({"w": torch.ones(2)}, "w.safetensors", {"note": "x" * 19_196})
+    assert Path("w.safetensors").read_bytes().startswith(b"PK")
+    assert read_checkpoint_file(Path("w.safetensors"))["w"].sum() == 2
+    assert read_checkpoint_file(save({"w": torch.ones(2), "torch": torch.__version__}))["w"].sum() == 2
+
+
+def test_no_stand_in_reaches_a_modules_extra_state(here):
+    path = save({"state_dict": {"w": torch.ones(2), "norm._extra_state": {"scales": [np.float64(3)]}}})
+    with pytest.raises(SlotlensError, match=r"extra state.*--trust"):
+        read_checkpoint_file(path)
+    assert read_checkpoint_file(path, trust=True)["state_dict"]["norm._extra_state"] == {"scales": [3]}

@@ -106,3 +106,11 @@ def test_a_backbone_that_cannot_be_fetched_gives_cause_and_cure(monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(SlotlensError, match=r"'nobody/nothing' cannot be loaded.*give its folder"):
         load_vit("nobody/nothing", SIZE, True)
+
+
+def test_a_config_with_a_narrow_type_and_one_mean_for_all_channels(tmp_path):
+    theirs, images = save_vit(tmp_path, "Dinov2"), torch.rand(2, 3, SIZE, SIZE)
+    (tmp_path / "config.json").write_text((tmp_path / "config.json").read_text().replace("float32", "bfloat16"))
+    (tmp_path / "preprocessor_config.json").write_text('{"image_mean": 0.5, "image_std": 0.25}')
+    ours = Backbone(BackboneSettings(name=str(tmp_path)), SIZE).class_token(images)
+    torch.testing.assert_close(ours, theirs((images - 0.5) / 0.25).last_hidden_state[:, 0], atol=1e-4, rtol=1e-4)

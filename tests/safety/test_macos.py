@@ -1,6 +1,5 @@
 """On macOS, FAISS and torch in one process can crash it."""
 
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -17,15 +16,20 @@ from tests.support import TINY, TINY_OPTIONS, Inline, run
 def faiss_uses(monkeypatch):
     """As on macOS, for the neighbour search alone. Lists each time that this process asks for FAISS."""
     uses = []
-    monkeypatch.setattr(neighbours, "sys", SimpleNamespace(platform="darwin", modules=sys.modules))
+    monkeypatch.setattr(neighbours, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(neighbours, "_faiss", lambda: uses.append("FAISS"))
     return uses
 
 
-def test_a_process_without_torch_keeps_faiss(faiss_uses, monkeypatch):
-    monkeypatch.setattr(neighbours.sys, "modules", {})
+def test_other_systems_keep_faiss(faiss_uses):
+    neighbours.sys.platform = "linux"
     neighbours.best_backend()
     assert faiss_uses
+
+
+def test_the_demo_does_without_faiss(faiss_uses, here):
+    assert run("demo", *TINY_OPTIONS, "--set", "data.evaluation_images=4", "--set", "strategies=[sequential]") == 0
+    assert not faiss_uses
 
 
 def test_tracking_does_without_faiss(faiss_uses, here):

@@ -1,11 +1,12 @@
 """One Slurm job for each of the study's, through submitit. A pre-empted or timed-out job is requeued, and resumes."""
 
 import getpass
+import os
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ QUEUE_SECONDS = 30
 
 class ClusterExecutor:
     def __init__(self, folder: Path, workers: int | None, settings: Sequence[str], cluster: str = "slurm") -> None:
-        """`settings` are `KEY=VALUE` for sbatch. `cluster` may also be submitit's `local`."""
+        """`settings` are `KEY=VALUE` or `FLAG` for sbatch. `cluster` may also be submitit's `local`."""
         try:
             import submitit
         except ImportError as error:
@@ -36,22 +37,25 @@ class ClusterExecutor:
         options: dict[str, Any] = {}
         for setting in settings:
             key, equals, value = setting.lstrip("-").partition("=")
-            if not (key and equals and value):
+            if not key or (equals and not value):
                 raise SlotlensError(f"--slurm {setting!r} is not KEY=VALUE. For example: --slurm gpus-per-node=1")
-            options[key.replace("_", "-")] = value
+            options[key.replace("-", "_")] = value or True  # as submitit spells them, so that they replace its own
         # submitit must know the limit, to tell a timeout from a pre-emption.
         if "time" in options:
             minutes = parse_assignment(f"time={options.pop('time')}")["time"]
-            if not isinstance(minutes, int) or minutes < 3:
+            if type(minutes) is not int or minutes < 3:
                 raise SlotlensError("--slurm time is in minutes, from 3 up. For example: --slurm time=600")
             self._executor.update_parameters(timeout_min=minutes)
+        if "cpus_per_task" in options:  # in Slurm 22.05 and 23.02, srun does not inherit it
+            self._executor.update_parameters(slurm_srun_args=[f"--cpus-per-task={options['cpus_per_task']}"])
         self._executor.update_parameters(slurm_additional_parameters={"requeue": True, **options})
 
     def submit(self, job: Job) -> "_Submitted":
         from submitit.core.utils import FailedJobError
 
         try:
-            self._submitted.append(_Submitted(self._executor.submit(job), self._queue))
+            with _outside_any_job():
+                self._submitted.append(_Submitted(self._executor.submit(job), self._queue))
         except FailedJobError as error:
             raise SlotlensError(f"Slurm refused the job: {' '.join(str(error).split())}. Check --slurm.") from error
         return self._submitted[-1]
@@ -60,6 +64,17 @@ class ClusterExecutor:
         for submitted in self._submitted:
             if not submitted.job.paths.result_pickle.exists():
                 submitted.job.cancel(check=False)
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """A study that itself runs in a Slurm job would hand that job's cores and binding on to its own."""
+    names = [name for name in os.environ if name.startswith(("SLURM_", "SLURMD_")) and name != "SLURM_CONF"]
+    hidden = {name: os.environ.pop(name) for name in names} if "SLURM_JOB_ID" in names else {}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 class _Queue:
@@ -93,7 +108,10 @@ class _Submitted:
     def failure(self) -> str | None:
         from submitit.core.utils import UncompletedJobError
 
-        if self.job.paths.result_pickle.exists():
-            with suppress(UncompletedJobError):
-                return self.job.result()
-        return f"Job {self.job.job_id} ended without a result, as when it is cancelled or runs out of memory."
+        if not self.job.paths.result_pickle.exists():
+            return f"Job {self.job.job_id} ended without a result, as when it is cancelled or runs out of memory."
+        try:
+            return self.job.result()
+        except UncompletedJobError as error:  # around the job, as when its node cannot import slotlens
+            trace = str(error).rpartition("\n-----")[0] or str(error)
+            return f"Job {self.job.job_id} failed: {trace.strip().splitlines()[-1]} See {self.job.paths.stderr.name}."
