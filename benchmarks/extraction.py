@@ -8,7 +8,7 @@ import torch
 from benchmarks.contest import Contest
 from slotlens.extraction.candidates import open_candidates
 from slotlens.extraction.evaluation_sets import evaluation_sets
-from slotlens.extraction.extract import plan_jobs, run_job
+from slotlens.extraction.extract import plan_extractions, run_extraction
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.progress import silenced
 from slotlens.runs.recipe_file import load_recipe
@@ -28,7 +28,7 @@ def extraction(folder: Path, images: int = 400, device: str = "cpu") -> Contest:
     options, store = ExtractionOptions(images=images, controls=False, device=device), folder / "slots"
     with silenced():
         (candidate,) = open_candidates(train(load_recipe("tetrominoes-paper", ONE_STEP), folder, 0)[:1], options)
-    job = plan_jobs(candidate, evaluation_sets(candidate, options.data, images), store, options)[0]
+    job = plan_extractions(candidate, evaluation_sets(candidate, options.data, images), store, options)[0]
     model, seed = job.runtime.place(job.model), derive_seed(0, "evaluation", 0)
     batches = [*scene_batches(job.images.scenes, model.noise_shape, job.runtime, seed)]
 
@@ -40,7 +40,7 @@ def extraction(folder: Path, images: int = 400, device: str = "cpu") -> Contest:
 
     def ours() -> np.ndarray:
         with silenced():
-            run_job(job, store, force=True)
+            run_extraction(job, store, force=True)
         return np.array(list_extractions(store)[0].array("slots"))
 
     return Contest(forward, ours)

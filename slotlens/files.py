@@ -1,7 +1,7 @@
 """Writes that either finish or leave nothing.
 
-All is written under a hidden name that says which process wrote it, and then renamed. A later process removes what
-a killed one left.
+All is written under a hidden name that says which process wrote it, and then renamed. A later process on that machine
+removes what a killed one left.
 """
 
 import json

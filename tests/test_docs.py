@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import slotlens
-from slotlens.data.benchmark import Benchmark
+from slotlens.data.benchmark import TetrominoData
 from slotlens.runs.recipe_file import load_recipe
 from slotlens.studies.study import load_study
 from tests.support import ROOT, examples, run
@@ -17,7 +17,7 @@ from tests.support import ROOT, examples, run
 
 def test_the_python_examples_run(store, here):
     shutil.copytree(store, "slots")
-    scenes = Benchmark(size=32).scenes(0, "validation", 20)
+    scenes = TetrominoData(size=32).scenes(0, "validation", 20)
     given = {
         "model": load_recipe("tetrominoes-quick").build_model(),
         "images": torch.from_numpy(scenes.images).permute(0, 3, 1, 2) / 255,
@@ -65,7 +65,7 @@ def test_the_way_from_a_users_checkpoint_to_a_figure(here):
     for name, shipped in (("model.ckpt", "T0.pt"), ("later.ckpt", "T1.pt")):
         weights = torch.load(ROOT / "models/tetrominoes-quick" / shipped)["weights"]
         torch.save({"state_dict": {f"model.{key}": each for key, each in weights.items()}, "log": Path("x")}, name)
-    tasks = [Benchmark(size=32).scenes(task, "validation", 30) for task in (0, 1)]
+    tasks = [TetrominoData(size=32).scenes(task, "validation", 30) for task in (0, 1)]
     arrays = [{"image": each.images, "mask": each.masks, **each.labels} for each in tasks]
     np.savez("scenes.npz", **{name: np.concatenate([each[name] for each in arrays]) for name in arrays[0]})
     Path("lens.py").write_text("\n".join(examples("docs/your-model.md", "python")))

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
 from slotlens.analyses.neighbours import search
+from slotlens.seeds import random_stream
 
 
 def paired_cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -19,8 +20,15 @@ def linear_cka(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def mutual_knn(first: np.ndarray, second: np.ndarray, k: int, queries: np.ndarray) -> np.ndarray:
-    """For each row in `queries`: the share of its k nearest neighbours that are the same objects in both spaces."""
-    found = [search(unit[queries], unit, k, (queries, np.arange(len(unit)))).rows for unit in (first, second)]
+    """For each row in `queries`: the share of its k nearest neighbours that are the same objects in both spaces.
+
+    A search picks among identical rows by their order. Each space gets its own, or collapsed slots would score 1.
+    """
+    orders = np.arange(len(first)), random_stream("mutual neighbours").permutation(len(second))
+    found = [
+        order[search(unit[queries], unit[order], k, (queries, order)).rows]
+        for unit, order in zip((first, second), orders, strict=True)
+    ]
     both = np.sort(np.concatenate(found, axis=1), axis=1)
     return (np.diff(both, axis=1) == 0).sum(axis=1) / k
 

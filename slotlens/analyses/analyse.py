@@ -6,12 +6,13 @@ from dataclasses import asdict
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from slotlens import __version__
 from slotlens.analyses.concepts import analyse_concepts
+from slotlens.analyses.description import describe_slots, lineage_labels, lineage_provenance
 from slotlens.analyses.drift import analyse_drift
 from slotlens.analyses.embedding import analyse_embedding
 from slotlens.analyses.examples import analyse_examples
@@ -28,9 +29,10 @@ from slotlens.progress import progress_bar
 from slotlens.store.cache import Tables, cached
 from slotlens.store.extraction import Extraction, list_extractions
 from slotlens.store.factors import merge_factor
-from slotlens.store.lineage import Lineage, check_consistency, find_lineages, remarks, select, shared_pairs
+from slotlens.store.lineage import Lineage, check_consistency, find_lineages
 from slotlens.store.results import ALL, LINEAGE, Results, sampling_errors
 from slotlens.store.schema import FactorInfo
+from slotlens.store.selection import remarks, select, shared_pairs
 from slotlens.task_pairs import TaskPair
 
 
@@ -104,8 +106,8 @@ def analyse(
         while subjects:  # popped, so that one lineage's slots are in memory at a time
             subject = subjects.pop(0)
             lineage = subject.lineage
-            labels = pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
-            parts["lineages"].append(labels.assign(**_describe(subject)))
+            labels = lineage_labels(lineage)
+            parts["lineages"].append(labels.assign(**describe_slots(subject)))
             for gap in gaps(subject, with_controls=not brief):
                 lacking[gap].append(lineage.model)
             for name, info in subject.factors.items():
@@ -159,36 +161,6 @@ def _check(lineage: Lineage, pairs: list[TaskPair]) -> None:
         )
 
 
-def _describe(subject: Subject) -> dict[str, Any]:
-    manifests = [extraction.manifest for extraction in subject.extractions.values()]
-    latest = subject.lineage.latest
-    return {
-        "task_pairs": ",".join(map(str, subject.pairs)),
-        "checkpoints": digest([manifest.checkpoint for manifest in manifests]),
-        "last_task": latest.pair.trained,
-        "kind": latest.kind,
-        "root": subject.lineage.root,
-        "measured_strategy": manifests[-1].strategy,
-        "data": name_data([manifest.data for manifest in manifests]),
-        "photographs": "mask_size" in latest.data,
-        "backbone": latest.interface.get("backbone", ""),
-        "fewest_images": min(manifest.images for manifest in manifests),
-        "most_images": max(manifest.images for manifest in manifests),
-        "matching": manifests[0].matching,
-        "aids": ", ".join(latest.aids),
-        "aids_not_taken": ", ".join(latest.aids_not_taken),
-        "scored_masks": manifests[0].scored_masks,
-    }
-
-
-def name_data(descriptions: list[dict[str, int | str]]) -> str:
-    name, scenario, size, mask_size = (
-        " and ".join(dict.fromkeys(str(each[key]) for each in descriptions if key in each))
-        for key in ("name", "scenario", "size", "mask_size")
-    )
-    return f"{name} {scenario}".strip() + f", {size} px" * bool(size) + f" scored at {mask_size} px" * bool(mask_size)
-
-
 def _notes(tables: Tables, embedding: EmbeddingSettings) -> Iterator[str]:
     used = tables["embedding_fit"]["perplexity"].min() if "embedding_fit" in tables else embedding.perplexity
     if used < embedding.perplexity:
@@ -200,12 +172,6 @@ def _notes(tables: Tables, embedding: EmbeddingSettings) -> Iterator[str]:
             f"among all. At 95%, that moves a pooled value by up to {pooled.max():.3f}, and any other by up to "
             f"{errors['value'].max():.3f}; metrics.csv has each one's error. For all slots, give --exact."
         )
-
-
-def lineage_provenance(lineage: Lineage, pairs: list[TaskPair]) -> dict[str, Any]:
-    local = {"checkpoint_file", "options", "factors"}
-    manifests = [lineage.extractions[pair].manifest.model_dump(exclude=local) for pair in pairs]
-    return {"model": lineage.model, "strategy": lineage.strategy, "seed": lineage.seed, "extractions": manifests}
 
 
 def _key(name: str, analysis: Analysis, subject: Subject) -> str:

@@ -21,9 +21,7 @@ def untrained(subject: Subject) -> Pool | None:
 
 def pixels(subject: Subject) -> Pool | None:
     """Each slot's true object, cut out of its thumbnail and left in place."""
-    if not all(extraction.has("true_masks") for extraction in subject.extractions.values()) or has_too_many_pixels(
-        subject
-    ):
+    if has_too_many_pixels(subject) or not all(each.has("true_masks") for each in subject.extractions.values()):
         return None
     pool, parts = _each_task_once(subject.pool), []
     for place in np.unique(pool.groups):
@@ -38,7 +36,7 @@ def pixels(subject: Subject) -> Pool | None:
 
 
 def has_too_many_pixels(subject: Subject) -> bool:
-    return not subject.exact and _is_first_of_task(subject.pool).sum() > MOST_PICTURES
+    return not subject.exact and subject.pool.is_first_of_task.sum() > MOST_PICTURES
 
 
 def centred(subject: Subject) -> Pool | None:
@@ -105,12 +103,7 @@ def one_checkpoint(subject: Subject) -> Pool | None:
 def _each_task_once(pool: Pool) -> Pool:
     """These vectors are the same at every checkpoint, so a second task pair of the same images would only give each
     row an exact copy as its nearest neighbour."""
-    return pool.take(_is_first_of_task(pool))
-
-
-def _is_first_of_task(pool: Pool) -> np.ndarray:
-    first_pairs = {pair.evaluated: place for place, pair in reversed(list(enumerate(pool.pairs)))}
-    return np.isin(pool.groups, list(first_pairs.values()))
+    return pool.take(pool.is_first_of_task)
 
 
 def _with_direction(pool: Pool, vectors: np.ndarray) -> Pool | None:
@@ -122,6 +115,8 @@ def _with_direction(pool: Pool, vectors: np.ndarray) -> Pool | None:
 
 
 SAME_AT_EVERY_CHECKPOINT = ("untrained", "pixels")
+WITH_OWN_CHANCE = ("balanced", "well_matched", ONE_CHECKPOINT)
+"""These leave rows out, which moves the chance level."""
 CONTROL_POOLS: dict[str, Callable[[Subject], Pool | None]] = {
     "untrained": untrained,
     "pixels": pixels,

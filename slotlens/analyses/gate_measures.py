@@ -1,4 +1,4 @@
-"""The slow-mode tables (the paper's Tables 3-4) with their controls, and what the gate figures draw."""
+"""The slow-mode tables (the paper's Tables 3-4) with their controls."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from slotlens.analyses.blocks import blocks
+from slotlens.analyses.gate_pictures import gates_by_type, rho_histogram
 from slotlens.analyses.homogeneity import joint_codes
 from slotlens.analyses.intervals import half_sample_margin
 from slotlens.analyses.measurements import Measurement, as_table
@@ -15,14 +16,10 @@ from slotlens.analyses.slow_modes import PairSums, pair_sums, rank_vectors, stan
 from slotlens.analyses.subject import Subject
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
-from slotlens.store.results import ALL, PAPER, PLAIN, versus
+from slotlens.store.results import ALL, DIFFERENT, PAPER, PLAIN, SAME, SLOW_MODE_RHO, versus
 from slotlens.store.schema import FRESH_NOISE, UNTRAINED
 
-RHO = "slow_mode_rho"
-SAME, DIFFERENT = "same_factors", "different_factors"
 STANDARDISED = "standardised"
-SAMPLED_PAIRS = 20_000
-RHO_EDGES = np.linspace(-1, 1, 101)
 
 
 def analyse_gates(subject: Subject) -> Tables:
@@ -34,8 +31,8 @@ def analyse_gates(subject: Subject) -> Tables:
     for variant, suffix in ((PAPER, ""), (STANDARDISED, f"_{STANDARDISED}")):
         ranks = gate_ranks(pool, gates, variant)
         rows += [*rho_with_intervals(pool, ranks, variant), *_one_factor(pool, ranks, f"one_factor{suffix}")]
-        histograms.append(_histogram(pool, ranks).assign(variant=variant))
-    by_type, ranks = _gates_by_type(pool, gates), rank_vectors(gates)
+        histograms.append(rho_histogram(pool, ranks).assign(variant=variant))
+    by_type, ranks = gates_by_type(pool, gates), rank_vectors(gates)
     del gates  # as large as the ranks, and each control needs its own
     rows += _controls(subject, ranks)
     return {"metrics": as_table(rows), "rho_histogram": pd.concat(histograms), "gates_by_type": by_type}
@@ -80,7 +77,9 @@ def _controls(subject: Subject, ranks: np.ndarray) -> Iterator[Measurement]:
     for step in range(subject.gate_iterations):
         yield from same_and_different(pool, rank_vectors(subject.gates(iteration=step)), f"iteration_{step + 1}")
     if (other := subject.control_pool(UNTRAINED)) is not None:
-        yield from plain_rho(other, subject.gates(UNTRAINED), (UNTRAINED, f"{UNTRAINED}_{STANDARDISED}"))
+        once = other.is_first_of_task  # the same at every checkpoint, so a slot would be paired with its own copy
+        names = (UNTRAINED, f"{UNTRAINED}_{STANDARDISED}")
+        yield from plain_rho(other.take(once), subject.gates(UNTRAINED)[once], names)
     if (other := subject.control_pool(FRESH_NOISE)) is not None:
         yield from _noise_ceiling(pool, ranks, other, rank_vectors(subject.gates(FRESH_NOISE)))
 
@@ -103,7 +102,9 @@ def _noise_ceiling(pool: Pool, ranks: np.ndarray, again: Pool, ranks_again: np.n
         rho[block] = np.einsum("ij,ij->i", ranks[first[block]], ranks_again[second[block]])
     for name, members in _selections(pool):
         values = rho[members[first] & usable]
-        yield Measurement(RHO, "noise_ceiling", name, values.mean() if len(values) else np.nan, len(values), SAME)
+        yield Measurement(
+            SLOW_MODE_RHO, "noise_ceiling", name, values.mean() if len(values) else np.nan, len(values), SAME
+        )
 
 
 def _rank_quality(pool: Pool, gates: np.ndarray) -> Iterator[Measurement]:
@@ -118,11 +119,11 @@ def _sums(pool: Pool, ranks: np.ndarray, kinds: np.ndarray, among: np.ndarray | 
 
 
 def _rows(pool: Pool, sums: PairSums, variant: str, by: str) -> Iterator[Measurement]:
-    yield Measurement(RHO, variant, ALL, *sums.pooled(), by=by)
+    yield Measurement(SLOW_MODE_RHO, variant, ALL, *sums.pooled(), by=by)
     for place, pair in enumerate(pool.pairs):
-        yield Measurement(RHO, variant, str(pair), *sums.between(place, place), by=by)
+        yield Measurement(SLOW_MODE_RHO, variant, str(pair), *sums.between(place, place), by=by)
     for (first, one), (second, other) in combinations(enumerate(pool.pairs), 2):
-        yield Measurement(RHO, variant, versus(one, other), *sums.between(first, second), by=by)
+        yield Measurement(SLOW_MODE_RHO, variant, versus(one, other), *sums.between(first, second), by=by)
 
 
 def _selections(pool: Pool) -> list[tuple[str, np.ndarray]]:
@@ -135,37 +136,3 @@ def _shuffle_within(groups: np.ndarray) -> np.ndarray:
     order = np.empty(len(groups), dtype=np.int64)
     order[np.argsort(groups, kind="stable")] = np.lexsort((random_stream("shuffled").random(len(groups)), groups))
     return order
-
-
-def _histogram(pool: Pool, ranks: np.ndarray) -> pd.DataFrame:
-    """The distribution of rho inside task pairs, over pairs of slots drawn uniformly."""
-    tables = []
-    for by, kinds in ((SAME, joint_codes(pool.groups, pool.object_types)), (DIFFERENT, pool.groups)):
-        first, second = _sample_pairs(kinds)
-        keep = (pool.object_types[first] == pool.object_types[second]) == (by == SAME)
-        keep &= varies(ranks[first]) & varies(ranks[second])
-        rho = np.einsum("ij,ij->i", ranks[first[keep]], ranks[second[keep]]).clip(-1, 1)
-        counts = np.histogram(rho, RHO_EDGES)[0]
-        tables.append(pd.DataFrame({"by": by, "left": RHO_EDGES[:-1], "right": RHO_EDGES[1:], "pairs": counts}))
-    return pd.concat(tables)
-
-
-def _sample_pairs(kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    sizes = np.bincount(kinds)
-    pairs = sizes * (sizes - 1)
-    if not pairs.any():
-        return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64)
-    stream = random_stream("rho pairs")
-    kind = stream.choice(len(sizes), SAMPLED_PAIRS, p=pairs / pairs.sum())
-    first = stream.integers(sizes[kind])
-    second = (first + stream.integers(1, sizes[kind])) % sizes[kind]
-    rows, starts = np.argsort(kinds, kind="stable"), (sizes.cumsum() - sizes)[kind]
-    return rows[starts + first], rows[starts + second]
-
-
-def _gates_by_type(pool: Pool, gates: np.ndarray) -> pd.DataFrame:
-    """Mean z of each object type in the first task pair, a column `z<d>` for each dimension."""
-    part = pool.only(pool.pairs[0])
-    columns = pd.DataFrame(gates[pool.groups == 0]).add_prefix("z")
-    by_type = columns.groupby([part.rows[name] for name in pool.factors]).mean().reset_index()
-    return by_type.assign(task_pair=str(pool.pairs[0]))

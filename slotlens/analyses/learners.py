@@ -7,12 +7,11 @@ from dataclasses import replace
 import pandas as pd
 
 from slotlens import __version__
-from slotlens.analyses.analyse import lineage_provenance, name_data
 from slotlens.analyses.continual import analyse_classifier, learner_differences
-from slotlens.hashes import digest
+from slotlens.analyses.description import describe_learner, lineage_labels, lineage_provenance
 from slotlens.store.extraction import Extraction
 from slotlens.store.lineage import Lineage, check_consistency, find_lineages
-from slotlens.store.results import LINEAGE, Results
+from slotlens.store.results import Results
 from slotlens.store.schema import PLAIN_LEARNER
 
 
@@ -31,8 +30,8 @@ def with_learners(
         for extraction in lineage.extractions.values():
             extraction.verify()
         check_consistency(lineage)
-        labels = pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
-        parts["learners"].append(labels.assign(**_describe(lineage)))
+        labels = lineage_labels(lineage)
+        parts["learners"].append(labels.assign(**describe_learner(lineage)))
         for name, table in analyse_classifier(lineage).items():
             parts[name].append(labels.merge(table, how="cross"))
         if missing := sorted(set(range(lineage.latest.tasks)) - {pair.trained for pair in lineage.extractions}):
@@ -53,25 +52,3 @@ def with_learners(
 def _place(lineage: Lineage, order: Sequence[tuple[str, str]]) -> tuple[int, str, bool]:
     line = (lineage.model, lineage.strategy)
     return [*order, line].index(line) if order else 0, lineage.model, lineage.strategy != PLAIN_LEARNER
-
-
-def _describe(lineage: Lineage) -> dict[str, str | int]:
-    manifests, latest = [each.manifest for each in lineage.extractions.values()], lineage.latest
-    return {
-        "task_pairs": ",".join(map(str, lineage.extractions)),
-        "checkpoints": latest.checkpoint,
-        "last_task": latest.pair.trained,
-        "measured_strategy": latest.strategy,
-        "data": name_data([latest.data]),
-        "experiment": digest([latest.model, latest.recipe]),
-        "scoring": digest(
-            [
-                latest.data,
-                latest.interface,
-                sum(each.images for each in manifests if each.pair.trained == latest.pair.trained),
-            ]
-        ),
-        **{key: latest.interface[key] for key in ("learner", "backbone", "episodes")},
-        "fewest_images": min(each.images for each in manifests),
-        "most_images": max(each.images for each in manifests),
-    }

@@ -12,10 +12,7 @@ from slotlens.analyses.measurements import Measurement
 from slotlens.analyses.neighbours import Neighbours, most_excluded, nearest_of_both, search_groups
 from slotlens.analyses.pool import Pool
 from slotlens.analyses.sampling import Sample
-from slotlens.store.results import ALL, SAMPLING_ERROR
-
-SIMILARITY = "inter_task_similarity"
-PURITY = "purity"
+from slotlens.store.results import ALL, PURITY, SAMPLING_ERROR, SIMILARITY
 
 
 @dataclass(frozen=True)
@@ -105,6 +102,9 @@ class NeighbourMeasures:
         adjusted, margins = (self.values[1:] - self.chance) / headroom, self.margins[1:] / headroom
         for place, by in enumerate(self.labels):
             yield from self._rows(PURITY, variant, by, adjusted[place], self.sample.counts, margins[place], -np.inf)
+            if not self.sample.is_whole:
+                errors = self.sample.errors(self._per_query[1 + place], are_shares=True) / headroom[place]
+                yield from self._rows(PURITY + SAMPLING_ERROR, variant, by, errors, self.sample.counts)
 
     def at_each_k(self, ranked: np.ndarray, limit: int) -> np.ndarray:
         """(queries, depth) values of ranked neighbours to their (queries, ks) means, for each k up to `limit`."""

@@ -59,6 +59,12 @@ class Pool:
     def checkpoints(self) -> np.ndarray:
         return np.array([pair.trained for pair in self.pairs])[self.groups]
 
+    @property
+    def is_first_of_task(self) -> np.ndarray:
+        """(rows,): true in each task's earliest task pair."""
+        first_pairs = {pair.evaluated: place for place, pair in reversed(list(enumerate(self.pairs)))}
+        return np.isin(self.groups, list(first_pairs.values()))
+
     def take(self, which: np.ndarray) -> "Pool":
         """The rows given by a mask or by indices."""
         indices = np.arange(len(self))[which]

@@ -69,7 +69,7 @@ def _seen_averages(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement
                 means = [mean_over_images(name, PAPER, "", scores[pair][name].to_numpy()) for pair in seen]
                 value, images = sum(mean.value for mean in means) / len(means), sum(mean.n for mean in means)
                 margin = np.linalg.norm([mean.high - mean.value for mean in means]) / len(means)
-                yield Measurement(name, PAPER, f"seen/T{trained}", value, images).within(float(margin))
+                yield _bounded(Measurement(name, PAPER, f"seen/T{trained}", value, images, high=value + float(margin)))
 
 
 def _forgetting(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
@@ -103,4 +103,5 @@ def _sign(score: str) -> int:
 
 
 def _bounded(row: Measurement) -> Measurement:
-    return row.within(row.high - row.value, floor=-1 if row.metric == "fg_ari" else 0)
+    """With its interval cut to the score's range."""
+    return row.within(row.high - row.value, *{"fg_ari": (-1, 1), "mse": (0, np.inf)}.get(row.metric, (0, 1)))

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.control_pools import CONTROL_POOLS, SAME_AT_EVERY_CHECKPOINT
+from slotlens.analyses.control_pools import CONTROL_POOLS, SAME_AT_EVERY_CHECKPOINT, WITH_OWN_CHANCE
 from slotlens.analyses.measurements import Measurement, as_table
-from slotlens.analyses.neighbour_measures import PURITY, SIMILARITY, NeighbourMeasures
+from slotlens.analyses.neighbour_measures import NeighbourMeasures
 from slotlens.analyses.neighbours import search
 from slotlens.analyses.subject import Subject
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
-from slotlens.store.results import ALL, ONE_CHECKPOINT, PAPER
+from slotlens.store.results import ALL, ONE_CHECKPOINT, PAPER, PURITY, SIMILARITY
 from slotlens.store.schema import FRESH_NOISE
 
 DENSITY_EDGES = np.linspace(-1, 1, 8001)
@@ -80,8 +80,11 @@ def _controls(subject: Subject, paper: NeighbourMeasures, variants: Iterable[str
     repeats_images = len({pair.evaluated for pair in subject.pairs}) < len(subject.pairs)
     for variant in variants:
         if (pool := CONTROL_POOLS[variant](subject)) is not None:
-            rows = list((paper if pool is subject.pool else replace(paper, pool=pool)).measurements(variant))
-            del pool  # before the next one is built
+            measures = paper if pool is subject.pool else replace(paper, pool=pool)
+            rows = list(measures.measurements(variant))
+            if variant in WITH_OWN_CHANCE and len(pool) < len(subject.pool):
+                rows += measures.chance_rows(f"{variant}_chance")
+            del pool, measures  # before the next one is built
             # With fewer task pairs in it, such a control's task-pair values would answer another question.
             by_factor_only = repeats_images and variant in SAME_AT_EVERY_CHECKPOINT
             yield from (row for row in rows if not (by_factor_only and row.by == "task_pair"))

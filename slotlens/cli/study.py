@@ -55,13 +55,13 @@ def study(
     from slotlens.studies.study import load_study
 
     check_slurm(executor, slurm)
-    grid = load_study(name, scale, None if seeds is None else parse_numbers("--seeds", seeds), assignments or ())
-    places, look = Places.choose(grid, out, work, report), Style.choose(venue, width, style)
-    local = LocalExecutor(workers, grid.lines[0].recipe.runtime.device)
+    loaded = load_study(name, scale, None if seeds is None else parse_numbers("--seeds", seeds), assignments or ())
+    places, look = Places.choose(loaded, out, work, report), Style.choose(venue, width, style)
+    local = LocalExecutor(workers, loaded.lines[0].recipe.runtime.device)
     if dry_run:
         at_once = local.capacity if executor == "local" else workers or DEFAULT_JOBS
-        print("\n".join(describe_work(build_grid(grid, places.out, places.work), at_once, local.threads)))
+        print("\n".join(describe_work(build_grid(loaded, places.out, places.work), at_once, local.threads)))
         return
     chosen = local if executor == "local" else ClusterExecutor(places.out / "slurm", workers, slurm or ())
-    if not run_study(grid, places, chosen, look, exact=exact, figures=figures, force=force):
+    if not run_study(loaded, places, chosen, look, exact=exact, figures=figures, force=force):
         raise typer.Exit(1)

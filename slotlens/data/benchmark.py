@@ -56,7 +56,7 @@ class DrawnData(SceneData):
     def _first(self, task: int, split: Split, count: int) -> Scenes: ...
 
 
-class Benchmark(DrawnData):
+class TetrominoData(DrawnData):
     """Continual-Tetrominoes, generated when asked for."""
 
     KNOWN_SCENARIOS = SCENARIOS

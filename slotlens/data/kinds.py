@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Tag
 
-from slotlens.data.benchmark import Benchmark
+from slotlens.data.benchmark import TetrominoData
 from slotlens.data.clevr.clevr_data import ClevrData
 from slotlens.data.file_data import FileData
 from slotlens.data.photographs.photo_data import PhotoData
@@ -13,7 +13,7 @@ from slotlens.data.scene_data import SceneData
 from slotlens.errors import SlotlensError, suggest
 
 KINDS: dict[str, type[SceneData]] = {
-    "tetrominoes": Benchmark,
+    "tetrominoes": TetrominoData,
     "clevr": ClevrData,
     "coco": PhotoData,
     "voc": PhotoData,
@@ -39,11 +39,11 @@ def switched(table: dict[str, Any], changes: Sequence[dict[str, Any]]) -> dict[s
 def _tag(table: Any) -> str:
     if isinstance(table, SceneData):
         return type(table).__name__
-    return KINDS.get(str(table.get("name")) if isinstance(table, dict) else "", Benchmark).__name__
+    return KINDS.get(str(table.get("name")) if isinstance(table, dict) else "", TetrominoData).__name__
 
 
 Data = Annotated[
-    Annotated[Benchmark, Tag(Benchmark.__name__)]
+    Annotated[TetrominoData, Tag(TetrominoData.__name__)]
     | Annotated[ClevrData, Tag(ClevrData.__name__)]
     | Annotated[PhotoData, Tag(PhotoData.__name__)]
     | Annotated[FileData, Tag(FileData.__name__)],

@@ -14,17 +14,8 @@ from slotlens.progress import note
 
 RESERVED = (
     *("image", "slot", "object", "iou", "background", "task_pair", "image_name", "pair", "task", "row"),
-    *(
-        "model",
-        "strategy",
-        "seed",
-        "picture",
-        "dimension_1",
-        "dimension_2",
-        "panel",
-        "same_factors",
-        "different_factors",
-    ),
+    *("model", "strategy", "seed", "picture", "dimension_1", "dimension_2", "panel"),
+    *("same_factors", "different_factors"),
 )
 """Columns of slotlens's own tables. A factor with such a name gets a suffix."""
 MOST_COLOURS = 32

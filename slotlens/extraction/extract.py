@@ -33,7 +33,7 @@ FOREIGN_BATCH = 16
 
 
 @dataclass(frozen=True)
-class Job:
+class PlannedExtraction:
     candidate: Candidate
     model: Any
     """None for a classifier, which is large, and so built only when its turn comes."""
@@ -44,9 +44,11 @@ class Job:
 
 def extract(paths: Sequence[Path], store: Path, options: ExtractionOptions) -> list[Path]:
     """Extract what the store lacks, and return the folders. Every input is checked before anything is written."""
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, PlannedExtraction] = {}
     for candidate in open_candidates([*dict.fromkeys(map(find_checkpoint, paths))], options):
-        for job in plan_jobs(candidate, evaluation_sets(candidate, options.data, options.images), store, options):
+        for job in plan_extractions(
+            candidate, evaluation_sets(candidate, options.data, options.images), store, options
+        ):
             rival = jobs.setdefault(job.manifest.folder_name, job)
             if rival.manifest.inputs != job.manifest.inputs:
                 raise SlotlensError(
@@ -55,19 +57,22 @@ def extract(paths: Sequence[Path], store: Path, options: ExtractionOptions) -> l
                 )
     pending = [job for job in jobs.values() if is_needed(job.manifest, store, options.force)]
     for job in pending:
-        run_job(job, store, options.force)
+        run_extraction(job, store, options.force)
     if len(pending) < len(jobs):
         note(f"{len(jobs) - len(pending)} of {len(jobs)} task pairs were already extracted")
     return [store / folder for folder in jobs]
 
 
-def plan_jobs(candidate: Candidate, sets: list[EvaluationSet], store: Path, options: ExtractionOptions) -> list[Job]:
+def plan_extractions(
+    candidate: Candidate, sets: list[EvaluationSet], store: Path, options: ExtractionOptions
+) -> list[PlannedExtraction]:
     """A slot model sees one batch, which shows what it offers."""
     if candidate.facts.get("kind") == CLASSIFIER:
         runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32"), 1)
         facts: dict[str, Any] = {"matching": "none", "scored_masks": "none", "factors": {}, "controls": []}
         return [
-            Job(candidate, None, each, _manifest(candidate, each, store, options, **facts), runtime) for each in sets
+            PlannedExtraction(candidate, None, each, _manifest(candidate, each, store, options, **facts), runtime)
+            for each in sets
         ]
     model, first = candidate.trained().eval(), sets[0].scenes
     is_foreign = isinstance(model, ForeignModel)
@@ -98,11 +103,11 @@ def plan_jobs(candidate: Candidate, sets: list[EvaluationSet], store: Path, opti
             runs_users_code=is_foreign,
             warnings=warnings,
         )
-        jobs.append(Job(candidate, model.cpu(), each, manifest, runtime))
+        jobs.append(PlannedExtraction(candidate, model.cpu(), each, manifest, runtime))
     return jobs
 
 
-def run_job(job: Job, store: Path, force: bool) -> None:
+def run_extraction(job: PlannedExtraction, store: Path, force: bool) -> None:
     with write_extraction(store, job.manifest, force) as writer:
         for name, table in job.images.tables.items():
             writer.put_table(name, table)
@@ -127,7 +132,7 @@ def _manifest(
     )
 
 
-def _classify(job: Job, writer: ExtractionWriter) -> None:
+def _classify(job: PlannedExtraction, writer: ExtractionWriter) -> None:
     learner, recipe = job.runtime.place(job.candidate.trained()), job.candidate.recipe
     assert isinstance(recipe, CompslotRecipe)
     write_logits(learner, job.images.scenes, job.runtime, writer, f"{job.candidate.path.name} {job.images.pair}")
@@ -135,7 +140,7 @@ def _classify(job: Job, writer: ExtractionWriter) -> None:
         write_few_shot(learner, recipe, job.runtime, writer)
 
 
-def _observe(job: Job, writer: ExtractionWriter) -> None:
+def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
     candidate, manifest, scenes, place = job.candidate, job.manifest, job.images.scenes, job.runtime.place
     model = place(job.model)
 

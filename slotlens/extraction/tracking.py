@@ -12,6 +12,7 @@ from slotlens.analyses.measurements import as_table, mean_over_images
 from slotlens.analyses.pool import Pool
 from slotlens.analyses.segmentation import foreground_ari
 from slotlens.analyses.snapshot import snapshot
+from slotlens.data.labels import RESERVED
 from slotlens.errors import SlotlensError
 from slotlens.extraction.matching import match_and_overlap, slot_rows
 from slotlens.interop.noise import global_seed
@@ -107,7 +108,7 @@ class Tracker:
                 f"({count}, height, width), with 0 for the background and at least one object."
             )
         for name, labels in self._factors.items():
-            if name in ("image", "slot", "object", "iou", "background", "pair", "task_pair"):
+            if name in RESERVED:
                 raise SlotlensError(f"slotlens uses the name {name!r} itself. Call that factor something else.")
             if labels.dtype.kind == "f" and (labels % 1 > 0).any():
                 raise SlotlensError(f"The factor {name!r} is continuous, so no two objects would share it. Bin it.")

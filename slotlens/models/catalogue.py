@@ -15,7 +15,7 @@ from slotlens.models.vae import Vae
 COMMON = ("encoder", "slots", "decoder")
 
 
-class Kind(NamedTuple):
+class ModelKind(NamedTuple):
     build: Callable[[Parts, int, int | None], Autoencoder]
     """From the parts, the image size, and how many last iterations to differentiate."""
     tables: tuple[str, ...] = COMMON
@@ -30,13 +30,15 @@ def _bo_qsa(parts: Parts, image_size: int, tracked_iterations: int | None) -> Au
 
 
 MODELS = {
-    "slot-attention": Kind(SlotAutoencoder),
-    "no-gru": Kind(partial(SlotAutoencoder, update="replace")),
-    "residual": Kind(partial(SlotAutoencoder, update="add")),
-    "learned-queries": Kind(partial(SlotAutoencoder, queries=True)),
-    "bo-qsa": Kind(_bo_qsa, (*COMMON, "bo_qsa"), ("attention", "masks")),
-    "slot-mlp": Kind(lambda parts, size, _: SlotMlp(parts, size), (*COMMON, "slot_mlp"), ("masks",)),
-    "monet": Kind(lambda parts, size, _: Monet(parts, size), ("slots", "decoder", "monet"), ("attention", "masks")),
-    "vae": Kind(lambda parts, size, _: Vae(parts, size), ("slots", "vae"), ()),
-    "dinosaur": Kind(Dinosaur, ("backbone", "slots", "dinosaur"), ("iterations",)),
+    "slot-attention": ModelKind(SlotAutoencoder),
+    "no-gru": ModelKind(partial(SlotAutoencoder, update="replace")),
+    "residual": ModelKind(partial(SlotAutoencoder, update="add")),
+    "learned-queries": ModelKind(partial(SlotAutoencoder, queries=True)),
+    "bo-qsa": ModelKind(_bo_qsa, (*COMMON, "bo_qsa"), ("attention", "masks")),
+    "slot-mlp": ModelKind(lambda parts, size, _: SlotMlp(parts, size), (*COMMON, "slot_mlp"), ("masks",)),
+    "monet": ModelKind(
+        lambda parts, size, _: Monet(parts, size), ("slots", "decoder", "monet"), ("attention", "masks")
+    ),
+    "vae": ModelKind(lambda parts, size, _: Vae(parts, size), ("slots", "vae"), ()),
+    "dinosaur": ModelKind(Dinosaur, ("backbone", "slots", "dinosaur"), ("iterations",)),
 }

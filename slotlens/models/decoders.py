@@ -129,7 +129,10 @@ class ResidualDecoder(nn.Module):
         for channels in (4 * width, 2 * width):
             self.layers.append(residual_stage(channels, channels, settings.layers))
             self.layers.append(nn.ConvTranspose2d(channels, channels // 2, 4, stride=2, padding=1))
-        self.layers.extend([residual_stage(width, width, settings.layers), nn.Conv2d(width, OUTPUTS, 5, padding=2)])
+        self.layers.append(residual_stage(width, width, settings.layers))
+        if settings.he_initialisation:
+            initialise_he(self)
+        self.layers.append(nn.Conv2d(width, OUTPUTS, 5, padding=2))
 
     def forward(self, slots: Tensor) -> Tensor:
         cells = slots[:, None] + self.position(self.position_code)

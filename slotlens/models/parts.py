@@ -58,3 +58,7 @@ class Parts(Settings):
     vae: VaeSettings = VaeSettings()
     backbone: DinosaurBackbone = DinosaurBackbone()
     dinosaur: DinosaurSettings = DinosaurSettings()
+
+    @property
+    def slot_mlp_decoder(self) -> DecoderSettings:
+        return self.decoder.model_copy(update={"layers": self.slot_mlp.decoder_layers})

@@ -25,7 +25,7 @@ class SlotMlp(Autoencoder):
         self.slot_mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width)
         )
-        decoder = parts.decoder.model_copy(update={"layers": settings.decoder_layers})
+        decoder = parts.slot_mlp_decoder
         self.decoder = DECODERS[decoder.kind](decoder, width, image_size)
 
     def group(self, features: Tensor, noise: Tensor) -> Grouping:

@@ -71,10 +71,10 @@ class Vit(nn.Module):
         patches = self.projection((images - self.mean) / self.std).flatten(2).transpose(1, 2)
         return F.pad(patches, (0, 0, len(self.offsets) - patches.shape[1], 0)) + self.offsets
 
-    def tokens(self, images: Tensor, depth: int | None = None) -> Tensor:
-        """(images, tokens, width) after `depth` blocks, or after all of them and before the final norm."""
+    def tokens(self, images: Tensor) -> Tensor:
+        """(images, tokens, width) after the last block and before the final norm."""
         tokens = self.embed(images)
-        for block in self.blocks[:depth]:
+        for block in self.blocks:
             tokens = block(tokens)
         return tokens
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slotlens.reports.text import RHO, listed, number
 from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, label_name
-from slotlens.store.results import ALL, LEARNED, PAPER, PLAIN, POOR_IOU
+from slotlens.store.results import ALL, DIFFERENT, LEARNED, PAPER, PLAIN, POOR_IOU, SAME, SLOW_MODE_RHO
 from slotlens.store.schema import CONCEPTS
 from slotlens.task_pairs import TaskPair
 
@@ -94,10 +94,9 @@ def _rivalled(variant: str, rival: str) -> Callable[[View, Series], Iterator[Rem
 def _slow_modes(view: View, series: Series) -> Iterator[Remark]:
     pair = series.pairs[0]
     same, standardised, untrained = (
-        view.estimate(series, "slow_mode_rho", variant, pair, "same_factors")
-        for variant in (PAPER, "standardised", "untrained")
+        view.estimate(series, SLOW_MODE_RHO, variant, pair, SAME) for variant in (PAPER, "standardised", "untrained")
     )
-    different = view.estimate(series, "slow_mode_rho", PAPER, pair, "different_factors")
+    different = view.estimate(series, SLOW_MODE_RHO, PAPER, pair, DIFFERENT)
     if not same.exists:
         return
     yield Remark(

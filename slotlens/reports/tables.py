@@ -23,7 +23,7 @@ from slotlens.reports.view import (
     label_name,
     sentences,
 )
-from slotlens.store.results import ALL, PAPER, PLAIN, POOR_IOU
+from slotlens.store.results import ALL, DIFFERENT, PAPER, PLAIN, POOR_IOU, SAME, SIMILARITY, SLOW_MODE_RHO
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS
 from slotlens.task_pairs import TaskPair
 
@@ -97,7 +97,7 @@ def homogeneity(view: View) -> Table:
             series.label + series.mark,
             pair,
             str(k),
-            view.estimate(series, "inter_task_similarity", PAPER, pair, "task_pair", k).text(interval=True),
+            view.estimate(series, SIMILARITY, PAPER, pair, "task_pair", k).text(interval=True),
             view.estimate(series, "purity", PAPER, pair, "task_pair", k).text(interval=True),
         ]
         for series in view.series
@@ -114,7 +114,7 @@ def controls(view: View) -> Table:
         [
             series.label + series.mark,
             variant_name(variant),
-            view.estimate(series, "inter_task_similarity", variant, ALL, "task_pair", view.k).text(),
+            view.estimate(series, SIMILARITY, variant, ALL, "task_pair", view.k).text(),
             *(view.estimate(series, "purity", variant, ALL, by, view.k).text() for by in view.labels),
         ]
         for series in view.series
@@ -129,16 +129,16 @@ def controls(view: View) -> Table:
 
 def slow_modes(view: View) -> Table:
     columns = {
-        "Same": (PAPER, "same_factors"),
-        "Different": (PAPER, "different_factors"),
-        "Same, untrained": ("untrained", "same_factors"),
-        "Same, std.": ("standardised", "same_factors"),
+        "Same": (PAPER, SAME),
+        "Different": (PAPER, DIFFERENT),
+        "Same, untrained": ("untrained", SAME),
+        "Same, std.": ("standardised", SAME),
     }
     rows = [
         [series.label, pair + checkpoint_mark(pair)]
-        + [view.estimate(series, "slow_mode_rho", variant, pair, by).text() for variant, by in columns.values()]
+        + [view.estimate(series, SLOW_MODE_RHO, variant, pair, by).text() for variant, by in columns.values()]
         for series in view.series
-        for pair in view.measured(series, "slow_mode_rho")
+        for pair in view.measured(series, SLOW_MODE_RHO)
         if pair != ALL
     ]
     opening = (

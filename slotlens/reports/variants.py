@@ -14,9 +14,12 @@ VARIANTS = {
     "pixels": ("Pixels", "the masked object in place of its slot"),
     "centred": ("Centred", "each checkpoint's mean slot subtracted"),
     "balanced": ("Equal groups", "each task pair cut to the smallest one's size"),
+    "balanced_chance": ("Chance, equal groups", ""),
     "well_matched": ("Well matched", f"only slots with an IoU of {POOR_IOU} or more"),
+    "well_matched_chance": ("Chance, well matched", ""),
     "procrustes": ("After Procrustes", "later checkpoints rotated onto the first, fitted on other images"),
     ONE_CHECKPOINT: ("One checkpoint", "only the task pairs of the latest checkpoint"),
+    f"{ONE_CHECKPOINT}_chance": ("Chance, one checkpoint", ""),
     "within_task": ("Own task pair", "neighbours from the slot's own task pair"),
     "fresh_noise": ("Fresh noise", "the later checkpoint with other noise, to be read against the ceiling"),
     "noise_ceiling": ("Noise ceiling", "the same checkpoint and images again, with fresh noise"),
@@ -28,7 +31,8 @@ VARIANTS = {
 }
 NEIGHBOUR_VARIANTS = (
     *(PAPER, "chance", "adjusted", "shuffled", "no_twins", "no_twins_chance", "within_task", "noise_ceiling"),
-    *("untrained", "pixels", "centred", "balanced", "well_matched", "procrustes", ONE_CHECKPOINT),
+    *("untrained", "pixels", "centred", "balanced", "balanced_chance", "well_matched", "well_matched_chance"),
+    *("procrustes", ONE_CHECKPOINT, f"{ONE_CHECKPOINT}_chance"),
 )
 RHO_VARIANTS = (PAPER, "noise_ceiling", "shuffled", "untrained", "standardised", "untrained_standardised")
 DRIFT_METRICS = {"paired_cosine": "Paired cosine", "cka": "Linear CKA", "mutual_knn": "Mutual k-NN"}

@@ -13,7 +13,7 @@ from slotlens.training.recipe import BaseRecipe, Recipe
 from slotlens.training.strategies import STRATEGIES
 
 
-class Kind(NamedTuple):
+class RecipeKind(NamedTuple):
     recipe: type[Any]
     strategies: Collection[str]
     baselines: list[str]
@@ -25,9 +25,11 @@ class Kind(NamedTuple):
     plan: Callable[[Any], list[Stage]]
 
 
-KINDS: dict[str | None, Kind] = {
-    None: Kind(Recipe, STRATEGIES, ["sequential", "dpr"], fitness.identify_files, fitness.check_fitness, plan.plan),
-    "compslot": Kind(
+KINDS: dict[str | None, RecipeKind] = {
+    None: RecipeKind(
+        Recipe, STRATEGIES, ["sequential", "dpr"], fitness.identify_files, fitness.check_fitness, plan.plan
+    ),
+    "compslot": RecipeKind(
         CompslotRecipe,
         compslot_plan.STRATEGIES,
         ["plain"],
@@ -38,12 +40,12 @@ KINDS: dict[str | None, Kind] = {
 }
 
 
-def kind_named(name: Any) -> Kind:
+def kind_named(name: Any) -> RecipeKind:
     """By a recipe's key `kind`, which a slot model's lacks."""
     if not isinstance(name, str | None) or name not in KINDS:
         raise SlotlensError(f'There is no kind of recipe {name!r}. Write kind = "compslot", or leave the key out.')
     return KINDS[name]
 
 
-def kind_of(recipe: BaseRecipe) -> Kind:
+def kind_of(recipe: BaseRecipe) -> RecipeKind:
     return kind_named(getattr(recipe, "kind", None))

@@ -27,6 +27,8 @@ def _is_outdated(folder: Path, manifest: Manifest) -> bool:
             "Keep both with --name or another --store, or replace it with --force."
         )
     if manifest.runs_users_code:  # which may have changed since
+        if not set(existing.manifest.controls) <= set(manifest.controls):
+            raise SlotlensError(f"{folder} has controls that this would drop. Extract them too, or add --force.")
         return True
     existing.verify()
     return not set(manifest.controls) <= set(existing.manifest.controls)

@@ -1,9 +1,7 @@
 """Lineages: the extractions that may be pooled, because one model grew through their checkpoints."""
 
-import os
-import shlex
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -111,68 +109,3 @@ def _tell_apart(
         replace(each, model=f"{each.model} [{identity(each.latest)[:6]}]") if len(identities[name(each)]) > 1 else each
         for each in lineages
     ]
-
-
-def shared_pairs(lineage: Lineage, lineages: list[Lineage]) -> set[TaskPair]:
-    """The task pairs that all seeds of this model and strategy have: values from different pools do not average."""
-    seeds = [each for each in lineages if (each.model, each.strategy) == (lineage.model, lineage.strategy)]
-    shared = set.intersection(*(set(each.extractions) for each in seeds))
-    if not shared:
-        raise SlotlensError(
-            f"The seeds of {lineage.model} ({lineage.strategy}) have no task pair in common. "
-            "Extract the same checkpoints for each, or choose some seeds through --task-pairs."
-        )
-    return shared
-
-
-def remarks(lineage: Lineage, pairs: list[TaskPair], by_default: bool) -> Iterator[str]:
-    """What a reader should know about a lineage's name and its task pairs."""
-    if lineage.model != lineage.latest.model:
-        yield (
-            f"Different runs or settings share the name {lineage.latest.model}, so each has a suffix. "
-            "Extract each with its own --name."
-        )
-    if by_default and (unused := [pair for pair in lineage.extractions if pair not in pairs]):
-        yield f"{_listed(unused)} of {lineage} is left out, because another seed lacks it."
-    for task in sorted({pair.evaluated for pair in pairs if pair.evaluated < pair.trained}):
-        if (learned := TaskPair(evaluated=task, trained=task)) not in lineage.extractions:
-            yield f"{lineage} lacks {learned}, so its forgetting is unknown. Extract its T{task} checkpoint too."
-
-
-def select(lineages: list[Lineage], pairs: Sequence[TaskPair], store: Path) -> tuple[list[Lineage], list[str]]:
-    """The lineages that have all of `pairs`, and a note on each that is left out."""
-    missing = [[pair for pair in pairs if pair not in lineage.extractions] for lineage in lineages]
-    complete = [lineage for lineage, lacks in zip(lineages, missing, strict=True) if not lacks]
-    gaps = [(lineage, lacks) for lineage, lacks in zip(lineages, missing, strict=True) if lacks]
-    if not complete:
-        raise SlotlensError(_explain_gap(*min(gaps, key=lambda gap: len(gap[1])), store))
-    return complete, [f"{lineage} is left out: it lacks {_listed(lacks)}." for lineage, lacks in gaps]
-
-
-def _explain_gap(lineage: Lineage, lacks: list[TaskPair], store: Path) -> str:
-    latest = lineage.latest
-    has = f"The store has {_listed(list(lineage.extractions))} for {lineage}."
-    if latest.history is None:
-        return f"{_listed(lacks)} has not been extracted or imported. {has} Add it with that --task-pair."
-    for pair in lacks:
-        if max(pair.evaluated, pair.trained) >= latest.tasks:
-            return f"There is no task pair {pair}: the scenario has tasks 0 to {latest.tasks - 1}. {has}"
-    files = [str(_likely_file(lineage, task, store)) for task in sorted({pair.trained for pair in lacks})]
-    options = [] if store == DEFAULT_STORE else ["--store", str(store)]
-    first = next(iter(lineage.extractions.values())).manifest
-    command = ["slotlens", "extract", *files, *options, *shlex.split(first.options)]
-    return f"{_listed(lacks)} has not been extracted. {has} Make it with:\n  {shlex.join(command)}"
-
-
-def _likely_file(lineage: Lineage, task: int, store: Path) -> Path:
-    """The lineage's checkpoint of that task, going by the names that `slotlens train` gives."""
-    known = [each.manifest for pair, each in lineage.extractions.items() if pair.trained == task]
-    file = Path(os.path.normpath(store / (known[0] if known else lineage.latest).checkpoint_file))
-    if known:
-        return file
-    own = file.with_name(f"T{task}-{lineage.strategy.partition(MID_TASK)[0]}.pt")
-    return own if own.exists() else file.with_name(f"T{task}.pt")
-
-
-def _listed(pairs: Sequence[TaskPair]) -> str:
-    return ", ".join(map(str, pairs))

@@ -17,10 +17,10 @@ UNMATCHED = -1
 MID_TASK = "-before-"
 """Marks the strategy of a checkpoint that another phase of the same task follows: `dpr-before-replay`."""
 
-Kind = Literal["slots", "concepts", "classifier"]
-CONCEPTS: Kind = "concepts"
+ExtractionKind = Literal["slots", "concepts", "classifier"]
+CONCEPTS: ExtractionKind = "concepts"
 """CompSLOT's concept module: the kind of its extractions, and the strategy of its checkpoints."""
-CLASSIFIER: Kind = "classifier"
+CLASSIFIER: ExtractionKind = "classifier"
 """Its extractions hold logits, and no slots."""
 PLAIN_LEARNER, COMPSLOT = "plain", "compslot"
 CONCEPT_FACTOR = "concept"
@@ -43,7 +43,7 @@ class FactorInfo(Settings):
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
     slotlens_version: str
-    kind: Kind = "slots"
+    kind: ExtractionKind = "slots"
     model: str
     strategy: str
     seed: int

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from slotlens.errors import SlotlensError
 from slotlens.files import atomic_folder, write_json
 from slotlens.hashes import file_digest
 from slotlens.store.admission import is_needed
@@ -17,10 +18,16 @@ class ExtractionWriter:
     def __init__(self, folder: Path, warnings: list[str]) -> None:
         self._folder, self.warnings = folder, list(warnings)
         self._missing_rows: dict[str, int] = {}
+        self._layouts: dict[str, str] = {}
 
     def append(self, name: str, values: np.ndarray, length: int, control: str = MAIN) -> None:
         """Write the next rows of an array that will have `length` rows. None of it stays in memory."""
         key = file_name(name, control, ".npy")
+        if (first := self._layouts.setdefault(key, layout := f"{values.dtype} {values.shape[1:]}")) != layout:
+            raise SlotlensError(
+                f"A row of `{name}` is {first} in one batch and {layout} in another. The model must give every image "
+                "the same number of slots and iterations."
+            )
         with (self._folder / key).open("ab") as file:
             if key not in self._missing_rows:
                 header = {"descr": values.dtype.str, "fortran_order": False, "shape": (length, *values.shape[1:])}
@@ -32,7 +39,8 @@ class ExtractionWriter:
         table.to_parquet(self._folder / file_name(name, control, ".parquet"), index=False)
 
     def finish(self, manifest: Manifest) -> None:
-        assert not any(self._missing_rows.values()), self._missing_rows
+        if uneven := [key for key, count in self._missing_rows.items() if count]:
+            raise SlotlensError(f"{uneven[0]} has too many or too few rows. Give every image the same number of slots.")
         files = {path.name: file_digest(path) for path in sorted(self._folder.iterdir())}
         write_json(self._folder / MANIFEST, {**manifest.model_dump(), "warnings": self.warnings, "files": files})
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from slotlens.analyses.differences import paired_differences, recovery_points
 from slotlens.analyses.learners import with_learners
 from slotlens.analyses.subject import EmbeddingSettings
 from slotlens.errors import SlotlensError
+from slotlens.runs.recipe_file import BACKBONES, FUNCTIONS, PATHS
+from slotlens.settings import merge, parse_assignment
 from slotlens.store.extraction import Extraction, by_kind
 from slotlens.store.results import Results
 from slotlens.studies.grid import Grid
@@ -103,8 +105,8 @@ def _describe(line: Line, is_overlaid: bool) -> dict[str, Any]:
 
 def _settings(line: Line) -> dict[str, Any]:
     """Without the paths of this machine."""
-    model = {"custom": {"build", "loss", "adapter", "weights"}, "backbone": {"name"}}
-    hidden = {"data": {"path", "clevrtex"}, "model": model, "backbone": {"name"}}
+    keys = (*PATHS, *FUNCTIONS, *BACKBONES)
+    hidden: dict[str, Any] = reduce(merge, (parse_assignment(f"{'.'.join(key)}=true") for key in keys), {})
     settings = line.recipe.model_dump(exclude=hidden, exclude_defaults=True)
     if "learners" in settings:
         settings["learners"] = {line.recipe.learner: settings["learners"].get(line.recipe.learner, {})}

@@ -8,7 +8,7 @@ from typing import Any
 
 from slotlens.extraction.candidates import own_candidate
 from slotlens.extraction.evaluation_sets import evaluation_sets, recipe_set
-from slotlens.extraction.extract import plan_jobs, run_job
+from slotlens.extraction.extract import plan_extractions, run_extraction
 from slotlens.extraction.options import DataOptions, ExtractionOptions
 from slotlens.files import write_json
 from slotlens.hashes import digest, source_digest
@@ -22,7 +22,10 @@ from slotlens.training.recipe import Recipe
 EXTRACTION_STEPS = 50
 EXTRACTING_CODE = (
     "extraction/*.py",
+    "interop/*.py",
     "models/*.py",
+    "data/**/*.py",
+    "training/runtime.py",
     "training/evaluation.py",
     "analyses/segmentation.py",
     "compslot/**/*.py",
@@ -115,9 +118,9 @@ class Extracting(StageJob):
         else:
             sets = evaluation_sets(candidate, DataOptions(), images if stage.is_common else None)
         options = ExtractionOptions(images=images, name=self.arm, controls=False, device=self.recipe.runtime.device)
-        jobs = plan_jobs(candidate, sets, store, options)
+        jobs = plan_extractions(candidate, sets, store, options)
         for job in jobs:
-            run_job(job, store, force=True)
+            run_extraction(job, store, force=True)
         record = {"inputs": self._inputs(), "folders": [job.manifest.folder_name for job in jobs]}
         write_json(self.file.with_suffix(".json"), record)
 

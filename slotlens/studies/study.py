@@ -154,7 +154,7 @@ def load_study(
 
 
 def _count_runs(file: StudyFile, scale: str, arms: list[Arm], seeds: Sequence[int] | None) -> int:
-    """Before any recipe is read, so a recipe's own strategies count as two."""
+    """Before any recipe is read, so the default strategies count as two."""
     swept = sum(len(sweep.values) for sweep in file.sweeps if scale in (sweep.scales or [scale]))
     return sum(
         (len(next(each for each in (arm.strategies, file.strategies, ["", ""]) if each is not None)) + swept)

@@ -36,6 +36,7 @@ class Checkpoint(Generic[RecipeT]):
     strategy: str
     task: int
     phase: str
+    """The kind of phase, such as `task` or `replay`."""
     steps: int
     """Since the start of the first task."""
     parent: str | None

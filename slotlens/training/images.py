@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from slotlens.data.row_file import release
 from slotlens.training.runtime import Runtime, as_input
+
+IMAGES_A_COPY = 512
 
 
 class Images:
@@ -18,7 +22,17 @@ class Images:
         self._parts, self._runtime = parts, runtime
         self._starts = np.cumsum([0, *map(len, parts)])
         is_small = sum(part.nbytes for part in parts) <= runtime.room_for_data
-        self._resident = runtime.upload(np.concatenate(parts)) if is_small else None
+        self._resident = self._upload() if is_small else None
+
+    def _upload(self) -> Tensor:
+        """In pieces, so that the host never holds a second copy of all."""
+        resident = torch.empty(len(self), *self._parts[0].shape[1:], dtype=torch.uint8, device=self._runtime.device)
+        for part, start in zip(self._parts, self._starts.tolist(), strict=False):
+            for first in range(0, len(part), IMAGES_A_COPY):
+                piece = part[first : first + IMAGES_A_COPY]
+                resident[start + first : start + first + len(piece)] = self._runtime.upload(piece)
+            release(part)
+        return resident
 
     def __len__(self) -> int:
         return int(self._starts[-1])

@@ -61,7 +61,8 @@ class Loop:
         ]
         self.optimiser = settings.build([each for each in groups if each["params"]], runtime.device.type != "mps")
         # A replayed graph overwrites its last gradients, so it cannot add those of several chunks.
-        is_whole = objective.mixes_images or settings.batch_size <= runtime.chunk * runtime.processes
+        largest = settings.batch_size + (settings.batch_size % 2 if objective.replayed else 0)
+        is_whole = objective.mixes_images or largest <= runtime.chunk * runtime.processes
         self._replays_graphs = runtime.compile and runtime.device.type == "cuda" and is_whole
         mode = "reduce-overhead" if self._replays_graphs else None
         self._losses = torch.compile(objective.losses, mode=mode) if runtime.compile else objective.losses

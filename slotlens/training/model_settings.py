@@ -49,7 +49,7 @@ class ModelSettings(Parts):
         """What the side of an image must be a multiple of. All of these are powers of 2."""
         needs = {
             "encoder": self.encoder.stride,
-            "decoder": self.decoder.size_multiple,
+            "decoder": (self.slot_mlp_decoder if "slot_mlp" in self._tables else self.decoder).size_multiple,
             "vae": self.vae.decoder.size_multiple,
             "monet": self.monet.unet_patch << (self.monet.unet_blocks - 1),
         }

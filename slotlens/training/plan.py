@@ -58,7 +58,8 @@ class Stage:
 def plan(recipe: Recipe) -> list[Stage]:
     """Every stage that the recipe's strategies need, parents first."""
     for strategy in recipe.strategies:
-        _check(strategy, recipe)
+        if strategy not in STRATEGIES:
+            raise SlotlensError(f"There is no strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
     known: dict[Stage, Stage] = {}
     ends = {strategy: _last_stage(strategy, recipe.data.tasks, known) for strategy in STRATEGIES}
     needed = {stage for strategy in recipe.strategies for stage in ends[strategy].path}
@@ -69,11 +70,6 @@ def strategy_settings(recipe: Recipe, strategy: str) -> str:
     """A hash of the settings that only some strategies read, as far as this one does."""
     phases = STRATEGIES.get(strategy.partition(MID_TASK)[0], ())
     return digest([[phase.pace(recipe, 1), _tables(recipe, phase)] for phase in phases if recipe.data.tasks > 1])
-
-
-def _check(strategy: str, recipe: Recipe) -> None:
-    if strategy not in STRATEGIES:
-        raise SlotlensError(f"There is no strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
 
 
 def _tables(recipe: BaseRecipe, phase: Phase) -> list[Any]:

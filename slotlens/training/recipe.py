@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from typing_extensions import TypeVar
 
-from slotlens.data.benchmark import Benchmark
+from slotlens.data.benchmark import TetrominoData
 from slotlens.data.kinds import Data
 from slotlens.models.base import Model
 from slotlens.settings import Settings, chosen
@@ -96,7 +96,7 @@ class Recipe(BaseRecipe):
     """A slot model that learns to reconstruct one task's images after another."""
 
     strategies: list[str] = Field(default=["sequential", "dpr"], min_length=1)
-    data: Data = Benchmark()
+    data: Data = TetrominoData()
     model: ModelSettings = ModelSettings()
     optimiser: OptimiserSettings = OptimiserSettings()
     first_task: Schedule = Schedule(epochs=200)

@@ -66,7 +66,7 @@ class Runtime:
     def room_for_data(self) -> int:
         """The bytes that one array may take on the device for a whole phase."""
         if self.device.type == "cuda":
-            return torch.cuda.get_device_properties(self.device).total_memory // 4
+            return torch.cuda.mem_get_info(self.device)[0] // 4  # of what is free: others may share the card
         return HOST_ROOM_BYTES
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import ortho_group
 
+from slotlens.analyses.gate_measures import analyse_gates
 from slotlens.analyses.separation import analyse_separation
 from tests.support import Cloud, make_subject, pick
 
@@ -91,3 +92,19 @@ def test_the_untrained_control_does_not_find_its_own_copy_at_another_checkpoint(
     untrained = metrics.query("variant == 'untrained' and task_pair == 'all'")
     assert pick(untrained) == pytest.approx(0.25, abs=0.05)
     assert pick(untrained, "by") == "shape"
+
+
+def test_untrained_rho_pairs_no_slot_with_its_own_copy(tmp_path, rng):
+    cloud = Cloud(rng.normal(size=(300, 8)), {"shape": rng.integers(100, size=300)}, rng.random((300, 1, 32)))
+    clouds = {"E0/T0": cloud, "E0/T1": cloud}
+    metrics = analyse_gates(make_subject(tmp_path, clouds, controls={"untrained": clouds}))["metrics"]
+    untrained = metrics[metrics["variant"].str.startswith("untrained")].dropna(subset="value")
+    assert set(untrained["task_pair"]) == {"all", "E0/T0"}
+    assert untrained["value"].abs().max() < 0.03
+
+
+def test_a_control_on_fewer_task_pairs_has_its_own_chance_level(tmp_path, rng):
+    clouds = {pair: Cloud(rng.normal(size=(600, 8)), {}) for pair in ("E0/T0", "E1/T0", "E0/T1", "E1/T1")}
+    purity = purities(tmp_path, clouds, "task_pair")
+    assert (purity["chance"], purity["one_checkpoint_chance"]) == pytest.approx((599 / 2399, 599 / 1199))
+    assert purity["one_checkpoint"] == pytest.approx(0.5, abs=0.02)

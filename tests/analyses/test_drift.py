@@ -77,3 +77,8 @@ def test_probes_tell_lost_information_from_moved(tmp_path, rng, before, fate):
         assert scores["chance"] == pytest.approx(chance, abs=0.06)
         for variant, works in (("carried", fate == "kept"), ("refit", fate != "lost")):
             assert scores[variant] > 0.95 if works else scores[variant] < chance + 0.07
+
+
+def test_collapsed_slots_share_neighbours_only_by_chance():
+    same = unit_rows(np.ones((500, 4)))
+    assert mutual_knn(same, same, 10, np.arange(500)).mean() < 0.25

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from slotlens import SlotlensError
-from slotlens.data.benchmark import Benchmark
+from slotlens.data.benchmark import TetrominoData
 from slotlens.data.file_data import FileData
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
@@ -18,7 +18,7 @@ EVERY_FORMAT = pytest.mark.parametrize("write", formats.FORMATS)
 
 
 def tetrominoes(count=12):
-    scenes = Benchmark(size=32).scenes(0, "train", count)
+    scenes = TetrominoData(size=32).scenes(0, "train", count)
     labels = {name: scenes.labels[name] for name in ("shape", "color", "x")}
     return {"image": scenes.images, "mask": scenes.masks, **labels}
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage, stats
 
 from slotlens.data import tetrominoes
-from slotlens.data.benchmark import Benchmark
+from slotlens.data.benchmark import TetrominoData
 from slotlens.data.row_file import release
 from slotlens.data.tetrominoes import PALETTE, SHAPES
 from slotlens.errors import SlotlensError
@@ -18,7 +18,7 @@ def test_each_piece_is_drawn_as_its_factors_say(size, positions):
     cell = size // 16
     centres = [(y, x) for y in (6, 16, 26) for x in (6, 16, 26) if (y, x) != (16, 16)]
     for task in range(6):
-        scenes = Benchmark(scenario="mst", size=size, positions=positions).scenes(task, "train", 25)
+        scenes = TetrominoData(scenario="mst", size=size, positions=positions).scenes(task, "train", 25)
         assert scenes.images.shape == (25, size, size, 3)
         assert not scenes.images[scenes.masks == 0].any()
         for index, (image, mask) in enumerate(zip(scenes.images, scenes.masks, strict=True)):
@@ -46,38 +46,38 @@ def test_each_piece_is_drawn_as_its_factors_say(size, positions):
     ],
 )
 def test_scenarios_show_the_papers_shapes_and_colours(scenario, tasks):
-    benchmark = Benchmark(scenario=scenario, size=32)
+    benchmark = TetrominoData(scenario=scenario, size=32)
     labels = [benchmark.scenes(task, "train", 200).labels for task in range(benchmark.tasks)]
     assert [(set(each["shape"].flat), set(each["color"].flat)) for each in labels] == tasks
 
 
 def test_factors_are_uniform_and_independent():
-    labels = Benchmark(size=32).scenes(0, "train", 6000).labels
+    labels = TetrominoData(size=32).scenes(0, "train", 6000).labels
     types = (labels["shape"] - 1) * 80 + (labels["color"] - 1) * 8 + labels["position"] - 1
     assert stats.chisquare(np.bincount(types.ravel(), minlength=400)).pvalue > 0.001
 
 
 @pytest.mark.parametrize("positions", ["grid", "free"])
 def test_fewer_scenes_are_the_first_of_more(positions):
-    benchmark = Benchmark(size=32, positions=positions)
+    benchmark = TetrominoData(size=32, positions=positions)
     assert np.array_equal(benchmark.scenes(0, "train", 40).images, benchmark.scenes(0, "train", 300).images[:40])
 
 
 def test_splits_and_seeds_give_different_scenes():
-    sets = [Benchmark(size=32).scenes(0, split, 50) for split in ("train", "validation", "evaluation")]
-    sets.append(Benchmark(size=32, seed=1).scenes(0, "train", 50))
+    sets = [TetrominoData(size=32).scenes(0, split, 50) for split in ("train", "validation", "evaluation")]
+    sets.append(TetrominoData(size=32, seed=1).scenes(0, "train", 50))
     assert len({image.tobytes() for scenes in sets for image in scenes.images}) == 200
 
 
 def test_more_images_than_the_split_has_are_refused():
     with pytest.raises(SlotlensError, match="has 5,000 images"):
-        Benchmark().scenes(0, "evaluation", 5001)
+        TetrominoData().scenes(0, "evaluation", 5001)
 
 
 def test_scenes_that_are_painted_into_a_file_equal_those_in_memory_and_outlive_their_pages(monkeypatch):
-    in_memory = Benchmark().scenes(0, "evaluation", 25)
+    in_memory = TetrominoData().scenes(0, "evaluation", 25)
     monkeypatch.setattr(tetrominoes, "PAINTED_AT_ONCE", 10)
-    in_file = Benchmark().scenes(0, "evaluation", 25)
+    in_file = TetrominoData().scenes(0, "evaluation", 25)
     release(in_file.images[3:], in_file.masks, in_memory.images)
     assert isinstance(in_file.images, np.memmap)
     np.testing.assert_array_equal(in_file.images, in_memory.images)

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import slotlens
-from slotlens.data.benchmark import Benchmark
+from slotlens.data.benchmark import TetrominoData
 from slotlens.extraction.matching import match_slots
 from slotlens.runs.recipe_file import load_recipe
 from tests.support import TINY_OPTIONS, pick, run
 
-SCENES = Benchmark(size=32).scenes(0, "validation", 20)
+SCENES = TetrominoData(size=32).scenes(0, "validation", 20)
 IMAGES = torch.from_numpy(SCENES.images).permute(0, 3, 1, 2) / 255
 
 

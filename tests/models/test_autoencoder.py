@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from benchmarks.plain import keys_and_values, plain_paper_network, plain_step
 from slotlens.models.slot_attention import SlotAttention, SlotSettings
+from slotlens.models.weights import initialise_he
 from slotlens.runs.recipe_file import load_recipe
 
 
@@ -79,3 +80,9 @@ def test_autocast_leaves_the_slot_module_and_the_masks_in_float32():
         grouping, decoded = model(torch.rand(1, 3, 32, 32))
     assert seen == {"encoder": torch.bfloat16, "gru": torch.float32, "decoder": torch.bfloat16}
     assert {tensor.dtype for tensor in (*grouping, *decoded[:3])} == {torch.float32}
+
+
+def test_he_initialisation_keeps_the_signal_through_a_transposed_convolution():
+    layer = torch.nn.ConvTranspose2d(64, 16, 5, 2, 2, output_padding=1)
+    initialise_he(layer)
+    assert layer(torch.randn(4, 64, 32, 32)).relu().square().mean().item() == pytest.approx(1, abs=0.12)

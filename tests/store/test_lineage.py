@@ -6,7 +6,8 @@ import pytest
 
 from slotlens.errors import SlotlensError
 from slotlens.store.extraction import Extraction, list_extractions
-from slotlens.store.lineage import find_lineages, remarks, select, shared_pairs
+from slotlens.store.lineage import find_lineages
+from slotlens.store.selection import remarks, select, shared_pairs
 from slotlens.store.writing import write_extraction
 from slotlens.task_pairs import parse_task_pairs
 from tests.support import make_manifest

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from slotlens.data.benchmark import Benchmark
+from slotlens.data.benchmark import TetrominoData
 from slotlens.errors import SlotlensError
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.recipe_file import load_recipe
@@ -31,13 +31,13 @@ def test_a_short_run_really_learns(tmp_path):
 
 
 def test_masks_and_labels_never_touch_training(tiny_run, tmp_path, monkeypatch):
-    honest = Benchmark.scenes
+    honest = TetrominoData.scenes
 
     def scrambled(*arguments):
         scenes = honest(*arguments)
         return replace(scenes, masks=np.flip(scenes.masks, axis=(0, 1)).copy(), labels={})
 
-    monkeypatch.setattr(Benchmark, "scenes", scrambled)
+    monkeypatch.setattr(TetrominoData, "scenes", scrambled)
     train(tiny_recipe(), tmp_path, seed=0)
     assert ids(tmp_path) == ids(tiny_run)
     assert (tmp_path / "logs" / "T0.csv").read_text() != (tiny_run / "logs" / "T0.csv").read_text()

@@ -68,12 +68,13 @@ class Series:
         for file in map(self.file, _shards(count)):
             try:
                 with np.load(file) as shard:
-                    images.extend(shard["image"])
-                    masks.extend(shard["mask"])
-                    for factor in FACTORS:
-                        labels[factor].append(shard[factor])
+                    arrays = {name: shard[name] for name in ("image", "mask", *FACTORS)}
             except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
                 raise SlotlensError(f"{file} is damaged. Delete it, and run `slotlens data render` again.") from error
+            images.extend(arrays["image"])
+            masks.extend(arrays["mask"])
+            for factor in FACTORS:
+                labels[factor].append(arrays[factor])
         joined = {factor: np.concatenate(parts)[:count] for factor, parts in labels.items()}
         return Scenes(images.finish()[:count], masks.finish()[:count], joined, FACTORS)
 

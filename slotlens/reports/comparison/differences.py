@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from slotlens.reports.comparison.lines import arms, decimals, last_task, marked_arms
+from slotlens.reports.comparison.lines import arms, fine_decimals, last_task, marked_arms
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import Plate
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
 from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, sentences, strategy_name
-from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN
+from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN, SIMILARITY
 
 INTERVALS = (
     "Each is the mean over seeds of a difference at the same seed, with Student's 95% interval where there are several."
@@ -50,7 +50,7 @@ def between_arms(view: View) -> Table:
             f"{SCORE_NAMES[each]} recovered": (f"{each}_recovered", PLAIN, "E0") for each in view.brief_scores[:2]
         }
         homogeneity = {
-            "Similarity": ("inter_task_similarity", PAPER, "all"),
+            "Similarity": (SIMILARITY, PAPER, "all"),
             "Purity": ("purity", PAPER, "all"),
             "Purity, one checkpoint": ("purity", ONE_CHECKPOINT, "all"),
         }
@@ -124,5 +124,7 @@ def _cell(rows: pd.DataFrame, metric: str, variant: str, task_pair: str) -> str:
         (rows["metric"] == metric) & (rows["variant"] == variant) & rows["task_pair"].str.startswith(task_pair)
     ]
     return (
-        Estimate(*found[["value", "low", "high"]].iloc[0]).text(decimals(metric), interval=True) if len(found) else DASH
+        Estimate(*found[["value", "low", "high"]].iloc[0]).text(fine_decimals(metric), interval=True)
+        if len(found)
+        else DASH
     )

@@ -49,7 +49,7 @@ def last_task(view: View, series: Series) -> int:
     return int(view.rows("lineages", series)["last_task"].iloc[0])
 
 
-def decimals(metric: str) -> int:
+def fine_decimals(metric: str) -> int:
     """Good strategies differ in the fifth decimal of MSE."""
     return 5 if metric == "mse" else 3
 

@@ -1,10 +1,10 @@
 """The tables that set a study's lines side by side."""
 
-from slotlens.reports.comparison.lines import decimals, last_task, marked_arms, unchanged_slots_caveat
+from slotlens.reports.comparison.lines import fine_decimals, last_task, marked_arms, unchanged_slots_caveat
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DAGGER, RHO
 from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View, sentences
-from slotlens.store.results import ALL, ONE_CHECKPOINT, PAPER, PLAIN
+from slotlens.store.results import ALL, DIFFERENT, ONE_CHECKPOINT, PAPER, PLAIN, SAME, SIMILARITY, SLOW_MODE_RHO
 from slotlens.task_pairs import TaskPair
 
 
@@ -16,7 +16,7 @@ def at_the_end(score: str, view: View) -> Table:
         for series in lines:
             last = last_task(view, series)
             pairs = ["E0/T0", *(f"E{task}/T{last}" for task in tasks), f"seen/T{last}"]
-            cells = [view.estimate(series, score, PAPER, pair).text(decimals(score)) for pair in pairs]
+            cells = [view.estimate(series, score, PAPER, pair).text(fine_decimals(score)) for pair in pairs]
             recovered = view.estimate(series, f"{score}_recovered", PLAIN, f"E0/T{last}").text(2)
             rows.append([arm, series.strategy_title, str(len(series.seeds)), *cells, recovered])
     lasts = {last_task(view, series) for series in view.series}
@@ -40,16 +40,13 @@ def homogeneity(view: View) -> Table:
         [
             arm,
             series.strategy_title,
-            view.estimate(series, "inter_task_similarity", PAPER, ALL, "task_pair", view.k).text(),
+            view.estimate(series, SIMILARITY, PAPER, ALL, "task_pair", view.k).text(),
             view.estimate(series, "purity", PAPER, ALL, "task_pair", view.k).text(),
             *(
                 view.estimate(series, "purity", ONE_CHECKPOINT, ALL, by, view.k).text()
                 for by in ("task_pair", *factors)
             ),
-            *(
-                view.estimate(series, "slow_mode_rho", PAPER, first, by).text(2)
-                for by in ("same_factors", "different_factors")
-            ),
+            *(view.estimate(series, SLOW_MODE_RHO, PAPER, first, by).text(2) for by in (SAME, DIFFERENT)),
         ]
         for arm, lines in arms.items()
         for series in lines

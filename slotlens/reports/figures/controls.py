@@ -7,7 +7,7 @@ from slotlens.reports.figures.parts import Plate
 from slotlens.reports.text import RHO
 from slotlens.reports.variants import NEIGHBOUR_VARIANTS, RHO_VARIANTS, explain_variants, variant_name
 from slotlens.reports.view import Estimate, Series, View, label_name, sentences
-from slotlens.store.results import ALL
+from slotlens.store.results import ALL, DIFFERENT, SAME, SIMILARITY, SLOW_MODE_RHO
 
 NEIGHBOUR_ROWS = {variant: variant_name(variant) for variant in NEIGHBOUR_VARIANTS}
 
@@ -30,7 +30,7 @@ def similarity(view: View) -> Iterator[Plate]:
     def estimate(series: Series, metric: str, variant: str) -> Estimate:
         return view.estimate(series, metric, variant, ALL, "task_pair", view.k)
 
-    panels = {"inter_task_similarity": "Inter-task similarity"}
+    panels = {SIMILARITY: "Inter-task similarity"}
     if len(view.pairs) > 1 and (dots := dot_plot(view, panels, NEIGHBOUR_ROWS, estimate)):
         opening = f"Mean cosine to the k = {view.k} nearest slots of other task pairs, with its controls."
         yield Plate(*dots, _caption(view, opening, list(dots.data["row"]), view.marks))
@@ -40,7 +40,7 @@ def rho(view: View) -> Iterator[Plate]:
     if not view.series:
         return
     pair = view.pairs[0]
-    variants = view.measured(view.series[0], "slow_mode_rho", "variant")
+    variants = view.measured(view.series[0], SLOW_MODE_RHO, "variant")
     rows = {
         variant: variant_name(variant)
         for variant in (*RHO_VARIANTS, *(v for v in variants if v.startswith("iteration")))
@@ -50,11 +50,11 @@ def rho(view: View) -> Iterator[Plate]:
 
     def estimate(series: Series, by: str, row: str) -> Estimate:
         variant, _, factor = row.partition(":")
-        if factor and by == "same_factors":
+        if factor and by == SAME:
             return Estimate()
-        return view.estimate(series, "slow_mode_rho", variant, pair, factor or by)
+        return view.estimate(series, SLOW_MODE_RHO, variant, pair, factor or by)
 
-    panels = {"same_factors": f"{RHO}, same factors", "different_factors": f"{RHO}, different factors"}
+    panels = {SAME: f"{RHO}, same factors", DIFFERENT: f"{RHO}, different factors"}
     if dots := dot_plot(view, panels, rows, estimate, marked=False):
         opening = f"Mean Spearman {RHO} between slow-mode ranks over all pairs of slots at {pair}, with its controls."
         yield Plate(*dots, _caption(view, opening, list(dots.data["row"]), ""))

@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, even_columns, panel_grid, point_key, wrap
 from slotlens.reports.style import nth_marker
 from slotlens.reports.view import Estimate, Series, View
+from slotlens.store.results import SIMILARITY
 
 TALLEST = 4.8
 """Inches, without the legend: a page must hold the caption too."""
 # These lie in a small part of [0, 1]. All other panels show the whole of it.
-OWN_RANGE = ("mse", "inter_task_similarity")
+OWN_RANGE = ("mse", SIMILARITY)
 
 
 class Dots(NamedTuple):

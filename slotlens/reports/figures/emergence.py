@@ -8,17 +8,17 @@ from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key
 from slotlens.reports.style import GREY, INK, nth_colour
 from slotlens.reports.text import RHO, listed, span
 from slotlens.reports.view import View, sentences
-from slotlens.store.results import PAPER
+from slotlens.store.results import DIFFERENT, PAPER, SAME, SIMILARITY, SLOW_MODE_RHO
 from slotlens.store.schema import file_safe
 
 PANELS = {
     "fg_ari": "FG-ARI",
     "purity": "Purity",
-    "inter_task_similarity": "Inter-task similarity",
-    "slow_mode_rho": f"Slow-mode {RHO}",
+    SIMILARITY: "Inter-task similarity",
+    SLOW_MODE_RHO: f"Slow-mode {RHO}",
 }
 CONTROL_LINE = "--"
-LABELS = {"task_pair": "task", "same_factors": "same factors", "different_factors": "different factors"}
+LABELS = {"task_pair": "task", SAME: "same factors", DIFFERENT: "different factors"}
 
 
 def draw(view: View) -> Iterator[Plate]:

@@ -10,9 +10,9 @@ from slotlens.reports.figures.parts import Legend, Plate, line_key
 from slotlens.reports.style import PALETTE
 from slotlens.reports.text import RHO, listed
 from slotlens.reports.view import View, sentences
-from slotlens.store.results import PAPER
+from slotlens.store.results import DIFFERENT, PAPER, SAME
 
-KINDS = {"same_factors": (PALETTE[5], "same factors"), "different_factors": (PALETTE[0], "different factors")}
+PAIRINGS = {SAME: (PALETTE[5], "same factors"), DIFFERENT: (PALETTE[0], "different factors")}
 
 
 def draw(view: View) -> Iterator[Plate]:
@@ -21,7 +21,7 @@ def draw(view: View) -> Iterator[Plate]:
         types = view.rows("gates_by_type", series).query(f"seed == {seed}").dropna(axis=1, how="all")
         if not len(types):
             continue
-        legend = Legend([(line_key(colour), name) for colour, name in KINDS.values()], view.style.width)
+        legend = Legend([(line_key(colour), name) for colour, name in PAIRINGS.values()], view.style.width)
         figure = view.style.canvas((3 if view.style.is_narrow else 2.2) + legend.height)
         if view.style.is_narrow:
             panels = figure.subplot_mosaic("MM;PS", height_ratios=[3, 2])
@@ -62,7 +62,7 @@ def _heat_map(axes: Axes, types: pd.DataFrame, factors: list[str]) -> pd.DataFra
 
 def _distribution(axes: Axes, histograms: pd.DataFrame, variant: str, label: str) -> pd.DataFrame:
     tables = []
-    for by, (colour, _) in KINDS.items():
+    for by, (colour, _) in PAIRINGS.items():
         rows = histograms[(histograms["variant"] == variant) & (histograms["by"] == by)]
         density = rows["pairs"] / (rows["right"] - rows["left"]) / max(rows["pairs"].sum(), 1)
         axes.stairs(density, [*rows["left"], rows["right"].iloc[-1]], color=colour, linewidth=1)

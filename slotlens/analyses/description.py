@@ -1,0 +1,74 @@
+"""What a report says of each lineage, besides its measurements."""
+
+from typing import Any
+
+import pandas as pd
+
+from slotlens.analyses.subject import Subject
+from slotlens.hashes import digest
+from slotlens.store.lineage import Lineage
+from slotlens.store.results import LINEAGE
+from slotlens.task_pairs import TaskPair
+
+
+def lineage_labels(lineage: Lineage) -> pd.DataFrame:
+    """One row, to put in front of each of its tables."""
+    return pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
+
+
+def describe_learner(lineage: Lineage) -> dict[str, str | int]:
+    manifests, latest = [each.manifest for each in lineage.extractions.values()], lineage.latest
+    return {
+        "task_pairs": ",".join(map(str, lineage.extractions)),
+        "checkpoints": latest.checkpoint,
+        "last_task": latest.pair.trained,
+        "measured_strategy": latest.strategy,
+        "data": _name_data([latest.data]),
+        "experiment": digest([latest.model, latest.recipe]),
+        "scoring": digest(
+            [
+                latest.data,
+                latest.interface,
+                sum(each.images for each in manifests if each.pair.trained == latest.pair.trained),
+            ]
+        ),
+        **{key: latest.interface[key] for key in ("learner", "backbone", "episodes")},
+        "fewest_images": min(each.images for each in manifests),
+        "most_images": max(each.images for each in manifests),
+    }
+
+
+def describe_slots(subject: Subject) -> dict[str, Any]:
+    manifests = [extraction.manifest for extraction in subject.extractions.values()]
+    latest = subject.lineage.latest
+    return {
+        "task_pairs": ",".join(map(str, subject.pairs)),
+        "checkpoints": digest([manifest.checkpoint for manifest in manifests]),
+        "last_task": latest.pair.trained,
+        "kind": latest.kind,
+        "root": subject.lineage.root,
+        "measured_strategy": manifests[-1].strategy,
+        "data": _name_data([manifest.data for manifest in manifests]),
+        "photographs": "mask_size" in latest.data,
+        "backbone": latest.interface.get("backbone", ""),
+        "fewest_images": min(manifest.images for manifest in manifests),
+        "most_images": max(manifest.images for manifest in manifests),
+        "matching": manifests[0].matching,
+        "aids": ", ".join(latest.aids),
+        "aids_not_taken": ", ".join(latest.aids_not_taken),
+        "scored_masks": manifests[0].scored_masks,
+    }
+
+
+def _name_data(descriptions: list[dict[str, int | str]]) -> str:
+    name, scenario, size, mask_size = (
+        " and ".join(dict.fromkeys(str(each[key]) for each in descriptions if key in each))
+        for key in ("name", "scenario", "size", "mask_size")
+    )
+    return f"{name} {scenario}".strip() + f", {size} px" * bool(size) + f" scored at {mask_size} px" * bool(mask_size)
+
+
+def lineage_provenance(lineage: Lineage, pairs: list[TaskPair]) -> dict[str, Any]:
+    local = {"checkpoint_file", "options", "factors"}
+    manifests = [lineage.extractions[pair].manifest.model_dump(exclude=local) for pair in pairs]
+    return {"model": lineage.model, "strategy": lineage.strategy, "seed": lineage.seed, "extractions": manifests}

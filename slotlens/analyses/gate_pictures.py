@@ -1,0 +1,47 @@
+"""What the gate figures draw."""
+
+import numpy as np
+import pandas as pd
+
+from slotlens.analyses.homogeneity import joint_codes
+from slotlens.analyses.pool import Pool
+from slotlens.analyses.slow_modes import varies
+from slotlens.seeds import random_stream
+from slotlens.store.results import DIFFERENT, SAME
+
+SAMPLED_PAIRS = 20_000
+RHO_EDGES = np.linspace(-1, 1, 101)
+
+
+def rho_histogram(pool: Pool, ranks: np.ndarray) -> pd.DataFrame:
+    """The distribution of rho inside task pairs, over pairs of slots drawn uniformly."""
+    tables = []
+    for by, kinds in ((SAME, joint_codes(pool.groups, pool.object_types)), (DIFFERENT, pool.groups)):
+        first, second = _sample_pairs(kinds)
+        keep = (pool.object_types[first] == pool.object_types[second]) == (by == SAME)
+        keep &= varies(ranks[first]) & varies(ranks[second])
+        rho = np.einsum("ij,ij->i", ranks[first[keep]], ranks[second[keep]]).clip(-1, 1)
+        counts = np.histogram(rho, RHO_EDGES)[0]
+        tables.append(pd.DataFrame({"by": by, "left": RHO_EDGES[:-1], "right": RHO_EDGES[1:], "pairs": counts}))
+    return pd.concat(tables)
+
+
+def _sample_pairs(kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sizes = np.bincount(kinds)
+    pairs = sizes * (sizes - 1)
+    if not pairs.any():
+        return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64)
+    stream = random_stream("rho pairs")
+    kind = stream.choice(len(sizes), SAMPLED_PAIRS, p=pairs / pairs.sum())
+    first = stream.integers(sizes[kind])
+    second = (first + stream.integers(1, sizes[kind])) % sizes[kind]
+    rows, starts = np.argsort(kinds, kind="stable"), (sizes.cumsum() - sizes)[kind]
+    return rows[starts + first], rows[starts + second]
+
+
+def gates_by_type(pool: Pool, gates: np.ndarray) -> pd.DataFrame:
+    """Mean z of each object type in the first task pair, a column `z<d>` for each dimension."""
+    part = pool.only(pool.pairs[0])
+    columns = pd.DataFrame(gates[pool.groups == 0]).add_prefix("z")
+    by_type = columns.groupby([part.rows[name] for name in pool.factors]).mean().reset_index()
+    return by_type.assign(task_pair=str(pool.pairs[0]))

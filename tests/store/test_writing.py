@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from slotlens.errors import SlotlensError
+from slotlens.store.writing import write_extraction
+from tests.support import make_manifest
+
+
+def write(store, batches, force=False, **changes):
+    with write_extraction(store, make_manifest("E0/T0", **changes), force) as writer:
+        for batch in batches:
+            writer.append("update_gate", batch, 4)
+
+
+@pytest.mark.parametrize("second", [np.zeros((2, 4, 8)), np.zeros((2, 3, 8), np.float32), np.zeros((1, 3, 8))])
+def test_batches_that_make_no_one_array_are_refused(tmp_path, second):
+    with pytest.raises(SlotlensError, match="same number of slots"):
+        write(tmp_path, [np.zeros((2, 3, 8)), second])
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_controls_of_a_users_model_are_dropped_only_by_force(tmp_path):
+    write(tmp_path, [np.zeros((4, 1))], runs_users_code=True, controls=["untrained"])
+    with pytest.raises(SlotlensError, match="--force"):
+        write(tmp_path, [np.ones((4, 1))], runs_users_code=True)
+    write(tmp_path, [np.ones((4, 1))], force=True, runs_users_code=True)
+    assert np.load(next(tmp_path.glob("*/update_gate.npy"))).all()
