@@ -2,7 +2,7 @@
 
 import codecs
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -52,8 +52,13 @@ def parse_assignment(assignment: str) -> dict[str, Any]:
         # A shell strips the quotes from ["a","b"].
         is_list = text.startswith("[") and text.endswith("]")
         value = [item.strip() for item in text[1:-1].split(",")] if is_list else text
-    for part in reversed(key.split(".")):
-        value = {part: value}
+    return nested(key.split("."), value)
+
+
+def nested(keys: Sequence[str], value: Any) -> dict[str, Any]:
+    """The table that holds only `value`, under these keys."""
+    for key in reversed(keys):
+        value = {key: value}
     return value
 
 

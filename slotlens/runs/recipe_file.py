@@ -8,7 +8,7 @@ from typing import Any
 from slotlens.data.kinds import switched
 from slotlens.errors import SlotlensError, require_format, suggest
 from slotlens.runs.kinds import kind_named, kind_of
-from slotlens.settings import merge, parse_assignment, read_toml, validate
+from slotlens.settings import merge, nested, parse_assignment, read_toml, validate
 from slotlens.shipped import shipped_recipes
 from slotlens.training.recipe import FORMAT_VERSION
 
@@ -57,10 +57,7 @@ def with_full_paths(table: Table, folder: Path) -> Table:
             except (OSError, RuntimeError, ValueError) as error:
                 raise SlotlensError(f"{'.'.join([*parents, key])} cannot be {value!r}. Check the path.") from error
             if (*parents, key) in PATHS or is_local:
-                changed: Any = f"{full}{colon}{function}"
-                for part in (key, *reversed(parents)):
-                    changed = {part: changed}
-                table = merge(table, changed)
+                table = merge(table, nested([*parents, key], f"{full}{colon}{function}"))
     return table
 
 

@@ -14,7 +14,7 @@ from slotlens.analyses.learners import with_learners
 from slotlens.analyses.subject import EmbeddingSettings
 from slotlens.errors import SlotlensError
 from slotlens.runs.recipe_file import BACKBONES, FUNCTIONS, PATHS
-from slotlens.settings import merge, parse_assignment
+from slotlens.settings import merge, nested
 from slotlens.store.extraction import Extraction, by_kind
 from slotlens.store.results import Results
 from slotlens.studies.grid import Grid
@@ -106,7 +106,7 @@ def _describe(line: Line, is_overlaid: bool) -> dict[str, Any]:
 def _settings(line: Line) -> dict[str, Any]:
     """Without the paths of this machine."""
     keys = (*PATHS, *FUNCTIONS, *BACKBONES)
-    hidden: dict[str, Any] = reduce(merge, (parse_assignment(f"{'.'.join(key)}=true") for key in keys), {})
+    hidden: dict[str, Any] = reduce(merge, (nested(key, True) for key in keys), {})
     settings = line.recipe.model_dump(exclude=hidden, exclude_defaults=True)
     if "learners" in settings:
         settings["learners"] = {line.recipe.learner: settings["learners"].get(line.recipe.learner, {})}

@@ -156,11 +156,12 @@ def load_study(
 def _count_runs(file: StudyFile, scale: str, arms: list[Arm], seeds: Sequence[int] | None) -> int:
     """Before any recipe is read, so the default strategies count as two."""
     swept = sum(len(sweep.values) for sweep in file.sweeps if scale in (sweep.scales or [scale]))
-    return sum(
-        (len(next(each for each in (arm.strategies, file.strategies, ["", ""]) if each is not None)) + swept)
-        * len(seeds or arm.seeds_at.get(scale, file.scales[scale].seeds))
-        for arm in arms or [Arm(name="only")]
-    )
+    runs = 0
+    for arm in arms or [Arm(name="only")]:
+        strategies = file.strategies if arm.strategies is None else arm.strategies
+        lines = swept + (2 if strategies is None else len(strategies))
+        runs += lines * len(seeds or arm.seeds_at.get(scale, file.scales[scale].seeds))
+    return runs
 
 
 def _lines(file: StudyFile, scale: str, arm: Arm, recipe: str, changes: list[Any], seeds: list[int]) -> list[Line]:
