@@ -1,8 +1,23 @@
 """What this process may use of the machine."""
 
+import ctypes
 import os
+import platform
+
+# The names of glibc's `mallopt`.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 2**29
+LARGEST_KEPT_BLOCK_BYTES = 2**25
 
 
 def usable_cores() -> int:
     """On a cluster these are fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc hands a step's activations back to the system, and the next step faults each page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK_BYTES)
+        mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)

@@ -60,7 +60,9 @@ class ConvDecoder(nn.Module):
         distinct = F.conv2d(constant, self.first.weight, padding=self.KERNEL // 2)
         from_slots = distinct.permute(0, 2, 3, 1).flatten(1, 2).index_select(1, self.border_class)
         from_position = self.first(_as_maps(self.position(self.position_code)[None], self.size))
-        return self.rest(_as_maps(from_slots, self.size) + from_position)
+        # Added as cells, since the gradient's sum over slots is many times slower on channels-last maps.
+        cells = from_slots.add_(from_position.permute(0, 2, 3, 1).flatten(1, 2))
+        return self.rest[1:](_as_maps(cells.relu_(), self.size))
 
 
 class UpsamplingDecoder(nn.Module):

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from slotlens.machine import keep_freed_memory
 from slotlens.seeds import derive_seed, random_stream
 from slotlens.training.optimisers import Optimising, Pace
 from slotlens.training.processes import add_up
@@ -69,6 +70,8 @@ class Loop:
 
     def run(self) -> Iterator[dict[str, Tensor]]:
         """Take the remaining steps, and yield each one's losses."""
+        if self.runtime.device.type == "cpu":
+            keep_freed_memory()
         for batch in self.batches():
             if self._replays_graphs:
                 torch.compiler.cudagraph_mark_step_begin()
