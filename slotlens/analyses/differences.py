@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from slotlens.analyses.intervals import mean_interval
-from slotlens.store.results import ALL, LINEAGE, ONE_CHECKPOINT, PAPER, PLAIN, SCORES, not_learned
+from slotlens.store.results import ALL, LINEAGE, ONE_CHECKPOINT, PAPER, PLAIN, PURITY, SCORES, not_learned
 from slotlens.store.schema import SEQUENTIAL
 
 KEY = ["metric", "variant", "task_pair", "by"]
@@ -58,7 +58,7 @@ def recovery_points(
         for score in ("fg_ari", "mse"):
             recovered = at("dpr", f"{score}_recovered", PLAIN, f"E0/T{last}", "")
             rows += [
-                (model, seed, score, variant, by, at(SEQUENTIAL, "purity", variant, ALL, by), recovered, *learned)
+                (model, seed, score, variant, by, at(SEQUENTIAL, PURITY, variant, ALL, by), recovered, *learned)
                 for variant, by in measures
             ]
     points = pd.DataFrame(
@@ -96,6 +96,6 @@ def _comparisons(lines: list[tuple[str, str]], baselines: Sequence[str], last: d
             yield (arm, strategy), (arm, baseline), scores
         if arm != first_arm and last[arm] == last[first_arm]:
             homogeneity = [("inter_task_similarity", PAPER, ALL, "task_pair")]
-            homogeneity += [("purity", variant, ALL, "task_pair") for variant in (PAPER, ONE_CHECKPOINT)]
+            homogeneity += [(PURITY, variant, ALL, "task_pair") for variant in (PAPER, ONE_CHECKPOINT)]
             recovered = [(f"{score}_recovered", PLAIN, pairs[0], "") for score in ("fg_ari", "mbo_i", "mse")]
             yield (arm, strategy), (first_arm, strategy), [*scores, *homogeneity, *recovered]

@@ -50,19 +50,21 @@ class Teacher(NamedTuple):
     """beta L_a, from a batch's images, its noise and the logits."""
 
 
-def image_batches(images: ImageSet, runtime: Runtime, title: str) -> Iterator[Tensor]:
+def image_batches(images: ImageSet, runtime: Runtime, title: str, batch: int = ENCODING_BATCH) -> Iterator[Tensor]:
     """In order, and without augmentation."""
     with progress_bar(title, len(images)) as bar:
-        for start in range(0, len(images), ENCODING_BATCH):
-            places = range(start, min(start + ENCODING_BATCH, len(images)))
+        for start in range(0, len(images), batch):
+            places = range(start, min(start + batch, len(images)))
             yield as_input(runtime.upload(images.pixels(places)))
             bar.advance(len(places))
 
 
-def encode(model: nn.Module, encoder: Encoder, images: ImageSet, runtime: Runtime, title: str) -> Tensor:
+def encode(
+    model: nn.Module, encoder: Encoder, images: ImageSet, runtime: Runtime, title: str, batch: int = ENCODING_BATCH
+) -> Tensor:
     """(images, ...) on the CPU, in evaluation mode and in float32."""
     with evaluating(model):
-        return torch.cat([encoder(each).cpu() for each in image_batches(images, runtime, title)])
+        return torch.cat([encoder(each).cpu() for each in image_batches(images, runtime, title, batch)])
 
 
 @dataclass(frozen=True)

@@ -6,24 +6,22 @@ import torch
 from slotlens.analyses.copies import share_a_source
 from slotlens.compslot.few_shot import draw_episodes, episode_accuracies
 from slotlens.compslot.learners.base import Learner
-from slotlens.compslot.lesson import ENCODING_BATCH, encode
+from slotlens.compslot.lesson import encode
 from slotlens.compslot.recipe import CompslotRecipe
-from slotlens.data.row_file import release
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.progress import progress_bar
 from slotlens.store.writing import ExtractionWriter
-from slotlens.training.evaluation import evaluating
-from slotlens.training.runtime import Runtime, as_input
+from slotlens.training.evaluation import evaluating, scene_batches
+from slotlens.training.runtime import Runtime
 
 
 def write_logits(learner: Learner, scenes: Scenes, runtime: Runtime, writer: ExtractionWriter, title: str) -> None:
     """(images, classes seen)."""
     with evaluating(learner), progress_bar(title, len(scenes)) as bar:
-        for start in range(0, len(scenes), ENCODING_BATCH):
-            logits = _finite(learner(as_input(runtime.upload(scenes.images[start : start + ENCODING_BATCH]))))
+        for _, images, _ in scene_batches(scenes, (0,), runtime, seed=0):
+            logits = _finite(learner(images))
             writer.append("logits", logits.cpu().numpy(), len(scenes))
-            release(scenes.images)
             bar.advance(len(logits))
 
 
@@ -31,7 +29,9 @@ def write_few_shot(learner: Learner, recipe: CompslotRecipe, runtime: Runtime, w
     """A row an episode of each suite."""
     settings, tables = recipe.few_shot, []
     for suite, images in recipe.data.suites().items() if settings.episodes else ():
-        features = _finite(encode(learner, learner.features, images, runtime, f"Few-shot {suite}")).numpy()
+        features = _finite(
+            encode(learner, learner.features, images, runtime, f"Few-shot {suite}", runtime.chunk)
+        ).numpy()
         # A composed suite repeats a crop only in other classes, where its copy would draw the query away.
         cells = [(place, cell.source) for place, item in enumerate(images.items) for cell in item.cells]
         is_composed = recipe.data.catalogue.is_composed

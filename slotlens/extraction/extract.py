@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from slotlens import __version__
+from slotlens.compslot.lesson import ENCODING_BATCH
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError
 from slotlens.extraction.candidates import Candidate, open_candidates
@@ -68,7 +69,8 @@ def plan_extractions(
 ) -> list[PlannedExtraction]:
     """A slot model sees one batch, which shows what it offers."""
     if candidate.facts.get("kind") == CLASSIFIER:
-        runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32"), 1)
+        chunk = options.batch_size or ENCODING_BATCH
+        runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32", chunk=chunk), 1)
         facts: dict[str, Any] = {"matching": "none", "scored_masks": "none", "factors": {}, "controls": []}
         return [
             PlannedExtraction(candidate, None, each, _manifest(candidate, each, store, options, **facts), runtime)

@@ -29,6 +29,7 @@ def describe_checkpoint(path: Path, trust: bool) -> Facts:
             ("Checkpoint", "slotlens"),
             *_experiment(own),
             ("Trained", f"up to task {own.task}, {own.strategy}, {own.steps:,} steps"),
+            ("Computed", "in {precision} on {device}".format(**own.trained_on)),
             *_network(own.weights),
             ("Try", command("extract", path, *_code_options(own))),
         ]
@@ -109,10 +110,7 @@ def _network(weights: Weights) -> Facts:
         {str(tensor.dtype).removeprefix("torch.") for tensor in tensors.values() if tensor.is_floating_point()}
     )
     return [
-        (
-            "Size",
-            f"{size:,} numbers in {len(tensors)} tensors, {', '.join(types)}",
-        ),
+        ("Size", f"{size:,} numbers in {len(tensors)} tensors, {', '.join(types)}"),
         ("Modules", ", ".join(modules[:SHOWN_MODULES]) + ", ..." * (len(modules) > SHOWN_MODULES)),
         *several(
             "GRU", [f"{path}: {widths}" for path, _, widths in _grus(weights)] or ["none, so there will be no gates"]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slotlens.reports.text import RHO, listed, number
 from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, label_name
-from slotlens.store.results import ALL, DIFFERENT, LEARNED, PAPER, PLAIN, POOR_IOU, SAME, SLOW_MODE_RHO
+from slotlens.store.results import ALL, DIFFERENT, LEARNED, PAPER, PLAIN, POOR_IOU, PURITY, SAME, SLOW_MODE_RHO
 from slotlens.store.schema import CONCEPTS
 from slotlens.task_pairs import TaskPair
 
@@ -51,7 +51,7 @@ def _forgetting(view: View, series: Series) -> Iterator[Remark]:
 
 
 def _purity(view: View, series: Series, variant: str, by: str) -> Estimate:
-    return view.estimate(series, "purity", variant, ALL, by, view.k)
+    return view.estimate(series, PURITY, variant, ALL, by, view.k)
 
 
 def _homogeneity(view: View, series: Series) -> Iterator[Remark]:

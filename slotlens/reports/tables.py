@@ -23,7 +23,7 @@ from slotlens.reports.view import (
     label_name,
     sentences,
 )
-from slotlens.store.results import ALL, DIFFERENT, PAPER, PLAIN, POOR_IOU, SAME, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.results import ALL, DIFFERENT, PAPER, PLAIN, POOR_IOU, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS
 from slotlens.task_pairs import TaskPair
 
@@ -98,7 +98,7 @@ def homogeneity(view: View) -> Table:
             pair,
             str(k),
             view.estimate(series, SIMILARITY, PAPER, pair, "task_pair", k).text(interval=True),
-            view.estimate(series, "purity", PAPER, pair, "task_pair", k).text(interval=True),
+            view.estimate(series, PURITY, PAPER, pair, "task_pair", k).text(interval=True),
         ]
         for series in view.series
         for pair in (ALL, *(series.pairs if len(series.pairs) > 1 else ()))
@@ -115,7 +115,7 @@ def controls(view: View) -> Table:
             series.label + series.mark,
             variant_name(variant),
             view.estimate(series, SIMILARITY, variant, ALL, "task_pair", view.k).text(),
-            *(view.estimate(series, "purity", variant, ALL, by, view.k).text() for by in view.labels),
+            *(view.estimate(series, PURITY, variant, ALL, by, view.k).text() for by in view.labels),
         ]
         for series in view.series
         for variant in NEIGHBOUR_VARIANTS

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ttest_rel
 
 import slotlens
+from slotlens.compslot.learners.foster import Foster
 from slotlens.compslot.learners.linear import Linear
 from slotlens.compslot.networks import concept_model, learner_model
 from slotlens.reports.style import Style
@@ -139,6 +140,15 @@ def test_one_learner_checkpoint_alone_is_reported_with_what_it_lacks(done, here,
     assert "lacks T0, T1" in capsys.readouterr().err
     assert not {"ca", "ff"} & set(read_metrics(Path("report"))["metric"])
     assert "lacks T0, T1" in Path("report/index.html").read_text()
+
+
+def test_the_batch_size_reaches_a_learner_and_leaves_its_logits(done, here, monkeypatch):
+    sizes, forward = [], Foster.forward
+    monkeypatch.setattr(Foster, "forward", lambda self, images: sizes.append(len(images)) or forward(self, images))
+    assert run("extract", done / "run/T0-plain.pt", "--batch-size", 2) == 0
+    assert max(sizes) == 2
+    (found,) = (each.parent for each in Path("slots").glob("*/logits.npy"))
+    np.testing.assert_allclose(np.load(found / "logits.npy"), np.load(done / found / "logits.npy"), atol=1e-5)
 
 
 def test_moved_data_is_found_by_option_and_other_data_is_refused(done, tiny_compslot, here, capsys):

@@ -238,6 +238,11 @@ class Trainable(nn.Module):
         return {"masks": logits.softmax(dim=1), "drawn": (logits.softmax(dim=1) * colours).sum(dim=1)}
 
 
+class WithNotes(Trainable):
+    def get_extra_state(self):
+        return {"version": 2}
+
+
 class Attention(nn.Module):
     def __init__(self):
         super().__init__()

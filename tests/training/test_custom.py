@@ -148,6 +148,7 @@ def test_it_starts_from_given_weights(recipe):
         ("position, decoder", "decodre", "Did you mean 'decoder'"),
         ("[model.custom]", '[model.custom]\nreconstruction = "none"', 'replay.images = "real"'),
         ("squared_error", "not_one_number", "tensor of one number"),
+        (":Trainable", ":WithNotes", "_extra_state is no tensor"),
         ('name = "custom"', "", 'needs both name = "custom"'),
         ("loss =", "los =", "unknown key 'model.custom.los'. Did you mean 'loss'"),
         ("split =", "spilt =", "unknown key 'data.spilt'. Did you mean 'split'"),

@@ -10,7 +10,7 @@ from slotlens.reports.figures.parts import Plate
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
 from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, sentences, strategy_name
-from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN, SIMILARITY
+from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN, PURITY, SIMILARITY
 
 INTERVALS = (
     "Each is the mean over seeds of a difference at the same seed, with Student's 95% interval where there are several."
@@ -51,8 +51,8 @@ def between_arms(view: View) -> Table:
         }
         homogeneity = {
             "Similarity": (SIMILARITY, PAPER, "all"),
-            "Purity": ("purity", PAPER, "all"),
-            "Purity, one checkpoint": ("purity", ONE_CHECKPOINT, "all"),
+            "Purity": (PURITY, PAPER, "all"),
+            "Purity, one checkpoint": (PURITY, ONE_CHECKPOINT, "all"),
         }
         columns = homogeneity | dict(list(columns.items())[:1]) | recovered
     rows, first = [], ""

@@ -4,7 +4,7 @@ from slotlens.reports.comparison.lines import fine_decimals, last_task, marked_a
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DAGGER, RHO
 from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View, sentences
-from slotlens.store.results import ALL, DIFFERENT, ONE_CHECKPOINT, PAPER, PLAIN, SAME, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.results import ALL, DIFFERENT, ONE_CHECKPOINT, PAPER, PLAIN, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
 from slotlens.task_pairs import TaskPair
 
 
@@ -41,11 +41,8 @@ def homogeneity(view: View) -> Table:
             arm,
             series.strategy_title,
             view.estimate(series, SIMILARITY, PAPER, ALL, "task_pair", view.k).text(),
-            view.estimate(series, "purity", PAPER, ALL, "task_pair", view.k).text(),
-            *(
-                view.estimate(series, "purity", ONE_CHECKPOINT, ALL, by, view.k).text()
-                for by in ("task_pair", *factors)
-            ),
+            view.estimate(series, PURITY, PAPER, ALL, "task_pair", view.k).text(),
+            *(view.estimate(series, PURITY, ONE_CHECKPOINT, ALL, by, view.k).text() for by in ("task_pair", *factors)),
             *(view.estimate(series, SLOW_MODE_RHO, PAPER, first, by).text(2) for by in (SAME, DIFFERENT)),
         ]
         for arm, lines in arms.items()

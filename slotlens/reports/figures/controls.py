@@ -7,7 +7,7 @@ from slotlens.reports.figures.parts import Plate
 from slotlens.reports.text import RHO
 from slotlens.reports.variants import NEIGHBOUR_VARIANTS, RHO_VARIANTS, explain_variants, variant_name
 from slotlens.reports.view import Estimate, Series, View, label_name, sentences
-from slotlens.store.results import ALL, DIFFERENT, SAME, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.results import ALL, DIFFERENT, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
 
 NEIGHBOUR_ROWS = {variant: variant_name(variant) for variant in NEIGHBOUR_VARIANTS}
 
@@ -18,7 +18,7 @@ def purity(view: View) -> Iterator[Plate]:
         view,
         panels,
         NEIGHBOUR_ROWS,
-        lambda series, by, variant: view.estimate(series, "purity", variant, ALL, by, view.k),
+        lambda series, by, variant: view.estimate(series, PURITY, variant, ALL, by, view.k),
     )
     if dots:
         yield Plate(

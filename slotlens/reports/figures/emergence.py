@@ -8,12 +8,12 @@ from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key
 from slotlens.reports.style import GREY, INK, nth_colour
 from slotlens.reports.text import RHO, listed, span
 from slotlens.reports.view import View, sentences
-from slotlens.store.results import DIFFERENT, PAPER, SAME, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.results import DIFFERENT, PAPER, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
 from slotlens.store.schema import file_safe
 
 PANELS = {
     "fg_ari": "FG-ARI",
-    "purity": "Purity",
+    PURITY: "Purity",
     SIMILARITY: "Inter-task similarity",
     SLOW_MODE_RHO: f"Slow-mode {RHO}",
 }
@@ -62,7 +62,7 @@ def _plate(view: View, rows: pd.DataFrame, run: str, suffix: str) -> Plate:
             axes.axvline(start, color=GREY, linewidth=0.5, zorder=0)
         axes.set(xlabel="Step", ylabel=PANELS[metric])
         axes.locator_params(axis="x", nbins=4, integer=True)
-    purity = rows[rows["metric"] == "purity"]
+    purity = rows[rows["metric"] == PURITY]
     caption = sentences(
         f"The measures on a fixed probe set during the training of {run}.",
         f"Vertical lines part the phases {listed(list(starts.index))}." if len(starts) > 1 else "",

@@ -11,7 +11,7 @@ from slotlens.reports.figures.curves import draw_curve
 from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid
 from slotlens.reports.style import INK
 from slotlens.reports.view import Series, View, label_name, sentences
-from slotlens.store.results import ALL, PAPER
+from slotlens.store.results import ALL, PAPER, PURITY
 
 DENSITY_BINS = 50
 LINES = {PAPER: ((), "as in the paper"), "no_twins": ((4, 2), "without twins"), "chance": ((1, 2), "chance")}
@@ -66,7 +66,7 @@ def _purity(axes: Axes, view: View, by: str, variants: Sequence[str]) -> pd.Data
         width = _line_width(view, series)
         for variant in variants:
             dashes = LINES[variant][0]
-            estimates = [view.estimate(series, "purity", variant, ALL, by, k) for k in ks]
+            estimates = [view.estimate(series, PURITY, variant, ALL, by, k) for k in ks]
             # Dashes scale with the width, so this keeps those of coinciding lines in step.
             style = (0, tuple(length / width for length in dashes))
             look = {"linestyle": style, "linewidth": width, "marker": "o" if len(ks) == 1 else None}
