@@ -21,6 +21,7 @@ ACTS_ON = {
     "background_slot": "attention",
     "soft_attention": "attention",
     "soft_masks": "masks",
+    "flat_masks": "masks",
 }
 
 
@@ -31,7 +32,9 @@ class Aids(Settings):
     background_slot: NonNegativeFloat = 0
     soft_attention: NonNegativeFloat = 0
     soft_masks: NonNegativeFloat = 0
-    """The weights of `grouping_loss`, `background_loss`, `logit_spread` and `mask_saturation`."""
+    """The weights of `grouping_loss`, the attention's `colour_spread`, `logit_spread` and `mask_saturation`."""
+    flat_masks: NonNegativeFloat = 0
+    """The weight of the `colour_spread` of the decoder's masks."""
     grouping_floor: NonNegativeFloat = 0
     """For a background that is not black: the contrast up to which `grouping_loss` takes a cell for part of it."""
 
@@ -51,11 +54,13 @@ def aid_losses(aids: Aids, images: Tensor, attempt: Attempt) -> dict[str, Tensor
             if aids.grouping:
                 losses["grouping"] = aids.grouping * grouping_loss(images, grouping.attention, aids.grouping_floor)
             if aids.background_slot:
-                losses["background_slot"] = aids.background_slot * background_loss(images, grouping.attention)
+                losses["background_slot"] = aids.background_slot * colour_spread(images, grouping.attention)
             if aids.soft_attention:
                 losses["soft_attention"] = aids.soft_attention * logit_spread(grouping.logits)
         if aids.soft_masks and attempt.decoded.logits is not None:
             losses["soft_masks"] = aids.soft_masks * mask_saturation(attempt.decoded.logits)
+        if aids.flat_masks and attempt.decoded.masks is not None:
+            losses["flat_masks"] = aids.flat_masks * colour_spread(images, attempt.decoded.masks.flatten(2))
     return losses
 
 
@@ -79,13 +84,13 @@ def grouping_loss(images: Tensor, attention: Tensor, floor: float = 0) -> Tensor
     return (weights * (_rebuild(cells, attention, attention * weights.mT) - cells).square()).mean()
 
 
-def background_loss(images: Tensor, attention: Tensor) -> Tensor:
-    """The MSE of every cell's colour, rebuilt from its slots' mean colours.
+def colour_spread(images: Tensor, shares: Tensor) -> Tensor:
+    """The MSE of every cell's colour, rebuilt from its slots' mean colours by its shares (images, slots, cells).
 
     Unlike `grouping_loss` it counts the background's cells, so it is low only if they have a slot of their own.
     """
-    colours = _cell_colours(images, round(attention.shape[2] ** 0.5))
-    return F.mse_loss(_rebuild(colours, attention, attention), colours)
+    colours = _cell_colours(images, round(shares.shape[2] ** 0.5))
+    return F.mse_loss(_rebuild(colours, shares, shares), colours)
 
 
 def logit_spread(logits: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from slotlens.settings import Settings
+from slotlens.training.muon import Muon
 
 MOMENTUM = 0.9
 
@@ -49,8 +50,12 @@ class OptimiserSettings(Optimising):
     """The shares of a phase over which the learning rate rises from 0, and falls to 0."""
     half_life: PositiveFloat | None = None
     """As a share of a phase."""
+    muon: NonNegativeFloat = 0
+    """Above 0, matrices and kernels take Muon's steps, of this size relative to the learning rate."""
 
     def build(self, groups: list[dict[str, Any]], fused: bool) -> torch.optim.Optimizer:
+        if self.muon:
+            return Muon(groups, self.muon, betas=(0.9, self.beta2), fused=fused)
         return torch.optim.Adam(groups, betas=(0.9, self.beta2), fused=fused)
 
     def share_of_rate(self, step: int, steps: int) -> float:

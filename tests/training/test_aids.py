@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from slotlens.training.aids import background_loss, grouping_loss, logit_spread, mask_saturation
+from slotlens.models.base import Attempt, Decoded
+from slotlens.training.aids import Aids, aid_losses, colour_spread, grouping_loss, logit_spread, mask_saturation
 
 
 def test_the_grouping_loss_equals_its_definition_in_loops():
@@ -55,16 +56,27 @@ def test_the_logit_spread_is_the_variance_over_slots():
     )
 
 
-def test_the_background_loss_is_the_colour_variance_that_slots_leave():
+def test_the_colour_spread_is_the_colour_variance_that_slots_leave():
     images = torch.rand(1, 3, 4, 4)
     owners = torch.arange(16) % 3
     colours = images.flatten(2)[0]
     expected = sum(colours[:, owners == s].var(dim=1, correction=0).mean() * (owners == s).sum() for s in range(3)) / 16
-    assert background_loss(images, F.one_hot(owners[None]).mT.float()).item() == pytest.approx(
-        expected.item(), rel=1e-4
-    )
+    assert colour_spread(images, F.one_hot(owners[None]).mT.float()).item() == pytest.approx(expected.item(), rel=1e-4)
 
 
 def test_only_mask_logits_far_below_the_winner_are_penalised():
     logits = torch.tensor([[3.0, -3, -5, -13], [1, 0, 2, -4]]).T.reshape(1, 4, 1, 2)
     assert mask_saturation(logits).item() == (2**2 + 10**2) / 8
+
+
+def test_flat_masks_asks_the_decoder_for_masks_that_end_at_the_object():
+    images = torch.zeros(1, 3, 4, 4)
+    images[..., 0, :2] = 1
+
+    def loss(covered):
+        masks = F.one_hot((torch.arange(16) < covered).long().view(1, 4, 4)).permute(0, 3, 1, 2).float()
+        return aid_losses(Aids(flat_masks=2), images, Attempt({}, Decoded(images, masks)))["flat_masks"].item()
+
+    assert loss(2) == pytest.approx(0, abs=1e-9)
+    # Four pixels, each 0.5 from their mean.
+    assert loss(4) == pytest.approx(2 * 4 * 0.5**2 / 16, rel=1e-4)

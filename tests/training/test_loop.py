@@ -74,16 +74,17 @@ def steps_of(*assignments, build=whole_model):
 
 
 STEPS = [
-    ("slot-attention", whole_model),
-    ("slot-attention", decoder_only),
-    ("monet", whole_model),
-    ("vae", whole_model),
+    ("model.name=slot-attention", whole_model),
+    ("model.name=slot-attention", decoder_only),
+    ("model.name=monet", whole_model),
+    ("model.name=vae", whole_model),
+    ("optimiser.muon=0.2", whole_model),
 ]
 
 
-@pytest.mark.parametrize(("model", "build"), STEPS)
-def test_a_step_reads_no_value_on_the_host(model, build):
-    steps = steps_of(f"model.name={model}", build=build)
+@pytest.mark.parametrize(("setting", "build"), STEPS)
+def test_a_step_reads_no_value_on_the_host(setting, build):
+    steps = steps_of(setting, build=build)
     with HostReads() as reads:
         losses = next(steps)
         assert reads.found == []
@@ -92,9 +93,9 @@ def test_a_step_reads_no_value_on_the_host(model, build):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("model", "build"), STEPS)
-def test_a_step_never_waits_for_the_gpu(model, build):
-    steps = steps_of(f"model.name={model}", "runtime.device=cuda", build=build)
+@pytest.mark.parametrize(("setting", "build"), STEPS)
+def test_a_step_never_waits_for_the_gpu(setting, build):
+    steps = steps_of(setting, "runtime.device=cuda", build=build)
     next(steps)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -10,7 +10,7 @@ from slotlens.training.recipe import Recipe
 def test_the_paper_recipe_is_table_20_without_aids():
     recipe = load_recipe("tetrominoes-paper")
     optimiser = {"learning_rate": 4e-4, "beta2": 0.999, "batch_size": 64, "clip_norm": 0, "warm_up": 0.02, "decay": 0}
-    assert recipe.optimiser.model_dump(exclude_none=True) == optimiser
+    assert recipe.optimiser.model_dump(exclude_none=True) == optimiser | {"muon": 0}
     assert [phase.epochs for phase in (recipe.first_task, recipe.later_tasks, recipe.replay)] == [200, 100, 50]
     assert [recipe.data.split_size(*part) for part in ((0, "train"), (1, "train"), (0, "evaluation"))] == [
         25000,
@@ -52,6 +52,7 @@ def test_a_file_extends_a_shipped_recipe_and_set_overrides_both(tmp_path, encodi
         ("[data]\nname = 'clevr'\npositions = 'free'", "unknown key 'data.positions'"),
         ("[data]\nname = 'clevr'\nscenario = 'sst-color'", "no scenario 'sst-color'"),
         ("[data]\nname = 'voc'", "data.scenario cannot be 'sst'"),
+        ("[model]\nname = 'slot-mlp'\ndecoder.kind = 'upsampling'\nslot_mlp.decoder_layers = 8", "multiple of 128"),
         ("extends = 'quick'", "no shipped recipe"),
         ("", "holds no settings"),
         ("data = {", "not valid TOML"),

@@ -1,0 +1,59 @@
+from copy import deepcopy
+
+import pytest
+import torch
+
+from slotlens.training.muon import orthogonalised
+from slotlens.training.optimisers import OptimiserSettings
+
+
+def muon(parameters, scale=0.2):
+    optimiser = OptimiserSettings(muon=scale, beta2=0.99).build([{"params": parameters}], fused=True)
+    optimiser.param_groups[0]["lr"] = 0.01
+    return optimiser
+
+
+def take_steps(optimiser, seeds):
+    for seed in seeds:
+        for each in optimiser.param_groups[0]["params"]:
+            drawn = torch.randn(each.shape, generator=torch.Generator().manual_seed(seed))
+            each.grad = torch.empty_like(each).copy_(drawn)
+        optimiser.step()
+
+
+def zeros(*shape):
+    return torch.nn.Parameter(torch.zeros(shape))
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
+def test_the_singular_vectors_stay_and_the_values_go_to_near_one(shape):
+    matrix = 1e-3 * torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    core = left.T @ orthogonalised(matrix) @ right.T
+    torch.testing.assert_close(core, core.diag().diag())
+    assert (core.diag() - 1).abs().max() < 0.35
+    assert not orthogonalised(torch.zeros(shape)).any()
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has Muon from 2.9 on")
+def test_matrices_and_kernels_follow_torchs_muon_and_vectors_its_adam():
+    matrix, kernel, vector = ours = [zeros(24, 8), zeros(8, 3, 3, 3), zeros(5)]
+    tall, flat, alone = zeros(24, 8), zeros(8, 27), zeros(5)
+    take_steps(muon(ours), range(4))
+    take_steps(torch.optim.Muon([tall, flat], 0.01, 0, momentum=0.9, adjust_lr_fn="match_rms_adamw"), range(4))
+    take_steps(torch.optim.Adam([alone], 0.01, betas=(0.9, 0.99)), range(4))
+    torch.testing.assert_close(vector, alone)
+    for mine, theirs in ((matrix, tall), (kernel.flatten(1), flat)):
+        assert (mine - theirs).norm() < 0.05 * theirs.norm()  # theirs is in bfloat16
+
+
+def test_it_resumes_bit_for_bit():
+    weights = [torch.nn.Parameter(torch.zeros(8, 3, 3, 3).to(memory_format=torch.channels_last)), zeros(5)]
+    unbroken = muon(weights)
+    take_steps(unbroken, range(2))
+    copies = deepcopy(weights)
+    resumed = muon(copies)
+    resumed.load_state_dict(deepcopy(unbroken.state_dict()))
+    for each in (unbroken, resumed):
+        take_steps(each, range(2, 4))
+    assert all(map(torch.equal, weights, copies))
