@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from slotlens import limits
 from slotlens.analyses.blocks import blocks
+from slotlens.analyses.products import Top, largest_products, select_with_numpy
 from slotlens.errors import SlotlensError
 
 Backend = Literal["faiss-gpu", "faiss-cpu", "numpy"]
@@ -170,27 +171,20 @@ def _top(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = N
     return found
 
 
-def _searcher(pool: np.ndarray, k: int, backend: Backend) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+def _searcher(pool: np.ndarray, k: int, backend: Backend) -> Callable[[np.ndarray], Top]:
     faiss = None if backend == "numpy" else _faiss()
     if faiss is None:
-        return lambda queries: _numpy_top(queries, pool, k)
+        return lambda queries: largest_products(queries, pool, k, select_with_numpy)
     if backend == "faiss-cpu" or k > GPU_LARGEST_K:
-        return lambda queries: faiss.knn(queries, pool, k, faiss.METRIC_INNER_PRODUCT)
+        return lambda queries: largest_products(queries, pool, k, partial(_select_with_faiss, faiss))
     index = faiss.index_cpu_to_gpu(_gpu_resources(faiss), 0, faiss.IndexFlatIP(pool.shape[1]))
     index.add(pool)
     return lambda queries: index.search(queries, k)
 
 
-def _numpy_top(queries: np.ndarray, pool: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    cosines, rows = [], []
-    for part in blocks(len(queries), len(pool)):
-        block = queries[part] @ pool.T
-        best = np.argpartition(block, -k, axis=1)[:, -k:]
-        values = np.take_along_axis(block, best, axis=1)
-        order = np.argsort(-values, axis=1)
-        cosines.append(np.take_along_axis(values, order, axis=1))
-        rows.append(np.take_along_axis(best, order, axis=1))
-    return np.concatenate(cosines), np.concatenate(rows)
+def _select_with_faiss(faiss: ModuleType, values: np.ndarray, k: int) -> Top:
+    faiss.omp_set_num_threads(1)  # for the calling thread alone, which is one of several
+    return faiss.kmax(values, k)
 
 
 @cache

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ortho_group
 
 import slotlens
-from slotlens.analyses import blocks, neighbours
+from slotlens.analyses import blocks, neighbours, products
 from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity
 from slotlens.analyses.neighbours import nearest_of_both, search, search_groups, unit_rows
 
@@ -20,6 +20,8 @@ def backend(request, monkeypatch):
             pytest.skip("FAISS has no GPU")
     monkeypatch.setattr(neighbours, "best_backend", lambda: request.param)
     monkeypatch.setattr(blocks, "BLOCK_CELLS", 500)
+    for name, small in (("TILE_QUERIES", 16), ("TILE_ROWS", 50), ("BUNDLE", 3)):
+        monkeypatch.setattr(products, name, small)
 
 
 def brute_force(slots, allowed, k):
@@ -98,6 +100,17 @@ def test_a_search_deeper_than_the_gpus_limit_stays_exact(backend, rng):
     np.testing.assert_allclose(
         search(pool[:3], pool, 2060).similarity, -np.sort(-pool[:3] @ pool.T)[:, :2060], atol=1e-5
     )
+
+
+@pytest.mark.parametrize("width", [5, 16 * 5, 16 * 6, 16 * 20 + 15])
+def test_selection_by_bundles_equals_a_sort_even_with_ties_and_crowded_bundles(rng, width):
+    values = rng.integers(-40, 40, (200, width)).astype(np.float32)
+    values[0, :: max(1, width // 16)] += 100
+    values[1, -3:] += 100
+    found, columns = products.select_with_numpy(values, 5)
+    np.testing.assert_array_equal(found, -np.sort(-values, axis=1)[:, :5])
+    np.testing.assert_array_equal(np.take_along_axis(values, columns, axis=1), found)
+    assert all(len(set(row)) == 5 for row in columns)
 
 
 def test_numpy_takes_over_without_faiss(monkeypatch):

@@ -1,0 +1,64 @@
+"""The largest inner products on a CPU: a tile of the matrix product at a time, on each core.
+
+NumPy forms the products: FAISS's wheels bring an old BLAS, several times slower on a CPU that it does not know.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from slotlens.analyses.blocks import blocks
+from slotlens.machine import usable_cores
+
+TILE_QUERIES, TILE_ROWS = 128, 2**16
+MOST_THREADS = 16
+"""Each holds a tile of 32 MiB."""
+BUNDLE = 16
+
+Top = tuple[np.ndarray, np.ndarray]
+"""(queries, k) values, largest first, and their columns."""
+Select = Callable[[np.ndarray, int], Top]
+
+
+def largest_products(queries: np.ndarray, pool: np.ndarray, k: int, select: Select) -> Top:
+    """For each query, its k largest inner products with rows of the pool, and those rows."""
+
+    def search(asking: slice) -> Top:
+        values, rows = [], []
+        for part in blocks(len(pool), 1, TILE_ROWS):
+            best, columns = select(queries[asking] @ pool[part].T, min(k, len(pool[part])))
+            values.append(best)
+            rows.append(part.start + columns)
+        return (values[0], rows[0]) if len(values) == 1 else _largest_of(np.hstack(values), np.hstack(rows), k)
+
+    # As many threads as BLAS may use, which follows OMP_NUM_THREADS.
+    allowed = min((each["num_threads"] for each in _blas().info()), default=MOST_THREADS)
+    with _blas().limit(limits=1), ThreadPoolExecutor(min(allowed, usable_cores(), MOST_THREADS)) as threads:
+        values, rows = zip(*threads.map(search, blocks(len(queries), 1, TILE_QUERIES)), strict=True)
+    return np.vstack(values), np.vstack(rows)
+
+
+def select_with_numpy(values: np.ndarray, k: int) -> Top:
+    """The k largest of each row lie in the k bundles of columns with the largest maxima, so only those are sorted."""
+    count, width = values.shape
+    bundles = width // BUNDLE
+    if bundles <= k:
+        return _largest_of(values, np.broadcast_to(np.arange(width), values.shape), k)
+    maxima = values[:, : BUNDLE * bundles].reshape(count, BUNDLE, bundles).max(axis=1)
+    members = np.argpartition(maxima, -k, axis=1)[:, -k:, None] + bundles * np.arange(BUNDLE)
+    columns = np.hstack([members.reshape(count, -1), np.tile(np.arange(BUNDLE * bundles, width), (count, 1))])
+    return _largest_of(np.take_along_axis(values, columns, axis=1), columns, k)
+
+
+def _largest_of(values: np.ndarray, columns: np.ndarray, k: int) -> Top:
+    best = np.argpartition(values, -k, axis=1)[:, -k:]
+    best = np.take_along_axis(best, np.argsort(-np.take_along_axis(values, best, axis=1), axis=1), axis=1)
+    return np.take_along_axis(values, best, axis=1), np.take_along_axis(columns, best, axis=1)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
