@@ -31,7 +31,7 @@ class Passes:
     def extract(self, model: Model, noise_seed: int, control: str = MAIN) -> pd.DataFrame:
         """Write slots, gates and rows, and write and return the scores. The main pass also writes pictures."""
         scenes = self.scenes
-        matches, scores = [], []
+        matches, scores = _ByImage(len(scenes)), _ByImage(len(scenes))
         with exact_inference():
             for part, images, noise in scene_batches(scenes, model.noise_shape, self.runtime, noise_seed):
                 true = scenes.true_masks(part)
@@ -44,33 +44,33 @@ class Passes:
 
                 masks = seen.attention if self.matching == "attention" else seen.scored.masks
                 if masks is None or true is None:
-                    matches.append((np.full((count, slots), UNMATCHED), np.full((count, slots), np.nan)))
+                    objects, ious = np.full((count, slots), UNMATCHED), np.full((count, slots), np.nan)
                 else:
-                    matches.append(match_and_overlap(masks, true))
-                scores.append(pd.DataFrame(self._scores(seen, images, part), index=range(count)))
+                    objects, ious = match_and_overlap(masks, true)
+                matches.put(part, {"object": objects, "iou": ious})
+                scores.put(part, self._scores(seen, images, part))
                 if control == MAIN:
                     put_pictures(self.writer, scenes, part, seen, masks)
                     for name, values in model.readouts(seen.slots).items():
                         self.writer.append(name, values.cpu().numpy(), len(scenes))
                 self.bar.advance(count)
-        objects, ious = map(np.concatenate, zip(*matches, strict=True))
         labels = {} if self.matching == "none" else scenes.labels
-        self.writer.put_table("rows", slot_rows(objects, ious, labels), control)
-        self.writer.put_table("scores", table := _by_image(scores), control)
+        self.writer.put_table("rows", slot_rows(matches.arrays["object"], matches.arrays["iou"], labels), control)
+        self.writer.put_table("scores", table := scores.table(), control)
         return table
 
     def stitch(self, earlier: Model, later: Model, noise_seed: int) -> None:
         """Score each model's slots under the other's decoder."""
         swaps = {EARLIER_DECODER: (later, earlier), EARLIER_SLOTS: (earlier, later)}
-        scores: dict[str, list[pd.DataFrame]] = {swap: [] for swap in swaps}
+        scores = {swap: _ByImage(len(self.scenes)) for swap in swaps}
         with exact_inference():
             for part, images, noise in scene_batches(self.scenes, later.noise_shape, self.runtime, noise_seed):
                 for swap, (encoding, decoding) in swaps.items():
                     decoded = encoding.redraw(decoding, images, noise)
-                    scores[swap].append(pd.DataFrame(image_scores(decoded, images, self.scenes, part)))
+                    scores[swap].put(part, image_scores(decoded, images, self.scenes, part))
                 self.bar.advance(len(images))
-        for swap, batches in scores.items():
-            self.writer.put_table("scores", _by_image(batches), swap)
+        for swap, own in scores.items():
+            self.writer.put_table("scores", own.table(), swap)
 
     def _scores(self, seen: Seen, images: Tensor, part: slice) -> dict[str, np.ndarray]:
         true = self.scenes.masks
@@ -84,5 +84,17 @@ class Passes:
         return scores
 
 
-def _by_image(batches: list[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(batches, ignore_index=True).rename_axis("image").reset_index()
+class _ByImage:
+    """Arrays with a row an image, each allocated once: small pieces kept from every batch would fragment the heap."""
+
+    def __init__(self, images: int) -> None:
+        self._images, self.arrays = images, dict[str, np.ndarray]()
+
+    def put(self, part: slice, batch: dict[str, np.ndarray]) -> None:
+        for name, rows in batch.items():
+            if name not in self.arrays:
+                self.arrays[name] = np.empty((self._images, *rows.shape[1:]), rows.dtype)
+            self.arrays[name][part] = rows
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame({"image": np.arange(self._images), **self.arrays})
