@@ -1,5 +1,6 @@
 """Real slots, gates and masks: those of the shipped checkpoints."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,6 +11,7 @@ from slotlens.analyses.pool import Pool, load_gates, load_pool
 from slotlens.extraction.extract import extract
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.progress import silenced
+from slotlens.runs.checkpoint_file import find_checkpoint, load_checkpoint
 from slotlens.store.extraction import list_extractions
 
 CHECKPOINTS = [Path("tetrominoes-quick", name) for name in ("T0.pt", "T1.pt")]
@@ -25,3 +27,15 @@ def real_slots(count: int) -> tuple[Pool, np.ndarray]:
         extract(CHECKPOINTS, Path(store), options)
         extractions = {each.manifest.pair: each for each in list_extractions(Path(store))}
         return load_pool(extractions).take(np.arange(count)), load_gates(extractions.values())[:count]
+
+
+def widen_checkpoints(folder: Path, images: int) -> None:
+    """Copies with this many evaluation images. That changes their ids, so each must name its ancestors anew."""
+    history: list[str] = []
+    for path in CHECKPOINTS:
+        checkpoint = load_checkpoint(find_checkpoint(path))
+        data = checkpoint.recipe.data.model_copy(update={"evaluation_images": images})
+        recipe = checkpoint.recipe.model_copy(update={"data": data})
+        widened = replace(checkpoint, recipe=recipe, parent=history[-1] if history else None, history=[*history])
+        widened.save(folder / path.name)
+        history.append(widened.id)

@@ -12,14 +12,12 @@ from slotlens.files import write_json
 
 RESULTS = Path(__file__).with_name("scale.json")
 IMAGES = {"1x": 5_000, "10x": 50_000}
-SHIPPED = Path(__file__).parents[1] / "models" / "tetrominoes-quick"
 # The shipped checkpoints' recipe stops at 5,000 evaluation images. A child edits it, as a child inherits its
 # parent's peak memory, and so this process must not load torch.
 WIDEN = """
-import sys, torch
-content = torch.load(sys.argv[1], weights_only=True)
-content["recipe"]["data"]["evaluation_images"] = int(sys.argv[3])
-torch.save(content, sys.argv[2])
+import sys, pathlib
+from benchmarks.inputs import widen_checkpoints
+widen_checkpoints(pathlib.Path(sys.argv[1]), int(sys.argv[2]))
 """
 
 
@@ -38,8 +36,7 @@ def main() -> None:
     for scale, images in IMAGES.items():
         with TemporaryDirectory() as scratch:
             store, checkpoints = Path(scratch) / "slots", [Path(scratch) / name for name in ("T0.pt", "T1.pt")]
-            for path in checkpoints:
-                subprocess.run([sys.executable, "-c", WIDEN, SHIPPED / path.name, path, str(images)], check=True)
+            subprocess.run([sys.executable, "-c", WIDEN, scratch, str(images)], check=True)
             results[f"extract_{scale}"] = measure("extract", *checkpoints, "--images", images, "--store", store)
             results[f"report_{scale}"] = measure("report", "--store", store, "--out", Path(scratch) / "report")
     for name, row in results.items():

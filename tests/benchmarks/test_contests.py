@@ -5,7 +5,11 @@ import pytest
 
 from benchmarks import contest, measures
 from benchmarks.extraction import extraction
+from benchmarks.inputs import widen_checkpoints
 from benchmarks.training import training_step
+from slotlens.store.extraction import list_extractions
+from slotlens.store.lineage import find_lineages
+from tests.support import run
 
 CUDA = "runtime.device=cuda"
 
@@ -61,6 +65,12 @@ def test_the_measures_equal_those_of_scikit_learn_and_scipy(build, tolerance):
 def test_extraction_stores_the_slots_of_the_bare_forward_pass(tmp_path):
     sides = extraction(tmp_path, 10)
     np.testing.assert_array_equal(sides.ours(), sides.baseline())
+
+
+def test_the_widened_checkpoints_give_one_pool_of_four_task_pairs(here):
+    widen_checkpoints(here, 50_000)
+    assert run("extract", "T0.pt", "T1.pt", "--images", 4, "--no-controls") == 0
+    assert [len(each.extractions) for each in find_lineages(list_extractions(here / "slots"))] == [4]
 
 
 @pytest.mark.slow
