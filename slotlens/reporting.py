@@ -15,8 +15,8 @@ from slotlens.errors import SlotlensError, suggest
 from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style, figure_style
 from slotlens.reports.view import View
+from slotlens.store import DEFAULT_STORE
 from slotlens.store.extraction import by_kind, list_extractions
-from slotlens.store.lineage import DEFAULT_STORE
 from slotlens.store.results import Results
 from slotlens.store.tracking import read_tracking
 from slotlens.task_pairs import parse_task_pairs

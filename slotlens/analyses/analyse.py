@@ -29,7 +29,7 @@ from slotlens.progress import progress_bar
 from slotlens.store.cache import Tables, cached
 from slotlens.store.extraction import Extraction, list_extractions
 from slotlens.store.factors import merge_factor
-from slotlens.store.lineage import Lineage, check_consistency, find_lineages
+from slotlens.store.lineage import Lineage, check_lineage, find_lineages
 from slotlens.store.results import ALL, LINEAGE, Results, sampling_errors
 from slotlens.store.schema import FactorInfo
 from slotlens.store.selection import remarks, select, shared_pairs
@@ -151,9 +151,7 @@ def analyse(
 
 
 def _check(lineage: Lineage, pairs: list[TaskPair]) -> None:
-    for extraction in lineage.extractions.values():
-        extraction.verify()
-    check_consistency(lineage)
+    check_lineage(lineage)
     if len({lineage.extractions[pair].manifest.matching for pair in pairs}) > 1:
         raise SlotlensError(
             f"The task pairs of {lineage} were matched with different masks, so their labels cannot be pooled. "

@@ -10,7 +10,7 @@ from slotlens import __version__
 from slotlens.analyses.continual import analyse_classifier, learner_differences
 from slotlens.analyses.description import describe_learner, lineage_labels, lineage_provenance
 from slotlens.store.extraction import Extraction
-from slotlens.store.lineage import Lineage, check_consistency, find_lineages
+from slotlens.store.lineage import Lineage, check_lineage, find_lineages
 from slotlens.store.results import Results
 from slotlens.store.schema import PLAIN_LEARNER
 
@@ -27,9 +27,7 @@ def with_learners(
         return results
     parts, notes = defaultdict(list, {name: [table] for name, table in results.tables.items()}), list(results.notes)
     for lineage in lineages:
-        for extraction in lineage.extractions.values():
-            extraction.verify()
-        check_consistency(lineage)
+        check_lineage(lineage)
         labels = lineage_labels(lineage)
         parts["learners"].append(labels.assign(**describe_learner(lineage)))
         for name, table in analyse_classifier(lineage).items():

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from slotlens.cli.options import Factors, Force, Store, Trust
-
-Range = Literal["unit", "signed", "imagenet", "byte"]
+from slotlens.interop.ranges import Range
+from slotlens.store import DEFAULT_STORE
 
 
 def _text(help: str, metavar: str = "NAME") -> Any:
@@ -16,7 +16,7 @@ def extract(
     checkpoints: Annotated[
         list[Path], typer.Argument(metavar="CKPT...", help="Files, or shipped ones such as tetrominoes-quick/T0.pt.")
     ],
-    store: Store = Path("slots"),
+    store: Store = DEFAULT_STORE,
     images: Annotated[int | None, typer.Option(min=1, metavar="N", help="Images a task.", show_default="1000")] = None,
     name: Annotated[str | None, _text("The model's name in reports.")] = None,
     matching: Annotated[

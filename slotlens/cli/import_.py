@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from slotlens.cli.options import Factors, Force, Store
+from slotlens.store import DEFAULT_STORE
 
 
 def import_(
@@ -21,7 +22,7 @@ def import_(
     strategy: Annotated[str, typer.Option(help="How the model was trained.")] = "sequential",
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Which of your runs it is.")] = 0,
     factors: Factors = None,
-    store: Store = Path("slots"),
+    store: Store = DEFAULT_STORE,
     force: Force = False,
 ) -> None:
     """Store slots that were made elsewhere, as in JAX or TensorFlow.

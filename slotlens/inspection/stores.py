@@ -5,9 +5,10 @@ from pathlib import Path
 import pandas as pd
 
 from slotlens.inspection.facts import Facts, command, several
+from slotlens.store import DEFAULT_STORE
 from slotlens.store.extraction import Extraction
 from slotlens.store.factors import common_factors
-from slotlens.store.lineage import DEFAULT_STORE, find_lineages
+from slotlens.store.lineage import find_lineages
 
 
 def describe_store(extractions: list[Extraction], store: Path) -> Facts:

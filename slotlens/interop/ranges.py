@@ -1,8 +1,11 @@
 """The value ranges in which models take and give images."""
 
-from typing import Literal
+from __future__ import annotations
 
-from torch import Tensor
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:  # the commands read `Range`, and must start without torch
+    from torch import Tensor
 
 Range = Literal["unit", "signed", "imagenet", "byte"]
 # (value in [0, 1] - offset) / scale, by channel.

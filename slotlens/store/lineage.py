@@ -4,15 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from pathlib import Path
 
 from slotlens.errors import SlotlensError
 from slotlens.hashes import digest
 from slotlens.store.extraction import Extraction
 from slotlens.store.schema import MID_TASK, SEQUENTIAL, Manifest
 from slotlens.task_pairs import TaskPair
-
-DEFAULT_STORE = Path("slots")
 
 
 @dataclass(frozen=True)
@@ -76,8 +73,10 @@ def _named_lineages(extractions: Sequence[Extraction]) -> list[Lineage]:
     return lineages
 
 
-def check_consistency(lineage: Lineage) -> None:
-    """Tj must be one checkpoint and Ei one set of images, or measures that pair them would be wrong."""
+def check_lineage(lineage: Lineage) -> None:
+    """Files must be whole, Tj one checkpoint and Ei one set of images, or measures that pair them would be wrong."""
+    for extraction in lineage.extractions.values():
+        extraction.verify()
     for (first, one), (second, other) in combinations(lineage.extractions.items(), 2):
         cause = None
         if first.trained == second.trained and one.manifest.checkpoint != other.manifest.checkpoint:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError, suggest
+from slotlens.store import DEFAULT_STORE
 from slotlens.store.extraction import Extraction, by_kind, list_extractions
-from slotlens.store.lineage import DEFAULT_STORE, find_lineages
+from slotlens.store.lineage import find_lineages
 from slotlens.task_pairs import parse_task_pairs
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from slotlens.errors import SlotlensError
-from slotlens.store.lineage import DEFAULT_STORE, Lineage
+from slotlens.store import DEFAULT_STORE
+from slotlens.store.lineage import Lineage
 from slotlens.store.schema import MID_TASK
 from slotlens.task_pairs import TaskPair
 
