@@ -163,6 +163,12 @@ def _notes(tables: Tables, embedding: EmbeddingSettings) -> Iterator[str]:
     used = tables["embedding_fit"]["perplexity"].min() if "embedding_fit" in tables else embedding.perplexity
     if used < embedding.perplexity:
         yield f"There are few slots, so the perplexity is {used:.3g}, not {embedding.perplexity:g}."
+    recovered = tables["metrics"][tables["metrics"]["metric"].str.endswith("_recovered")]
+    if models := ", ".join(recovered.loc[recovered["n"] == 0, "model"].unique()):
+        yield (
+            f"For {models}, some checkpoints were scored on more images than others, so the share that a strategy "
+            "recovers is left out. Extract them all with one --images."
+        )
     if not (errors := sampling_errors(tables["metrics"])).empty:
         pooled = errors.loc[errors["task_pair"] == ALL, "value"]
         yield (

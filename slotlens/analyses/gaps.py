@@ -1,11 +1,14 @@
-"""What a lineage's extractions lack, and which analyses that switches off."""
+"""What a lineage's extractions lack, and which analyses that switches off or weakens."""
 
 from collections.abc import Iterator
 
 from slotlens.analyses.control_pools import MOST_PICTURES, has_too_many_pixels
+from slotlens.analyses.homogeneity import neighbour_tie_share
 from slotlens.analyses.pool import same_objects
 from slotlens.analyses.subject import Subject
 from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED
+
+MOST_TIES = 0.25
 
 
 def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
@@ -36,6 +39,11 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
         only = subject.pool.only
         if any(not len(same_objects(only(first), only(second))[0]) for first, second in subject.successions()):
             yield "The labels of {} do not say which slots show the same object, so drift is not measured."
+    if neighbour_tie_share(subject.pool.unit) > MOST_TIES:
+        yield (
+            "For {}, many different slots are equally near, as quantised or collapsed ones are. The order of rows "
+            "then chooses the neighbours, and may bias purity. If you imported them, add slight random noise first."
+        )
     if dropped := sorted({name for each in manifests for name in each.factors} - set(subject.factors)):
         listed = ", ".join(dropped).replace("{}", "{ }")
         yield f"For {{}}, some task pairs lack these factors, so they are left out: {listed}."

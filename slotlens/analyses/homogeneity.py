@@ -12,6 +12,9 @@ import pandas as pd
 from slotlens.analyses.blocks import blocks
 from slotlens.analyses.neighbours import most_excluded, search, search_within, unit_rows
 from slotlens.errors import SlotlensError
+from slotlens.seeds import random_stream
+
+TIE_QUERIES, TIE_DEPTH = 200, 20
 
 
 def inter_task_similarity(slots: Any, labels: Any, k: int) -> np.ndarray:
@@ -46,7 +49,9 @@ def purity(slots: Any, labels: Any, k: int) -> np.ndarray:
     array([1., 1., 0., 0.])
     """
     unit, codes = _checked(slots, labels, k)
-    return Neighbourhoods.of_all(unit, k).agreement(codes).mean(axis=1, dtype=np.float64)
+    # Different rows with equal cosines are taken by their order, which must not follow the labels.
+    order = random_stream("ties").permutation(len(unit))
+    return Neighbourhoods.of_all(unit[order], k).agreement(codes[order]).mean(axis=1, dtype=np.float64)[order.argsort()]
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,15 @@ class Neighbourhoods:
         return count(labels) - count(joint_codes(labels, self.keys))
 
 
+def neighbour_tie_share(unit: np.ndarray) -> float:
+    """Over the nearest neighbours of a few rows: how often two in succession differ, yet have the same cosine."""
+    if len(unit) < 2:
+        return 0
+    cosines, rows = search(unit[:: -(-len(unit) // TIE_QUERIES)], unit, min(TIE_DEPTH, len(unit)))
+    differ = (unit[rows[:, 1:]] != unit[rows[:, :-1]]).any(axis=2)
+    return float((differ & (cosines[:, 1:] == cosines[:, :-1])).mean())
+
+
 def largest_k_across(groups: np.ndarray, keys: np.ndarray | None = None) -> int:
     """The largest k that Eq. 1 can meet; 0 with a single group."""
     return min(
@@ -148,10 +162,17 @@ def _checked(slots: Any, labels: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
     labels = np.asarray(labels.cpu() if hasattr(labels, "cpu") else labels, dtype=object)
     if labels.shape != (len(unit),):
         raise SlotlensError(f"There are {len(unit)} slots, but labels of shape {labels.shape}. Give one label a slot.")
-    codes = pd.factorize(labels)[0]
+    codes = pd.factorize(np.frompyfunc(_plain_label, 1, 1)(labels))[0]
     if (codes < 0).any():
         raise SlotlensError(
             f"{(codes < 0).sum()} labels are missing (first: row {np.argmax(codes < 0)}). "
             "Remove those slots, or give them a label."
         )
     return unit, codes
+
+
+def _plain_label(label: Any) -> Any:
+    """A tensor hashes by its identity, so equal ones would count as different labels."""
+    if isinstance(label, tuple | list):
+        return tuple(map(_plain_label, label))
+    return _plain_label(label.tolist()) if hasattr(label, "tolist") else label

@@ -6,6 +6,7 @@ NumPy forms the products: FAISS's wheels bring an old BLAS, several times slower
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import Lock
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -17,6 +18,8 @@ TILE_QUERIES, TILE_ROWS = 128, 2**16
 MOST_THREADS = 16
 """Each holds a tile of 32 MiB."""
 BUNDLE = 16
+# The limit on BLAS is the whole process's, so overlapping searches would restore each other's.
+_LIMITING = Lock()
 
 Top = tuple[np.ndarray, np.ndarray]
 """(queries, k) values, largest first, and their columns."""
@@ -34,10 +37,11 @@ def largest_products(queries: np.ndarray, pool: np.ndarray, k: int, select: Sele
             rows.append(part.start + columns)
         return (values[0], rows[0]) if len(values) == 1 else _largest_of(np.hstack(values), np.hstack(rows), k)
 
-    # As many threads as BLAS may use, which follows OMP_NUM_THREADS.
-    allowed = min((each["num_threads"] for each in _blas().info()), default=MOST_THREADS)
-    with _blas().limit(limits=1), ThreadPoolExecutor(min(allowed, usable_cores(), MOST_THREADS)) as threads:
-        values, rows = zip(*threads.map(search, blocks(len(queries), 1, TILE_QUERIES)), strict=True)
+    with _LIMITING:
+        # As many threads as BLAS may use, which follows OMP_NUM_THREADS.
+        allowed = min((each["num_threads"] for each in _blas().info()), default=MOST_THREADS)
+        with _blas().limit(limits=1), ThreadPoolExecutor(min(allowed, usable_cores(), MOST_THREADS)) as threads:
+            values, rows = zip(*threads.map(search, blocks(len(queries), 1, TILE_QUERIES)), strict=True)
     return np.vstack(values), np.vstack(rows)
 
 

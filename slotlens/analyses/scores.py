@@ -28,23 +28,28 @@ def recovered_shares(metrics: pd.DataFrame) -> pd.DataFrame:
     """For each strategy: (its score - sequential's) / (the score when first learned - sequential's).
 
     Both lineages must start from the same checkpoint, which the column `root` identifies. Where sequential training
-    forgot nothing beyond its interval, the share is NaN.
+    forgot nothing beyond its interval, the share is NaN. So it is, with n = 0, where the three rest on unlike numbers
+    of images.
     """
     forgetting = metrics[metrics["metric"].str.endswith("_forgetting")]
     keys = ["model", "seed", "root", "metric", "task_pair"]
     baseline = forgetting[forgetting["strategy"] == SEQUENTIAL]
     both = forgetting[forgetting["strategy"] != SEQUENTIAL].merge(baseline, on=keys, suffixes=("", "_baseline"))
     # Each strategy may have learned a later task differently, so compare the scores themselves.
-    scores = metrics[metrics["variant"] == PAPER].set_index([*LINEAGE, "metric", "task_pair"])["value"].sort_index()
-    names = both["metric"].str.removesuffix("_forgetting")
-    gains = [
-        (scores[model, strategy, seed, name, pair] - scores[model, SEQUENTIAL, seed, name, pair]) * _sign(name)
-        for model, strategy, seed, name, pair in zip(
-            *(both[key] for key in LINEAGE), names, both["task_pair"], strict=True
-        )
-    ]
-    share = np.array(gains) / both["value_baseline"].where(both["low_baseline"] > 0)
-    return both.assign(metric=names + "_recovered", value=share, low=np.nan, high=np.nan)[metrics.columns]
+    both = both.assign(metric=both["metric"].str.removesuffix("_forgetting")).reset_index(drop=True)
+    scores, score_keys = metrics[metrics["variant"] == PAPER], [*LINEAGE, "metric", "task_pair"]
+    own, plain = (
+        rows[score_keys].merge(scores, how="left", on=score_keys) for rows in (both, both.assign(strategy=SEQUENTIAL))
+    )
+    alike = (own["n"] == plain["n"]) & (plain["n"] == both["n_baseline"])
+    gains = (own["value"] - plain["value"]) * [_sign(name) for name in both["metric"]]
+    return both.assign(
+        metric=both["metric"] + "_recovered",
+        value=gains / both["value_baseline"].where(alike & (both["low_baseline"] > 0)),
+        low=np.nan,
+        high=np.nan,
+        n=both["n"].where(alike, 0),
+    )[metrics.columns]
 
 
 def _means(pair: TaskPair, extraction: Extraction) -> Iterator[Measurement]:

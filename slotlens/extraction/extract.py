@@ -91,6 +91,7 @@ def plan_extractions(
         note(f"{candidate.path.name}: {model.reading(seen.slots, seen.update_gate)}")
 
     scored = "decoder" if seen.decoded.masks is not None else "attention" if seen.attention is not None else "none"
+    interface = candidate.facts.get("interface", {}) | ({"batch_size": str(chunk)} if is_foreign else {})
     jobs = []
     for each in sets:
         matching = "none" if each.scenes.masks is None else _matching(options.matching, seen, candidate) or scored
@@ -102,6 +103,7 @@ def plan_extractions(
             scored_masks=scored,
             factors={} if matching == "none" else factor_infos(each.scenes.factors),
             controls=controls if options.controls else [],
+            interface=interface,
             runs_users_code=is_foreign,
             warnings=warnings,
         )
@@ -129,8 +131,7 @@ def _manifest(
         options=options.as_arguments(),
         data=images.description,
         images=len(images.scenes),
-        **candidate.facts,
-        **facts,
+        **candidate.facts | facts,
     )
 
 

@@ -93,7 +93,8 @@ class _ByImage:
     def put(self, part: slice, batch: dict[str, np.ndarray]) -> None:
         for name, rows in batch.items():
             if name not in self.arrays:
-                self.arrays[name] = np.empty((self._images, *rows.shape[1:]), rows.dtype)
+                blank = np.nan if rows.dtype.kind == "f" else UNMATCHED
+                self.arrays[name] = np.full((self._images, *rows.shape[1:]), blank, rows.dtype)
             self.arrays[name][part] = rows
 
     def table(self) -> pd.DataFrame:

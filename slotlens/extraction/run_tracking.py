@@ -52,6 +52,7 @@ def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
             every=every,
             batch_size=situation.runtime.chunk,
             module=model.interface.slot_module if isinstance(model, ForeignModel) else None,
+            slots=model.interface.slots if isinstance(model, ForeignModel) else None,
         )
         # A stage's start is measured whatever its step: it marks the boundary, and is where the last stage ended.
         tracker.measure(first_step, stage)

@@ -29,7 +29,7 @@ class Tracker:
     `images` is the probe set, as the model takes it. `masks` (images, height, width) holds object ids, with 0 for the
     background. `factors` gives each factor's labels as (images, objects), and `tasks` each image's task.
     `predict_masks(batch)` runs the model and returns its soft masks, (images, slots, height, width).
-    `module` is the path of the slot module, where `record` needs one.
+    `module` and `slots` are those of `record`, where it needs them.
     """
 
     def __init__(
@@ -46,8 +46,10 @@ class Tracker:
         k: int = 10,
         batch_size: int = 32,
         module: str | None = None,
+        slots: str | None = None,
     ) -> None:
-        self._path, self._model, self._predict_masks, self._module = Path(path), model, predict_masks, module
+        self._path, self._model, self._predict_masks = Path(path), model, predict_masks
+        self._module, self._slots = module, slots
         self._images, self._masks = images, _array(masks)
         self._factors = {name: _array(labels) for name, labels in factors.items()}
         self._tasks = np.zeros(len(images), dtype=int) if tasks is None else _array(tasks)
@@ -67,7 +69,7 @@ class Tracker:
     def _rows(self) -> pd.DataFrame:
         device = next(self._model.parameters()).device
         matches, ari = [], []
-        with record(self._model, self._module) as recording:
+        with record(self._model, self._module, self._slots) as recording:
             for start in range(0, len(self._images), self._batch_size):
                 part = slice(start, start + self._batch_size)
                 predicted, true = self._predict_masks(self._images[part].to(device)), self._masks[part]

@@ -85,6 +85,8 @@ def check_lineage(lineage: Lineage) -> None:
             cause = "show different images"
         elif one.manifest.interface.get("input_range") != other.manifest.interface.get("input_range"):
             cause = "were run with different input ranges"
+        elif first.evaluated == second.evaluated and _batch_size(one.manifest) != _batch_size(other.manifest):
+            cause = "were run at different batch sizes, and so with different noise"
         elif one.has("slots") and one.array("slots").shape[1] != other.array("slots").shape[1]:
             cause = "have slots of different widths"
         if cause:
@@ -96,6 +98,10 @@ def check_lineage(lineage: Lineage) -> None:
 
 def _images(manifest: Manifest) -> dict[str, int | str]:
     return {key: value for key, value in manifest.data.items() if key not in ("name", "factors")}
+
+
+def _batch_size(manifest: Manifest) -> str | None:
+    return manifest.interface.get("batch_size")
 
 
 def _tell_apart(

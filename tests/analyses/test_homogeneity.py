@@ -1,6 +1,7 @@
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.spatial.distance import cdist
@@ -135,3 +136,17 @@ def test_numpy_takes_over_without_faiss(monkeypatch):
 def test_bad_input_is_refused_by_name(measure, slots, labels, k, message):
     with pytest.raises(slotlens.SlotlensError, match=message):
         measure(slots, list(labels), k)
+
+
+@pytest.mark.parametrize(
+    "pack", [list, lambda labels: pd.Series(list(labels)), lambda labels: pd.Series([(each, "a") for each in labels])]
+)
+def test_labels_gathered_from_tensors_count_by_their_value(cloud, pack):
+    slots, labels = cloud
+    for measure in (slotlens.purity, slotlens.inter_task_similarity):
+        np.testing.assert_array_equal(measure(slots, pack(torch.from_numpy(labels)), 5), measure(slots, labels, 5))
+
+
+def test_ties_between_different_rows_do_not_favour_the_first_label(backend):
+    purity = slotlens.purity(np.eye(200), np.repeat([0, 1], 100), k=50)
+    assert [purity[:100].mean(), purity[100:].mean()] == pytest.approx([0.5, 0.5], abs=0.15)

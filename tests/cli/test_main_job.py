@@ -59,6 +59,16 @@ def test_the_shipped_checkpoints_show_the_papers_finding(report):
     assert all(path.stat().st_size < 1e6 for path in shipped_checkpoints().values())
 
 
+def test_no_share_is_recovered_between_scores_of_unlike_images(here, capsys):
+    for name, images in (("T0", 30), ("T1", 30), ("T1-dpr", 10)):
+        assert run("extract", f"tetrominoes-quick/{name}.pt", "--images", images, "--no-controls") == 0
+    assert run("report", "--no-figures", "--task-pairs", "E0/T1") == 0
+    assert "scored on more images than others" in capsys.readouterr().err
+    metrics = read_metrics(here / "report")
+    assert pick(metrics, "low", metric="fg_ari_forgetting", strategy="sequential") > 0
+    assert np.isnan(pick(metrics, metric="fg_ari_recovered"))
+
+
 def test_reported_values_equal_brute_force_on_one_lineages_files(store, report):
     pairs = {"E0/T0": "sequential", "E1/T0": "sequential", "E0/T1": "dpr", "E1/T1": "dpr"}
     folders = {pair: folder_of(store, pair, strategy) for pair, strategy in pairs.items()}

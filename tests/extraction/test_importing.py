@@ -231,3 +231,12 @@ def test_importing_and_opening_need_no_torch(slots):
         "print(slotlens.open_store(task_pairs='E1/T0').slots.shape)"
     )
     assert "(12, 5)" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize(("spoil", "is_noted"), [(np.sign, True), (lambda slots: slots[:30].repeat(10, axis=0), False)])
+def test_quantised_slots_get_a_note_on_ties_and_mere_copies_do_not(here, rng, capsys, spoil, is_noted):
+    np.save("slots.npy", spoil(rng.normal(size=(300, 12))))
+    Path("one.csv").write_text("kind\n" + "a\nb\n" * 150)
+    imported("one.csv", "--task-pair", "E0/T0")
+    assert run("report", "--no-figures", "-k", 3) == 0
+    assert ("equally near" in capsys.readouterr().err) == is_noted

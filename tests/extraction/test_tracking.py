@@ -91,3 +91,23 @@ def test_a_probe_set_that_does_not_fit_is_refused(model, tmp_path, changes, mess
     with pytest.raises(slotlens.SlotlensError, match=message):
         tracker_for(model, tmp_path / "t.csv", **changes)(0)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_slots_can_be_named_where_several_outputs_fit(tmp_path):
+    class Twice(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell = torch.nn.GRUCell(768, 5)
+
+        def forward(self, images):
+            slots = self.cell(images.reshape(-1, 768), torch.ones(4 * len(images), 5)).unflatten(0, (-1, 4))
+            return slots, -slots
+
+    def predict(batch):
+        return twice(batch)[0][:, :, :1, None].softmax(1).expand(-1, -1, 32, 32)
+
+    twice = Twice()
+    with pytest.raises(slotlens.SlotlensError, match="slots="):
+        tracker_for(twice, tmp_path / "t.csv", predict)(0)
+    tracker_for(twice, tmp_path / "t.csv", predict, slots="output.0")(0)
+    assert "purity" in set(pd.read_csv(tmp_path / "t.csv")["metric"])

@@ -231,3 +231,10 @@ def test_one_models_checkpoints_must_have_had_one_input_range(extract, capsys):
     assert extract("plain") == extract("plain", "--input-range", "byte", pair="E0/T1") == 0
     assert run("report", "--no-figures") == 2
     assert "different input ranges" in capsys.readouterr().err
+
+
+def test_one_models_checkpoints_must_have_had_one_batch_size(extract, capsys):
+    assert extract("plain") == extract("plain", "--batch-size", 5, pair="E0/T1") == 0
+    assert run("report", "--no-figures") == 2
+    assert "different batch sizes" in capsys.readouterr().err
+    assert extract("plain", "--batch-size", 16, "--force", pair="E0/T1") == run("report", "--no-figures") == 0

@@ -10,7 +10,13 @@ import typer
 import slotlens
 from slotlens.cli import app
 from slotlens.interop.recording import Recording
+from slotlens.reports.layout import STORE_LAYOUT
+from slotlens.reports.style import VENUES, Names
+from slotlens.runs.kinds import KINDS
+from slotlens.settings import Settings, chosen
+from slotlens.shipped import shipped_checkpoints, shipped_recipes, shipped_studies
 from slotlens.store.opening import Stored
+from slotlens.studies.study import StudyFile
 
 
 def call_form(function):
@@ -50,9 +56,44 @@ def command_lines(command, path="slotlens"):
         yield from command_lines(inner, f"{path} {name}")
 
 
+def tables_in(kind):
+    if get_origin(kind) is None and inspect.isclass(kind) and issubclass(kind, Settings):
+        return [kind]
+    return [table for inner in get_args(kind) for table in tables_in(inner)]
+
+
+def key_lines(table, path):
+    """With defaults: hashes leave them out, so a changed one would alter stored recipes unseen."""
+    for name, field in table.model_fields.items():
+        key, inner = f"{path}{field.alias or name}", tables_in(field.annotation)
+        default = field.get_default(call_default_factory=True)
+        if isinstance(default, Settings):
+            default = chosen(default)
+        choices = "|".join(map(str, choices_in(field.annotation)))
+        yield " ".join(filter(None, [key, choices, "(required)" if field.is_required() else f"= {default!r}"]))
+        for place, each in enumerate(inner):
+            yield from key_lines(each, f"{key}[{place}]." if len(inner) > 1 else f"{key}.")
+
+
+def file_lines():
+    files = {f"{name or 'slot'} recipe": kind.recipe for name, kind in KINDS.items()}
+    for name, table in (files | {"study": StudyFile, "style": Names}).items():
+        yield from key_lines(table, f"{name}: ")
+
+
+def name_lines():
+    groups = {
+        "strategy": [strategy for kind in KINDS.values() for strategy in kind.strategies],
+        **{"recipe": shipped_recipes(), "study": shipped_studies(), "checkpoint": shipped_checkpoints()},
+        **{"venue": VENUES, "figure": STORE_LAYOUT.figures},
+        "table": [*STORE_LAYOUT.tables, *STORE_LAYOUT.learner_tables],
+    }
+    return [f"{group} {name}" for group, names in groups.items() for name in sorted(names)]
+
+
 def surface():
-    return [*python_lines(), *command_lines(typer.main.get_command(app))]
+    return [*python_lines(), *command_lines(typer.main.get_command(app)), *file_lines(), *name_lines()]
 
 
-def test_the_public_names_commands_and_options_are_those_pinned():
+def test_the_public_names_commands_options_and_keys_are_those_pinned():
     assert surface() == Path(__file__).with_name("public_surface.txt").read_text(encoding="utf-8").splitlines()
