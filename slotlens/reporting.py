@@ -13,6 +13,7 @@ from slotlens.analyses.learners import with_learners
 from slotlens.analyses.subject import EmbeddingMethod, EmbeddingSettings
 from slotlens.errors import SlotlensError, suggest
 from slotlens.reports.layout import STORE_LAYOUT
+from slotlens.reports.study_layouts import comparison_layout
 from slotlens.reports.style import Style, figure_style
 from slotlens.reports.view import View
 from slotlens.store import DEFAULT_STORE
@@ -68,6 +69,11 @@ def figure(
     `slotlens report`, whose cached analyses this shares.
     """
     kind = next((kind for kind in STORE_LAYOUT.figures if f"{name}-".startswith(f"{kind}-")), None)
+    if kind is None and any(f"{name}-".startswith(f"{each}-") for each in comparison_layout("").figures):
+        raise SlotlensError(
+            f"{name!r} is a study's figure, and this draws only those of `slotlens report`. Run the study again with "
+            "--venue, --width or --style, which trains nothing, or plot the CSV file beside the figure."
+        )
     if kind is None:
         raise SlotlensError(f"There is no figure {name!r}. {suggest(name, STORE_LAYOUT.figures)}")
     if embedding not in METHODS:

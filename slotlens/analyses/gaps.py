@@ -51,7 +51,10 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
         yield "For {}, there is no reconstruction of the images, and so no MSE."
     if matching != GIVEN and with_controls:
         if not all(FRESH_NOISE in each.controls for each in manifests):
-            yield "Some controls of {} are missing, because its slots were extracted with --no-controls."
+            yield (
+                "For {}, some controls are missing: a study, like --no-controls, skips their passes. To have them, "
+                "run `slotlens extract` on the checkpoints."
+            )
         elif not all(UNTRAINED in each.controls for each in manifests):
             yield "For {}, there is no untrained control: the function that builds it returns the trained weights."
         if all(each.has("true_masks") for each in extractions) and has_too_many_pixels(subject):

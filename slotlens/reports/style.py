@@ -115,6 +115,8 @@ class Style:
     width: float
     spans_columns: bool = False
     names: Names = field(default_factory=Names)
+    has_columns: bool = False
+    """Whether the venue's pages have two."""
 
     @classmethod
     def choose(cls, venue: str = "iclr", width: str | float = "full", file: Path | None = None) -> "Style":
@@ -128,7 +130,7 @@ class Style:
             table = read_toml(file)
             require_format(table.get("format_version", 1), STYLE_FORMAT_VERSION, str(file))
             names = validate(Names, table, str(file))
-        return cls(inches, column < full and inches > column, names)
+        return cls(inches, column < full and inches > column, names, column < full)
 
     @property
     def is_narrow(self) -> bool:

@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from slotlens.reports.figures.parts import text_width
 from slotlens.reports.style import Style
 from slotlens.reports.tables import Table
 from slotlens.reports.text import DASH, MINUS, latex, markdown, write_csv
 
 ROWS_A_PAGE = 36
+# Tables are set in 8 pt, with 8 pt between columns. Times at that size is as wide as the figures' font at 6.3.
+MEASURING_POINTS, COLUMN_GAP = 6.3, 8 / 72
+MOST_SHRINKING = 0.8
 
 
 def write_table(table: Table, path: Path, style: Style) -> None:
@@ -23,13 +27,14 @@ def write_table(table: Table, path: Path, style: Style) -> None:
 def figure_snippet(name: str, caption: str, style: Style) -> str:
     """The figure at its own size, for a paper that has the report's `figures/` beside its main file."""
     body = [rf"\includegraphics[width={style.width:g}in]{{figures/{name}.pdf}}", rf"\caption{{{latex(caption)}}}"]
-    return _float("figure", style, [*body, rf"\label{{fig:{name}}}"])
+    return _float("figure", style.spans_columns, [*body, rf"\label{{fig:{name}}}"])
 
 
 def latex_table(table: Table, name: str, style: Style) -> str:
     """A table that is longer than a page becomes several floats."""
     size = math.ceil(len(table.rows) / math.ceil(len(table.rows) / ROWS_A_PAGE))
     columns = "l" * table.label_columns + "r" * (len(table.header) - table.label_columns)
+    spans = style.spans_columns or (style.has_columns and style.width < MOST_SHRINKING * _inches(table))
     floats = []
     for start in range(0, len(table.rows), size):
         lines = []
@@ -48,7 +53,7 @@ def latex_table(table: Table, name: str, style: Style) -> str:
             *(r"\toprule", _latex_row(table.header), r"\midrule", *lines, r"\bottomrule"),
             r"\end{tabular}}",
         ]
-        floats.append(_float("table", style, body))
+        floats.append(_float("table", spans, body))
     return "\n".join(floats)
 
 
@@ -71,8 +76,14 @@ def _latex_row(row: list[str]) -> str:
     return " & ".join(map(latex, row)) + r" \\"
 
 
-def _float(kind: str, style: Style, body: list[str]) -> str:
-    environment = kind + "*" * style.spans_columns
+def _inches(table: Table) -> float:
+    """About how wide it is before any shrinking."""
+    columns = zip(table.header, *table.rows, strict=True)
+    return sum(text_width(max(column, key=len), MEASURING_POINTS) + COLUMN_GAP for column in columns)
+
+
+def _float(kind: str, spans_columns: bool, body: list[str]) -> str:
+    environment = kind + "*" * spans_columns
     return "\n".join([rf"\begin{{{environment}}}[tp]", r"\centering", *body, rf"\end{{{environment}}}", ""])
 
 

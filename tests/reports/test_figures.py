@@ -10,6 +10,7 @@ from matplotlib.text import Text
 import slotlens
 from slotlens.data.tetrominoes import PALETTE
 from slotlens.reports.figures import FIGURES
+from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.style import Style, figure_style, pair_colour, pair_marker
 from slotlens.reports.view import View
 from tests.support import pick, read_metrics
@@ -49,6 +50,21 @@ def test_no_text_is_small_clipped_or_covered_and_no_legend_lies_on_data(request,
                     assert not first[2].padded(-0.5).overlaps(second[2]), (kind, first[0], second[0])
                 for legend in (*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))):
                     assert not any(legend.get_window_extent().overlaps(axes.bbox) for axes in figure.axes), kind
+
+
+@pytest.mark.parametrize("scores", [2, 3])
+def test_small_differences_in_a_narrow_figure_keep_their_ticks_apart(monkeypatch, scores):
+    table = pd.DataFrame({"metric": range(scores), "value": -0.0065, "low": -0.0078, "high": -0.005})
+    with figure_style():
+        figure = forest_plot(Style(3.25), [("A long name, DPR", "k", table)], dict.fromkeys(range(scores), "MSE"))
+        boxes = [box for _, _, box in drawn_texts(figure, monkeypatch)]
+    assert len(boxes) >= 1 + 2 * scores
+    assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
+
+
+def test_a_studys_figure_is_refused_with_the_way_to_change_it(store):
+    with pytest.raises(slotlens.SlotlensError, match="is a study's figure"):
+        slotlens.figure("curves-fg-ari", store)
 
 
 def test_each_figure_comes_in_three_formats_with_its_numbers_and_caption(report):

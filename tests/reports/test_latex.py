@@ -8,6 +8,8 @@ import pytest
 from slotlens.reports import folder
 from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style
+from slotlens.reports.tables import Table
+from slotlens.reports.typesetting import latex_table
 from slotlens.reports.view import View
 from tests.support import AWKWARD_NAMES, program
 
@@ -60,3 +62,11 @@ def test_everything_compiles_at_its_size_without_overfull_boxes_or_type_3_fonts(
         in_table = output("pdftotext", "table.pdf", "-", folder=tmp_path)
         # In LaTeX's default encoding an underscore is a drawn rule, and no character.
         assert all(text in in_table for text in ("b & 50% <i>", "$x$", "=1+1", "</script>\\"))
+
+
+@pytest.mark.parametrize(
+    ("venue", "columns", "spans"), [("icml", 2, False), ("icml", 6, True), ("cvpr", 6, True), ("iclr", 12, False)]
+)
+def test_a_table_too_wide_to_read_in_one_column_spans_both(venue, columns, spans):
+    table = Table(["Model", *["E0/T0"] * columns], [["Slot Attention", *["0.991 ± 0.007"] * columns]], 1, "")
+    assert (r"\begin{table*}" in latex_table(table, "t", Style.choose(venue, "column"))) == spans

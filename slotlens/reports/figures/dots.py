@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, even_columns, panel_grid, point_key, wrap
+from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, RoomyTicks, even_columns, panel_grid, point_key, wrap
 from slotlens.reports.style import nth_marker
 from slotlens.reports.view import Estimate, Series, View
 from slotlens.store.results import SIMILARITY
@@ -80,6 +80,6 @@ def _draw_panel(axes: Axes, view: View, data: pd.DataFrame, rows: list[str]) -> 
         axes.ticklabel_format(axis="x", style="plain", useOffset=False)
     else:
         axes.set_xlim(min(0, data[["value", "low"]].min().min()) - 0.05, 1.05)
-    axes.locator_params(axis="x", nbins=3, steps=[1, 2, 5, 10])
+    axes.xaxis.set_major_locator(RoomyTicks(3, steps=[1, 2, 5, 10]))
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")

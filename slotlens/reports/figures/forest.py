@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
-from slotlens.reports.figures.parts import LINE_HEIGHT, panel_grid, wrap
+from slotlens.reports.figures.parts import LINE_HEIGHT, RoomyTicks, panel_grid, wrap
 from slotlens.reports.style import GREY, SMALLEST_TEXT, Style
 
 
@@ -21,7 +21,7 @@ def forest_plot(style: Style, rows: Sequence[tuple[str, str, pd.DataFrame]], sco
             axes.hlines([place] * len(own), own["low"], own["high"], color=colour, linewidth=0.9)
             axes.plot(own["value"], [place] * len(own), "o", color=colour, markersize=3.5)
         axes.set_xlabel(wrap(name, style.width / 3))
-        axes.locator_params(axis="x", nbins=4)
+        axes.xaxis.set_major_locator(RoomyTicks(4, steps=[1, 2, 2.5, 5, 10]))
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="x")
     panels[0].set_yticks(range(len(rows)), labels)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
+from matplotlib.ticker import Locator, MaxNLocator
 
 from slotlens.reports.style import INK, RC, SMALLEST_TEXT, Style
 
@@ -74,6 +75,24 @@ class Legend:
 
     def _options(self) -> dict[str, Any]:
         return {"ncols": self.columns, "handlelength": self.handle_length, "borderaxespad": 0.3}
+
+
+class RoomyTicks(Locator):
+    """For a horizontal axis: up to `bins` intervals, and fewer where their labels would touch."""
+
+    def __init__(self, bins: int, **options: Any) -> None:
+        self._candidates = [MaxNLocator(count, min_n_ticks=min(count, 2), **options) for count in range(bins, 0, -1)]
+
+    def __call__(self) -> Sequence[float]:
+        axis: Any = self.axis
+        low, high = axis.get_view_interval()
+        inches_a_unit = axis.axes.bbox.width / axis.axes.figure.dpi / (high - low)
+        for locator in self._candidates:
+            ticks = locator.tick_values(low, high)
+            widest = max(text_width(label, SMALLEST_TEXT) for label in axis.get_major_formatter().format_ticks(ticks))
+            if (ticks[1] - ticks[0]) * inches_a_unit > widest + 0.03:
+                break
+        return ticks
 
 
 def line_key(colour: str = INK, style: Any = "-", marker: str | None = None) -> Line2D:
