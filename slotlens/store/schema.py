@@ -1,6 +1,7 @@
 """The manifest of an extraction, and the names of its files."""
 
 import re
+import unicodedata
 from typing import Literal
 
 from slotlens.hashes import digest
@@ -97,8 +98,13 @@ def file_safe(name: str) -> str:
 
     >>> file_safe("slot-attention"), file_safe("../My model")[:9]
     ('slot-attention', 'my-model-')
+    >>> file_safe("Requêtes")[:9]
+    'requetes-'
     """
-    plain = re.sub(r"[^a-z0-9+]+", "-", name.lower()).strip("-")[:48]
+    letters = "".join(
+        each for each in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(each)
+    )
+    plain = re.sub(r"[^a-z0-9+]+", "-", letters).strip("-")[:48]
     return plain if plain == name else f"{plain}-{digest(name)[:6]}".lstrip("-")
 
 
