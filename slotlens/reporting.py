@@ -1,6 +1,6 @@
 """From a store to what is shown: the path that `slotlens report` and `slotlens.figure` share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -68,8 +68,8 @@ def figure(
     `name` is its file name without the suffix, such as `homogeneity`. The other arguments are the options of
     `slotlens report`, whose cached analyses this shares.
     """
-    kind = next((kind for kind in STORE_LAYOUT.figures if f"{name}-".startswith(f"{kind}-")), None)
-    if kind is None and any(f"{name}-".startswith(f"{each}-") for each in comparison_layout("").figures):
+    kind = _kind_of(name, STORE_LAYOUT.figures)
+    if kind is None and _kind_of(name, comparison_layout("").figures):
         raise SlotlensError(
             f"{name!r} is a study's figure, and this draws only those of `slotlens report`. Run the study again with "
             "--venue, --width or --style, which trains nothing, or plot the CSV file beside the figure."
@@ -95,3 +95,8 @@ def figure(
     if name in drawn or (name == kind and len(drawn) == 1):
         return drawn.get(name) or next(iter(drawn.values()))
     raise SlotlensError(f"{name!r} does not name one figure. {suggest(name, drawn)}")
+
+
+def _kind_of(name: str, kinds: Iterable[str]) -> str | None:
+    """A figure's name is its kind, alone or with a suffix after a hyphen."""
+    return next((kind for kind in kinds if f"{name}-".startswith(f"{kind}-")), None)

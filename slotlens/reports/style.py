@@ -113,10 +113,9 @@ class Names(Settings):
 @dataclass(frozen=True)
 class Style:
     width: float
-    spans_columns: bool = False
+    column_width: float | None = None
+    """Of a venue with two columns."""
     names: Names = field(default_factory=Names)
-    has_columns: bool = False
-    """Whether the venue's pages have two."""
 
     @classmethod
     def choose(cls, venue: str = "iclr", width: str | float = "full", file: Path | None = None) -> "Style":
@@ -130,7 +129,11 @@ class Style:
             table = read_toml(file)
             require_format(table.get("format_version", 1), STYLE_FORMAT_VERSION, str(file))
             names = validate(Names, table, str(file))
-        return cls(inches, column < full and inches > column, names, column < full)
+        return cls(inches, column if column < full else None, names)
+
+    @property
+    def spans_columns(self) -> bool:
+        return self.column_width is not None and self.width > self.column_width
 
     @property
     def is_narrow(self) -> bool:

@@ -34,7 +34,7 @@ def latex_table(table: Table, name: str, style: Style) -> str:
     """A table that is longer than a page becomes several floats."""
     size = math.ceil(len(table.rows) / math.ceil(len(table.rows) / ROWS_A_PAGE))
     columns = "l" * table.label_columns + "r" * (len(table.header) - table.label_columns)
-    spans = style.spans_columns or (style.has_columns and style.width < MOST_SHRINKING * _inches(table))
+    spans = style.spans_columns or (style.column_width is not None and style.width < MOST_SHRINKING * _inches(table))
     floats = []
     for start in range(0, len(table.rows), size):
         lines = []
