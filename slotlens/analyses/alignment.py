@@ -34,18 +34,18 @@ def mutual_knn(first: np.ndarray, second: np.ndarray, k: int, queries: np.ndarra
 
 
 def rotate_held_out(
-    slots: np.ndarray, images: np.ndarray, source: np.ndarray, target: np.ndarray, fit_images: np.ndarray
+    slots: np.ndarray, folds: np.ndarray, source: np.ndarray, target: np.ndarray, fit_folds: np.ndarray
 ) -> np.ndarray | None:
     """Turn `slots` by the orthogonal map that best takes `source` to `target` (Procrustes).
 
-    Slots of even images get the map fitted on odd images, and the reverse, so no slot helps to fit its own map.
+    Rows of an even fold get the map fitted on the odd ones, and the reverse, so no slot helps to fit its own map.
     None where a half has fewer objects than dimensions, which would leave the map undetermined.
     """
     rotated = np.empty_like(slots)
     for parity in (0, 1):
-        fit = fit_images % 2 != parity
+        fit = fit_folds % 2 != parity
         if fit.sum() < slots.shape[1]:
             return None
         rotation = orthogonal_procrustes(source[fit].astype(np.float64), target[fit].astype(np.float64))[0]
-        rotated[images % 2 == parity] = slots[images % 2 == parity] @ rotation
+        rotated[folds % 2 == parity] = slots[folds % 2 == parity] @ rotation
     return rotated

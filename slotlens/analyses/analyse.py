@@ -20,6 +20,7 @@ from slotlens.analyses.gaps import gaps
 from slotlens.analyses.gate_measures import analyse_gates, analyse_plain_gates
 from slotlens.analyses.k_values import choose_ks
 from slotlens.analyses.probes import analyse_probes
+from slotlens.analyses.sample_size import analyse_equal_n, analyse_purity_against_n, equal_sizes, without_handfuls
 from slotlens.analyses.scores import analyse_scores, recovered_shares
 from slotlens.analyses.separation import analyse_pooled_separation, analyse_separation
 from slotlens.analyses.subject import EmbeddingSettings, Subject
@@ -49,6 +50,8 @@ class Analysis(NamedTuple):
 ANALYSES = {
     "scores": Analysis(analyse_scores),
     "separation": Analysis(analyse_separation, ("ks", "headline_k", "exact")),
+    "equal n": Analysis(analyse_equal_n, ("ks", "exact", "equal_n")),
+    "purity against n": Analysis(analyse_purity_against_n, ("headline_k", "exact")),
     "slow modes": Analysis(analyse_gates),
     "drift": Analysis(analyse_drift, ("headline_k", "exact")),
     "probes": Analysis(analyse_probes),
@@ -59,6 +62,7 @@ ANALYSES = {
 BRIEF_ANALYSES = {
     "all scores": Analysis(partial(analyse_scores, every_pair=True), reads_all=True),
     "pooled separation": Analysis(analyse_pooled_separation, ("ks", "headline_k", "exact")),
+    "equal n": ANALYSES["equal n"],
     "plain slow modes": Analysis(analyse_plain_gates),
     "concepts": ANALYSES["concepts"],
     "embedding": ANALYSES["embedding"],
@@ -90,13 +94,18 @@ def analyse(
         _check(lineage, own)
         notes += remarks(lineage, own, by_default=not pairs)
         notes += (f"{lineage.model}: {each}" for pair in own for each in lineage.extractions[pair].manifest.warnings)
-    k_values = choose_ks(
-        [[each.extractions[pair] for pair in own] for each, own in zip(lineages, chosen, strict=True)], ks
-    )
+    pools = [[each.extractions[pair] for pair in own] for each, own in zip(lineages, chosen, strict=True)]
+    k_values, sizes = choose_ks(pools, ks), equal_sizes(pools)
     subjects = [
-        Subject(lineage, own, k_values.computed, k_values.headline, embedding, exact)
-        for lineage, own in zip(lineages, chosen, strict=True)
+        Subject(lineage, own, k_values.computed, k_values.headline, embedding, exact, size)
+        for lineage, own, size in zip(lineages, chosen, sizes, strict=True)
     ]
+    if any(sizes):
+        notes.append(
+            "The models have different numbers of slots, and both neighbour measures grow with that number. So they "
+            f"are compared at n = {' or '.join(f'{size:,}' for size in dict.fromkeys(sizes))} slots, on a seeded "
+            "sample of the images: see the variants that end in equal_n."
+        )
     lacking: dict[str, list[str]] = defaultdict(list)
     factors: dict[str, list[FactorInfo]] = defaultdict(list)
     first_seeds = {(each.model, each.strategy): each.seed for each in reversed(lineages)}
@@ -123,7 +132,8 @@ def analyse(
                 bar.advance(status="")
 
     tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
-    metrics = tables["metrics"].merge(tables["lineages"][[*LINEAGE, "root"]], on=LINEAGE)
+    metrics, emptied = without_handfuls(tables["metrics"])
+    metrics = metrics.merge(tables["lineages"][[*LINEAGE, "root"]], on=LINEAGE)
     tables["metrics"] = pd.concat([metrics, recovered_shares(metrics)], ignore_index=True).drop(columns="root")
     return Results(
         tables,
@@ -134,6 +144,7 @@ def analyse(
             *dict.fromkeys(notes),
             *(gap.replace("{}", ", ".join(dict.fromkeys(models)), 1) for gap, models in lacking.items()),
             *k_values.notes,
+            *emptied,
             *_notes(tables, embedding),
         ],
         {
@@ -163,6 +174,8 @@ def _notes(tables: Tables, embedding: EmbeddingSettings) -> Iterator[str]:
     used = tables["embedding_fit"]["perplexity"].min() if "embedding_fit" in tables else embedding.perplexity
     if used < embedding.perplexity:
         yield f"There are few slots, so the perplexity is {used:.3g}, not {embedding.perplexity:g}."
+    if "embedding_fit" in tables and (unplaced := tables["embedding_fit"]["unplaced"].sum()):
+        yield f"UMAP found no place for {unplaced:,} slots, which lie far from all others. The pictures leave them out."
     recovered = tables["metrics"][tables["metrics"]["metric"].str.endswith("_recovered")]
     if models := ", ".join(recovered.loc[recovered["n"] == 0, "model"].unique()):
         yield (

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from slotlens.analyses.alignment import rotate_held_out
-from slotlens.analyses.pool import Pool, load_pool, same_objects
+from slotlens.analyses.pool import Pool, contradiction, image_folds, load_pool, same_objects
 from slotlens.analyses.subject import Subject
 from slotlens.seeds import random_stream
-from slotlens.store.results import ONE_CHECKPOINT, POOR_IOU
+from slotlens.store.results import EACH_TASK_ONCE, ONE_CHECKPOINT, POOR_IOU
 from slotlens.store.schema import UNTRAINED
 
 MOST_PICTURES = 100_000
@@ -33,6 +33,11 @@ def pixels(subject: Subject) -> Pool | None:
         return None
     vectors = np.concatenate(parts)
     return _with_direction(pool, vectors[:, vectors.any(axis=0)])
+
+
+def each_task_once(subject: Subject) -> Pool | None:
+    """The trained slots at the n of the untrained and pixel controls, to be read against those."""
+    return _each_task_once(subject.pool) if subject.pool.repeats_images else None
 
 
 def has_too_many_pixels(subject: Subject) -> bool:
@@ -69,7 +74,7 @@ def procrustes(subject: Subject) -> Pool | None:
     """Every later checkpoint turned into the first one's space, through objects that both saw."""
     pool = subject.pool
     first, *later = np.unique(pool.checkpoints)
-    if not later:
+    if not later or subject.contradictions:
         return None
 
     def seen_by(checkpoint: int) -> Pool:
@@ -79,23 +84,21 @@ def procrustes(subject: Subject) -> Pool | None:
     for checkpoint in later:
         seen = seen_by(checkpoint)
         source, target = same_objects(seen, goal)
+        if not len(source):
+            return None
         here = pool.checkpoints == checkpoint
-        rotated = rotate_held_out(
-            slots[here],
-            pool.rows["image"].to_numpy()[here],
-            seen.unit[source],
-            goal.unit[target],
-            seen.rows["image"].to_numpy()[source],
-        )
+        folds, fit_folds = image_folds(pool, seen)
+        if contradiction(seen.take(source), goal.take(target)):
+            return None
+        rotated = rotate_held_out(slots[here], folds[here], seen.unit[source], goal.unit[target], fit_folds[source])
         if rotated is None:
             return None
         slots[here] = rotated
     return pool.with_slots(slots)
 
 
-def one_checkpoint(subject: Subject) -> Pool | None:
+def latest_checkpoint(pool: Pool) -> Pool | None:
     """Only the latest checkpoint's task pairs, between which no rotation can lie."""
-    pool = subject.pool
     latest = pool.checkpoints == pool.checkpoints.max()
     return None if latest.all() or len(np.unique(pool.groups[latest])) < 2 else pool.take(latest)
 
@@ -114,15 +117,17 @@ def _with_direction(pool: Pool, vectors: np.ndarray) -> Pool | None:
     return pool.with_slots(vectors).take(usable) if usable.any() else None
 
 
-SAME_AT_EVERY_CHECKPOINT = ("untrained", "pixels")
+BY_FACTOR_ONLY = (EACH_TASK_ONCE, "untrained", "pixels")
+"""These have one task pair a task. Where the pool has more, their values by task pair would answer another question."""
 WITH_OWN_CHANCE = ("balanced", "well_matched", ONE_CHECKPOINT)
 """These leave rows out, which moves the chance level."""
 CONTROL_POOLS: dict[str, Callable[[Subject], Pool | None]] = {
+    EACH_TASK_ONCE: each_task_once,
     "untrained": untrained,
     "pixels": pixels,
     "centred": centred,
     "balanced": balanced,
     "well_matched": well_matched,
     "procrustes": procrustes,
-    ONE_CHECKPOINT: one_checkpoint,
+    ONE_CHECKPOINT: lambda subject: latest_checkpoint(subject.pool),
 }

@@ -53,6 +53,7 @@ def describe_slots(subject: Subject) -> dict[str, Any]:
         "backbone": latest.interface.get("backbone", ""),
         "fewest_images": min(manifest.images for manifest in manifests),
         "most_images": max(manifest.images for manifest in manifests),
+        "equal_n": subject.equal_n or 0,
         "matching": manifests[0].matching,
         "aids": ", ".join(latest.aids),
         "aids_not_taken": ", ".join(latest.aids_not_taken),

@@ -7,7 +7,17 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from slotlens.analyses.intervals import mean_interval
-from slotlens.store.results import ALL, LINEAGE, ONE_CHECKPOINT, PAPER, PLAIN, PURITY, SCORES, not_learned
+from slotlens.store.results import (
+    ALL,
+    LINEAGE,
+    ONE_CHECKPOINT,
+    PAPER,
+    PLAIN,
+    PURITY,
+    SCORES,
+    compared_variant,
+    not_learned,
+)
 from slotlens.store.schema import SEQUENTIAL
 
 KEY = ["metric", "variant", "task_pair", "by"]
@@ -24,7 +34,7 @@ def paired_differences(metrics: pd.DataFrame, lineages: pd.DataFrame, baselines:
     """
     last = dict(zip(lineages["model"], lineages["last_task"], strict=True))
     lines = list(dict.fromkeys(zip(lineages["model"], lineages["strategy"], strict=True)))
-    return differences_over_seeds(metrics, _comparisons(lines, baselines, last), k)
+    return differences_over_seeds(metrics, _comparisons(lines, baselines, last, metrics), k)
 
 
 def differences_over_seeds(metrics: pd.DataFrame, comparisons: Iterable[Comparison], k: int) -> pd.DataFrame:
@@ -49,6 +59,7 @@ def recovery_points(
     values, rows = _by_seed(metrics, k), []
     unlearned = set(not_learned(metrics, lineages).query("task_pair == 'E0/T0'").set_index(["model", "seed"]).index)
     measures = [(PAPER, "task_pair"), (ONE_CHECKPOINT, "task_pair"), *((ONE_CHECKPOINT, name) for name in factors[:1])]
+    compared = {variant: compared_variant(metrics, variant) for variant in (PAPER, ONE_CHECKPOINT)}
     for model, seed, last in lineages.loc[lineages["strategy"] == "dpr", ["model", "seed", "last_task"]].to_numpy():
 
         def at(strategy: str, *key: str, model: str = model, seed: int = seed) -> float:
@@ -58,7 +69,16 @@ def recovery_points(
         for score in ("fg_ari", "mse"):
             recovered = at("dpr", f"{score}_recovered", PLAIN, f"E0/T{last}", "")
             rows += [
-                (model, seed, score, variant, by, at(SEQUENTIAL, PURITY, variant, ALL, by), recovered, *learned)
+                (
+                    model,
+                    seed,
+                    score,
+                    variant,
+                    by,
+                    at(SEQUENTIAL, PURITY, compared[variant], ALL, by),
+                    recovered,
+                    *learned,
+                )
                 for variant, by in measures
             ]
     points = pd.DataFrame(
@@ -86,7 +106,10 @@ def _by_seed(metrics: pd.DataFrame, k: int) -> dict[tuple, pd.Series]:
     return dict(list(at_k.groupby([*LINEAGE[:2], *KEY], sort=False)["value"]))
 
 
-def _comparisons(lines: list[tuple[str, str]], baselines: Sequence[str], last: dict[str, int]) -> Iterator[Comparison]:
+def _comparisons(
+    lines: list[tuple[str, str]], baselines: Sequence[str], last: dict[str, int], metrics: pd.DataFrame
+) -> Iterator[Comparison]:
+    paper, one_checkpoint = (compared_variant(metrics, variant) for variant in (PAPER, ONE_CHECKPOINT))
     first_arm = lines[0][0]
     for arm, strategy in lines:
         pairs = (f"E0/T{last[arm]}", f"seen/T{last[arm]}")
@@ -95,7 +118,7 @@ def _comparisons(lines: list[tuple[str, str]], baselines: Sequence[str], last: d
         for baseline in baselines[: baselines.index(strategy)] if strategy in baselines else baselines:
             yield (arm, strategy), (arm, baseline), scores
         if arm != first_arm and last[arm] == last[first_arm]:
-            homogeneity = [("inter_task_similarity", PAPER, ALL, "task_pair")]
-            homogeneity += [(PURITY, variant, ALL, "task_pair") for variant in (PAPER, ONE_CHECKPOINT)]
+            homogeneity = [("inter_task_similarity", paper, ALL, "task_pair")]
+            homogeneity += [(PURITY, variant, ALL, "task_pair") for variant in (paper, one_checkpoint)]
             recovered = [(f"{score}_recovered", PLAIN, pairs[0], "") for score in ("fg_ari", "mbo_i", "mse")]
             yield (arm, strategy), (first_arm, strategy), [*scores, *homogeneity, *recovered]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from slotlens.analyses.alignment import linear_cka, mutual_knn, paired_cosine, rotate_held_out
-from slotlens.analyses.intervals import half_sample_margin
+from slotlens.analyses.intervals import half_sample_margin, mean_margin
 from slotlens.analyses.measurements import Measurement, as_table
-from slotlens.analyses.pool import Pool, same_objects
+from slotlens.analyses.pool import Pool, image_folds, same_objects
 from slotlens.analyses.sampling import Sample
 from slotlens.analyses.subject import Subject
 from slotlens.store.cache import Tables
@@ -57,9 +57,8 @@ def _compare(before: Pool, after: Pool, name: str, variant: str, subject: Subjec
     if queries < count:
         yield Measurement(f"mutual_knn{SAMPLING_ERROR}", variant, name, values[3], queries, k=k)
 
-    images = before.rows["image"].to_numpy()
-    if (
-        variant == PLAIN
-        and (turned := rotate_held_out(after.unit, images, after.unit, before.unit, images)) is not None
-    ):
-        yield Measurement("paired_cosine", "procrustes", name, paired_cosine(before.unit, turned).mean(), count)
+    (folds,) = image_folds(before)
+    if variant == PLAIN and (turned := rotate_held_out(after.unit, folds, after.unit, before.unit, folds)) is not None:
+        cosines = paired_cosine(before.unit, turned)
+        margin = mean_margin(cosines, before.images, before.tasks)
+        yield Measurement("paired_cosine", "procrustes", name, cosines.mean(), count).within(margin)

@@ -32,6 +32,11 @@ def analyse_embedding(subject: Subject) -> Tables:
     perplexity = min(settings.perplexity, (len(sample) - 1) / 3)
     coordinates = METHODS[settings.method](sample.unit, perplexity)
 
+    # UMAP gives NaN for a point that its graph leaves unconnected.
+    fitted, is_placed = len(sample), np.isfinite(coordinates).all(axis=1)
+    sample, coordinates = sample.take(is_placed), coordinates[is_placed]
+    if len(sample) < FEWEST_POINTS:
+        return {}
     points = sample.rows[["image", "slot", "iou", *pool.factors]].assign(
         task_pair=[str(pool.pairs[place]) for place in sample.groups],
         dimension_1=coordinates[:, 0].astype(np.float32),
@@ -42,7 +47,8 @@ def analyse_embedding(subject: Subject) -> Tables:
     fit = {
         "method": settings.method,
         "perplexity": perplexity if settings.method == "tsne" else np.nan,
-        "fitted": len(sample),
+        "fitted": fitted,
+        "unplaced": fitted - len(sample),
         "available": len(pool),
         "with_background": settings.with_background,
         "recall_k": k,
@@ -73,7 +79,7 @@ def _tsne(unit: np.ndarray, perplexity: float) -> np.ndarray:
 
     found = search_within(unit, min(len(unit) - 1, int(np.ceil(3 * perplexity))))
     # openTSNE squares the distances that it is given. This one makes its kernel exp(cosine / variance).
-    neighbours = nearest_neighbors.PrecomputedNeighbors(found.rows, np.sqrt(2 - 2 * found.similarity.astype(float)))
+    neighbours = nearest_neighbors.PrecomputedNeighbors(found.rows, np.sqrt(2 * found.distance.astype(float)))
     affinities = affinity.PerplexityBasedNN(knn_index=neighbours, perplexity=perplexity)
     start = _pca(unit)
     # The jitter parts identical slots, which would otherwise feel no force between them.
@@ -92,7 +98,9 @@ def _umap(unit: np.ndarray, perplexity: float) -> np.ndarray:
     umap = UMAP(
         n_neighbors=neighbours, metric="cosine", init="pca", random_state=0, n_jobs=1, compatibility_layout=True
     )
-    return umap.fit_transform(unit)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*disconnected")  # the report counts such points itself
+        return umap.fit_transform(unit)
 
 
 def _pictures(subject: Subject, rows: pd.DataFrame) -> list[bytes] | None:

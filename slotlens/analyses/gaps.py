@@ -39,6 +39,12 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
         only = subject.pool.only
         if any(not len(same_objects(only(first), only(second))[0]) for first, second in subject.successions()):
             yield "The labels of {} do not say which slots show the same object, so drift is not measured."
+    for (first, second), cause in subject.contradictions.items():
+        yield (
+            f"For {{}}, {first} and {second} do not number the same images and objects alike: {cause}. So drift, "
+            "probes, Procrustes and purity without copies are left out. Import both with an `image` column that "
+            "names each image, or report one checkpoint with --task-pairs."
+        )
     if neighbour_tie_share(subject.pool.unit) > MOST_TIES:
         yield (
             "For {}, many different slots are equally near, as quantised or collapsed ones are. The order of rows "

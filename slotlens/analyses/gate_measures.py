@@ -1,6 +1,7 @@
 """The slow-mode tables (the paper's Tables 3-4) with their controls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -8,15 +9,14 @@ import pandas as pd
 
 from slotlens.analyses.blocks import blocks
 from slotlens.analyses.gate_pictures import gates_by_type, rho_histogram
-from slotlens.analyses.homogeneity import joint_codes
-from slotlens.analyses.intervals import half_sample_margin
+from slotlens.analyses.intervals import margin_between
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.pool import Pool, same_objects
 from slotlens.analyses.slow_modes import PairSums, pair_sums, rank_vectors, standardise, tie_share, varies
 from slotlens.analyses.subject import Subject
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
-from slotlens.store.results import ALL, DIFFERENT, PAPER, PLAIN, SAME, SLOW_MODE_RHO, versus
+from slotlens.store.results import ALL, DIFFERENT, LAST_ITERATION, PAPER, PLAIN, SAME, SLOW_MODE_RHO, versus
 from slotlens.store.schema import FRESH_NOISE, UNTRAINED
 
 STANDARDISED = "standardised"
@@ -30,24 +30,31 @@ def analyse_gates(subject: Subject) -> Tables:
     rows = [*_rank_quality(pool, gates)]
     for variant, suffix in ((PAPER, ""), (STANDARDISED, f"_{STANDARDISED}")):
         ranks = gate_ranks(pool, gates, variant)
-        rows += [*rho_with_intervals(pool, ranks, variant), *_one_factor(pool, ranks, f"one_factor{suffix}")]
+        rows += rho_with_intervals(pool, ranks, variant)
+        rows += _with_intervals(pool, partial(_one_factor, pool, ranks, f"one_factor{suffix}"))
         histograms.append(rho_histogram(pool, ranks).assign(variant=variant))
     by_type, ranks = gates_by_type(pool, gates), rank_vectors(gates)
     del gates  # as large as the ranks, and each control needs its own
     rows += _controls(subject, ranks)
+    for step in range(subject.gate_iterations):
+        ranks = rank_vectors(subject.gates(iteration=step))
+        rows += (latest := rho_with_intervals(pool, ranks, f"iteration_{step + 1}"))
+    rows += (row._replace(variant=LAST_ITERATION) for row in latest)
+    histograms.append(rho_histogram(pool, ranks).assign(variant=LAST_ITERATION))
     return {"metrics": as_table(rows), "rho_histogram": pd.concat(histograms), "gates_by_type": by_type}
 
 
 def analyse_plain_gates(subject: Subject) -> Tables:
     if not subject.gate_iterations or not subject.pool.factors:
         return {}
-    return {"metrics": as_table(plain_rho(subject.pool, subject.gates()))}
+    last = subject.gates(iteration=subject.gate_iterations - 1)
+    return {"metrics": as_table(plain_rho(subject.pool, subject.gates(), last))}
 
 
-def plain_rho(pool: Pool, gates: np.ndarray, names: tuple[str, str] = (PAPER, STANDARDISED)) -> Iterator[Measurement]:
-    """Rho as in the paper and standardised, under these variants' names, without intervals or further controls."""
-    for variant, name in zip((PAPER, STANDARDISED), names, strict=True):
-        yield from same_and_different(pool, gate_ranks(pool, gates, variant), name)
+def plain_rho(pool: Pool, mean: np.ndarray, last: np.ndarray) -> Iterator[Measurement]:
+    """Rho without intervals, from gates (rows, width): their mean over iterations, and the last iteration's."""
+    for variant, gates in ((PAPER, mean), (LAST_ITERATION, last), (STANDARDISED, mean)):
+        yield from same_and_different(pool, gate_ranks(pool, gates, variant), variant)
 
 
 def gate_ranks(pool: Pool, gates: np.ndarray, variant: str) -> np.ndarray:
@@ -63,48 +70,54 @@ def same_and_different(
     return [*_rows(pool, same, variant, SAME), *_rows(pool, everything - same, variant, DIFFERENT)]
 
 
-def rho_with_intervals(pool: Pool, ranks: np.ndarray, variant: str) -> list[Measurement]:
-    def on_half(half: np.ndarray) -> np.ndarray:
-        return np.array([row.value for row in same_and_different(pool, ranks, variant, among=half)])
+def rho_with_intervals(
+    pool: Pool, ranks: np.ndarray, variant: str, types: np.ndarray | None = None
+) -> list[Measurement]:
+    return _with_intervals(pool, partial(same_and_different, pool, ranks, variant, types))
 
-    margins = half_sample_margin(on_half, pool.images, pool.tasks)
-    return [row.within(margin) for row, margin in zip(same_and_different(pool, ranks, variant), margins, strict=True)]
+
+def _with_intervals(pool: Pool, measure: Callable[[np.ndarray | None], Iterable[Measurement]]) -> list[Measurement]:
+    """`measure` takes a mask of rows, or None for all."""
+    first, second = ([[row.value for row in measure(half == side)] for half in pool.halves] for side in (True, False))
+    margins = margin_between(list(np.subtract(first, second)))
+    return [row.within(margin) for row, margin in zip(measure(None), margins, strict=True)]
 
 
 def _controls(subject: Subject, ranks: np.ndarray) -> Iterator[Measurement]:
     pool = subject.pool
-    yield from same_and_different(pool, ranks, "shuffled", pool.object_types[_shuffle_within(pool.groups)])
-    for step in range(subject.gate_iterations):
-        yield from same_and_different(pool, rank_vectors(subject.gates(iteration=step)), f"iteration_{step + 1}")
+    yield from rho_with_intervals(pool, ranks, "shuffled", pool.object_types[_shuffle_within(pool.groups)])
     if (other := subject.control_pool(UNTRAINED)) is not None:
         once = other.is_first_of_task  # the same at every checkpoint, so a slot would be paired with its own copy
-        names = (UNTRAINED, f"{UNTRAINED}_{STANDARDISED}")
-        yield from plain_rho(other.take(once), subject.gates(UNTRAINED)[once], names)
+        other, last = other.take(once), subject.gate_iterations - 1
+        for variant, iteration in ((PAPER, None), (STANDARDISED, None), (LAST_ITERATION, last)):
+            own = gate_ranks(other, subject.gates(UNTRAINED, iteration)[once], variant)
+            yield from rho_with_intervals(other, own, UNTRAINED if variant == PAPER else f"{UNTRAINED}_{variant}")
     if (other := subject.control_pool(FRESH_NOISE)) is not None:
         yield from _noise_ceiling(pool, ranks, other, rank_vectors(subject.gates(FRESH_NOISE)))
 
 
-def _one_factor(pool: Pool, ranks: np.ndarray, variant: str) -> Iterator[Measurement]:
+def _one_factor(pool: Pool, ranks: np.ndarray, variant: str, among: np.ndarray | None) -> Iterator[Measurement]:
     """Pairs that differ in the named factor and agree in all others."""
-    same = _sums(pool, ranks, pool.object_types)
-    for factor in pool.factors:
-        others = [codes for name, codes in pool.factor_codes.items() if name != factor]
-        agree_in_others = _sums(pool, ranks, joint_codes(np.zeros(len(pool), dtype=np.int64), *others))
-        yield from _rows(pool, agree_in_others - same, variant, factor)
+    same = _sums(pool, ranks, pool.object_types, among)
+    for factor, others in pool.types_without.items():
+        yield from _rows(pool, _sums(pool, ranks, others, among) - same, variant, factor)
 
 
-def _noise_ceiling(pool: Pool, ranks: np.ndarray, again: Pool, ranks_again: np.ndarray) -> Iterator[Measurement]:
+def _noise_ceiling(pool: Pool, ranks: np.ndarray, again: Pool, ranks_again: np.ndarray) -> list[Measurement]:
     """The very same object, from another start."""
     first, second = same_objects(pool, again, ["pair"])
     usable = varies(ranks)[first] & varies(ranks_again)[second]
     rho = np.empty(len(first))
     for block in blocks(len(first), ranks.shape[1]):
         rho[block] = np.einsum("ij,ij->i", ranks[first[block]], ranks_again[second[block]])
-    for name, members in _selections(pool):
-        values = rho[members[first] & usable]
-        yield Measurement(
-            SLOW_MODE_RHO, "noise_ceiling", name, values.mean() if len(values) else np.nan, len(values), SAME
-        )
+
+    def measure(among: np.ndarray | None) -> Iterator[Measurement]:
+        for name, members in _selections(pool):
+            values = rho[(members if among is None else members & among)[first] & usable]
+            mean = values.mean() if len(values) else np.nan
+            yield Measurement(SLOW_MODE_RHO, "noise_ceiling", name, mean, len(values), SAME)
+
+    return _with_intervals(pool, measure)
 
 
 def _rank_quality(pool: Pool, gates: np.ndarray) -> Iterator[Measurement]:

@@ -117,9 +117,9 @@ def neighbour_tie_share(unit: np.ndarray) -> float:
     """Over the nearest neighbours of a few rows: how often two in succession differ, yet have the same cosine."""
     if len(unit) < 2:
         return 0
-    cosines, rows = search(unit[:: -(-len(unit) // TIE_QUERIES)], unit, min(TIE_DEPTH, len(unit)))
+    distances, rows = search(unit[:: -(-len(unit) // TIE_QUERIES)], unit, min(TIE_DEPTH, len(unit)))
     differ = (unit[rows[:, 1:]] != unit[rows[:, :-1]]).any(axis=2)
-    return float((differ & (cosines[:, 1:] == cosines[:, :-1])).mean())
+    return float((differ & (distances[:, 1:] == distances[:, :-1])).mean())
 
 
 def largest_k_across(groups: np.ndarray, keys: np.ndarray | None = None) -> int:
@@ -147,7 +147,8 @@ def joint_codes(*codes: np.ndarray) -> np.ndarray:
     """One code from 0 up for each combination of the given integer codes that occurs."""
     joint = np.zeros(len(codes[0]), dtype=np.int64)
     for code in codes:
-        joint = np.unique(joint * (code.max() + 1) + code, return_inverse=True)[1]
+        values, dense = np.unique(code, return_inverse=True)  # hashed image names are too large to multiply
+        joint = np.unique(joint * len(values) + dense, return_inverse=True)[1]
     return joint
 
 

@@ -1,6 +1,6 @@
 """95% intervals for one trained model. The unit of resampling is the image: its slots are not independent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy import stats
@@ -20,7 +20,7 @@ def mean_interval(per_image: np.ndarray) -> tuple[float, float, float]:
 
 
 def half_sample_margin(
-    statistic: Callable[[np.ndarray], np.ndarray], images: np.ndarray, tasks: np.ndarray
+    statistic: Callable[[np.ndarray], np.ndarray | float], images: np.ndarray, tasks: np.ndarray
 ) -> np.ndarray:
     """The half-width of the interval of each value that `statistic` computes from a mask of rows.
 
@@ -28,13 +28,22 @@ def half_sample_margin(
     the whole sample's variance, so (a - b)^2 / 4 estimates that variance; each split gives one degree of freedom.
     A bootstrap would not do: a neighbour search on a resample finds the resample's own duplicates.
     """
-    differences = np.array([statistic(half) - statistic(~half) for half in halves(images, tasks, SPLITS)])
-    return stats.t.ppf(0.975, SPLITS) * np.sqrt((differences**2).mean(axis=0) / 4)
+    return margin_between([statistic(half) - statistic(~half) for half in halves(images, tasks, SPLITS)])
+
+
+def margin_between(differences: Sequence[np.ndarray | float]) -> np.ndarray:
+    """The half-width that follows from a - b, a statistic's difference between the two halves of each split."""
+    return stats.t.ppf(0.975, len(differences)) * np.sqrt(np.square(np.array(differences)).mean(axis=0) / 4)
+
+
+def mean_margin(values: np.ndarray, images: np.ndarray, tasks: np.ndarray) -> float:
+    """The half-width for the mean of one value a slot, where no value depends on another image's slots."""
+    return float(half_sample_margin(lambda half: values[half].mean() if half.any() else np.nan, images, tasks))
 
 
 def halves(images: np.ndarray, tasks: np.ndarray, count: int) -> Iterator[np.ndarray]:
     """Masks of rows, each for a random half of every task's images."""
+    candidates = [np.unique(images[tasks == task]) for task in np.unique(tasks)]
     for split in range(count):
         stream = random_stream("halves", split)
-        candidates = [np.unique(images[tasks == task]) for task in np.unique(tasks)]
         yield np.isin(images, np.concatenate([stream.permutation(each)[: len(each) // 2] for each in candidates]))

@@ -1,18 +1,39 @@
 """Eq. 1 and Eq. 2 of a pool as rows of the metrics table, with their intervals and chance levels."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity, largest_k_across, running_means
-from slotlens.analyses.intervals import half_sample_margin
+from slotlens.analyses.intervals import margin_between
 from slotlens.analyses.measurements import Measurement
-from slotlens.analyses.neighbours import Neighbours, most_excluded, nearest_of_both, search_groups
+from slotlens.analyses.neighbours import Neighbours, most_excluded, nearest, nearest_of_both, search_groups
 from slotlens.analyses.pool import Pool
 from slotlens.analyses.sampling import Sample
 from slotlens.store.results import ALL, PURITY, SAMPLING_ERROR, SIMILARITY
+
+
+class Means(NamedTuple):
+    """One measure over all slots, and then over each task pair's. Each field is (1 + pairs, ks)."""
+
+    values: np.ndarray
+    margins: np.ndarray
+    """Half-widths of the 95% intervals."""
+    errors: np.ndarray
+    """The part of the margins that comes from searching for only a sample of the slots."""
+
+
+class Halves(NamedTuple):
+    """Where a search inside the query's own half of the images would end up, for each split."""
+
+    places: list[np.ndarray]
+    """(queries, half of the largest k): places in the query's list of neighbours."""
+    counts: list[np.ndarray]
+    """(queries,): how many of those places are real."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +43,10 @@ class NeighbourMeasures:
     pool: Pool
     ks: Sequence[int]
     share: float = 1
-    """Of the slots, that serve as queries."""
-    without_twins: bool = False
+    """The share of the slots that serve as queries."""
+    keys: np.ndarray | None = None
+    """(rows,): slots with the same key are not each other's neighbours. By default each slot has its own."""
+    has_intervals: bool = False
 
     @cached_property
     def labels(self) -> dict[str, np.ndarray]:
@@ -36,90 +59,80 @@ class NeighbourMeasures:
     @cached_property
     def similarity(self) -> np.ndarray:
         """(queries, ks): Eq. 1 for each."""
-        return self.at_each_k(self._found[1].similarity, largest_k_across(self.pool.groups, self._keys))
-
-    def within_task_similarity(self) -> np.ndarray:
-        """(queries, ks): Eq. 1 with the neighbours taken from the slot's own task pair."""
-        return self.at_each_k(self._found[0].similarity, np.bincount(self.pool.groups).min() - 1)
+        return self._at_each_k(self._found[1].similarity, self._largest_k_across)
 
     def purity(self, labels: np.ndarray) -> np.ndarray:
         """(queries, ks): Eq. 2 for each."""
-        return self.at_each_k(self._neighbourhoods.agreement(labels), self._neighbourhoods.rows.shape[1])
+        return self._at_each_k(self._neighbourhoods.agreement(labels), self._neighbourhoods.rows.shape[1])
 
     @cached_property
-    def values(self) -> np.ndarray:
-        """(1 + labels, 1 + pairs, ks): Eq. 1, then each label's purity; over all slots, then over each pair's."""
-        return np.stack([self.sample.means(each) for each in self._per_query])
+    def means(self) -> dict[tuple[str, str], Means]:
+        """Eq. 1, and then each label's purity, by `metric` and `by`."""
+        similarity = self._similarity_means(self._found[1], self._largest_k_across, self.pool)
+        purities = {(PURITY, by): self._purity_means(labels) for by, labels in self.labels.items()}
+        return {(SIMILARITY, "task_pair"): similarity, **purities}
 
-    @cached_property
-    def chance(self) -> np.ndarray:
-        """(labels, 1 + pairs, ks): the purity of random neighbours, for all slots."""
-        with np.errstate(invalid="ignore"):
-            per_slot = [chance_purity(labels, self._keys)[:, None] for labels in self.labels.values()]
-        everyone = replace(self.sample, share=1)
-        return np.stack([everyone.means(each) for each in per_slot]).repeat(len(self.ks), axis=2)
+    def measurements(self, variant: str) -> Iterator[Measurement]:
+        for (metric, by), means in self.means.items():
+            yield from self._rows(metric, variant, by, means, -1 if metric == SIMILARITY else 0)
 
-    @cached_property
-    def margins(self) -> np.ndarray:
-        """Shaped like `values`. Half of the slots with half of the k cover the same neighbourhood.
+    def within_task_rows(self, variant: str) -> Iterator[Measurement]:
+        """Eq. 1 with the neighbours taken from the slot's own task pair."""
+        means = self._similarity_means(self._found[0], np.bincount(self.pool.groups).min() - 1, self.pool)
+        return self._rows(SIMILARITY, variant, "task_pair", means, -1)
 
-        Each half samples its own queries, so the sampling error is part of the margin.
-        """
-        halved = [(k + 1) // 2 for k in self.ks]
+    def rows_towards(self, other: Pool, variant: str) -> Iterator[Measurement]:
+        """Eq. 1 with the neighbours taken from the same task pair of another pool, which has the same images."""
+        queries, found = self.sample.rows, Neighbours.empty(len(self.sample.rows), self._depth)
+        for place in range(len(self.pool.pairs)):
+            own, members = self.pool.groups[queries] == place, np.flatnonzero(other.groups == place)
+            found.put(own, nearest(self.pool.unit[queries[own]], other.unit[members], self._depth), members)
+        means = self._similarity_means(found, np.bincount(other.groups).min(), other)
+        return self._rows(SIMILARITY, variant, "task_pair", means, -1)
 
-        def on_half(half: np.ndarray) -> np.ndarray:
-            if not half.any():
-                return np.full_like(self.values, np.nan)
-            return replace(self, pool=self.pool.take(half), ks=halved).values
-
-        errors = [self.sample.errors(each, are_shares=place > 0) for place, each in enumerate(self._per_query)]
-        return np.maximum(half_sample_margin(on_half, self.pool.images, self.pool.tasks), errors)
-
-    def measurements(self, variant: str, *, intervals: bool = False) -> Iterator[Measurement]:
-        kinds = [(SIMILARITY, "task_pair"), *((PURITY, by) for by in self.labels)]
-        for place, (metric, by) in enumerate(kinds):
-            yield from self.rows(
-                metric, variant, by, self._per_query[place], self.margins[place] if intervals else None
-            )
-
-    def rows(
-        self, metric: str, variant: str, by: str, per_query: np.ndarray, margins: np.ndarray | None = None
-    ) -> Iterator[Measurement]:
-        """The means of values (queries, ks), and for a sample their errors."""
-        floor = -1 if metric == SIMILARITY else 0
-        yield from self._rows(metric, variant, by, self.sample.means(per_query), self.sample.counts, margins, floor)
-        if not self.sample.is_whole:
-            errors = self.sample.errors(per_query, are_shares=metric == PURITY)
-            yield from self._rows(metric + SAMPLING_ERROR, variant, by, errors, self.sample.counts)
+    def relabelled_rows(self, order: np.ndarray, variant: str) -> Iterator[Measurement]:
+        """Purity when each row gets the labels of the row that `order` names."""
+        for by, labels in self.labels.items():
+            yield from self._rows(PURITY, variant, by, self._purity_means(labels[order]), 0)
 
     def chance_rows(self, variant: str) -> Iterator[Measurement]:
-        for by, values in zip(self.labels, self.chance, strict=True):
-            yield from self._rows(PURITY, variant, by, values, self.sample.sizes)
+        """These follow exactly from the labels, and have no interval."""
+        for by, chance in self._chance.items():
+            yield from self._cells(PURITY, variant, by, chance, self.sample.sizes)
 
     def adjusted_rows(self, variant: str) -> Iterator[Measurement]:
         """(purity - chance) / (1 - chance)."""
-        headroom = np.where(self.chance < 1, 1 - self.chance, np.nan)
-        adjusted, margins = (self.values[1:] - self.chance) / headroom, self.margins[1:] / headroom
-        for place, by in enumerate(self.labels):
-            yield from self._rows(PURITY, variant, by, adjusted[place], self.sample.counts, margins[place], -np.inf)
-            if not self.sample.is_whole:
-                errors = self.sample.errors(self._per_query[1 + place], are_shares=True) / headroom[place]
-                yield from self._rows(PURITY + SAMPLING_ERROR, variant, by, errors, self.sample.counts)
+        for by, chance in self._chance.items():
+            (values, margins, errors), headroom = self.means[PURITY, by], np.where(chance < 1, 1 - chance, np.nan)
+            adjusted = Means((values - chance) / headroom, margins / headroom, errors / headroom)
+            yield from self._rows(PURITY, variant, by, adjusted, -np.inf)
 
-    def at_each_k(self, ranked: np.ndarray, limit: int) -> np.ndarray:
-        """(queries, depth) values of ranked neighbours to their (queries, ks) means, for each k up to `limit`."""
-        if limit < min(self.ks):
-            return np.full((len(ranked), len(self.ks)), np.nan)
-        return np.where(np.array(self.ks) <= limit, running_means(ranked, self.ks), np.nan)
+    @cached_property
+    def _chance(self) -> dict[str, np.ndarray]:
+        """(1 + pairs, ks) for each label: the purity of random neighbours, for all slots."""
+        everyone = replace(self.sample, share=1)
+        with np.errstate(invalid="ignore"):
+            per_slot = {by: chance_purity(labels, self._keys)[:, None] for by, labels in self.labels.items()}
+        return {by: everyone.means(each).repeat(len(self.ks), axis=1) for by, each in per_slot.items()}
 
     @cached_property
     def _keys(self) -> np.ndarray:
-        return self.pool.object_types if self.without_twins else np.arange(len(self.pool))
+        return np.arange(len(self.pool)) if self.keys is None else self.keys
+
+    @property
+    def _depth(self) -> int:
+        """For intervals, so deep that k / 2 neighbours lie in the query's half, for all but about 1 in 10,000."""
+        k = max(self.ks)
+        return k + 4 * math.isqrt(k) + 8 if self.has_intervals else k
+
+    @cached_property
+    def _largest_k_across(self) -> int:
+        return largest_k_across(self.pool.groups, self._keys)
 
     @cached_property
     def _found(self) -> tuple[Neighbours, Neighbours]:
         """Inside each query's task pair, and across the others."""
-        return search_groups(self.pool.unit, self.pool.groups, max(self.ks), self._keys, self.sample.rows)
+        return search_groups(self.pool.unit, self.pool.groups, self._depth, self._keys, self.sample.rows)
 
     @cached_property
     def _neighbourhoods(self) -> Neighbourhoods:
@@ -127,21 +140,64 @@ class NeighbourMeasures:
         return Neighbourhoods(self.pool.unit, self._keys, self.sample.rows, rows)
 
     @cached_property
-    def _per_query(self) -> list[np.ndarray]:
-        return [self.similarity, *map(self.purity, self.labels.values())]
+    def _neighbourhood_halves(self) -> Halves | None:
+        return self._halves(self._neighbourhoods.rows, self.pool)
 
-    def _rows(
-        self,
-        metric: str,
-        variant: str,
-        by: str,
-        values: np.ndarray,
-        counts: np.ndarray,
-        margins: np.ndarray | None = None,
-        floor: float = -1,
-    ) -> Iterator[Measurement]:
+    def _purity_means(self, labels: np.ndarray) -> Means:
+        return self._means(self._neighbourhoods.agreement(labels), self._neighbourhood_halves, are_shares=True)
+
+    def _similarity_means(self, found: Neighbours, limit: int, searched: Pool) -> Means:
+        return self._means(found.similarity[:, :limit], self._halves(found.rows[:, :limit], searched), are_shares=False)
+
+    def _means(self, ranked: np.ndarray, halves: Halves | None, are_shares: bool) -> Means:
+        """`ranked` is (queries, depth), a value for each neighbour."""
+        per_query = self._at_each_k(ranked, ranked.shape[1])
+        errors = self.sample.errors(per_query, are_shares)
+        margins = np.nan if halves is None else self._margins(ranked, halves)
+        return Means(self.sample.means(per_query), np.maximum(margins, errors), errors)
+
+    def _halves(self, rows: np.ndarray, searched: Pool) -> Halves | None:
+        """A search among half of the slots finds those neighbours of the whole search that lie in that half."""
+        if not self.has_intervals or not rows.size:
+            return None
+        halves, most = Halves([], []), (max(self.ks) + 1) // 2
+        for own, theirs in zip(self.pool.halves, searched.halves, strict=True):
+            is_outside = theirs[rows] != own[self.sample.rows, None]
+            halves.places.append(np.argsort(is_outside, axis=1, kind="stable")[:, :most].astype(np.uint16))
+            halves.counts.append(rows.shape[1] - is_outside.sum(axis=1))
+        return halves
+
+    def _margins(self, ranked: np.ndarray, halves: Halves) -> np.ndarray:
+        """(1 + pairs, ks). Half of the slots with half of the k cover the same neighbourhood.
+
+        Each half has its own queries, so the sampling error is part of the margin.
+        """
+        differences, halved = [], (np.array(self.ks) + 1) // 2
+        for half, places, counts in zip(self.pool.halves, *halves, strict=True):
+            taken = np.minimum(halved, counts[:, None])
+            sums = np.take_along_axis(ranked, places, axis=1).cumsum(axis=1, dtype=np.float64)
+            per_query = np.take_along_axis(sums, (taken - 1).clip(0), axis=1) / taken.clip(1)
+            first, second = ((half[self.sample.rows] == side) & (counts > 0) for side in (True, False))
+            differences.append(self.sample.means(per_query, first) - self.sample.means(per_query, second))
+        return margin_between(differences)
+
+    def _at_each_k(self, ranked: np.ndarray, limit: int) -> np.ndarray:
+        """(queries, depth) values of ranked neighbours to their (queries, ks) means, for each k up to `limit`."""
+        if limit < min(self.ks):
+            return np.full((len(ranked), len(self.ks)), np.nan)
+        return np.where(np.array(self.ks) <= limit, running_means(ranked[:, : max(self.ks)], self.ks), np.nan)
+
+    def _rows(self, metric: str, variant: str, by: str, means: Means, floor: float) -> Iterator[Measurement]:
+        cells = self._cells(metric, variant, by, means.values, self.sample.counts)
+        yield from (cell.within(margin, floor) for cell, margin in zip(cells, means.margins.flat, strict=True))
+        if not self.sample.is_whole:
+            yield from self._cells(metric + SAMPLING_ERROR, variant, by, means.errors, self.sample.counts)
+
+    def _cells(self, metric: str, variant: str, by: str, values: np.ndarray, counts: np.ndarray) -> list[Measurement]:
         """For values (1 + pairs, ks), which rest on `counts` slots of each pair."""
-        for row, (pair, n) in enumerate(zip([ALL, *map(str, self.pool.pairs)], [counts.sum(), *counts], strict=True)):
-            for column, k in enumerate(self.ks):
-                measurement = Measurement(metric, variant, pair, values[row, column], n, by, k)
-                yield measurement if margins is None else measurement.within(margins[row, column], floor)
+        pairs = zip([ALL, *map(str, self.pool.pairs)], [counts.sum(), *counts], values, strict=True)
+        return [
+            Measurement(metric, variant, pair, value, n, by, k)
+            for pair, n, row in pairs
+            for k, value in zip(self.ks, row, strict=True)
+        ]

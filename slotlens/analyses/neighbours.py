@@ -18,25 +18,32 @@ Keys = tuple[np.ndarray, np.ndarray]
 GPU_LARGEST_K = 2048
 GPU_SCRATCH_BYTES = 2**28
 DEEPEST_SURPLUS = 1_500
+FLOAT32_REACH = 1e-5
+"""A float32 cosine is off by about 1e-7, so it cannot order neighbours that are nearer than this."""
 
 
 class Neighbours(NamedTuple):
-    similarity: np.ndarray
-    """(queries, k) cosines, largest first. An empty place has -inf."""
+    distance: np.ndarray
+    """(queries, k): 1 - cosine, nearest first, which float32 holds well even near 0. An empty place has inf."""
     rows: np.ndarray
     """(queries, k) rows of the pool."""
+
+    @property
+    def similarity(self) -> np.ndarray:
+        """(queries, k) cosines."""
+        return 1 - self.distance
 
     @classmethod
     def empty(cls, queries: int, k: int) -> "Neighbours":
         limits.NEIGHBOUR_TABLE.check(
             queries * int(k), f"k = {k} for {queries:,} slots", "Use a smaller k, or fewer slots."
         )
-        return cls(np.full((queries, k), -np.inf, np.float32), np.zeros((queries, k), np.int64))
+        return cls(np.full((queries, k), np.inf, np.float32), np.zeros((queries, k), np.int32))
 
     def put(self, queries: np.ndarray, found: "Neighbours", searched: np.ndarray | None = None) -> None:
         """`searched` lists the rows of the pool that were searched, if not all."""
         if searched is None or len(searched):
-            self.similarity[queries] = found.similarity
+            self.distance[queries] = found.distance
             self.rows[queries] = found.rows if searched is None else searched[found.rows]
 
 
@@ -121,11 +128,10 @@ def search_groups(
 def nearest_of_both(first: Neighbours, second: Neighbours) -> np.ndarray:
     """(queries, k): the rows of the k nearest. Equal cosines go by row, so that neither side is favoured."""
     count, k = first.rows.shape
-    rows = np.empty((count, k), np.int64)
+    rows = np.empty((count, k), np.int32)
     for block in blocks(count, 2 * k):
-        # Floats sort as their bits do, once a negative one's are flipped. So one sort of integers orders both.
-        bits = (0 - np.hstack([first.similarity[block], second.similarity[block]])).view(np.int32)
-        bits ^= (bits >> 31) & 0x7FFF_FFFF
+        # Floats from 0 up sort as their bits do, so one sort of integers orders by distance and then by row.
+        bits = np.hstack([first.distance[block], second.distance[block]]).view(np.int32)
         packed = bits.astype(np.int64) << 32 | np.hstack([first.rows[block], second.rows[block]])
         rows[block] = np.sort(packed, axis=1)[:, :k] & 0xFFFF_FFFF
     return rows
@@ -156,19 +162,42 @@ def _top(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = N
     depth = min(int(k) + surplus, len(pool))  # FAISS refuses NumPy integers
     if not depth:
         return found
-    top = _searcher(pool, depth, best_backend())
+    top, precise_pool = _searcher(pool, depth, best_backend()), cache(partial(_in_float64, pool))
     for block in blocks(len(queries), depth):
         cosines, rows = top(queries[block])
         if (rows < 0).any():
             raise RuntimeError("FAISS returned too few neighbours.")
-        cosines = cosines.clip(-1, 1)
+        distances = 1 - cosines
+        if (blurred := _too_near_for_float32(pool, distances, rows, surplus)).any():
+            precise = _in_float64(queries[block][blurred])
+            cosines, rows[blurred] = largest_products(precise, precise_pool(), depth, select_with_numpy)
+            distances[blurred] = 1 - cosines
+        distances = distances.clip(0, 2)
         if exclude is not None and surplus:
             is_barred = exclude[1][rows] == exclude[0][block, None]
-            cosines[is_barred] = -np.inf
+            distances[is_barred] = np.inf
             order = np.argsort(is_barred, axis=1, kind="stable")[:, :k]
-            cosines, rows = np.take_along_axis(cosines, order, axis=1), np.take_along_axis(rows, order, axis=1)
-        found.similarity[block, :depth], found.rows[block, :depth] = cosines, rows
+            distances, rows = np.take_along_axis(distances, order, axis=1), np.take_along_axis(rows, order, axis=1)
+        found.distance[block, :depth], found.rows[block, :depth] = distances, rows
     return found
+
+
+def _too_near_for_float32(pool: np.ndarray, distances: np.ndarray, rows: np.ndarray, surplus: int) -> np.ndarray:
+    """(queries,): whether float32 may have mixed up the nearest rows, as it does under a large shared offset.
+
+    Identical rows need no order, and one of the nearest may be the query itself.
+    """
+    place = min(2 if surplus else 1, rows.shape[1] - 1)
+    blurred = distances[:, place] < FLOAT32_REACH
+    if place:
+        blurred[blurred] = (pool[rows[blurred, 0]] != pool[rows[blurred, place]]).any(axis=1)
+    return blurred
+
+
+def _in_float64(unit: np.ndarray) -> np.ndarray:
+    rows = unit.astype(np.float64)
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    return rows
 
 
 def _searcher(pool: np.ndarray, k: int, backend: Backend) -> Callable[[np.ndarray], Top]:

@@ -1,21 +1,31 @@
 """Linear probes carried from one checkpoint to the next, which tell lost information from moved information."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from slotlens.analyses.intervals import half_sample_margin
 from slotlens.analyses.measurements import Measurement, as_table
-from slotlens.analyses.pool import Pool
+from slotlens.analyses.pool import Pool, image_folds
 from slotlens.analyses.subject import Subject
 from slotlens.store.cache import Tables
 from slotlens.store.results import versus
 
 MOST_ROWS = 10_000
+
+
+class Fold(NamedTuple):
+    slots: np.ndarray
+    targets: np.ndarray
+    images: np.ndarray
 
 
 def analyse_probes(subject: Subject) -> Tables:
@@ -29,16 +39,22 @@ def analyse_probes(subject: Subject) -> Tables:
 
 
 def probe(before: Pool, after: Pool, factor: str, name: str) -> Iterator[Measurement]:
-    """Accuracy for a label, or R^2 for a continuous factor. Probes are fitted on even images and tested on odd ones."""
+    """Accuracy for a label, or R^2 for a continuous factor. Images go by turns to fitting and to testing.
+
+    The interval is over the test images, for the probe as it was fitted.
+    """
     is_label = factor in before.factors
-    (old_fit, old_test), (new_fit, new_test) = (_split(pool, factor, is_label) for pool in (before, after))
-    if min(len(np.unique(part[1])) for part in (old_fit, old_test, new_fit, new_test)) < 2:
+    column = pd.concat([before.rows[factor], after.rows[factor]])
+    # Numbered as they come, so that no tie is settled by what a label is called.
+    targets = np.split(pd.factorize(column)[0] if is_label else column.to_numpy(float), [len(before)])
+    (old_fit, old_test), (new_fit, new_test) = map(_split, (before, after), targets, image_folds(before, after))
+    if min(len(np.unique(part.targets)) for part in (old_fit, old_test, new_fit, new_test)) < 2:
         return
     old, new = (
-        make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000) if is_label else Ridge()).fit(*part)
+        make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000) if is_label else Ridge()).fit(*part[:2])
         for part in (old_fit, new_fit)
     )
-    guess = (DummyClassifier() if is_label else DummyRegressor()).fit(*new_fit)
+    guess = (DummyClassifier() if is_label else DummyRegressor()).fit(*new_fit[:2])
     trials = {
         "source": (old, old_test),
         "carried": (old, new_test),
@@ -46,13 +62,19 @@ def probe(before: Pool, after: Pool, factor: str, name: str) -> Iterator[Measure
         "chance": (guess, new_test),
     }
     for variant, (model, test) in trials.items():
-        yield Measurement(
-            "probe_accuracy" if is_label else "probe_r2", variant, name, model.score(*test), len(test[1]), factor
-        )
+        score = partial(_score, model.predict(test.slots), test.targets, is_label)
+        margin = half_sample_margin(score, test.images, np.zeros_like(test.images))
+        value = score(np.ones(len(test.images), dtype=bool))
+        row = Measurement("probe_accuracy" if is_label else "probe_r2", variant, name, value, len(test.images), factor)
+        yield row.within(float(margin), floor=0 if is_label else -np.inf)
 
 
-def _split(pool: Pool, factor: str, is_label: bool) -> list[tuple[np.ndarray, np.ndarray]]:
-    column: pd.Series = pool.rows[factor]
-    targets = column.to_numpy(dtype=str if is_label else float)
-    parts = (np.flatnonzero(pool.rows["image"] % 2 == parity)[:MOST_ROWS] for parity in (0, 1))
-    return [(pool.slots[rows].astype(np.float64), targets[rows]) for rows in parts]
+def _score(predicted: np.ndarray, targets: np.ndarray, is_label: bool, rows: np.ndarray) -> float:
+    if rows.sum() < 2:
+        return np.nan
+    return (predicted == targets)[rows].mean() if is_label else r2_score(targets[rows], predicted[rows])
+
+
+def _split(pool: Pool, targets: np.ndarray, folds: np.ndarray) -> list[Fold]:
+    parts = (np.flatnonzero(folds == fold)[:MOST_ROWS] for fold in (0, 1))
+    return [Fold(pool.slots[rows].astype(np.float64), targets[rows], pool.images[rows]) for rows in parts]

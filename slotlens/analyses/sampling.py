@@ -53,13 +53,19 @@ class Sample:
         """(queries,): how many rows each stands for."""
         return (self.sizes / self.counts.clip(1))[self.groups[self.rows]]
 
-    def means(self, per_query: np.ndarray) -> np.ndarray:
-        """(queries, columns) to (1 + groups, columns): estimates of the mean over all rows, then over each group's."""
-        each = np.full((self.group_count, per_query.shape[1]), np.nan)
-        present = np.flatnonzero(self.sizes)
-        for group in present:
-            each[group] = per_query[self.groups[self.rows] == group].mean(axis=0)
-        return np.vstack([np.average(each[present], axis=0, weights=self.sizes[present]), each])
+    def means(self, per_query: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+        """(queries, columns) to (1 + groups, columns): estimates of the mean over all rows, then over each group's.
+
+        `among` is a mask of the queries to use.
+        """
+        each, totals = np.full((self.group_count, per_query.shape[1]), np.nan), np.zeros(self.group_count)
+        for group in np.flatnonzero(self.sizes):
+            members = self.groups[self.rows] == group
+            if len(own := per_query[members if among is None else members & among]):
+                each[group], totals[group] = own.mean(axis=0), len(own) * self.sizes[group] / self.counts[group]
+        present = totals > 0
+        pooled = np.average(each[present], axis=0, weights=totals[present]) if present.any() else each[0]
+        return np.vstack([pooled, each])
 
     def errors(self, per_query: np.ndarray, are_shares: bool) -> np.ndarray:
         """Shaped like `means`: the half-width of each one's 95% interval for the mean that all rows would give.

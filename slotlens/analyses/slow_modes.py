@@ -26,7 +26,9 @@ def rank_vectors(gates: np.ndarray) -> np.ndarray:
 
 def varies(ranks: np.ndarray) -> np.ndarray:
     """(rows,): false for the rank vector of constant gates."""
-    return np.einsum("ij,ij->i", ranks, ranks) > 0
+    found = ranks[:, 0] != 0  # which settles nearly all rows
+    found[~found] = ranks[~found].any(axis=1)
+    return found
 
 
 def standardise(gates: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -11,11 +11,12 @@ from slotlens.store.results import ALL, PAPER
 
 
 def snapshot(pool: Pool, gates: np.ndarray | None, k: int) -> pd.DataFrame:
-    """Values pooled over the probe set's tasks. `gates` are (rows, width), averaged over iterations."""
+    """Values pooled over the probe set's tasks. `gates` are (rows, iterations, width)."""
     rows = [*NeighbourMeasures(pool, [k]).measurements(PAPER)]
     if pool.factors:
-        rows += NeighbourMeasures(pool, [k], without_twins=True).measurements("no_twins")
+        rows += NeighbourMeasures(pool, [k], keys=pool.object_types).measurements("no_twins")
     if pool.factors and gates is not None:
-        rows += (row for row in plain_rho(pool, gates) if (row.variant, row.by) != (STANDARDISED, DIFFERENT))
+        rho = plain_rho(pool, gates.mean(axis=1, dtype=np.float64), gates[:, -1])
+        rows += (row for row in rho if (row.variant, row.by) != (STANDARDISED, DIFFERENT))
     several_tasks = len(pool.pairs) > 1
     return as_table(row for row in rows if row.task_pair == ALL and (several_tasks or row.by != "task_pair"))

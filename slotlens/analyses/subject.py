@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from slotlens.analyses.pool import Pool, load_gates, load_pool
+from slotlens.analyses.pool import Pool, contradiction, load_gates, load_pool
 from slotlens.analyses.sampling import query_share
 from slotlens.store.extraction import Extraction
 from slotlens.store.factors import common_factors
 from slotlens.store.lineage import Lineage
-from slotlens.store.schema import MAIN, FactorInfo
+from slotlens.store.schema import GIVEN, MAIN, FactorInfo
 from slotlens.task_pairs import TaskPair
 
 EmbeddingMethod = Literal["tsne", "umap", "pca"]
@@ -34,6 +34,8 @@ class Subject:
     headline_k: int
     embedding: EmbeddingSettings
     exact: bool = False
+    equal_n: int | None = None
+    """The number of slots at which the report's models are compared, where their pools differ in size."""
 
     @property
     def extractions(self) -> dict[TaskPair, Extraction]:
@@ -80,7 +82,18 @@ class Subject:
         gathered = all(extraction.has("slots", control) for extraction in self.extractions.values())
         return load_pool(self.extractions, control) if gathered else None
 
+    @cached_property
+    def contradictions(self) -> dict[tuple[TaskPair, TaskPair], str]:
+        """For imported task pairs of one task: why their image numbers cannot mean the same images."""
+        if self.lineage.latest.matching != GIVEN:
+            return {}
+        found = {pairs: contradiction(*map(self.pool.only, pairs)) for pairs in self._same_task()}
+        return {pairs: cause for pairs, cause in found.items() if cause}
+
     def successions(self) -> list[tuple[TaskPair, TaskPair]]:
         """The same images at one chosen checkpoint and at the next."""
+        return [pairs for pairs in self._same_task() if pairs not in self.contradictions]
+
+    def _same_task(self) -> list[tuple[TaskPair, TaskPair]]:
         by_data = sorted(self.pairs, key=lambda pair: (pair.evaluated, pair.trained))
         return [(first, second) for first, second in pairwise(by_data) if first.evaluated == second.evaluated]

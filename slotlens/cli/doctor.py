@@ -1,7 +1,8 @@
 import platform
+import re
 import subprocess
 import sys
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, distributions, version
 
 from slotlens import __version__
 
@@ -20,7 +21,7 @@ def doctor() -> None:
     devices = [
         f"{name} ({'bfloat16' if has_bfloat16(find_device(name)) else 'float32'})" for name in available_devices()
     ]
-    builds = {name: found for name in ("faiss-cpu", "faiss-gpu", "faiss") if (found := _installed(name))}
+    builds = faiss_builds()
     facts = {
         "slotlens": __version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
@@ -37,18 +38,24 @@ def doctor() -> None:
     print("\n".join(["", *clashes(list(builds), sys.platform)]))
 
 
-def clashes(faiss_builds: list[str], system: str) -> list[str]:
+def faiss_builds() -> dict[str, str]:
+    """The version of each installed one, such as faiss-cpu, faiss-gpu-cu12, or conda's faiss."""
+    names = {re.sub(r"[-_.]+", "-", each.name or "").lower(): each.version for each in distributions()}
+    return {name: names[name] for name in sorted(names) if re.fullmatch(r"faiss(-(cpu|gpu)(-.+)?)?", name)}
+
+
+def clashes(builds: list[str], system: str) -> list[str]:
     found = []
-    if not faiss_builds:
+    if not builds:
         found.append(
             "Without FAISS, neighbours come from NumPy, with the same results. To add it: pip install faiss-cpu"
         )
-    if len(faiss_builds) > 1:
+    if len(builds) > 1:
         found.append(
-            f"{' and '.join(faiss_builds)} overwrite each other's files. "
-            f"Run `pip uninstall {' '.join(faiss_builds)}`, then install one."
+            f"{' and '.join(builds)} overwrite each other's files. "
+            f"Run `pip uninstall {' '.join(builds)}`, then install one."
         )
-    if faiss_builds and system == "darwin":
+    if builds and system == "darwin":
         found.append(
             "On macOS, FAISS can crash beside torch or scikit-learn. slotlens uses NumPy here, with the same results."
         )

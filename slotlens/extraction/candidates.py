@@ -180,7 +180,7 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
 
     model = build()
     fresh = None if any(map(is_lazy, model.parameters())) else weights_digest(model.module.state_dict())
-    load_strictly(model.module, weights, str(path), place)
+    load_strictly(model.module, weights, str(path))
     loaded = weights_digest(model.module.state_dict())
     if fresh == loaded:
         note(f"Note: {interface.build} already returns the trained weights, so there is no untrained control.")

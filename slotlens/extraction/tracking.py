@@ -88,7 +88,7 @@ class Tracker:
         rows = slot_rows(objects, ious, self._factors).assign(pair=places.repeat(objects.shape[1]))
         slots, gates = recording.slots.flatten(0, 1).numpy(), recording.update_gate
         kept = objects.ravel() > 0
-        z = None if gates is None else gates.flatten(0, 1).numpy()[kept].mean(axis=1, dtype=np.float64)
+        z = None if gates is None else gates.flatten(0, 1).numpy()[kept]
         pool = Pool([TaskPair(evaluated=task, trained=0) for task in tasks], list(self._factors), rows, slots)
         scores = [
             mean_over_images("fg_ari", PAPER, f"E{task}", np.concatenate(ari)[self._tasks == task]) for task in tasks

@@ -27,6 +27,7 @@ HARMLESS = (
     *(f"builtins.{name}" for name in ("list", "tuple", "int", "float", "str", "bool", "range", "slice", "frozenset")),
 )
 DEEPEST = 8
+TOO_LARGE_CURE = "Check the file, or save the model's state_dict() alone."
 
 
 class StandIn:
@@ -53,6 +54,7 @@ def read_checkpoint_file(path: Path, trust: bool = False) -> Any:
     try:
         with path.open("rb") as file:
             start = file.read(9)
+        limits.CHECKPOINT.check(path.stat().st_size, str(path), TOO_LARGE_CURE)
     except OSError as error:
         raise SlotlensError(f"Cannot read {path}: {error.strerror}. Check the path and its rights.") from error
     if start[8:] == b"{" and not start.startswith(b"PK\x03\x04"):
@@ -121,7 +123,7 @@ def _check_archive(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
             claimed = sum(member.file_size for member in archive.infolist())
-            limits.CHECKPOINT.check(claimed, str(path), "Check the file, or save the model's state_dict() alone.")
+            limits.CHECKPOINT.check(claimed, str(path), TOO_LARGE_CURE)
             members = [Path(name).name for name in archive.namelist()]
             # torch can be told to write no checksums, and leaves zeros.
             intact = not any(member.CRC for member in archive.infolist()) or archive.testzip() is None

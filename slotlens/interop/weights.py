@@ -1,7 +1,7 @@
-"""Finding the weights in someone's checkpoint, and loading them strictly into their module."""
+"""Finding the weights in someone's checkpoint, and loading them into their module."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import product
 from typing import Any
 
@@ -14,8 +14,11 @@ Weights = Mapping[str, Any]
 TOP = "."
 USUAL_PLACES = ("state_dict", "model_state_dict", "model", "weights", TOP)
 WRAPPERS = ("module.", "model.", "_orig_mod.")
+INNER_WRAPPERS = ("module", "_orig_mod")
+"""What DataParallel and torch.compile put into the keys of a part that they wrap."""
 DEEPEST = 3
 SHOWN_KEYS = 4
+SAME_MODULE = "Build the module that was saved, with the settings it was trained with."
 
 
 def weight_tables(content: Any) -> dict[str, Weights]:
@@ -48,32 +51,51 @@ def choose_weights(content: Any, place: str | None, source: str) -> tuple[str, W
     return usual[0], tables[usual[0]]
 
 
-def load_strictly(module: nn.Module, weights: Weights, source: str, place: str | None = None) -> None:
-    """Every weight must find its place and fill it. Only the wrappers at the start of the keys may differ."""
-    expected = module.state_dict()
-    renamed = max(_renamings(weights, expected), key=lambda each: len(each.keys() & expected.keys()))
-    owner = type(module).__name__
-    try:
-        result = module.load_state_dict(renamed, strict=False)
-    except RuntimeError as error:
-        reasons = [line.strip() for line in str(error).splitlines()[1:]] or [str(error)]
-        more = f" ({len(reasons) - 1} more differ.)" if len(reasons) > 1 else ""
-        raise SlotlensError(
-            f"{source} does not fit {owner}: {reasons[0]}{more} Build the module with the settings it was trained with."
-        ) from error
-    # safetensors keeps one name for tied weights.
-    loaded = {_memory(expected[key]) for key in renamed if key in expected} - {None}
-    missing = [key for key in result.missing_keys if _memory(expected.get(key)) not in loaded]
-    problems = [f"it lacks {_some(missing)}"] * bool(missing)
-    problems += [f"the module has no place for {_some(result.unexpected_keys)}"] * bool(result.unexpected_keys)
-    if problems:
-        cure = "Build the module that was saved, with the settings it was trained with."
+def load_strictly(module: nn.Module, weights: Weights, source: str) -> None:
+    """Every weight must find its place and fill it. Only the wrappers in the keys may differ."""
+    missing, unexpected = _load(module, weights, source)
+    if missing or unexpected:
+        raise _mismatch(module, source, missing, unexpected, SAME_MODULE)
+
+
+def load_weights(
+    module: nn.Module, weights: Weights, source: str, place: str, rebuild: Callable[[], nn.Module]
+) -> list[str]:
+    """Load someone else's checkpoint, and return a sentence on each kind of weight that was not loaded.
+
+    It may hold more than the module, such as a loss network. It may lack frozen parts, if `rebuild`, which builds the
+    module from another seed, gives them the same values: they are then pretrained, and not random.
+    """
+    missing, unexpected = _load(module, weights, source)
+    owner, expected = type(module).__name__, module.state_dict()
+    if len(missing) == len(expected) or not set(missing) <= _frozen_keys(module):
+        cure = SAME_MODULE
+        if not unexpected:
+            cure += " If your function loads that part itself, as a pretrained backbone, give it requires_grad_(False)."
         first = next(iter(expected), "")
         for prefix in (key.removesuffix(first) for key in weights if key.endswith(f".{first}")):
-            if place and all(prefix + key in weights for key in expected):
+            if all(prefix + key in weights for key in expected):
                 inner = f"{place}.{prefix}".strip(".")
                 cure = f"Its keys are there after {prefix!r}. Build the module around it, or give --weights {inner}"
-        raise SlotlensError(f"The keys of {source} do not match {owner}: {'; and '.join(problems)}. {cure}")
+        raise _mismatch(module, source, missing, unexpected, cure)
+    # With keys on both sides left over, the frozen part may well be in the file under another name.
+    shapes = {expected[key].shape for key in missing}
+    if any(_is_a_lost_layer(module, key) or getattr(weights.get(key), "shape", None) in shapes for key in unexpected):
+        raise _mismatch(module, source, missing, unexpected, SAME_MODULE)
+    remarks = []
+    if missing:
+        again = rebuild().state_dict()
+        if drawn := [key for key in missing if not torch.equal(expected[key], again[key])]:
+            raise SlotlensError(
+                f"{source} lacks {_some(drawn)}, which {owner} freezes but draws at random. Load that part's weights "
+                "in your function, as training did."
+            )
+        remarks.append(
+            f"{source} lacks the frozen {_some(missing)}, so these keep the values that your function gives."
+        )
+    if unexpected:
+        remarks.append(f"{owner} has no place for {_some(unexpected)} of {source}, so these were not loaded.")
+    return remarks
 
 
 def weights_digest(*tables: Weights) -> str:
@@ -83,6 +105,47 @@ def weights_digest(*tables: Weights) -> str:
             if isinstance(tensor, Tensor):
                 hashed.update(name.encode() + tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
     return hashed.hexdigest()
+
+
+def _load(module: nn.Module, weights: Weights, source: str) -> tuple[list[str], list[str]]:
+    """Load what fits. Return the module's keys that stay unfilled, and the file's keys that have no place."""
+    expected = module.state_dict()
+    renamed = max(_renamings(weights, expected), key=lambda each: len(each.keys() & expected.keys()))
+    try:
+        result = module.load_state_dict(renamed, strict=False)
+    except RuntimeError as error:
+        reasons = [line.strip() for line in str(error).splitlines()[1:]] or [str(error)]
+        more = f" ({len(reasons) - 1} more differ.)" if len(reasons) > 1 else ""
+        raise SlotlensError(
+            f"{source} does not fit {type(module).__name__}: {reasons[0]}{more} {SAME_MODULE}"
+        ) from error
+    # safetensors keeps one name for tied weights.
+    loaded = {_memory(expected[key]) for key in renamed if key in expected} - {None}
+    return [key for key in result.missing_keys if _memory(expected.get(key)) not in loaded], result.unexpected_keys
+
+
+def _mismatch(module: nn.Module, source: str, missing: list[str], unexpected: list[str], cure: str) -> SlotlensError:
+    lists = {"it lacks": missing, "the module has no place for": unexpected}
+    problems = "; and ".join(f"{opening} {_some(keys)}" for opening, keys in lists.items() if keys)
+    return SlotlensError(f"The keys of {source} do not match {type(module).__name__}: {problems}. {cure}")
+
+
+def _frozen_keys(module: nn.Module) -> set[str]:
+    """The parameters that take no gradient, and the buffers of parts that have only such parameters."""
+    keys = {name for name, each in module.named_parameters(remove_duplicate=False) if not each.requires_grad}
+    for path, part in module.named_modules(remove_duplicate=False):
+        if path and (own := list(part.parameters())) and not any(each.requires_grad for each in own):
+            keys |= {f"{path}.{name}" for name, _ in part.named_buffers(remove_duplicate=False)}
+    return keys
+
+
+def _is_a_lost_layer(module: nn.Module, key: str) -> bool:
+    """Whether a key shows that the module was built smaller: with fewer layers in a list, or without a bias."""
+    for name in key.split("."):
+        if not isinstance(child := getattr(module, name, None), nn.Module):
+            return name.isdigit() or name in module._parameters or name in module._buffers
+        module = child
+    return False
 
 
 def _tables(value: Any, place: tuple[str, ...]) -> Iterator[tuple[str, Weights]]:
@@ -99,12 +162,19 @@ def _tables(value: Any, place: tuple[str, ...]) -> Iterator[tuple[str, Weights]]
 
 
 def _renamings(weights: Weights, expected: Collection[str]) -> Iterator[Weights]:
-    """With wrappers taken off the start of the file's keys, and the module's own put on. The least change first."""
+    """With the file's wrappers taken off its keys, and the module's own put on. The least change comes first."""
     yield weights
-    for removed, added in product(_wrappers(weights), _wrappers(expected)):
-        renamed = {added + key.removeprefix(removed): value for key, value in weights.items()}
-        if len(renamed) == len(weights):
-            yield renamed
+    changes = list(product(_wrappers(weights), _wrappers(expected)))
+    for places in ({}, {_unwrapped(key): key for key in expected}):
+        for removed, added in changes:
+            keys = (added + key.removeprefix(removed) for key in weights)
+            own = (key if key in expected else places.get(_unwrapped(key), key) for key in keys)
+            if len(renamed := dict(zip(own, weights.values(), strict=True))) == len(weights):
+                yield renamed
+
+
+def _unwrapped(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in INNER_WRAPPERS)
 
 
 def _wrappers(keys: Collection[str]) -> list[str]:

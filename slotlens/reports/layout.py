@@ -41,7 +41,7 @@ STORE_LAYOUT = Layout(
         **compslot.SECTIONS,
         "Scores": ("scores", "forgetting", "overlays", "reconstructions", "matching"),
         "Homogeneity": (
-            *("embedding-task-pairs", "embedding-factors", "homogeneity"),
+            *("embedding-task-pairs", "embedding-factors", "purity", "homogeneity", "sample-size"),
             *("purity-controls", "similarity-controls", "controls"),
         ),
         "Slow modes": ("gates", "rho-controls", "slow-modes"),

@@ -4,8 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from slotlens.reports.text import RHO, listed, number
-from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, label_name
-from slotlens.store.results import ALL, DIFFERENT, LEARNED, PAPER, PLAIN, POOR_IOU, PURITY, SAME, SLOW_MODE_RHO
+from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, headline_variant, label_name
+from slotlens.store.results import (
+    ALL,
+    DIFFERENT,
+    EACH_TASK_ONCE,
+    LAST_ITERATION,
+    LEARNED,
+    NO_COPIES,
+    PAPER,
+    PLAIN,
+    POOR_IOU,
+    PURITY,
+    SAME,
+    SLOW_MODE_RHO,
+)
 from slotlens.store.schema import CONCEPTS
 from slotlens.task_pairs import TaskPair
 
@@ -56,52 +69,65 @@ def _purity(view: View, series: Series, variant: str, by: str) -> Estimate:
 
 def _homogeneity(view: View, series: Series) -> Iterator[Remark]:
     parts = [
-        f"{_two(paper)} by {label_name(by)} (chance {_two(_purity(view, series, 'chance', by))})"
+        f"{_two(purity)} by {label_name(by)} (chance {_two(_purity(view, series, 'chance', by))})"
         for by in view.labels
-        if (paper := _purity(view, series, PAPER, by)).exists
+        if (purity := view.purity(series, by)).exists
     ]
     if parts:
-        pooled = ", over slots of several checkpoints," if series.mark else ""
-        yield Remark(f"Purity at k = {view.k}{pooled} is {listed(parts)}.")
+        among = f"n = {view.slot_count(series, compared=True):,} slots"
+        if series.mark:
+            among += " of several checkpoints"
+        copies = " By factor, a slot's own copies are left out." if series.mark and view.results.factors else ""
+        yield Remark(f"Purity at k = {view.k}, among {among}, is {listed(parts)}.{copies}")
 
 
-def _falls(variant: str, ending: str) -> Callable[[View, Series], Iterator[Remark]]:
+def _falls(variant: str, ending: str, start: str | None = None) -> Callable[[View, Series], Iterator[Remark]]:
+    """The rule that a control lies well below the variant `start`, or by default below the headline."""
+
     def rule(view: View, series: Series) -> Iterator[Remark]:
-        values = {by: (_purity(view, series, PAPER, by), _purity(view, series, variant, by)) for by in view.labels}
-        for by, (paper, control) in values.items():
+        for by in view.labels:
+            before, control = (_purity(view, series, each, by) for each in (start or headline_variant(by), variant))
             # A label that alone decides the object's type has no agreeing neighbour once twins are gone.
             is_forced = _purity(view, series, f"{variant}_chance", by).value == 0
-            if paper.value - control.value >= GAP and not is_forced:
-                yield Remark(f"By {label_name(by)}, purity falls from {_two(paper)} to {_two(control)} {ending}.", True)
+            if before.value - control.value >= GAP and not is_forced:
+                change = f"from {_two(before)} to {_two(control)} {ending} (n = {view.slot_count(series):,})"
+                yield Remark(f"By {label_name(by)}, purity falls {change}.", True)
 
     return rule
 
 
 def _rivalled(variant: str, rival: str) -> Callable[[View, Series], Iterator[Remark]]:
     def rule(view: View, series: Series) -> Iterator[Remark]:
-        values = {by: (_purity(view, series, PAPER, by), _purity(view, series, variant, by)) for by in view.labels}
-        close = [
-            f"{label_name(by)} ({_two(control)} against {_two(paper)})"
-            for by, (paper, control) in values.items()
-            if paper.value - control.value < GAP
-        ]
+        close = []
+        for by in view.labels:
+            control = _purity(view, series, variant, by)
+            own = _purity(view, series, EACH_TASK_ONCE, by)  # the control sees each image once, and n must match
+            if not own.exists:
+                own = _purity(view, series, headline_variant(by), by)
+            if own.value - control.value < GAP:
+                close.append(f"{label_name(by)} ({_two(control)} against {_two(own)})")
+                count = control.n
         if close:
-            yield Remark(f"{rival} about as pure as the slots, or purer, by {listed(close)}.", True)
+            yield Remark(f"{rival} about as pure as the slots, or purer, by {listed(close)}; n = {count:,}.", True)
 
     return rule
 
 
 def _slow_modes(view: View, series: Series) -> Iterator[Remark]:
     pair = series.pairs[0]
-    same, standardised, untrained = (
-        view.estimate(series, SLOW_MODE_RHO, variant, pair, SAME) for variant in (PAPER, "standardised", "untrained")
+    same, last_same, standardised, untrained = (
+        view.estimate(series, SLOW_MODE_RHO, variant, pair, SAME)
+        for variant in (PAPER, LAST_ITERATION, "standardised", "untrained")
     )
-    different = view.estimate(series, SLOW_MODE_RHO, PAPER, pair, DIFFERENT)
+    different, last_different = (
+        view.estimate(series, SLOW_MODE_RHO, variant, pair, DIFFERENT) for variant in (PAPER, LAST_ITERATION)
+    )
     if not same.exists:
         return
     yield Remark(
-        f"Slow-mode {RHO} at {pair} is {_two(same)} for the same factors ({_two(standardised)} once standardised) "
-        f"and {_two(different)} for different ones."
+        f"Slow-mode {RHO} at {pair} is {_two(same)} for the same factors ({_two(standardised)} once standardised; "
+        f"{same.n:,} pairs) and {_two(different)} for different ones. The gates of the last iteration alone give "
+        f"{_two(last_same)} and {_two(last_different)}."
     )
     if standardised.value < GAP <= same.value:
         yield Remark(f"Same-factor {RHO} is mostly gate bias: standardising leaves {_two(standardised)}.", True)
@@ -148,12 +174,16 @@ RULES: list[Rule] = [
     *SCORE_RULES,
     (_frozen_slots, ""),
     (_homogeneity, ""),
-    (_falls("no_twins", "without twins"), f"Purity falls by {GAP} or more without twins."),
     (
-        _falls("procrustes", "after Procrustes: that part is a mere rotation"),
+        _falls(NO_COPIES, "without a slot's own copies at other checkpoints", PAPER),
+        f"Purity falls by {GAP} or more without copies.",
+    ),
+    (_falls("no_twins", "without twins"), f"It falls by {GAP} or more without twins."),
+    (
+        _falls("procrustes", "after Procrustes: that part is a mere rotation", PAPER),
         f"It falls by {GAP} or more after Procrustes.",
     ),
-    (_falls("centred", "once slots are centred"), f"It falls by {GAP} or more once slots are centred."),
+    (_falls("centred", "once slots are centred", PAPER), f"It falls by {GAP} or more once slots are centred."),
     (_rivalled("untrained", "An untrained network is"), f"It is less than {GAP} above the untrained network's."),
     (_rivalled("pixels", "The objects' raw pixels are"), f"It is less than {GAP} above that of raw pixels."),
     (
@@ -193,7 +223,7 @@ def general_notes(view: View) -> list[str]:
             "The same images are pooled at several checkpoints, so the untrained and pixel controls are given by "
             "factor only. For those by task pair, choose one checkpoint, as in --task-pairs E0/T0,E1/T0."
         )
-    if lineages["fewest_images"].min() < lineages["most_images"].max():
+    if (lineages["fewest_images"] < lineages["most_images"]).any():
         notes.append(
             "Task pairs differ in their number of images, and both measures depend on it: see the equal groups."
         )

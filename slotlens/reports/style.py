@@ -1,6 +1,7 @@
 """The one figure style: sizes, fonts, and the colour and marker that each thing keeps everywhere."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from pydantic import field_validator
 
 from slotlens.errors import SlotlensError, require_format, suggest
+from slotlens.reports.fonts import font_families, one_note_on_missing_glyphs
 from slotlens.settings import Settings, read_toml, validate
 from slotlens.store.schema import FactorInfo
 from slotlens.task_pairs import TaskPair
@@ -40,7 +42,6 @@ SERIES_MARKERS = "os^DvPX<>p*h"
 SMALLEST_TEXT = 6
 
 RC: dict[Any, Any] = {
-    "font.family": "DejaVu Sans",  # ships with matplotlib, so figures are the same on every machine
     "font.size": 7,
     "axes.titlesize": 7,
     "axes.titlepad": 3,
@@ -72,10 +73,12 @@ RC: dict[Any, Any] = {
 _UNDATED = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
-def figure_style() -> AbstractContextManager:
+@contextmanager
+def figure_style() -> Iterator[None]:
     """Matplotlib's defaults under ours, whatever the user's matplotlibrc says."""
     defaults: dict[Any, Any] = {key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"}
-    return mpl.rc_context({**defaults, **RC})
+    with mpl.rc_context({**defaults, **RC, "font.family": font_families()}), one_note_on_missing_glyphs():
+        yield
 
 
 class PaperFigure(Figure):

@@ -23,7 +23,18 @@ from slotlens.reports.view import (
     label_name,
     sentences,
 )
-from slotlens.store.results import ALL, DIFFERENT, PAPER, PLAIN, POOR_IOU, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.results import (
+    ALL,
+    DIFFERENT,
+    LAST_ITERATION,
+    PAPER,
+    PLAIN,
+    POOR_IOU,
+    PURITY,
+    SAME,
+    SIMILARITY,
+    SLOW_MODE_RHO,
+)
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS
 from slotlens.task_pairs import TaskPair
 
@@ -92,36 +103,56 @@ def forgetting(view: View) -> Table:
 
 
 def homogeneity(view: View) -> Table:
+    paper = view.compared(PAPER)
     rows = [
         [
             series.label + series.mark,
             pair,
             str(k),
-            view.estimate(series, SIMILARITY, PAPER, pair, "task_pair", k).text(interval=True),
-            view.estimate(series, PURITY, PAPER, pair, "task_pair", k).text(interval=True),
+            view.estimate(series, SIMILARITY, paper, pair, "task_pair", k).text(interval=True),
+            (purity := view.estimate(series, PURITY, paper, pair, "task_pair", k)).text(interval=True),
+            purity.n_text,
         ]
         for series in view.series
         for pair in (ALL, *(series.pairs if len(series.pairs) > 1 else ()))
         for k in (view.results.ks if pair == ALL else (view.k,))
     ]
-    opening = "Top-k inter-task similarity (Eq. 1) and k-NN purity by task pair (Eq. 2), by cosine."
-    header = ["Model", "Task pair", "k", "Similarity", "Purity"]
-    return filled_table(header, 3, rows, opening, view.uncertainty(), view.marks, view.setting)
+    opening = "Top-k inter-task similarity (Eq. 1) and k-NN purity by task pair (Eq. 2), by cosine, over n slots."
+    header = ["Model", "Task pair", "k", "Similarity", "Purity", "n"]
+    return filled_table(header, 3, rows, opening, view.equal_n, view.uncertainty(), view.marks, view.setting)
 
 
-def controls(view: View) -> Table:
+def purity(view: View) -> Table:
     rows = [
         [
             series.label + series.mark,
-            variant_name(variant),
-            view.estimate(series, SIMILARITY, variant, ALL, "task_pair", view.k).text(),
-            *(view.estimate(series, PURITY, variant, ALL, by, view.k).text() for by in view.labels),
+            label_name(by).capitalize(),
+            headline.text(interval=True),
+            view.estimate(series, PURITY, view.compared("no_twins"), ALL, by, view.k).text(interval=True),
+            view.estimate(series, PURITY, "chance", ALL, by, view.k).text(),
+            f"{view.slot_count(series, compared=True):,}",
         ]
         for series in view.series
-        for variant in NEIGHBOUR_VARIANTS
+        for by in view.labels
+        if (headline := view.purity(series, by)).exists
     ]
-    header = ["Model", "Variant", "Similarity", *(label_name(by).capitalize() for by in view.labels)]
-    opening = f"Inter-task similarity, and purity by {listed([label_name(by) for by in view.labels])}, at k = {view.k}."
+    opening = f"Purity at k = {view.k} among n slots. By factor, a slot's own object is never its neighbour."
+    header = ["Model", "By", "Purity", "Without twins", "Chance", "n"]
+    twins = explain_variants(["no_twins"])
+    return filled_table(header, 2, rows, opening, twins, view.equal_n, view.uncertainty(), view.marks, view.setting)
+
+
+def controls(view: View) -> Table:
+    rows = []
+    for series in view.series:
+        for variant in NEIGHBOUR_VARIANTS:
+            cells = [view.estimate(series, SIMILARITY, variant, ALL, "task_pair", view.k)]
+            cells += [view.estimate(series, PURITY, variant, ALL, by, view.k) for by in view.labels]
+            count = max(cells, key=lambda cell: cell.n).n_text
+            rows.append([series.label + series.mark, variant_name(variant), *(cell.text() for cell in cells), count])
+    header = ["Model", "Variant", "Similarity", *(label_name(by).capitalize() for by in view.labels), "n"]
+    labels = listed([label_name(by) for by in view.labels])
+    opening = f"Inter-task similarity, and purity by {labels}, at k = {view.k}, over n slots."
     present = set(view.results.metrics["variant"])
     explained = explain_variants([each for each in NEIGHBOUR_VARIANTS if each in present])
     return filled_table(header, 2, rows, opening, explained, over_seeds(view), view.marks, view.setting)
@@ -131,22 +162,26 @@ def slow_modes(view: View) -> Table:
     columns = {
         "Same": (PAPER, SAME),
         "Different": (PAPER, DIFFERENT),
+        "Same, last": (LAST_ITERATION, SAME),
+        "Different, last": (LAST_ITERATION, DIFFERENT),
         "Same, untrained": ("untrained", SAME),
         "Same, std.": ("standardised", SAME),
     }
     rows = [
         [series.label, pair + checkpoint_mark(pair)]
         + [view.estimate(series, SLOW_MODE_RHO, variant, pair, by).text() for variant, by in columns.values()]
+        + [view.estimate(series, SLOW_MODE_RHO, PAPER, pair, SAME).n_text]
         for series in view.series
         for pair in view.measured(series, SLOW_MODE_RHO)
         if pair != ALL
     ]
     opening = (
-        f"Mean Spearman {RHO} between slow-mode ranks, over all pairs of slots whose objects have the same factors, "
-        "and over the other pairs; a dash where no pair exists. Std.: after z-scoring each gate dimension."
+        f"Mean Spearman {RHO} between slow-mode ranks, over all n pairs of slots whose objects have the same factors, "
+        "and over the other pairs; a dash where there are too few. Gates are averaged over iterations. Last: the gates "
+        "of the last iteration. Std.: after z-scoring each gate dimension."
     )
     marks = CROSS_CHECKPOINT if view.marks else ""
-    return filled_table(["Model", "Task pair", *columns], 2, rows, opening, over_seeds(view), marks, view.setting)
+    return filled_table(["Model", "Task pair", *columns, "n"], 2, rows, opening, over_seeds(view), marks, view.setting)
 
 
 def matching(view: View) -> Table:
@@ -247,6 +282,7 @@ TABLES: dict[str, Callable[[View], Table]] = {
     "scores": e_by_t,
     "forgetting": forgetting,
     "homogeneity": homogeneity,
+    "purity": purity,
     "controls": controls,
     "slow-modes": slow_modes,
     "matching": matching,

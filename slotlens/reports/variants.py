@@ -1,15 +1,33 @@
 """What readers see of each control: a short name, and one sentence."""
 
 from slotlens.reports.text import RHO
-from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN, POOR_IOU
+from slotlens.store.results import (
+    EACH_TASK_ONCE,
+    EQUAL_N,
+    LAST_ITERATION,
+    NO_COPIES,
+    ONE_CHECKPOINT,
+    PAPER,
+    PLAIN,
+    POOR_IOU,
+)
 
 VARIANTS = {
     PAPER: ("As in the paper", ""),
+    NO_COPIES: ("Without copies", "no neighbour that is the slot's own object at another checkpoint"),
+    EQUAL_N: ("At equal n", "each model cut to the same number of slots"),
+    f"{NO_COPIES}_{EQUAL_N}": ("No copies, equal n", ""),
+    LAST_ITERATION: ("Last iteration", "the gates of the last iteration in place of their mean"),
+    f"untrained_{LAST_ITERATION}": ("Untrained, last iteration", ""),
     "chance": ("Chance", "neighbours drawn at random"),
     "adjusted": ("Chance-adjusted", "(purity - chance) / (1 - chance)"),
     "shuffled": ("Shuffled labels", "the labels permuted at random"),
     "no_twins": ("Without twins", "no neighbour whose object agrees in every factor"),
     "no_twins_chance": ("Chance, no twins", "random neighbours among those"),
+    EACH_TASK_ONCE: (
+        "Each task once",
+        "each task's earliest task pair alone, as for the untrained network and pixels",
+    ),
     "untrained": ("Untrained", "the same network before its first step"),
     "pixels": ("Pixels", "the masked object in place of its slot"),
     "centred": ("Centred", "each checkpoint's mean slot subtracted"),
@@ -30,11 +48,16 @@ VARIANTS = {
     "untrained_standardised": ("Untrained, standardised", ""),
 }
 NEIGHBOUR_VARIANTS = (
-    *(PAPER, "chance", "adjusted", "shuffled", "no_twins", "no_twins_chance", "within_task", "noise_ceiling"),
+    *(PAPER, NO_COPIES, EQUAL_N, f"{NO_COPIES}_{EQUAL_N}"),
+    *("chance", "adjusted", "shuffled", "no_twins", "no_twins_chance", "within_task", "noise_ceiling"),
+    EACH_TASK_ONCE,
     *("untrained", "pixels", "centred", "balanced", "balanced_chance", "well_matched", "well_matched_chance"),
     *("procrustes", ONE_CHECKPOINT, f"{ONE_CHECKPOINT}_chance"),
 )
-RHO_VARIANTS = (PAPER, "noise_ceiling", "shuffled", "untrained", "standardised", "untrained_standardised")
+RHO_VARIANTS = (
+    *(PAPER, LAST_ITERATION, "noise_ceiling", "shuffled"),
+    *("untrained", f"untrained_{LAST_ITERATION}", "standardised", "untrained_standardised"),
+)
 DRIFT_METRICS = {"paired_cosine": "Paired cosine", "cka": "Linear CKA", "mutual_knn": "Mutual k-NN"}
 DRIFT_VARIANTS = {
     PLAIN: "Same noise",
@@ -45,7 +68,7 @@ DRIFT_VARIANTS = {
 PROBE_VARIANTS = {"source": "Before", "carried": "Carried over", "refit": "Refitted", "chance": "Chance"}
 PROBES_EXPLAINED = (
     "Before: fitted and tested at the earlier checkpoint. Carried over: that probe, tested at the later one. "
-    "Refitted: a new probe at the later one. Probes are fitted on even images and tested on odd ones."
+    "Refitted: a new probe at the later one. Probes are fitted on every other image and tested on the rest."
 )
 
 

@@ -1,17 +1,28 @@
 """Results as a reader sees them: named and coloured series, and values summarised over seeds."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError, suggest
 from slotlens.reports.style import Appearance, Style, nth_colour
-from slotlens.reports.text import DAGGER, listed, number, span
-from slotlens.store.results import ALL, PAPER, Results, sampling_errors
+from slotlens.reports.text import DAGGER, DASH, listed, number, span
+from slotlens.store.results import (
+    ALL,
+    NO_COPIES,
+    PAPER,
+    PLAIN,
+    PURITY,
+    Results,
+    at_equal_n,
+    compared_variant,
+    sampling_errors,
+)
 from slotlens.store.schema import GIVEN, file_safe
 from slotlens.task_pairs import TaskPair
 
@@ -72,9 +83,24 @@ class Estimate(NamedTuple):
     deviation: float = np.nan
     n: int = 0
 
+    @classmethod
+    def over_seeds(cls, rows: Sequence[tuple[Any, ...]], seeds: int) -> "Estimate":
+        """The mean of each seed's (value, low, high, n). If a seed lacks the value there is none: none is dropped."""
+        values = np.array([row[0] for row in rows])
+        if len(rows) < seeds or np.isnan(values).any():
+            return cls()
+        if len(rows) == 1:
+            return cls(values[0], rows[0][1], rows[0][2], np.nan, rows[0][3])
+        return cls(values.mean(), values.min(), values.max(), values.std(ddof=1), min(row[3] for row in rows))
+
     @property
     def exists(self) -> bool:
         return not np.isnan(self.value)
+
+    @property
+    def n_text(self) -> str:
+        """Its n, as a table's cell."""
+        return f"{self.n:,}" if self.exists else DASH
 
     def text(self, decimals: int = 3, *, interval: bool = False) -> str:
         value = number(self.value, decimals)
@@ -154,14 +180,34 @@ class View:
         by: str = "",
         k: int | None = None,
     ) -> Estimate:
-        """The mean over seeds. If a seed lacks the value there is none: no seed is ever dropped."""
         rows = self._measurements.get((series.model, series.strategy, metric, variant, task_pair, by, k or 0), [])
-        values = np.array([row[0] for row in rows])
-        if len(rows) < len(series.seeds) or np.isnan(values).any():
-            return Estimate()
-        if len(rows) == 1:
-            return Estimate(values[0], rows[0][1], rows[0][2], np.nan, rows[0][3])
-        return Estimate(values.mean(), values.min(), values.max(), values.std(ddof=1), min(row[3] for row in rows))
+        return Estimate.over_seeds(rows, len(series.seeds))
+
+    def compared(self, variant: str) -> str:
+        """The variant itself, or its form at equal n where the models' pools differ in size."""
+        return at_equal_n(variant) if self.has_unequal_pools else variant
+
+    @cached_property
+    def has_unequal_pools(self) -> bool:
+        return compared_variant(self.results.metrics, PAPER) != PAPER
+
+    def purity(self, series: Series, by: str, k: int | None = None) -> Estimate:
+        """The headline value: at equal n, and for a factor without copies."""
+        return self.estimate(series, PURITY, self.compared(headline_variant(by)), ALL, by, k or self.k)
+
+    def slot_count(self, series: Series, *, compared: bool = False) -> int:
+        """How many slots the series pools, in the mean over seeds; or at how many it is `compared` with others."""
+        if compared and self.has_unequal_pools:
+            return int(self.rows("lineages", series)["equal_n"].min())
+        return round(self.estimate(series, "foreground_slots", PLAIN).value)
+
+    @property
+    def equal_n(self) -> str:
+        """The sentence that gives the n of compared values, if pools were cut for them."""
+        if not self.has_unequal_pools:
+            return ""
+        sizes = self.results.table("lineages")["equal_n"]
+        return f"Models are compared at n = {span(sizes)} slots, from a random sample of the images."
 
     def measured(self, series: Series, metric: str, column: str = "task_pair") -> list[str]:
         """The values that a column takes among a metric's rows."""
@@ -279,6 +325,11 @@ def strategy_name(strategy: str) -> str:
     """
     methods, space, rest = strategy.partition(" ")
     return "+".join(STRATEGY_NAMES.get(method, method) for method in methods.split("+")) + space + rest
+
+
+def headline_variant(by: str) -> str:
+    """A slot's own copy agrees in every factor. By task pair it disagrees, which is what the paper measures."""
+    return PAPER if by == "task_pair" else NO_COPIES
 
 
 def label_name(by: str) -> str:

@@ -22,6 +22,14 @@ SAME, DIFFERENT = "same_factors", "different_factors"
 """The `by` of rho."""
 ONE_CHECKPOINT = "one_checkpoint"
 """The `variant` that pools only the task pairs of the latest checkpoint."""
+NO_COPIES = "no_copies"
+"""The `variant` in which a slot's own object, as another checkpoint saw it, is no neighbour."""
+EACH_TASK_ONCE = "each_task_once"
+"""The `variant` that keeps each task's earliest task pair alone, as the untrained and pixel controls do."""
+LAST_ITERATION = "last_iteration"
+"""The `variant` of rho that ranks the gates of the last iteration, where `paper` ranks their mean."""
+EQUAL_N = "equal_n"
+"""The `variant`, or its ending, of a value from a pool that was cut to the size of the smallest model's."""
 SAMPLING_ERROR = "_sampling_error"
 """Ends the `metric` that says how far another may lie from its value for all slots, where a sample was searched."""
 POOR_IOU = 0.5
@@ -36,6 +44,15 @@ CONTINUAL_SCORES, SUITE_SCORES = ("aa", "ca", "ff"), ("hn", "hr", "ha", "r")
 def versus(first: object, second: object) -> str:
     """The `task_pair` of a value that compares two."""
     return f"{first} vs {second}"
+
+
+def at_equal_n(variant: str) -> str:
+    return EQUAL_N if variant == PAPER else f"{variant}_{EQUAL_N}"
+
+
+def compared_variant(metrics: pd.DataFrame, variant: str) -> str:
+    """The variant under which the models in `metrics` can be compared: at equal n, if their pools differ in size."""
+    return at_equal_n(variant) if (metrics["variant"] == EQUAL_N).any() else variant
 
 
 def pack_picture(array: np.ndarray) -> bytes:

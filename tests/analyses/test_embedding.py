@@ -6,6 +6,7 @@ from sklearn.neighbors import NearestNeighbors
 from slotlens.analyses import embedding
 from slotlens.analyses.embedding import METHODS, neighbour_recall
 from slotlens.analyses.neighbours import unit_rows
+from tests.support import Cloud, make_subject
 
 
 @pytest.mark.parametrize("method", ["tsne", "pca", pytest.param("umap", marks=pytest.mark.slow)])
@@ -15,6 +16,15 @@ def test_clusters_stay_apart_and_a_second_fit_is_identical(rng, method):
     coordinates = METHODS[method](unit, 20)
     assert silhouette_score(coordinates, labels) > 0.7
     assert np.array_equal(coordinates, METHODS[method](unit, 20))
+
+
+def test_a_point_without_a_place_is_left_out_and_counted(tmp_path, rng, monkeypatch):
+    monkeypatch.setitem(
+        METHODS, "tsne", lambda unit, _: np.where(np.arange(len(unit))[:, None] < 3, np.nan, unit[:, :2])
+    )
+    tables = embedding.analyse_embedding(make_subject(tmp_path, {"E0/T0": Cloud(rng.normal(size=(30, 4)), {})}))
+    assert len(tables["embedding"].dropna(subset="dimension_1")) == len(tables["embedding"]) == 27
+    assert tables["embedding_fit"][["fitted", "unplaced"]].to_numpy().tolist() == [[30, 3]]
 
 
 def test_identical_slots_give_finite_coordinates():

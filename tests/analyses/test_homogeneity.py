@@ -96,6 +96,17 @@ def test_row_order_rotation_scale_and_label_names_do_not_matter(cloud, rng, meas
     np.testing.assert_allclose(measure(moved, renamed, 5), measure(slots, labels, 5)[order], atol=1e-5)
 
 
+@pytest.mark.parametrize("offsets", [[1000, 1000], [1000, -3000], [0, 300]])
+def test_a_large_shared_offset_gives_the_neighbours_that_float64_gives(backend, rng, offsets):
+    labels = rng.integers(4, size=200)
+    slots = (np.eye(64)[labels] + 0.3 * rng.normal(size=(200, 64)) + np.tile(offsets, 100)[:, None]).astype(np.float32)
+    rows = brute_force(slots.astype(np.float64), ~np.eye(200, dtype=bool), 5)[0]
+    expected = (labels[rows] == labels[:, None]).mean(axis=1)
+    assert (np.abs(slotlens.purity(slots, labels, 5) - expected) > 1e-9).mean() < 0.02
+    inside, across = search_groups(unit_rows(slots), labels % 2, 5, np.arange(200), np.arange(200))
+    assert (nearest_of_both(inside, across) == rows).mean() > 0.98
+
+
 def test_a_search_deeper_than_the_gpus_limit_stays_exact(backend, rng):
     pool = unit_rows(rng.normal(size=(2100, 4)))
     np.testing.assert_allclose(

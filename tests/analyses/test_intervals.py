@@ -35,8 +35,10 @@ def assert_honest(values, margins):
 @pytest.mark.slow
 def test_intervals_of_similarity_and_purity(rng):
     codes = rng.normal(size=(6, 6))
-    trials = [NeighbourMeasures(simulated_pool(rng, codes), [1, 10]) for _ in range(TRIALS)]
-    assert_honest(*(np.array([getattr(each, name)[:, 0].ravel() for each in trials]) for name in ("values", "margins")))
+    trials = [NeighbourMeasures(simulated_pool(rng, codes), [1, 10], has_intervals=True) for _ in range(TRIALS)]
+    rows = [[row for row in each.measurements("paper") if row.task_pair == "all"] for each in trials]
+    values, lows = (np.array([[getattr(row, name) for row in trial] for trial in rows]) for name in ("value", "low"))
+    assert_honest(values, values - lows)
 
 
 def test_intervals_of_rho(rng):

@@ -168,6 +168,16 @@ def test_preview_shows_images_and_masks_of_each_task(here):
     assert run("data", "preview", "tetrominoes-paper") == 2
 
 
+def test_doctor_knows_a_faiss_build_by_any_of_its_names(tmp_path, monkeypatch):
+    from slotlens.cli.doctor import faiss_builds
+
+    for name in ("faiss_gpu_cu12", "Faiss.GPU-cuvs", "faissknn"):
+        (tmp_path / f"{name}-1.dist-info").mkdir()
+        (tmp_path / f"{name}-1.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    monkeypatch.setattr("sys.path", [str(tmp_path)])
+    assert faiss_builds() == {"faiss-gpu-cu12": "1", "faiss-gpu-cuvs": "1"}
+
+
 def test_doctor_names_the_devices_and_clashes(capsys):
     from slotlens.cli.doctor import clashes
 

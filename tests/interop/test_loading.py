@@ -17,7 +17,7 @@ from torch import nn
 
 from slotlens import SlotlensError
 from slotlens.interop.loading import read_checkpoint_file
-from slotlens.interop.weights import choose_weights, load_strictly
+from slotlens.interop.weights import choose_weights, load_strictly, load_weights
 from tests.interop import strangers
 from tests.support import run
 
@@ -156,6 +156,48 @@ def test_wrappers_are_stripped_only_at_the_start_of_a_key(prefix, wrap):
 def test_loading_is_strict(weights, message):
     with pytest.raises(SlotlensError, match=message):
         load_strictly(nn.Linear(2, 3), weights, "file")
+
+
+@pytest.mark.parametrize("wrapper", ["_orig_mod", "module", "module._orig_mod"])
+@pytest.mark.parametrize("wrap", [lambda part: part, nn.DataParallel])
+def test_a_wrapper_around_a_part_may_differ_on_either_side(wrapper, wrap):
+    saved, fresh = (nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)) for _ in range(2))
+    weights = {"model." + key.replace("1.", f"1.{wrapper}."): value for key, value in saved.state_dict().items()}
+    load_strictly(nn.Sequential(fresh[0], wrap(fresh[1])), weights, "")
+    torch.testing.assert_close(fresh.state_dict(), saved.state_dict())
+
+
+def with_backbone(frozen=True, pretrained=True, layers=1, bias=True):
+    backbone = nn.Sequential(nn.Linear(2, 2, bias=False), nn.BatchNorm1d(2)).requires_grad_(not frozen)
+    if pretrained:
+        nn.init.eye_(backbone[0].weight)
+    return nn.ModuleDict({"backbone": backbone, "head": nn.Sequential(*(nn.Linear(3, 3, bias) for _ in range(layers)))})
+
+
+def test_a_pretrained_frozen_part_may_be_left_out_and_other_networks_may_be_there():
+    saved, fresh = with_backbone(), with_backbone()
+    weights = {key: value for key, value in saved.state_dict().items() if "head" in key} | {"loss.vgg": torch.ones(9)}
+    lacking, extra = load_weights(fresh, weights, "file", ".", with_backbone)
+    torch.testing.assert_close(fresh.state_dict(), saved.state_dict())
+    assert "lacks the frozen backbone.0.weight" in lacking
+    assert "no place for loss.vgg" in extra
+
+
+@pytest.mark.parametrize(
+    ("built", "saved", "rename", "message"),
+    [
+        ({"frozen": False}, {}, None, r"lacks backbone.0.weight.*requires_grad_\(False\)"),
+        ({"pretrained": False}, {}, None, "freezes but draws at random"),
+        ({}, {"layers": 2}, "backbone", "no place for head.1.weight"),
+        ({"bias": False}, {}, "backbone", "no place for head.0.bias"),
+        ({}, {}, "encoder", "no place for encoder.0.weight"),
+    ],
+)
+def test_keys_that_show_another_network_are_refused(built, saved, rename, message):
+    weights = with_backbone(**saved).state_dict()
+    weights = {key.replace("backbone", str(rename)): each for key, each in weights.items() if rename or "head" in key}
+    with pytest.raises(SlotlensError, match=message):
+        load_weights(with_backbone(**built), weights, "file", ".", lambda: with_backbone(**built))
 
 
 def test_of_several_state_dicts_the_usual_one_is_taken_or_the_user_chooses():

@@ -27,6 +27,7 @@ def warnings_of(results):
     ("rows", "alarming", "harmless", "warning"),
     [
         (PURITY + "'no_twins'", 0.66, 0.85, "By shape, purity falls from 0.93 to {:.2f} without twins"),
+        (PURITY + "'no_copies'", 0.55, 0.85, "By shape, purity falls from 0.93 to {:.2f} without a slot's own copies"),
         (PURITY + "'procrustes'", 0.5, 0.9, "By shape, purity falls from 0.93 to {:.2f} after Procrustes"),
         (PURITY + "'pixels'", 0.9, 0.5, "shape ({:.2f} against 0.93)"),
         (PURITY + "'untrained'", 0.99, 0.5, "shape ({:.2f} against 0.93)"),
@@ -37,7 +38,7 @@ def warnings_of(results):
 )
 def test_a_warning_appears_only_past_its_threshold(results, rows, alarming, harmless, warning):
     for value in (alarming, harmless):
-        changed = with_values(results, {PURITY + "'paper'": 0.93, rows: value})
+        changed = with_values(results, {PURITY + "['paper', 'no_copies', 'each_task_once']": 0.93, rows: value})
         assert (warning.format(value) in warnings_of(changed)) == (value == alarming)
 
 

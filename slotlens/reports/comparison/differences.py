@@ -50,9 +50,9 @@ def between_arms(view: View) -> Table:
             f"{SCORE_NAMES[each]} recovered": (f"{each}_recovered", PLAIN, "E0") for each in view.brief_scores[:2]
         }
         homogeneity = {
-            "Similarity": (SIMILARITY, PAPER, "all"),
-            "Purity": (PURITY, PAPER, "all"),
-            "Purity, one checkpoint": (PURITY, ONE_CHECKPOINT, "all"),
+            "Similarity": (SIMILARITY, view.compared(PAPER), "all"),
+            "Purity": (PURITY, view.compared(PAPER), "all"),
+            "Purity, one checkpoint": (PURITY, view.compared(ONE_CHECKPOINT), "all"),
         }
         columns = homogeneity | dict(list(columns.items())[:1]) | recovered
     rows, first = [], ""
@@ -76,7 +76,14 @@ def between_arms(view: View) -> Table:
         else f"Each arm minus {first}."
     )
     return filled_table(
-        ["Arm", "Strategy", "Seeds", *columns], 3, rows, opening, marked_arms(view)[1], INTERVALS, view.setting
+        ["Arm", "Strategy", "Seeds", *columns],
+        3,
+        rows,
+        opening,
+        view.equal_n,
+        marked_arms(view)[1],
+        INTERVALS,
+        view.setting,
     )
 
 

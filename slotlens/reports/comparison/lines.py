@@ -35,8 +35,8 @@ def failure_caveat(view: View) -> str:
 
 def unchanged_slots_caveat(view: View) -> str:
     caveat = (
-        "DRwT never changes the slots, so its task pairs of different checkpoints coincide: read its purity within "
-        "one checkpoint."
+        "DRwT never changes the slots, so its task pairs of different checkpoints coincide: read its purity by task "
+        "within one checkpoint."
     )
     return caveat * any(series.mark and series.strategy.startswith("drwt") for series in view.series)
 

@@ -62,6 +62,7 @@ def draw(view: View) -> Iterator[Plate]:
         "Such arms count only where stated." * bool(points["failed"].any()),
         "A seed has no point where it lacks the score, or forgot nothing beyond its interval."
         * (len(points) < len(everything)),
+        view.equal_n,
         view.marks,
         view.setting,
     )

@@ -4,7 +4,18 @@ from slotlens.reports.comparison.lines import fine_decimals, last_task, marked_a
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DAGGER, RHO
 from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View, sentences
-from slotlens.store.results import ALL, DIFFERENT, ONE_CHECKPOINT, PAPER, PLAIN, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.results import (
+    ALL,
+    DIFFERENT,
+    LAST_ITERATION,
+    ONE_CHECKPOINT,
+    PAPER,
+    PLAIN,
+    PURITY,
+    SAME,
+    SIMILARITY,
+    SLOW_MODE_RHO,
+)
 from slotlens.task_pairs import TaskPair
 
 
@@ -36,32 +47,31 @@ def homogeneity(view: View) -> Table:
     checkpoint = f"T{TaskPair.parse(view.pairs[-1]).trained}"
     arms, star = marked_arms(view)
     mark = DAGGER * bool(view.marks)
+    paper, rho = (
+        view.compared(PAPER),
+        [(variant, by) for variant in (PAPER, LAST_ITERATION) for by in (SAME, DIFFERENT)],
+    )
     rows = [
         [
             arm,
             series.strategy_title,
-            view.estimate(series, SIMILARITY, PAPER, ALL, "task_pair", view.k).text(),
-            view.estimate(series, PURITY, PAPER, ALL, "task_pair", view.k).text(),
-            *(view.estimate(series, PURITY, ONE_CHECKPOINT, ALL, by, view.k).text() for by in ("task_pair", *factors)),
-            *(view.estimate(series, SLOW_MODE_RHO, PAPER, first, by).text(2) for by in (SAME, DIFFERENT)),
+            view.estimate(series, SIMILARITY, paper, ALL, "task_pair", view.k).text(),
+            view.purity(series, "task_pair").text(),
+            view.estimate(series, PURITY, view.compared(ONE_CHECKPOINT), ALL, "task_pair", view.k).text(),
+            *(view.purity(series, by).text() for by in factors),
+            *(view.estimate(series, SLOW_MODE_RHO, variant, first, by).text(2) for variant, by in rho),
         ]
         for arm, lines in arms.items()
         for series in lines
     ]
-    header = [
-        "Arm",
-        "Strategy",
-        f"Similarity{mark}",
-        f"Task pair{mark}",
-        "Task",
-        *(name.capitalize() for name in factors),
-    ]
+    header = ["Arm", "Strategy", f"Similarity{mark}", f"Task pair{mark}", "Task"]
+    header += [name.capitalize() + mark for name in factors]
+    header += [f"{RHO}, same", f"{RHO}, different", "Last, same", "Last, different"]
     opening = (
         f"At k = {view.k}: inter-task similarity (Eq. 1) and purity by task pair (Eq. 2) over {', '.join(view.pairs)}; "
-        f"then purity by task and by each factor among the slots of {checkpoint} alone. Slow-mode {RHO} is at {first}, "
-        "for objects with the same and with different factors."
+        f"purity by task among the slots of {checkpoint} alone; and purity by each factor, without copies. "
+        f"Slow-mode {RHO} is at {first}, for objects with the same and with different factors, from the mean gates and "
+        "from those of the last iteration."
     )
     marks = sentences(CROSS_CHECKPOINT * bool(mark), unchanged_slots_caveat(view))
-    return filled_table(
-        [*header, f"{RHO}, same", f"{RHO}, different"], 2, rows, opening, star, over_seeds(view), marks, view.setting
-    )
+    return filled_table(header, 2, rows, opening, view.equal_n, star, over_seeds(view), marks, view.setting)

@@ -11,6 +11,7 @@ from slotlens.reports.figures import (
     homogeneity,
     overlays,
     reconstructions,
+    sample_size,
     scores,
 )
 from slotlens.reports.figures.parts import Plate
@@ -20,6 +21,7 @@ FIGURES: dict[str, Callable[[View], Iterator[Plate]]] = {
     "embedding-task-pairs": embedding.by_task_pair,
     "embedding-factors": embedding.by_factor,
     "homogeneity": homogeneity.draw,
+    "sample-size": sample_size.draw,
     "purity-controls": controls.purity,
     "similarity-controls": controls.similarity,
     "gates": gates.draw,

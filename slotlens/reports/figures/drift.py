@@ -31,7 +31,7 @@ def probes(view: View) -> Iterator[Plate]:
 
     panels = {factor: f"Accuracy on {factor}" for factor in view.results.factors}
     if dots := dot_plot(view, panels, PROBE_VARIANTS, estimate, marked=False):
-        seeds = view.uncertainty("bars") if any(len(series.seeds) > 1 for series in view.series) else "One seed."
+        seeds = view.uncertainty("bars")
         yield Plate(*dots, sentences(f"Linear probes at {comparison}.", PROBES_EXPLAINED, seeds, view.setting))
 
 

@@ -108,6 +108,8 @@ def _method(view: View, drawn: list[Series]) -> str:
         "pca": "of unit vectors",
     }[first["method"]]
     sample = "" if (fits["fitted"] == fits["available"]).all() else f", a random sample of {span(fits['available'])}"
+    if fits["unplaced"].any():
+        sample += f", of which {span(fits['unplaced'])} got no place and are left out"
     return (
         f"One joint {METHOD_NAMES[first['method']]} fit for each model ({settings}) "
         f"on {span(fits['fitted'])} slots{sample}"

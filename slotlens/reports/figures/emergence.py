@@ -8,7 +8,7 @@ from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key
 from slotlens.reports.style import GREY, INK, nth_colour
 from slotlens.reports.text import RHO, listed, span
 from slotlens.reports.view import View, sentences
-from slotlens.store.results import DIFFERENT, PAPER, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
 from slotlens.store.schema import file_safe
 
 PANELS = {
@@ -18,6 +18,7 @@ PANELS = {
     SLOW_MODE_RHO: f"Slow-mode {RHO}",
 }
 CONTROL_LINE = "--"
+LINE_STYLES = {PAPER: "-", LAST_ITERATION: ":"}
 LABELS = {"task_pair": "task", SAME: "same factors", DIFFERENT: "different factors"}
 
 
@@ -51,12 +52,14 @@ def _plate(view: View, rows: pd.DataFrame, run: str, suffix: str) -> Plate:
     rows = rows.assign(line=rows["by"].where(rows["metric"] != "fg_ari", rows["task_pair"]))
     colours = {line: nth_colour(place) for place, line in enumerate(dict.fromkeys(rows["line"]))}
     entries = [(line_key(colour), LABELS.get(line, line)) for line, colour in colours.items()]
+    if LAST_ITERATION in set(rows["variant"]):
+        entries.append((line_key(INK, LINE_STYLES[LAST_ITERATION]), "last iteration"))
     legend = Legend([*entries, (line_key(INK, CONTROL_LINE), "control")], view.style.width, 2.2)
     figure, panels = panel_grid(view.style, len(metrics), even_columns(len(metrics), 2), 1.35, legend)
     starts = rows.groupby("stage", sort=False)["step"].min()
     for axes, metric in zip(panels, metrics, strict=True):
         for (line, variant), curve in rows[rows["metric"] == metric].groupby(["line", "variant"], sort=False):
-            style, marker = "-" if variant == PAPER else CONTROL_LINE, "o" if len(curve) == 1 else None
+            style, marker = LINE_STYLES.get(str(variant), CONTROL_LINE), "o" if len(curve) == 1 else None
             axes.plot(curve["step"], curve["value"], color=colours[line], linestyle=style, marker=marker)
         for start in starts.iloc[1:]:
             axes.axvline(start, color=GREY, linewidth=0.5, zorder=0)

@@ -10,7 +10,7 @@ from slotlens.reports.figures.parts import Legend, Plate, line_key
 from slotlens.reports.style import PALETTE
 from slotlens.reports.text import RHO, listed
 from slotlens.reports.view import View, sentences
-from slotlens.store.results import DIFFERENT, PAPER, SAME
+from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, SAME
 
 PAIRINGS = {SAME: (PALETTE[5], "same factors"), DIFFERENT: (PALETTE[0], "different factors")}
 
@@ -22,25 +22,26 @@ def draw(view: View) -> Iterator[Plate]:
         if not len(types):
             continue
         legend = Legend([(line_key(colour), name) for colour, name in PAIRINGS.values()], view.style.width)
-        figure = view.style.canvas((3 if view.style.is_narrow else 2.2) + legend.height)
+        figure = view.style.canvas((3 if view.style.is_narrow else 2.6) + legend.height)
         if view.style.is_narrow:
-            panels = figure.subplot_mosaic("MM;PS", height_ratios=[3, 2])
+            panels = figure.subplot_mosaic("MMM;PLS", height_ratios=[3, 2])
         else:
-            panels = figure.subplot_mosaic("MP;MS", width_ratios=[3, 2])
+            panels = figure.subplot_mosaic("MP;ML;MS", width_ratios=[3, 2])
         legend.below(figure)
         factors = [name for name in view.results.factors if name in types]
         histograms = view.rows("rho_histogram", series).query(f"seed == {seed}")
         tables = [
             _heat_map(panels["M"], types, factors),
-            _distribution(panels["P"], histograms, PAPER, RHO),
-            _distribution(panels["S"], histograms, "standardised", f"{RHO}, standardised gates"),
+            _distribution(panels["P"], histograms, PAPER, f"{RHO}, mean gates"),
+            _distribution(panels["L"], histograms, LAST_ITERATION, f"{RHO}, last iteration"),
+            _distribution(panels["S"], histograms, "standardised", f"{RHO}, standardised"),
         ]
         caption = sentences(
             f"Update gates of {series.label}, seed {seed}.",
             "Map: z, the share given to the new candidate, averaged over iterations and over the slots of each of "
             f"{len(types)} object types at {types['task_pair'].iloc[0]}, sorted by {listed(factors)}.",
-            f"Curves: Spearman {RHO} between slow-mode ranks, over random pairs of slots from one task pair, before "
-            "and after removing each dimension's bias.",
+            f"Curves: Spearman {RHO} between slow-mode ranks, over random pairs of slots from one task pair: for the "
+            "mean gates, for those of the last iteration, and for the mean without each dimension's bias.",
             view.setting,
         )
         yield Plate(figure, pd.concat(tables), caption, series.slug)

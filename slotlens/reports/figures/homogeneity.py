@@ -10,11 +10,11 @@ from matplotlib.ticker import NullLocator, ScalarFormatter
 from slotlens.reports.figures.curves import draw_curve
 from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid
 from slotlens.reports.style import INK
-from slotlens.reports.view import Series, View, label_name, sentences
+from slotlens.reports.view import Series, View, headline_variant, label_name, sentences
 from slotlens.store.results import ALL, PAPER, PURITY
 
 DENSITY_BINS = 50
-LINES = {PAPER: ((), "as in the paper"), "no_twins": ((4, 2), "without twins"), "chance": ((1, 2), "chance")}
+LINES = {PAPER: ((), "purity"), "no_twins": ((4, 2), "without twins"), "chance": ((1, 2), "chance")}
 """Dash lengths in points, and names."""
 
 
@@ -35,6 +35,8 @@ def draw(view: View, variants: Sequence[str] = tuple(LINES)) -> Iterator[Plate]:
     caption = sentences(
         f"Density over slots of the mean cosine to the k = {view.k} nearest slots of other task pairs." * has_density,
         "Purity: the share of a slot's k nearest slots, by cosine, that have its label.",
+        "By factor, a slot's own object at another checkpoint is no neighbour." if view.marks else "",
+        view.equal_n,
         "Twins are slots whose objects agree in every factor." * ("no_twins" in variants),
         view.uncertainty("bands") if pd.concat(tables)["low"].notna().any() else "One seed.",
         view.marks,
@@ -66,12 +68,14 @@ def _purity(axes: Axes, view: View, by: str, variants: Sequence[str]) -> pd.Data
         width = _line_width(view, series)
         for variant in variants:
             dashes = LINES[variant][0]
-            estimates = [view.estimate(series, PURITY, variant, ALL, by, k) for k in ks]
+            shown = headline_variant(by) if variant == PAPER else variant
+            shown = shown if variant == "chance" else view.compared(shown)
+            estimates = [view.estimate(series, PURITY, shown, ALL, by, k) for k in ks]
             # Dashes scale with the width, so this keeps those of coinciding lines in step.
             style = (0, tuple(length / width for length in dashes))
             look = {"linestyle": style, "linewidth": width, "marker": "o" if len(ks) == 1 else None}
             curve = draw_curve(axes, series, ks, estimates, band=variant != "chance", **look)
-            tables.append(curve.assign(panel=f"purity by {by}", variant=variant))
+            tables.append(curve.assign(panel=f"purity by {by}", variant=shown))
     axes.set(xscale="log", xlabel="k", ylabel=f"Purity by {label_name(by)}", ylim=(-0.02, 1.02))
     axes.set_xticks(ks if len(ks) <= 7 else ks[::3])
     axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())

@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import Locator, MaxNLocator
 
+from slotlens.reports.fonts import font_families
 from slotlens.reports.style import INK, RC, SMALLEST_TEXT, Style
 
 LINE_HEIGHT = 0.115
@@ -123,7 +124,7 @@ def even_columns(count: int, most: int) -> int:
 
 
 def text_width(text: str, points: float) -> float:
-    font = FontProperties(family=RC["font.family"], size=points)
+    font = FontProperties(family=font_families(), size=points)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 

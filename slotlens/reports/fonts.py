@@ -1,0 +1,49 @@
+"""The figures' fonts, and what to say of a character that none of them has."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+
+from matplotlib.font_manager import fontManager
+
+from slotlens.progress import note
+
+MAIN_FONT = "DejaVu Sans"
+"""It ships with matplotlib, so figures are the same on every machine."""
+FALLBACKS = (
+    *("WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Droid Sans Fallback", "Microsoft YaHei", "Malgun Gothic"),
+    *("Arial Unicode MS", "Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Hiragino Sans"),
+)
+"""The usual fonts for Chinese, Japanese and Korean. matplotlib takes from them only what the main font lacks."""
+
+_NOTED: set[str] = set()
+
+
+@cache
+def font_families() -> list[str]:
+    installed = fontManager.get_font_names()
+    return [MAIN_FONT, *(name for name in FALLBACKS if name in installed)]
+
+
+@contextmanager
+def one_note_on_missing_glyphs() -> Iterator[None]:
+    """matplotlib warns of each such character at each drawing. This says it once, and lets other warnings pass."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", r"Glyph \d+ ")
+        warnings.showwarning = partial(_show, warnings.showwarning)
+        yield
+
+
+def _show(show: Callable[..., None], message: Warning | str, *place: object) -> None:
+    if found := re.match(r"Glyph (\d+) ", str(message)):
+        if not _NOTED:
+            note(
+                f"Note: figures show a box for {chr(int(found[1]))} and any other character that their fonts lack. "
+                f"Rename those labels; or, for Chinese, Japanese and Korean, install the font {FALLBACKS[0]} and "
+                "delete the font list in matplotlib.get_cachedir()."
+            )
+        _NOTED.add(found[1])
+    else:
+        show(message, *place)
