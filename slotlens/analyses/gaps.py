@@ -47,8 +47,8 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
         )
     if neighbour_tie_share(subject.pool.unit) > MOST_TIES:
         yield (
-            "For {}, many different slots are equally near, as quantised or collapsed ones are. The order of rows "
-            "then chooses the neighbours, and may bias purity. If you imported them, add slight random noise first."
+            "For {}, many different slots are equally near, as quantised or collapsed ones are. A seeded draw "
+            "then chooses the neighbours, so purity varies more than its interval shows."
         )
     if dropped := sorted({name for each in manifests for name in each.factors} - set(subject.factors)):
         listed = ", ".join(dropped).replace("{}", "{ }")

@@ -12,7 +12,6 @@ import pandas as pd
 from slotlens.analyses.blocks import blocks
 from slotlens.analyses.neighbours import most_excluded, search, search_within, unit_rows
 from slotlens.errors import SlotlensError
-from slotlens.seeds import random_stream
 
 TIE_QUERIES, TIE_DEPTH = 200, 20
 
@@ -49,9 +48,7 @@ def purity(slots: Any, labels: Any, k: int) -> np.ndarray:
     array([1., 1., 0., 0.])
     """
     unit, codes = _checked(slots, labels, k)
-    # Different rows with equal cosines are taken by their order, which must not follow the labels.
-    order = random_stream("ties").permutation(len(unit))
-    return Neighbourhoods.of_all(unit[order], k).agreement(codes[order]).mean(axis=1, dtype=np.float64)[order.argsort()]
+    return Neighbourhoods.of_all(unit, k).agreement(codes).mean(axis=1, dtype=np.float64)
 
 
 @dataclass(frozen=True)

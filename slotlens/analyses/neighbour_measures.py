@@ -85,8 +85,8 @@ class NeighbourMeasures:
         """Eq. 1 with the neighbours taken from the same task pair of another pool, which has the same images."""
         queries, found = self.sample.rows, Neighbours.empty(len(self.sample.rows), self._depth)
         for place in range(len(self.pool.pairs)):
-            own, members = self.pool.groups[queries] == place, np.flatnonzero(other.groups == place)
-            found.put(own, nearest(self.pool.unit[queries[own]], other.unit[members], self._depth), members)
+            own = self.pool.groups[queries] == place
+            found.put(own, nearest(self.pool.unit[queries[own]], other.unit, self._depth, among=other.groups == place))
         means = self._similarity_means(found, np.bincount(other.groups).min(), other)
         return self._rows(SIMILARITY, variant, "task_pair", means, -1)
 

@@ -12,12 +12,15 @@ from slotlens import limits
 from slotlens.analyses.blocks import blocks
 from slotlens.analyses.products import Top, largest_products, select_with_numpy
 from slotlens.errors import SlotlensError
+from slotlens.seeds import random_stream
 
 Backend = Literal["faiss-gpu", "faiss-cpu", "numpy"]
 Keys = tuple[np.ndarray, np.ndarray]
 GPU_LARGEST_K = 2048
 GPU_SCRATCH_BYTES = 2**28
 DEEPEST_SURPLUS = 1_500
+SCRAMBLER = 0x9E37_79B1
+"""An odd number, so multiplying by it permutes the 32-bit integers."""
 FLOAT32_REACH = 1e-5
 """A float32 cosine is off by about 1e-7, so it cannot order neighbours that are nearer than this."""
 
@@ -40,11 +43,8 @@ class Neighbours(NamedTuple):
         )
         return cls(np.full((queries, k), np.inf, np.float32), np.zeros((queries, k), np.int32))
 
-    def put(self, queries: np.ndarray, found: "Neighbours", searched: np.ndarray | None = None) -> None:
-        """`searched` lists the rows of the pool that were searched, if not all."""
-        if searched is None or len(searched):
-            self.distance[queries] = found.distance
-            self.rows[queries] = found.rows if searched is None else searched[found.rows]
+    def put(self, queries: np.ndarray, found: "Neighbours") -> None:
+        self.distance[queries], self.rows[queries] = found
 
 
 def unit_rows(vectors: Any, what: str = "slots") -> np.ndarray:
@@ -89,23 +89,25 @@ def search(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None =
     return nearest(queries, pool, k, exclude)
 
 
-def nearest(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = None) -> Neighbours:
-    """As `search`, but where the pool runs out, the last places stay empty.
+def nearest(
+    queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = None, among: np.ndarray | None = None
+) -> Neighbours:
+    """As `search`, among the rows of the pool that a mask picks. Where those run out, the last places stay empty.
 
     The search goes deeper by the most rows that a key can remove. A key with very many is searched without them.
     """
+    among = np.ones(len(pool), dtype=bool) if among is None else among
     if exclude is None:
-        return _top(queries, pool, k)
+        return _top(queries, pool, among, k)
     query_keys, pool_keys = exclude
-    is_common = np.bincount(pool_keys, minlength=query_keys.max() + 1)[query_keys] > DEEPEST_SURPLUS
+    is_common = np.bincount(pool_keys[among], minlength=query_keys.max() + 1)[query_keys] > DEEPEST_SURPLUS
     if not is_common.any():
-        return _top(queries, pool, k, exclude)
+        return _top(queries, pool, among, k, exclude)
     found = Neighbours.empty(len(queries), k)
     if (rare := ~is_common).any():
-        found.put(rare, _top(queries[rare], pool, k, (query_keys[rare], pool_keys)))
+        found.put(rare, _top(queries[rare], pool, among, k, (query_keys[rare], pool_keys)))
     for key in np.unique(query_keys[is_common]):
-        own, others = query_keys == key, np.flatnonzero(pool_keys != key)
-        found.put(own, _top(queries[own], pool[others], k), others)
+        found.put(query_keys == key, _top(queries[query_keys == key], pool, among & (pool_keys != key), k))
     return found
 
 
@@ -118,22 +120,22 @@ def search_groups(
     """
     inside, across = Neighbours.empty(len(queries), k), Neighbours.empty(len(queries), k)
     for group in np.unique(groups[queries]):
-        asking = groups[queries] == group
-        for found, members in ((inside, np.flatnonzero(groups == group)), (across, np.flatnonzero(groups != group))):
-            exclude = (keys[queries[asking]], keys[members])
-            found.put(asking, nearest(unit[queries[asking]], unit[members], k, exclude), members)
+        own = groups[queries] == group
+        for found, among in ((inside, groups == group), (across, groups != group)):
+            found.put(own, nearest(unit[queries[own]], unit, k, (keys[queries[own]], keys), among))
     return inside, across
 
 
 def nearest_of_both(first: Neighbours, second: Neighbours) -> np.ndarray:
-    """(queries, k): the rows of the k nearest. Equal cosines go by row, so that neither side is favoured."""
+    """(queries, k): the rows of the k nearest. Equal cosines go by a scrambled order, so that no side is favoured."""
     count, k = first.rows.shape
     rows = np.empty((count, k), np.int32)
     for block in blocks(count, 2 * k):
         # Floats from 0 up sort as their bits do, so one sort of integers orders by distance and then by row.
-        bits = np.hstack([first.distance[block], second.distance[block]]).view(np.int32)
-        packed = bits.astype(np.int64) << 32 | np.hstack([first.rows[block], second.rows[block]])
-        rows[block] = np.sort(packed, axis=1)[:, :k] & 0xFFFF_FFFF
+        bits = np.hstack([first.distance[block], second.distance[block]]).view(np.uint32)
+        scrambled = np.hstack([first.rows[block], second.rows[block]]).view(np.uint32) * np.uint32(SCRAMBLER)
+        packed = np.sort(bits.astype(np.uint64) << 32 | scrambled, axis=1)
+        rows[block] = packed[:, :k].astype(np.uint32) * np.uint32(pow(SCRAMBLER, -1, 2**32))
     return rows
 
 
@@ -157,8 +159,11 @@ def best_backend() -> Backend:
     return "faiss-gpu" if hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() else "faiss-cpu"
 
 
-def _top(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = None) -> Neighbours:
-    found, surplus = Neighbours.empty(len(queries), k), 0 if exclude is None else most_excluded(*exclude)
+def _top(queries: np.ndarray, pool: np.ndarray, among: np.ndarray, k: int, exclude: Keys | None = None) -> Neighbours:
+    # Equal cosines are taken in the order of the rows, which must not follow the labels.
+    members = random_stream("ties").permutation(np.flatnonzero(among))
+    found, pool = Neighbours.empty(len(queries), k), pool[members]
+    surplus = 0 if exclude is None else most_excluded(exclude[0], exclude[1][members])
     depth = min(int(k) + surplus, len(pool))  # FAISS refuses NumPy integers
     if not depth:
         return found
@@ -172,7 +177,7 @@ def _top(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = N
             precise = _in_float64(queries[block][blurred])
             cosines, rows[blurred] = largest_products(precise, precise_pool(), depth, select_with_numpy)
             distances[blurred] = 1 - cosines
-        distances = distances.clip(0, 2)
+        distances, rows = distances.clip(0, 2), members[rows]
         if exclude is not None and surplus:
             is_barred = exclude[1][rows] == exclude[0][block, None]
             distances[is_barred] = np.inf

@@ -10,7 +10,9 @@ from scipy.stats import ortho_group
 import slotlens
 from slotlens.analyses import blocks, neighbours, products
 from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity
+from slotlens.analyses.neighbour_measures import NeighbourMeasures
 from slotlens.analyses.neighbours import nearest_of_both, search, search_groups, unit_rows
+from tests.support import Cloud, make_pool
 
 
 @pytest.fixture(params=["faiss-cpu", "numpy", pytest.param("faiss-gpu", marks=pytest.mark.gpu)])
@@ -156,6 +158,12 @@ def test_labels_gathered_from_tensors_count_by_their_value(cloud, pack):
     slots, labels = cloud
     for measure in (slotlens.purity, slotlens.inter_task_similarity):
         np.testing.assert_array_equal(measure(slots, pack(torch.from_numpy(labels)), 5), measure(slots, labels, 5))
+
+
+def test_a_report_breaks_ties_as_the_public_function_does(backend):
+    pool = make_pool({"E0/T0": Cloud(np.eye(90), {"shape": np.repeat([0, 1], 45)})})
+    expected = slotlens.purity(pool.slots, pool.rows["shape"], 20)
+    np.testing.assert_allclose(NeighbourMeasures(pool, [20]).purity(pool.factor_codes["shape"])[:, 0], expected)
 
 
 def test_ties_between_different_rows_do_not_favour_the_first_label(backend):
