@@ -1,13 +1,15 @@
-"""Running a model on scenes for scoring: in float32, with noise that belongs to the image."""
+"""Running a model on scenes for scoring: in float32, with noise that belongs to the image, and leaving no trace."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from slotlens.analyses.segmentation import contingency, covering, foreground_ari, mean_best_overlap
 from slotlens.data.row_file import release
@@ -16,25 +18,79 @@ from slotlens.models.base import Decoded, Model, resized
 from slotlens.seeds import random_stream
 from slotlens.training.runtime import Runtime, as_input
 
+# From torch 2.9 on, each of these has a precision of its own, beside the older switches.
+OPERATIONS = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn")
+
 
 @contextmanager
 def exact_inference() -> Iterator[None]:
-    """No gradients, and none of the reduced-precision convolutions that CUDA uses by default."""
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    """No gradients, and no TF32 or bfloat16 inside float32 convolutions and matrix products."""
+    with ExitStack() as stack, torch.no_grad():
+        has_precisions = hasattr(torch.backends, "fp32_precision")
+        operations = [attrgetter(name)(torch.backends) for name in OPERATIONS] if has_precisions else []
+        for operation in operations:
+            stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+        # torch refuses to read an older switch once the user has set a newer one against it.
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
+            torch.backends.cudnn.allow_tf32 = False
+        for operation in operations:
+            operation.fp32_precision = "ieee"
+        # Inside a caller's autocast, weights that were cast without gradients would be used again for training.
+        stack.callback(torch.clear_autocast_cache)
         yield
 
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Exact inference in evaluation mode. Afterwards each module is in the mode that it had."""
-    modes = [(module, module.training) for module in model.modules()]
+    """Exact inference in evaluation mode. Afterwards each module has the mode, weights and attributes that it had.
+
+    Modes return through each module's own `train()`, which may do more, such as unfold a low-rank update. That is
+    not exact to the last bit, and a forward pass may count its calls or update a buffer, so these are put back too.
+    """
+    modules = list(model.modules())
+    modes = [module.training for module in modules]
+    may_fold = any(type(each).train is not nn.Module.train or type(each).eval is not nn.Module.eval for each in modules)
+    restore = keep_values([*model.buffers(), *(each for each in model.parameters() if may_fold or each.requires_grad)])
+    # A lazy module takes its shape in its first call, and that cannot be undone.
+    settled = [each for each in modules if not any(map(is_lazy, [*each.parameters(False), *each.buffers(False)]))]
+    attributes = [(table, dict(table)) for each in settled for table in (vars(each), each._buffers)]
+    generators = [
+        (each, each.get_state())
+        for table, _ in attributes
+        for each in table.values()
+        if isinstance(each, torch.Generator)
+    ]
     try:
         with exact_inference():
             model.eval()
             yield
     finally:
-        for module, training in modes:
-            module.training = training
+        for module, training in zip(modules, modes, strict=True):  # parents first, since train() descends
+            if module.training != training:
+                module.train(training)
+        for table, before in attributes:
+            table.update(before)
+        for generator, state in generators:
+            generator.set_state(state)
+        restore()
+
+
+def keep_values(tensors: Iterable[Tensor]) -> Callable[[], None]:
+    """A function that gives the tensors their present values again, unseen by autograd."""
+    copies = [(each, each.detach().clone()) for each in tensors if not is_lazy(each) and each.layout == torch.strided]
+
+    def restore() -> None:
+        for tensor, copy in copies:
+            if tensor.shape != copy.shape:
+                tensor.data = copy
+            elif not torch.equal(tensor, copy):
+                tensor.data.copy_(copy)
+
+    return restore
 
 
 def scene_batches(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from slotlens.models.base import Attempt, Autoencoder
 from slotlens.training.aids import aid_losses
+from slotlens.training.evaluation import keep_values
 from slotlens.training.images import Images
 from slotlens.training.loop import Batch, Objective
 from slotlens.training.phase import Situation
@@ -33,8 +34,12 @@ def whole_model(
 
 def decoder_only(situation: Situation, parts: Sequence[np.ndarray]) -> Objective:
     """The model's own loss with all but the decoder frozen, down to the running statistics of BatchNorm."""
-    model, pixels = situation.model.eval(), Images(parts, situation.runtime)
-    parameters = trainable(nn.ModuleList(model.decoders()).train())
+    model, pixels = situation.model.train(), Images(parts, situation.runtime)
+    decoders = nn.ModuleList(model.decoders())
+    parameters = trainable(decoders)
+    restore_frozen = keep_values(set(model.parameters()) - set(parameters))
+    model.eval()
+    decoders.train()
     model.requires_grad_(False)
     for parameter in parameters:
         parameter.requires_grad_(True)
@@ -46,7 +51,12 @@ def decoder_only(situation: Situation, parts: Sequence[np.ndarray]) -> Objective
             return model.attempt_from(features[batch.indices], images, batch.noise).losses
         return model.attempt(images, batch.noise).losses
 
-    return Objective(len(pixels), parameters, model.noise_shape, losses, mixes_images=model.mixes_images)
+    def finish() -> None:
+        """A layer may fold an update into its weight in evaluation mode, and a checkpoint holds it unfolded."""
+        model.train()
+        restore_frozen()
+
+    return Objective(len(pixels), parameters, model.noise_shape, losses, mixes_images=model.mixes_images, finish=finish)
 
 
 def trainable(network: nn.Module) -> list[nn.Parameter]:

@@ -17,7 +17,10 @@ def learn_with_anchors(situation: Situation) -> Objective:
     """loss + weight / 2 * sum over earlier tasks and weights of F * (theta - theta at that task's end)^2."""
     anchors, fishers = [], []
     for task in range(situation.task):
+        # Only the flags say evaluation: eval() may fold an update into a weight, and so move it and stop its gradient.
         earlier = situation.earlier_model(task)
+        for module in earlier.train().modules():
+            module.training = False
         anchors.append(_flat(earlier).detach())
         fishers.append(fisher_diagonal(situation, earlier, task))
     anchor, fisher = torch.stack(anchors), torch.stack(fishers)
