@@ -15,8 +15,8 @@ from slotlens.extraction.classifying import write_few_shot, write_logits
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.observing import Seen, observe
 from slotlens.extraction.options import ExtractionOptions
-from slotlens.extraction.passes import Passes
-from slotlens.extraction.sanity import chance_warnings, range_warnings
+from slotlens.extraction.passes import GatesLostError, Passes
+from slotlens.extraction.sanity import range_warnings, score_warnings, try_ranges
 from slotlens.extraction.stored_factors import factor_infos
 from slotlens.interop.foreign import ForeignModel
 from slotlens.models.base import Model
@@ -87,7 +87,7 @@ def plan_extractions(
         seen = observe(runtime.place(model), images, noise)
     warnings = []
     if isinstance(model, ForeignModel):
-        warnings = range_warnings(model, seen.decoded.reconstruction, images)
+        warnings = [*model.doubts.values(), *range_warnings(model, seen.decoded.reconstruction, images)]
         note(f"{candidate.path.name}: {model.reading(seen.slots, seen.update_gate)}")
 
     scored = "decoder" if seen.decoded.masks is not None else "attention" if seen.attention is not None else "none"
@@ -112,10 +112,15 @@ def plan_extractions(
 
 
 def run_extraction(job: PlannedExtraction, store: Path, force: bool) -> None:
-    with write_extraction(store, job.manifest, force) as writer:
-        for name, table in job.images.tables.items():
-            writer.put_table(name, table)
-        (_classify if job.manifest.kind == CLASSIFIER else _observe)(job, writer)
+    try:
+        with write_extraction(store, job.manifest, force) as writer:
+            for name, table in job.images.tables.items():
+                writer.put_table(name, table)
+            (_classify if job.manifest.kind == CLASSIFIER else _observe)(job, writer)
+    except GatesLostError as error:
+        job.model.doubts["gates"] = str(error)
+        run_extraction(job, store, force)
+        return
     for warning in writer.warnings:
         note(f"Warning: {warning}")
 
@@ -150,16 +155,20 @@ def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
     def alike(other: Model) -> Model:
         if isinstance(other, ForeignModel) and isinstance(model, ForeignModel):
             other.names = model.names  # untrained outputs can look the same, so the trained model says which is which
+            other.doubts = dict(model.doubts)
         return place(other).eval()
 
     # The checkpoint plays no part in the noise, so that slots differ between checkpoints only through the weights.
     seed = derive_seed(manifest.seed, "evaluation", manifest.pair.evaluated)
     count = 1 + len(set(manifest.controls) - {EARLIER_SLOTS})
     with progress_bar(f"{candidate.path.name} {manifest.task_pair}", count * len(scenes)) as bar:
-        passes = Passes(scenes, job.runtime, manifest.matching, writer, bar)
+        passes = Passes(scenes, job.runtime, manifest.matching, writer, bar, manifest.task_pair)
         scores = passes.extract(model, seed)
         if isinstance(model, ForeignModel):
-            writer.warnings += chance_warnings(scores, manifest.task_pair, model.interface.input_range)
+            # A module that slotlens trained has its input range on record.
+            trials = None if candidate.recipe else try_ranges(model, scenes, job.runtime, seed, scores)
+            writer.warnings += score_warnings(scores, manifest.task_pair, trials, model.interface.input_range)
+            writer.warnings += [each for each in model.doubts.values() if each not in writer.warnings]
         if FRESH_NOISE in manifest.controls:
             passes.extract(model, derive_seed(seed, FRESH_NOISE), FRESH_NOISE)
         if UNTRAINED in manifest.controls and candidate.untrained:

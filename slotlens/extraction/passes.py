@@ -1,6 +1,7 @@
 """One pass of a model over scenes, written to an extraction as it goes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -8,15 +9,24 @@ from torch import Tensor
 
 from slotlens.analyses.segmentation import foreground_ari
 from slotlens.data.scenes import Scenes
-from slotlens.extraction.matching import match_and_overlap, slot_rows
+from slotlens.errors import SlotlensError
+from slotlens.extraction.chance import chance_fg_ari, draw_partners
+from slotlens.extraction.dropped import match_slots_in_use
+from slotlens.extraction.matching import slot_rows
 from slotlens.extraction.observing import Seen, observe
 from slotlens.extraction.pictures import put_pictures
+from slotlens.extraction.sanity import crowding_warnings
+from slotlens.interop.foreign import GATES_LEFT_OUT
 from slotlens.models.base import Model
 from slotlens.progress import Bar
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, MAIN, UNMATCHED
 from slotlens.store.writing import ExtractionWriter
 from slotlens.training.evaluation import exact_inference, image_scores, mask_tables, scene_batches
 from slotlens.training.runtime import Runtime
+
+
+class GatesLostError(SlotlensError):
+    """A pass has written gates, and cannot follow those of a later batch. It must start again without any."""
 
 
 @dataclass(frozen=True)
@@ -27,33 +37,39 @@ class Passes:
     """As in the manifest."""
     writer: ExtractionWriter
     bar: Bar
+    pair: str
 
     def extract(self, model: Model, noise_seed: int, control: str = MAIN) -> pd.DataFrame:
         """Write slots, gates and rows, and write and return the scores. The main pass also writes pictures."""
         scenes = self.scenes
         matches, scores = _ByImage(len(scenes)), _ByImage(len(scenes))
+        shown, had_gates = list[int](), False
         with exact_inference():
             for part, images, noise in scene_batches(scenes, model.noise_shape, self.runtime, noise_seed):
                 true = scenes.true_masks(part)
                 seen = observe(model, images, noise, None if true is None else true.shape[1:])
                 count, slots = seen.slots.shape[:2]
+                if had_gates and seen.update_gate is None:
+                    raise GatesLostError(GATES_LEFT_OUT)
+                had_gates = seen.update_gate is not None
                 for name, values in (("slots", seen.slots), ("update_gate", seen.update_gate)):
                     if values is not None:
                         rows = values.flatten(0, 1).cpu().numpy()
                         self.writer.append(name, rows, len(scenes) * slots, control)
 
                 masks = seen.attention if self.matching == "attention" else seen.scored.masks
-                if masks is None or true is None:
-                    objects, ious = np.full((count, slots), UNMATCHED), np.full((count, slots), np.nan)
-                else:
-                    objects, ious = match_and_overlap(masks, true)
+                objects, ious = match_slots_in_use(seen.slots, masks, true)
                 matches.put(part, {"object": objects, "iou": ious})
                 scores.put(part, self._scores(seen, images, part))
                 if control == MAIN:
+                    if masks is not None and true is not None:
+                        shown += [len(np.unique(ids[ids > 0])) for ids in true]
                     put_pictures(self.writer, scenes, part, seen, masks)
                     for name, values in model.readouts(seen.slots).items():
                         self.writer.append(name, values.cpu().numpy(), len(scenes))
                 self.bar.advance(count)
+        if shown:
+            self.writer.warnings += crowding_warnings(np.array(shown), matches.arrays["object"], self.pair)
         labels = {} if self.matching == "none" else scenes.labels
         self.writer.put_table("rows", slot_rows(matches.arrays["object"], matches.arrays["iou"], labels), control)
         self.writer.put_table("scores", table := scores.table(), control)
@@ -72,15 +88,18 @@ class Passes:
         for swap, own in scores.items():
             self.writer.put_table("scores", own.table(), swap)
 
+    @cached_property
+    def _partners(self) -> np.ndarray:
+        return draw_partners(self.scenes)
+
     def _scores(self, seen: Seen, images: Tensor, part: slice) -> dict[str, np.ndarray]:
         true = self.scenes.masks
         scores = image_scores(seen.scored, images, self.scenes, part)
         if true is not None and seen.attention is not None:
             scores["attention_fg_ari"] = foreground_ari(mask_tables(seen.attention, true[part]))
         if true is not None and seen.scored.masks is not None and len(true) > 1:
-            # Any smooth masks score above 0. Chance is what they score on the objects of another image.
-            others = true[np.arange(part.start, part.stop) - 1]
-            scores["chance_fg_ari"] = foreground_ari(mask_tables(seen.scored.masks, others))
+            chance = chance_fg_ari(seen.scored.masks, true, self._partners[part])
+            scores["chance_fg_ari"] = np.where(np.isnan(scores["fg_ari"]), np.nan, chance)
         return scores
 
 

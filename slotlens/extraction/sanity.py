@@ -1,26 +1,91 @@
 """Signs that someone's model is being run wrongly."""
 
+from contextlib import suppress
+from itertools import takewhile
+
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from slotlens.data.scenes import Scenes
+from slotlens.errors import SlotlensError
+from slotlens.extraction.observing import observe
 from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.outputs import NONE
-from slotlens.interop.ranges import RANGES
+from slotlens.interop.ranges import RANGES, Range
+from slotlens.store.results import LEARNED
+from slotlens.training.evaluation import exact_inference, image_scores, scene_batches
+from slotlens.training.runtime import Runtime
 
-CHANCE_MARGIN = 0.1
+MARGIN = 0.1
+"""Of FG-ARI: over chance, and of one input range over another."""
+GOOD_MSC = 0.5
+TRIAL_IMAGES = 64
 
 
-def chance_warnings(scores: pd.DataFrame, pair: str, input_range: str) -> list[str]:
-    if "chance_fg_ari" not in scores:
+def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.Series] | None, used: Range) -> list[str]:
+    """`trials` holds the FG-ARI of the first images in each other input range, if they were tried."""
+    if "fg_ari" not in scores:
         return []
-    score, chance = scores["fg_ari"].mean(), scores["chance_fg_ari"].mean()
-    if not score < chance + CHANCE_MARGIN:
+    score, chance = scores["fg_ari"].mean(), scores["chance_fg_ari"].mean() if "chance_fg_ari" in scores else np.nan
+    findings = []
+    is_at_chance = score < chance + MARGIN
+    levels = f"FG-ARI is {score:.2f}, and {chance:.2f} against the objects of other images"
+    if is_at_chance and score < LEARNED:
+        findings.append(f"At {pair} the masks score no better than chance: {levels}.")
+    elif is_at_chance and scores["msc"].mean() < GOOD_MSC:
+        # With one object an image, or the same layout in all, chance is near 1 and right masks cannot beat it.
+        findings.append(f"At {pair} {levels}, so it says little of these scenes. mSC is {scores['msc'].mean():.2f}.")
+
+    gains = {each: (trial - scores["fg_ari"]).dropna() for each, trial in (trials or {}).items()}
+    helping = {
+        each: gain
+        for each, gain in gains.items()
+        if len(gain) and gain.mean() > max(MARGIN, 3 * gain.std() / len(gain) ** 0.5)
+    }
+    if helping:
+        best = max(helping, key=lambda each: helping[each].mean())
+        before = scores["fg_ari"][helping[best].index].mean()
+        findings.append(
+            f"The input range is probably wrong: on {len(helping[best])} images of {pair}, FG-ARI is {before:.2f} with "
+            f"{used} and {before + helping[best].mean():.2f} with {best}. Give --input-range {best} --force."
+        )
+    elif findings and score < LEARNED:
+        if trials is not None:
+            findings.append("Other scalings of the pixels were tried, and none helps.")
+        findings.append("Check the choice of masks, --size, and that the module computes what it did in training.")
+    return [" ".join(findings)] if findings else []
+
+
+def try_ranges(
+    model: ForeignModel, scenes: Scenes, runtime: Runtime, seed: int, scores: pd.DataFrame
+) -> dict[Range, pd.Series] | None:
+    """The FG-ARI of the first images in each other input range, with the same noise. None if `scores` are good."""
+    if "fg_ari" not in scores or not scores["fg_ari"].mean() < LEARNED:
+        return None
+    interface, doubts, trials = model.interface, dict(model.doubts), {}
+    for other in [each for each in RANGES if each != interface.input_range]:
+        model.interface = interface.model_copy(update={"input_range": other})
+        batches = scene_batches(scenes, model.noise_shape, runtime, seed)
+        with exact_inference(), suppress(SlotlensError):  # a range in which the model fails does not help
+            found = [
+                image_scores(observe(model, images, noise).scored, images, scenes, part)["fg_ari"]
+                for part, images, noise in takewhile(lambda batch: batch[0].start < TRIAL_IMAGES, batches)
+            ]
+            trials[other] = pd.Series(np.concatenate(found))
+    model.interface, model.doubts = interface, doubts
+    return trials
+
+
+def crowding_warnings(shown: np.ndarray, objects: np.ndarray, pair: str) -> list[str]:
+    """`shown` (images,) counts the visible objects, and `objects` (images, slots) holds each slot's match."""
+    left_over = shown - (objects > 0).sum(axis=1)
+    if not left_over.any():
         return []
-    others = ", ".join(each for each in RANGES if each != input_range)
     return [
-        f"At {pair} the masks score no better than chance: FG-ARI is {score:.2f}, and {chance:.2f} against the objects "
-        f"of other images. The usual cause is a wrong input range. It was {input_range}: try --input-range with "
-        f"{others}, and --force. Also check --size, and that the module computes what it did in training."
+        f"At {pair}, {np.count_nonzero(left_over):,} of {len(shown):,} images have more objects than slots in use (up "
+        f"to {shown.max()} objects, and {objects.shape[1]} slots), so {left_over.sum():,} of {shown.sum():,} objects "
+        "have no slot. There every slot gets an object's label, even one that holds the background or several objects."
     ]
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 from weakref import WeakValueDictionary
 
+import torch
 from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError, suggest
@@ -13,16 +14,27 @@ from slotlens.interop.code import load_function, users_code
 from slotlens.interop.discovery import ROOT, grus_in
 from slotlens.interop.interface import CustomSettings, Interface, Output
 from slotlens.interop.noise import global_seed
-from slotlens.interop.outputs import NONE, find_masks, find_reconstructions, named_masks, named_reconstruction, only
+from slotlens.interop.outputs import (
+    NONE,
+    find_masks,
+    find_masks_by_head,
+    find_reconstructions,
+    named_masks,
+    named_reconstruction,
+    only,
+    unread_maps,
+)
 from slotlens.interop.ranges import better_range, from_unit, to_unit
-from slotlens.interop.recording import Listener, Recording
-from slotlens.interop.tensors import named_tensors, same
+from slotlens.interop.recording import UNTRACED, Listener
+from slotlens.interop.slot_reading import in_order, read_slots
+from slotlens.interop.tensors import named_tensors, same, with_shapes
 from slotlens.models.base import Attempt, Decoded, Grouping, Model, resized
 
 CALL_CURE = (
     "slotlens calls model(images) with images of shape (images, 3, height, width). Check --size; "
     "for any other call, give an --adapter."
 )
+GATES_LEFT_OUT = f"{UNTRACED} They are left out, and so are the measures of slow modes."
 _BUILT: WeakValueDictionary[int, nn.Parameter] = WeakValueDictionary()
 
 
@@ -59,6 +71,10 @@ class ForeignModel(Model):
         self.interface, self.module = interface, build_module(interface.build)
         self.names = {kind: getattr(interface, kind) for kind in ("slots", "masks", "attention", "reconstruction")}
         """Which output is which. The first call settles those that the user left open."""
+        self.doubts: dict[str, str] = {}
+        """Warnings on what could not be read, by the kind of output."""
+        self._by_head: set[str] = set()
+        self._takes_pairs = True
 
     @property
     def mixes_images(self) -> bool:
@@ -68,22 +84,44 @@ class ForeignModel(Model):
         return self.observe(images, noise)[:2]
 
     def observe(self, images: Tensor, noise: Tensor | None = None) -> Observation:
-        listener = self._listener()
+        """A batch of one is scored as two copies, since a squeeze() in the module would take its first axis away."""
+        if len(images) > 1 or noise is None or self.training or not self._takes_pairs:
+            return self._observe(images, noise)
+        try:
+            grouping, decoded, gates = self._observe(torch.cat([images, images]), noise)
+        except SlotlensError:
+            self._takes_pairs = False  # a module may be written for single images
+            return self._observe(images, noise)
+        return Observation(Grouping(*map(_first, grouping)), Decoded(*map(_first, decoded)), _first(gates))
+
+    def _observe(self, images: Tensor, noise: Tensor | None) -> Observation:
+        listener, returned = self._listener(), list[Any]()
+        listener.on_output = returned.append
         with listener.listening():
             given, output = self._call(images, noise)
+        if listener.deaf:
+            has_slots = isinstance(output, Output) and output.slots is not None
+            listener.take(Output(slots=output.slots) if has_slots else output, type(self.module).__name__)
+        is_named = self.interface.slot_module is not None
+        slots, gates, own_output, order = read_slots(listener, returned, output, len(images), is_named)
+        slots, self.names["slots"] = slots.to(images.device), listener.slots_name
+        if listener.grus and gates is None:
+            self.doubts["gates"] = GATES_LEFT_OUT
         tensors = dict(named_tensors(output, "output"))
-        slots, gates = self._slots(listener, output, len(images))
-        slots = slots.to(images.device)
-        inner = {} if listener.path == ROOT else dict(named_tensors(listener.output, "slot_module"))
-        self._settle_masks(output, tensors, inner, slots, given)
-        masks, attention = (
-            None if self.names[kind] == NONE else named_masks(tensors | inner, self.names[kind], slots, given)
-            for kind in ("masks", "attention")
-        )
+        inner = {} if listener.path == ROOT else dict(named_tensors(own_output, "slot_module"))
+        self._settle_masks(output, tensors, inner, slots, given, None if gates is None else gates.shape[2])
+
+        def maps(name: str) -> Tensor | None:
+            if name == NONE:
+                return None
+            found = named_masks(tensors | inner, name, slots, given)
+            return in_order(found, order) if name in inner else found
+
+        masks, attention = maps(self.names["masks"]), maps(self.names["attention"])
         size = images.shape[2:]
         grouping = Grouping(slots, None if attention is None else resized(attention, size).flatten(2))
         decoded = Decoded(self._reconstruction(output, given), None if masks is None else resized(masks, size))
-        return Observation(grouping, decoded, gates)
+        return Observation(grouping, decoded, None if "gates" in self.doubts else gates)
 
     def attempt(self, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
         given, output = self._call(images, noise)
@@ -105,7 +143,10 @@ class ForeignModel(Model):
         path = self._listener().path
         owner = "the model" if path == ROOT else path
         steps = "no GRU" if gates is None else f"{gates.shape[2]} GRU steps"
-        outputs = "; ".join(f"{kind}: {self.names[kind]}" for kind in ("masks", "attention", "reconstruction"))
+        if "gates" in self.doubts:
+            steps = "no gates"
+        names = self.names | {kind: f"{self.names[kind]}, averaged over heads" for kind in self._by_head}
+        outputs = "; ".join(f"{kind}: {names[kind]}" for kind in ("masks", "attention", "reconstruction"))
         return f"{slots.shape[1]} slots of width {slots.shape[2]} from {owner}, with {steps}; {outputs}"
 
     def range_doubt(self, reconstruction: Tensor, images: Tensor) -> str | None:
@@ -156,30 +197,19 @@ class ForeignModel(Model):
     def _listener(self) -> Listener:
         # Without a GRU or a path to go by, the slots are looked for in what the adapter returns.
         searches_output = self.interface.slot_module is None and not grus_in(self.module)
-        return Listener(self.module, self.interface.slot_module, self.names["slots"], deaf=searches_output)
-
-    def _slots(self, listener: Listener, output: Any, images: int) -> tuple[Tensor, Tensor | None]:
-        given = output.slots if isinstance(output, Output) else None
-        if listener.deaf:
-            listener.take(output if given is None else Output(slots=given), type(self.module).__name__)
-        recording = Recording(listener)
-        slots, gates = recording.slots if given is None else given.float(), recording.update_gate
-        self.names["slots"] = listener.slots_name
-        if slots.ndim != 3 or len(slots) != images or (gates is not None and gates.shape[:2] != slots.shape[:2]):
-            raise SlotlensError(
-                f"For {images} images, the slots have the shape {tuple(slots.shape)} after {len(listener.slots)} "
-                f"calls of {listener.path}. They must be (images, slots, width), from one call. Name another "
-                "--slot-module, or give an --adapter that runs the model once on single frames."
-            )
-        if not slots.isfinite().all():
-            raise SlotlensError(
-                "The model's slots hold NaN or infinity. Check --input-range, and that the checkpoint's training did "
-                "not diverge; a model in float16 may need float32."
-            )
-        return slots, gates
+        interface = self.interface
+        return Listener(
+            self.module, interface.slot_module, self.names["slots"], searches_output, bool(interface.adapter)
+        )
 
     def _settle_masks(
-        self, output: Any, tensors: dict[str, Tensor], inner: dict[str, Tensor], slots: Tensor, images: Tensor
+        self,
+        output: Any,
+        tensors: dict[str, Tensor],
+        inner: dict[str, Tensor],
+        slots: Tensor,
+        images: Tensor,
+        iterations: int | None,
     ) -> None:
         """Maps that the slot module returns are its attention; other maps in the output are the decoder's masks."""
         if isinstance(output, Output):
@@ -187,16 +217,33 @@ class ForeignModel(Model):
             self.names["attention"] = self.names["attention"] or (
                 None if output.attention is None else "output.attention"
             )
-        if self.names["masks"] is None or self.names["attention"] is None:
-            attention = find_masks(inner, slots, images)
-            others = {
+        if self.names["masks"] is not None and self.names["attention"] is not None:
+            return
+        attention = find_masks(inner, slots, images)
+        attention_by_head = find_masks_by_head(inner, slots, images, iterations)
+
+        def others(found: dict[str, Tensor]) -> dict[str, Tensor]:
+            return {
                 name: maps
-                for name, maps in find_masks(tensors, slots, images).items()
-                if not any(same(maps, each) for each in attention.values())
+                for name, maps in found.items()
+                if not any(same(maps, each) for each in (attention | attention_by_head).values())
                 and self.names["attention"] not in (name, name.removeprefix("output."))
             }
-            self.names["attention"] = self.names["attention"] or only(attention, "attention")
-            self.names["masks"] = self.names["masks"] or only(others, "masks")
+
+        masks = others(find_masks(tensors, slots, images))
+        masks_by_head = others(find_masks_by_head(tensors, slots, images, iterations))
+        for kind, plain, by_head in (("attention", attention, attention_by_head), ("masks", masks, masks_by_head)):
+            if self.names[kind] is None and not plain and len(by_head) == 1:
+                self.names[kind] = only(by_head, kind)
+                self._by_head.add(kind)
+            self.names[kind] = self.names[kind] or only(plain, kind)
+        is_maskless = self.names["masks"] == self.names["attention"] == NONE and self.interface.masks != NONE
+        if is_maskless and (unread := unread_maps(inner | tensors, slots)):
+            self.doubts["masks"] = (
+                f"No masks were found, so the slots have no labels. These may be masks in a layout that cannot be told "
+                f"from its shape, as with class tokens or a map for each iteration: {with_shapes(unread)}. Return them "
+                "as (images, slots, rows, columns) from an --adapter, in Output(masks=...)."
+            )
 
     def _reconstruction(self, output: Any, images: Tensor) -> Tensor | None:
         tensors = dict(named_tensors(output, "output"))
@@ -220,3 +267,7 @@ class ForeignModel(Model):
         finally:
             for path, decoder in zip(self._decoder_paths, own, strict=True):
                 self.module.set_submodule(path, decoder)
+
+
+def _first(values: Any) -> Any:
+    return None if values is None else values[:1]

@@ -8,14 +8,16 @@ from torch.nn import functional as F
 
 from slotlens.errors import SlotlensError
 from slotlens.interop.discovery import HOW_TO_NAME, Gru
+from slotlens.interop.tensors import as_rows
+from slotlens.interop.tracing import Call
 
 # Allowed error of the rebuilt state, as a share of the state's scale.
 FULL_PRECISION_TOLERANCE = 5e-3  # TF32 matrix products need this much
 HALF_PRECISION_TOLERANCE = 0.1
 
 
-def update_gate(gru: Gru, inputs: Tensor, state: Tensor | None, output: Any) -> Tensor:
-    """The paper's z, (rows, width) float32, in  new state = (1 - z) * state + z * candidate.
+def gru_call(gru: Gru, inputs: Tensor, state: Tensor | None, output: Any) -> Call:
+    """The call with its gate: the paper's z, (rows, width) float32, in  new state = (1 - z) * state + z * candidate.
 
     torch gives its z to the old state, so this is one minus torch's. The state rebuilt from z must equal the
     GRU's `output`, which catches a subclass that computes something else.
@@ -28,11 +30,12 @@ def update_gate(gru: Gru, inputs: Tensor, state: Tensor | None, output: Any) -> 
                 "An nn.GRU with several layers, two directions or a sequence longer than 1 is no slot update. "
                 f"Name the slot module {HOW_TO_NAME}."
             )
-    inputs, output = inputs.reshape(-1, inputs.shape[-1]), output.reshape(-1, output.shape[-1])
+    inputs, output = as_rows(inputs), as_rows(output)
+    before = torch.zeros_like(output) if state is None else as_rows(state)
     device = inputs.device.type
     is_half = torch.is_autocast_enabled(device) or output.dtype in (torch.float16, torch.bfloat16)
     with torch.no_grad(), torch.autocast(device, enabled=False):
-        state = (torch.zeros_like(output) if state is None else state.reshape(output.shape)).float()
+        state = before.float()
         input_r, input_z, input_n = _project(inputs.float(), gru, f"ih{layer}")
         state_r, state_z, state_n = _project(state, gru, f"hh{layer}")
         # Not 1 - sigmoid(a), which rounds the slowest dimensions to one tied rank.
@@ -44,7 +47,7 @@ def update_gate(gru: Gru, inputs: Tensor, state: Tensor | None, output: Any) -> 
             f"The state rebuilt from the gates of {type(gru).__name__} differs from its output by "
             f"{error.max():.2g}, so it does not compute a standard GRU. Use a stock nn.GRUCell or nn.GRU."
         )
-    return gate
+    return Call(before, output, gate)
 
 
 def _project(values: Tensor, gru: Gru, which: str) -> tuple[Tensor, ...]:

@@ -11,6 +11,8 @@ from slotlens.interop.tensors import by_name, distinct, same, with_shapes
 
 NONE = "none"
 SUM_TOLERANCE = 0.05
+STRETCH = 3
+"""Two axes that are this far out of the images' proportions are heads and positions, and no rows and columns."""
 
 
 def find_masks(tensors: Mapping[str, Tensor], slots: Tensor, images: Tensor) -> dict[str, Tensor]:
@@ -19,18 +21,51 @@ def find_masks(tensors: Mapping[str, Tensor], slots: Tensor, images: Tensor) -> 
     return distinct({name: maps for name, maps in found.items() if maps is not None})
 
 
+def find_masks_by_head(
+    tensors: Mapping[str, Tensor], slots: Tensor, images: Tensor, iterations: int | None
+) -> dict[str, Tensor]:
+    """As `find_masks`, for outputs with an axis of heads. An axis as long as the `iterations` may be theirs."""
+    found = {}
+    for name, tensor in tensors.items():
+        layouts = [
+            each
+            for each in _as_heads(tensor, slots, images)
+            if _sums_to_one(each.flatten(1, 2))
+            or (_sums_to_one(each.flatten(0, 1)) and iterations not in (None, each.shape[1]))
+        ]
+        if len(layouts) == 1:
+            found[name] = _shares(layouts[0].sum(dim=1))
+    return distinct(found)
+
+
 def named_masks(tensors: Mapping[str, Tensor], name: str, slots: Tensor, images: Tensor) -> Tensor:
-    """(images, slots, rows, columns), summing to 1 over slots. An output with negative values is taken as logits."""
+    """(images, slots, rows, columns), summing to 1 over slots. An output with negative values is taken as logits.
+
+    Heads are averaged.
+    """
     tensor = by_name(tensors, name)
-    layouts = [] if tensor is None else list(_as_maps(tensor, slots, images))
+    layouts = [] if tensor is None else _layouts(tensor, slots, images)
     if not layouts:
-        fitting = {key: each for key, each in tensors.items() if next(_as_maps(each, slots, images), None) is not None}
+        fitting = {key: each for key, each in tensors.items() if _layouts(each, slots, images)}
         raise SlotlensError(
             f"{name!r} names no output that can be the masks of {slots.shape[1]} slots. Choose from: "
             f"{with_shapes(fitting)}; or return them from an --adapter."
         )
-    maps = next(filter(_sums_to_one, layouts), layouts[0])
-    return maps.softmax(dim=1) if maps.min() < 0 else maps / maps.sum(dim=1, keepdim=True).clamp(min=1e-30)
+    return _shares(next(filter(_sums_to_one, layouts), layouts[0]))
+
+
+def unread_maps(tensors: Mapping[str, Tensor], slots: Tensor) -> dict[str, Tensor]:
+    """The outputs that have an axis of slots and hold shares, so that they may be masks in some other layout."""
+    return {
+        name: each
+        for name, each in tensors.items()
+        if each.ndim > 2
+        and (slots.shape[1] in each.shape[1:] or len(each) == slots.shape[:2].numel())
+        and each.numel() >= 4 * slots.shape[:2].numel()
+        and each.shape != slots.shape
+        and each.is_floating_point()
+        and 0 <= each.min() <= each.max() <= 1
+    }
 
 
 def find_reconstructions(tensors: Mapping[str, Tensor], images: Tensor) -> dict[str, Tensor]:
@@ -65,11 +100,39 @@ def only(candidates: Mapping[str, Tensor], what: str) -> str:
     return next(iter(candidates), NONE)
 
 
+def _layouts(tensor: Tensor, slots: Tensor, images: Tensor) -> list[Tensor]:
+    """Each way to read a tensor as (images, slots, rows, columns), with or without heads."""
+    by_head = list(_as_heads(tensor, slots, images))
+    # Each head shares a pixel out among the slots, or all heads do so together.
+    fitting = [each for each in by_head if _sums_to_one(each.flatten(0, 1)) or _sums_to_one(each.flatten(1, 2))]
+    means = [_shares((each.softmax(dim=2) if each.min() < 0 else each).sum(dim=1)) for each in fitting or by_head]
+    return [*_as_maps(tensor, slots, images), *means]
+
+
+def _as_heads(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]:
+    """Each way to read a tensor as (images, heads, slots, rows, columns)."""
+    count, per_image = slots.shape[:2]
+    if tensor.ndim < 4 or len(tensor) != count:
+        return
+    tensor = tensor.reshape(count, *(size for size in tensor.shape[1:] if size > 1))
+    for axes in ((1, 2), (2, 1), (1, -1), (-2, -1)) if tensor.ndim in (4, 5) else ():
+        maps = tensor.movedim(axes, (1, 2))
+        is_picture = maps.ndim == 4 and _is_picture(maps.shape[1], maps.shape[3], images)
+        if maps.shape[2] == per_image and not is_picture and (grid := _grid(maps.shape[3:], images)):
+            yield maps.float().reshape(*maps.shape[:3], *grid)
+
+
+def _shares(maps: Tensor) -> Tensor:
+    return maps.softmax(dim=1) if maps.min() < 0 else maps / maps.sum(dim=1, keepdim=True).clamp(min=1e-30)
+
+
 def _as_maps(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]:
     """Each way to read a tensor as (images, slots, rows, columns): slots first or last, and a grid or a flat one."""
     count, per_image = slots.shape[:2]
     if tensor.ndim > 1 and len(tensor) == count * per_image:
         tensor = tensor.unflatten(0, (count, per_image))
+    elif tensor.ndim > 1 and count == 1 < len(tensor):  # squeezed
+        tensor = tensor[None]
     if tensor.ndim < 3 or len(tensor) != count:
         return
     tensor = tensor.reshape(count, *(size for size in tensor.shape[1:] if size > 1))
@@ -81,7 +144,7 @@ def _as_maps(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]:
 def _grid(shape: torch.Size, images: Tensor) -> tuple[int, ...] | None:
     """A flat axis is laid out in reading order, in the proportions of the images."""
     if len(shape) == 2:
-        return tuple(shape)
+        return tuple(shape) if _is_picture(shape[0], shape[1], images) else None
     rows = round(math.sqrt(shape[0] * images.shape[2] / images.shape[3]))
     return (
         (rows, shape[0] // rows)
@@ -90,11 +153,18 @@ def _grid(shape: torch.Size, images: Tensor) -> tuple[int, ...] | None:
     )
 
 
+def _is_picture(rows: int, columns: int, images: Tensor) -> bool:
+    """A model may stretch its images, above all to a square."""
+    return rows == columns or 1 / STRETCH < rows * images.shape[3] / (columns * images.shape[2]) < STRETCH
+
+
 def _is_near(rows: int, columns: int, images: Tensor) -> bool:
     return abs(rows * images.shape[3] / images.shape[2] - columns) < 1
 
 
 def _as_images(tensor: Tensor, images: Tensor) -> Tensor | None:
+    if tensor.ndim == 3 and len(images) == 1:  # squeezed
+        tensor = tensor[None]
     if tensor.ndim == 5 and tensor.shape[1] == 1:  # a clip of one frame
         tensor = tensor[:, 0]
     layouts = (tensor, tensor.movedim(-1, 1)) if tensor.ndim == 4 else ()

@@ -1,20 +1,38 @@
 """Slots and update gates from any module, by forward hooks."""
 
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, jit, nn
 
 from slotlens.errors import SlotlensError
 from slotlens.interop.discovery import HOW_TO_NAME, ROOT, Gru, find_slot_module, grus_in
-from slotlens.interop.gates import update_gate
-from slotlens.interop.tensors import by_name, distinct, named_tensors, with_shapes
+from slotlens.interop.gates import gru_call
+from slotlens.interop.tensors import as_rows, by_name, distinct, named_tensors, with_shapes
+from slotlens.interop.tracing import Call, equal_rows, follow, gates_of
 
 SLOT_NAMES = ("slots", "representation")
 FORWARD_SKIPS_HOOKS = "Call modules themselves, as in `module(x)`: `module.forward(x)` skips hooks."
+UNTRACED = (
+    "The GRU's rows cannot be followed, from each call to the next and on to the slots. So its gates may be those of "
+    "other slots, or of calls that are no iterations."
+)
+ROW_BY_ROW = ("linear", "normalization", "activation", "dropout", "batchnorm")
+"""The files of torch.nn whose layers leave each row in its place."""
+
+
+class Run(NamedTuple):
+    """One call of the slot module."""
+
+    slots: Tensor
+    gates: Tensor | None
+    """None without a GRU, and where its rows could not be followed."""
+    start: Tensor | None
+    """(rows, width): the GRU's first state."""
 
 
 class Recording:
@@ -26,16 +44,24 @@ class Recording:
     @property
     def slots(self) -> Tensor:
         """(images, slots, width): the slot module's output."""
-        return self._join(self._listener.slots)
+        return self._join([run.slots for run in self._listener.runs])
 
     @property
     def update_gate(self) -> Tensor | None:
         """(images, slots, iterations, width): the paper's z, the new candidate's share. None without a GRU."""
-        return self._join(self._listener.gates) if self._listener.grus else None
+        if not self._listener.grus:
+            return None
+        gates = [run.gates for run in self._listener.runs if run.gates is not None]
+        if len(gates) < len(self._listener.runs):
+            raise SlotlensError(
+                f"{UNTRACED} The slots were recorded. For the gates, name a module that runs the iterations once "
+                f"and returns their result {HOW_TO_NAME}."
+            )
+        return self._join(gates)
 
     def _join(self, calls: list[Tensor]) -> Tensor:
         listener = self._listener
-        if not calls and listener.iterations:
+        if not calls and listener.calls:
             raise SlotlensError(
                 f"The GRU ran, but the hook on its slot module ({listener.path}) never fired. {FORWARD_SKIPS_HOOKS} "
                 f"Or name the module that is called {HOW_TO_NAME}."
@@ -53,19 +79,25 @@ class Recording:
 
 
 class Listener:
-    """The hooks of one recording. A `deaf` one ignores the slot module's output, and is handed one through `take`."""
+    """The hooks of one recording. A `deaf` one ignores the slot module's output, and is handed one through `take`.
 
-    def __init__(self, model: nn.Module, module: str | None, slots: str | None, deaf: bool = False) -> None:
-        self.deaf = deaf
+    One that `follows_on` also watches the layers outside the slot module.
+    """
+
+    def __init__(
+        self, model: nn.Module, module: str | None, slots: str | None, deaf: bool = False, follows_on: bool = False
+    ) -> None:
+        self.deaf, self._model, self.slots_name = deaf, model, slots
         self.path, self._slot_module = find_slot_module(model, module)
-        self._model, self._is_named, self.slots_name = model, module is not None, slots
+        self._watched = model if follows_on else self._slot_module
         self.grus = grus_in(self._slot_module)
-        self.slots: list[Tensor] = []
-        self.gates: list[Tensor] = []
-        self.iterations: list[Tensor] = []
-        self.output: Any = None
-        """Of the slot module's latest call."""
-        self._calls_before = 0
+        self.runs: list[Run] = []
+        self.on_output: Callable[[Any], None] = lambda output: None
+        """Gets all that each run returned."""
+        self.calls: list[Call] = []
+        """Of GRUs, and of the layers after them, since the slot module last started or ended."""
+        self.was_training = False
+        self._rows: set[int] = set()
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -78,55 +110,77 @@ class Listener:
                 if isinstance(wrapper, nn.DataParallel):
                     stack.callback(setattr, wrapper, "device_ids", wrapper.device_ids)
                     wrapper.device_ids = wrapper.device_ids[:1]
-            stack.enter_context(self._model.register_forward_pre_hook(self._on_model_start))
             stack.enter_context(self._slot_module.register_forward_pre_hook(self._on_start))
             for gru in self.grus.values():
                 stack.enter_context(gru.register_forward_hook(self._on_gru, with_kwargs=True))
+            for layer in self._watched.modules() if self.grus else ():
+                if layer is not self._slot_module and not isinstance(layer, (Gru, nn.Sequential, jit.ScriptModule)):
+                    stack.enter_context(layer.register_forward_hook(self._on_layer))
             if not self.deaf:
                 stack.enter_context(self._slot_module.register_forward_hook(self._on_end))
-            stack.enter_context(self._model.register_forward_hook(self._on_model_end))
             yield
 
-    def _on_model_start(self, model: nn.Module, arguments: tuple) -> None:
-        self._calls_before = len(self.slots)
-
-    def _on_model_end(self, model: nn.Module, arguments: tuple, output: Any) -> None:
-        calls = len(self.slots) - self._calls_before
-        if calls > 1 and not self._is_named:
-            raise SlotlensError(
-                f"{self.path} ran {calls} times in one call of the model. If it is one iteration, name the module "
-                f"around it ({self.path.rpartition('.')[0] or ROOT}) {HOW_TO_NAME}. If each call is a frame, name "
-                f"{self.path} itself."
-            )
+    def repetition(self, runs: int, cure: str) -> SlotlensError:
+        """The refusal of several runs in one call of the model. `cure` is for frames and views."""
+        said = f"{self.path} ran {runs} times in one call of the model"
+        if not continues(*self.runs[-2:]):
+            return SlotlensError(f"{said}, and not from its own last slots, as for frames or views. Then {cure}.")
+        return SlotlensError(
+            f"{said}. If it is one iteration, name the module around it ({self.path.rpartition('.')[0] or ROOT}) "
+            f"{HOW_TO_NAME}. If each call is a frame, {cure}."
+        )
 
     def _on_start(self, module: nn.Module, arguments: tuple) -> None:
-        self.iterations = []
+        if not _in_backward_pass():
+            self.calls, self._rows = [], set()
+            # Only the innermost modules count: a new wrapper around a model in evaluation mode is in training mode.
+            self.was_training |= any(
+                each.training and not any(True for _ in each.children()) for each in self._model.modules()
+            )
 
     def _on_gru(self, gru: Gru, arguments: tuple, keywords: dict[str, Any], output: Any) -> None:
         given = dict(zip(("input", "hx"), arguments, strict=False)) | keywords
-        self.iterations.append(update_gate(gru, given["input"], given.get("hx"), output))
+        call = gru_call(gru, given["input"], given.get("hx"), output)
+        if not _in_backward_pass():
+            self.calls.append(call)
+            self._rows.add(len(call.after))
+
+    def _on_layer(self, layer: nn.Module, arguments: tuple, output: Any) -> None:
+        after = output[0] if isinstance(output, tuple) and output else output
+        if self._has_gru_rows(after):
+            has_input = bool(arguments) and self._has_gru_rows(arguments[0])
+            keeps_rows = has_input and type(layer).__module__ in [f"torch.nn.modules.{each}" for each in ROW_BY_ROW]
+            self.calls.append(Call(as_rows(arguments[0] if has_input else after), as_rows(after), None, keeps_rows))
+
+    def _has_gru_rows(self, value: Any) -> bool:
+        is_floating = isinstance(value, Tensor) and value.is_floating_point() and not getattr(value, "is_nested", False)
+        return is_floating and value.ndim > 1 and value.shape[:-1].numel() in self._rows
 
     def _on_end(self, module: nn.Module, arguments: tuple, output: Any) -> None:
-        if self.grus and not self.iterations:
+        if _in_backward_pass():
+            return
+        if self.grus and not self.calls:
             raise SlotlensError(
                 f"{type(module).__name__} ran, but the hook on its GRU never fired. {FORWARD_SKIPS_HOOKS}"
             )
         self.take(output, type(module).__name__)
 
     def take(self, output: Any, owner: str) -> None:
-        self.output = output
         self.slots_name, slots = self._find_slots(dict(named_tensors(output, "output")), owner)
-        self.slots.append(slots.detach().to("cpu", torch.float32, copy=True))
-        if self.grus:
-            own = [gate for gate in self.iterations if _fits(slots, gate)]
-            self.gates.append(torch.stack(own, dim=1).unflatten(0, slots.shape[:2]).cpu())
+        slots = slots.detach()
+        with torch.autocast(slots.device.type, enabled=False):
+            gates = gates_of(slots, self.calls) if self.grus else None
+        start = next((call.before.cpu() for call in self.calls if _fits(slots, call)), None)
+        self.runs.append(Run(slots.to("cpu", torch.float32, copy=True), None if gates is None else gates.cpu(), start))
+        self.on_output(output)
+        self.calls = []
 
     def _find_slots(self, tensors: dict[str, Tensor], owner: str) -> tuple[str, Tensor]:
         """The one tensor shaped like the GRU's state; among several, the one with a name that says so."""
         fitting = {
             name: tensor
             for name, tensor in tensors.items()
-            if tensor.ndim == 3 and (not self.grus or any(_fits(tensor, gate) for gate in self.iterations))
+            if tensor.ndim == 3 and (not self.grus or any(_fits(tensor, call) for call in self.calls))
         }
         if self.slots_name is not None:
             if (chosen := by_name(fitting, self.slots_name)) is not None:
@@ -153,9 +207,45 @@ def record(model: nn.Module, module: str | None = None, slots: str | None = None
     tensors that could be the slots, `slots` names one, as in `output.0`.
     """
     listener = Listener(model, module, slots)
-    with listener.listening():
+
+    runs_before = 0
+
+    def on_start(*_: Any) -> None:
+        nonlocal runs_before
+        runs_before = len(listener.runs)
+
+    def on_end(*_: Any) -> None:
+        if (runs := len(listener.runs) - runs_before) > 1 and module is None:
+            raise listener.repetition(runs, f"give module={listener.path!r} to record each as a batch of its own")
+
+    with listener.listening(), model.register_forward_pre_hook(on_start), model.register_forward_hook(on_end):
         yield Recording(listener)
+    if listener.was_training:
+        warnings.warn(
+            "The model was recorded in training mode, where dropout and BatchNorm change the slots. For the slots of "
+            "the model as it is used, call model.eval() first.",
+            stacklevel=3,
+        )
 
 
-def _fits(slots: Tensor, gate: Tensor) -> bool:
-    return (slots.shape[0] * slots.shape[1], slots.shape[2]) == gate.shape
+def continues(earlier: Run, later: Run) -> bool:
+    """Whether the later run may have started from the earlier one's slots."""
+    if earlier.start is None or later.start is None:
+        return True
+    images = len(later.slots)
+    if earlier.slots.shape != later.slots.shape or equal_rows(later.start, earlier.start, images) is not None:
+        return False
+    return follow(earlier.slots.flatten(0, 1), [], later.start, images, exactly=False) is not None
+
+
+def _fits(slots: Tensor, call: Call) -> bool:
+    return call.gate is not None and (slots.shape[0] * slots.shape[1], slots.shape[2]) == call.gate.shape
+
+
+def _in_backward_pass() -> bool:
+    """Activation checkpointing runs modules again there. torch has no public test, but takes a callback only then."""
+    try:
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: None)
+    except RuntimeError:
+        return False
+    return True

@@ -43,6 +43,11 @@ def same(first: Tensor, second: Tensor) -> bool:
     return first is second or (first.shape == second.shape and torch.equal(first.float(), second.float()))
 
 
+def as_rows(tensor: Tensor) -> Tensor:
+    """(rows, width): a copy, since the model may go on to change the tensor in place."""
+    return tensor.detach().reshape(-1, tensor.shape[-1]).clone()
+
+
 def with_shapes(tensors: Mapping[str, Tensor]) -> str:
     return ", ".join(f"{name} {tuple(tensor.shape)}" for name, tensor in tensors.items()) or "no tensor"
 

@@ -32,10 +32,18 @@ def test_it_opens_without_trust_segments_and_is_reported(checkpoint, here, capsy
     assert ((gates < 0.01) | (gates > 0.99)).mean() > 0.8
 
 
-@pytest.mark.parametrize("mistake", [("Autoencoder", "--input-range", "signed"), ("with_the_usual_mean",)])
-def test_a_wrong_input_range_or_module_is_warned_of(checkpoint, here, capsys, mistake):
-    assert extract(checkpoint, *mistake) == 0
-    assert "no better than chance" in capsys.readouterr().err
+def test_a_wrong_input_range_is_found_by_trying_the_others(checkpoint, here, capsys):
+    assert extract(checkpoint, "Autoencoder", "--input-range", "signed") == 0
+    said = capsys.readouterr().err
+    assert "no better than chance" in said
+    assert "Give --input-range unit" in said
+
+
+def test_a_wrong_module_is_warned_of_and_the_range_is_not_blamed(checkpoint, here, capsys):
+    assert extract(checkpoint, "with_the_usual_mean") == 0
+    said = capsys.readouterr().err
+    assert "no better than chance" in said
+    assert "Give --input-range" not in said
 
 
 def test_inspect_finds_its_gru(checkpoint, capsys):

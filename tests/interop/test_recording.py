@@ -8,6 +8,8 @@ from torch import nn
 import slotlens
 from slotlens import SlotlensError
 
+pytestmark = pytest.mark.filterwarnings("ignore:The model was recorded in training mode")
+
 
 class Slots(nn.Module):
     """A stranger's slot module, whose GRU input is wider than its state."""
@@ -200,19 +202,30 @@ def test_a_model_without_a_gru_has_slots_and_no_gates():
 
 
 def test_a_module_for_one_iteration_is_not_taken_for_the_slot_module():
+    class Step(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru = nn.GRUCell(7, 5)
+
+        def forward(self, inputs, slots):
+            return self.gru(inputs.flatten(0, 1), slots.flatten(0, 1)).view_as(slots)
+
     class Iterated(nn.Module):
         def __init__(self):
             super().__init__()
-            self.step = Slots()
+            self.step = Step()
 
         def forward(self, inputs):
-            return [self.step(inputs) for _ in range(3)][-1]
+            slots = torch.randn(len(inputs), 3, 5)
+            for _ in range(3):
+                slots = self.step(inputs, slots)
+            return slots
 
     model, inputs = Iterated(), torch.randn(2, 3, 7)
-    with pytest.raises(SlotlensError, match="step ran 3 times in one call"):
+    with pytest.raises(SlotlensError, match=r"step ran 3 times in one call.*name the module around it"):
         recorded(model, inputs)
-    assert recorded(model, inputs, module=".").update_gate.shape == (2, 3, 6, 5)
-    assert recorded(model, inputs, module="step").update_gate.shape == (6, 3, 2, 5)
+    assert recorded(model, inputs, module=".").update_gate.shape == (2, 3, 3, 5)
+    assert recorded(model, inputs, module="step").update_gate.shape == (6, 3, 1, 5)
 
 
 def test_a_scripted_module_is_refused():

@@ -1,0 +1,37 @@
+"""The chance level of FG-ARI. Any smooth masks score above 0, so it is what they score on other images' objects."""
+
+import math
+import zlib
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from slotlens.analyses.segmentation import foreground_ari
+from slotlens.data.row_file import release
+from slotlens.data.scenes import Scenes
+from slotlens.seeds import random_stream
+from slotlens.training.evaluation import mask_tables
+
+FEWEST_PAIRS = 500
+
+
+def draw_partners(scenes: Scenes) -> np.ndarray:
+    """(images, partners): other images at random, and enough of them for `FEWEST_PAIRS` pairs where there are as many.
+
+    The draw goes by the images' content, so their order plays no part: a video's next frame is no likelier than any.
+    """
+    count, checksums = len(scenes), []
+    for place in range(count):
+        checksums.append(zlib.crc32(scenes.images[place].tobytes()))
+        if place % 256 == 255:
+            release(scenes.images)
+    ring = np.argsort(checksums, kind="stable")[random_stream("chance").permutation(count)]
+    steps = np.arange(1, min(count - 1, math.ceil(FEWEST_PAIRS / count)) + 1)
+    return ring[(np.argsort(ring)[:, None] + steps) % count]
+
+
+def chance_fg_ari(masks: Tensor, true_masks: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """(images,): the mean FG-ARI of soft masks against `true_masks[partners]`, over the partners that show objects."""
+    scores = [foreground_ari(mask_tables(masks, true_masks[others])) for others in partners.T]
+    return pd.DataFrame(scores).mean().to_numpy()
