@@ -151,7 +151,8 @@ def foreground_sizes(extractions: Iterable[Extraction]) -> list[int]:
 def _pooled_rows(extraction: Extraction, control: str, with_background: bool = False) -> np.ndarray:
     """Row numbers. Imported rows get an order of their own, so that no seeded draw depends on a table's order."""
     rows = extraction.table("rows", control)
-    kept = np.flatnonzero(~rows["background"] | with_background)
+    # A dropped slot is all zero, and so has no direction.
+    kept = np.flatnonzero(extraction.array("slots", control).any(axis=1) if with_background else ~rows["background"])
     if extraction.manifest.matching != GIVEN:
         return kept
     slots = extraction.array("slots", control)

@@ -1,5 +1,6 @@
 """Homogeneity during training, measured on a fixed probe set without disturbing the run."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from slotlens.analyses.segmentation import foreground_ari
 from slotlens.analyses.snapshot import snapshot
 from slotlens.data.labels import RESERVED
 from slotlens.errors import SlotlensError
-from slotlens.extraction.matching import match_and_overlap, slot_rows
+from slotlens.extraction.dropped import match_slots_in_use
+from slotlens.extraction.matching import slot_rows
 from slotlens.interop.noise import global_seed
 from slotlens.interop.recording import record
 from slotlens.store.results import PAPER
@@ -80,13 +82,18 @@ class Tracker:
                     )
                 if not predicted.isfinite().all():
                     raise SlotlensError("The model's masks are not finite: training diverged. Lower the learning rate.")
-                matches.append(match_and_overlap(predicted, true))
+                matches.append(match_slots_in_use(recording.slots[part], predicted, true))
                 ari.append(foreground_ari(mask_tables(predicted, true)))
 
         tasks, places = np.unique(self._tasks, return_inverse=True)
         objects, ious = (np.concatenate(each) for each in zip(*matches, strict=True))
         rows = slot_rows(objects, ious, self._factors).assign(pair=places.repeat(objects.shape[1]))
-        slots, gates = recording.slots.flatten(0, 1).numpy(), recording.update_gate
+        slots = recording.slots.flatten(0, 1).numpy()
+        try:
+            gates = recording.update_gate
+        except SlotlensError as error:  # no reason to end someone's training
+            warnings.warn(f"Slow modes are not tracked. {error}", stacklevel=1)
+            gates = None
         kept = objects.ravel() > 0
         z = None if gates is None else gates.flatten(0, 1).numpy()[kept]
         pool = Pool([TaskPair(evaluated=task, trained=0) for task in tasks], list(self._factors), rows, slots)

@@ -63,6 +63,7 @@ class Checkpoint(Generic[RecipeT]):
         """Built from its own recipe, or from another with the same network."""
         model = untrained_model(recipe or self.recipe, self.seed)
         if isinstance(model, ForeignModel):
+            model.train()  # the mode that it was saved in: some layers hold other weights in evaluation mode
             load_strictly(model.module, self.weights, "the checkpoint")
         else:
             model.load_state_dict(self.weights)
