@@ -21,7 +21,10 @@ ARRAY = Limit(2**33, "values")
 SLOTS = Limit(20_000_000, "slots")
 IMAGES = Limit(100_000_000, "images")
 IMAGE_VALUES = Limit(2**28, "values an image")
-"""In one array of a data set."""
+"""In one array of a data set, or in one picture file."""
+RECORD = Limit(2**31, "bytes")
+"""Of a TFRecord file. Its protocol allows no more."""
+OBJECTS = Limit(2**15 - 1, "objects an image")
 IMAGE_SIDE = Limit(4_096, "pixels a side")
 CHECKPOINT = Limit(2**38, "bytes")
 TABLE = Limit(2**33, "bytes")

@@ -56,6 +56,17 @@ def extract(
         int | None, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Which of your runs it is.")
     ] = None,
     trust: Trust = False,
+    background: Annotated[
+        str | None, typer.Option(metavar="IDS", help="The masks' background, as 1 or 0-3.", show_default="0")
+    ] = None,
+    void: Annotated[
+        str | None, typer.Option(metavar="IDS", help="Mask values that no score counts, as 255.", show_default="-1")
+    ] = None,
+    white: Annotated[float | None, _text("The pixel value of white, as 4095 for 12 bits.", "VALUE")] = None,
+    exif: Annotated[
+        Literal["apply", "ignore"] | None,
+        typer.Option(help="Whether pictures are turned by their EXIF orientation.", show_default="apply"),
+    ] = None,
 ) -> None:
     """Store the slots, gates and scores of checkpoints.
 
@@ -78,7 +89,7 @@ def extract(
         device=device,
         batch_size=batch_size or 0,
         force=force,
-        data=DataOptions(data, task_pair, split, size, crop, factors),
+        data=DataOptions(data, task_pair, split, size, crop, factors, background, void, white, exif),
         interface={key: value for key, value in interface.items() if value is not None},
         weights=weights,
         strategy=strategy,

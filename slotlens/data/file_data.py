@@ -2,12 +2,13 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from slotlens.data import readers
+from slotlens.data.conventions import Conventions, Exif, parse_ids, spell_ids
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
 from slotlens.data.labels import parse_factor_names
@@ -37,6 +38,25 @@ class FileData(SceneData):
     seed: NonNegativeInt = 0
     fingerprint: str = ""
     """Filled in when the recipe is read."""
+    background: str | None = None
+    void: str | None = None
+    white: PositiveFloat | None = None
+    exif: Exif | None = None
+    """These four are the `Conventions`."""
+
+    @field_validator("background", "void", mode="before")
+    @classmethod
+    def _ids_as_text(cls, ids: Any) -> Any:
+        """TOML can also give a number or a list. One spelling gives one hash."""
+        if ids is None:
+            return None
+        text = (",".join(map(str, ids)) or "none") if isinstance(ids, list) else str(ids)
+        return spell_ids(parse_ids(text) or frozenset())
+
+    @model_validator(mode="after")
+    def _valid_conventions(self) -> Self:
+        self.conventions()
+        return self
 
     @field_validator("split")
     @classmethod
@@ -59,9 +79,12 @@ class FileData(SceneData):
     def scenario(self) -> str:
         return self.split or "one task"
 
+    def conventions(self) -> Conventions:
+        return Conventions.parse(self.background, self.void, self.white, self.exif)
+
     def description(self) -> dict[str, int | str]:
         known = self.model_dump(include={"size", "crop", "factors", "fingerprint"}, exclude_none=True)
-        return {"name": Path(self.path).name, "scenario": self.scenario, **known}
+        return {"name": Path(self.path).name, "scenario": self.scenario, **known, **self.conventions().description()}
 
     def identity(self, task: int) -> dict[str, Any]:
         split = TaskSplit.parse(self.split) if self.split else None
@@ -103,4 +126,5 @@ def _read(data: FileData, split: Split, count: int | None) -> dict[int, Scenes]:
         takes=lambda place: data._split_of(place) == split,
         factors=parse_factor_names(data.factors),
         with_truth=split != "train",
+        conventions=data.conventions(),
     )

@@ -1,22 +1,40 @@
 """Records to scenes. Pixels go to a temporary file as they arrive, so memory does not grow with the data."""
 
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from slotlens import limits
+from slotlens.data.conventions import USUAL, Conventions
 from slotlens.data.framing import Framing
 from slotlens.data.labels import Value, as_stored, choose_factors
-from slotlens.data.readers import read_records
-from slotlens.data.readers.record import Record
+from slotlens.data.readers import conventions_of, read_records
+from slotlens.data.readers.record import ID_NAME, Objects, Record, is_padding, values_in
 from slotlens.data.row_file import RowFile
-from slotlens.data.scenes import Scenes
+from slotlens.data.scenes import ID_OF_ZERO, IGNORED, Factor, Scenes
 from slotlens.data.splits import TaskSplit, spelling
+from slotlens.data.survey import Survey
 from slotlens.errors import SlotlensError, suggest
 from slotlens.progress import note, progress_bar
 
 SHOWN_VALUES = 20
+LARGEST_KEPT_ID = 255
+"""An image with a larger id has its objects numbered anew, since arrays of labels have a column for each number."""
+
+
+class Truth(NamedTuple):
+    """The objects that show in one framed image."""
+
+    mask: np.ndarray | None
+    """(height, width) int16, as in `Scenes`."""
+    objects: Objects
+    """By number in that mask."""
+    ids: dict[int, int]
+    """Each number's value in the file."""
 
 
 def gather(
@@ -29,6 +47,7 @@ def gather(
     takes: Callable[[int], bool] = lambda place: True,
     factors: Collection[str] | None = None,
     with_truth: bool = True,
+    conventions: Conventions = USUAL,
     records: Iterable[Record] | None = None,
 ) -> dict[int, Scenes]:
     """For each of `tasks`, up to `most` images in the file's order. `takes` chooses by an image's place in its task.
@@ -38,21 +57,23 @@ def gather(
     piles, places = {task: _Pile(path) for task in tasks}, dict.fromkeys(tasks, 0)
     seen: set[str] = set()
     unplaced = read = 0
+    conventions = conventions_of(path, conventions)
+    survey = Survey(path, conventions)
     with progress_bar(f"Reading {path.name}", None) as bar:
-        for record in read_records(path) if records is None else records:
+        for record in read_records(path, conventions) if records is None else records:
             read += 1
             bar.advance()
-            mask = None if record.mask is None else framing.mask(record.mask)
-            record = record._replace(mask=mask, objects=visible_objects(record.objects, mask))
+            survey.add(record)
+            truth = truth_of(record, conventions, framing, path)
             task: int | None = next(iter(tasks))
             if split:
-                values = _values(record, split.factor, path)
+                values = _values(truth, split, path, survey)
                 seen.update(map(spelling, values))
                 task = split.task_of(values)
                 unplaced += task is None
             if task in piles:
                 if takes(places[task]) and piles[task].count != most:
-                    piles[task].add(framing.image(record.image), record if with_truth else None)
+                    piles[task].add(framing.image(record.image), truth if with_truth else None)
                 places[task] += 1
                 if all(pile.count == most for pile in piles.values()):
                     break
@@ -61,16 +82,21 @@ def gather(
             raise SlotlensError(_explain_empty(path, task, places[task], split, seen))
     if unplaced:
         note(f"Note: {unplaced:,} of the {read:,} images read are left out: no one task has all of their objects.")
-    return _as_scenes(piles, factors, str(path))
+    scenes = _as_scenes(piles, factors, str(path), survey)
+    warnings = tuple(survey.doubts()) if with_truth else ()
+    for warning in warnings:
+        note(f"Warning: {warning}")
+    return {task: replace(each, warnings=warnings) for task, each in scenes.items()}
 
 
 class _Pile:
     def __init__(self, path: Path) -> None:
         self.path, self.count = path, 0
-        self.objects: list[dict[int, dict[str, Value]]] = []
+        self.objects: list[Objects] = []
+        self.ids: list[dict[int, int]] = []
         self._images, self._masks = RowFile(), RowFile()
 
-    def add(self, image: np.ndarray, truth: Record | None) -> None:
+    def add(self, image: np.ndarray, truth: Truth | None) -> None:
         if self.count and image.shape != (shape := self._images.shape):
             raise SlotlensError(
                 f"The images of {self.path} differ in size: {shape[:2]} and {image.shape[:2]}. Give --size."
@@ -80,23 +106,51 @@ class _Pile:
         if truth and truth.mask is not None:
             self._masks.extend(truth.mask[None])
             self.objects.append(truth.objects)
+            self.ids.append(truth.ids)
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray | None]:
         images, masks = self._images.finish(), self._masks.finish()
         return images, masks if self.objects else None
 
 
-def visible_objects(objects: dict[int, dict[str, Value]], mask: np.ndarray | None) -> dict[int, dict[str, Value]]:
-    numbers = list(objects) if mask is None else np.flatnonzero(np.bincount(mask.ravel())).tolist()
-    return {number: objects.get(number, {}) for number in numbers if number}
+def truth_of(record: Record, conventions: Conventions, framing: Framing, path: Path) -> Truth:
+    ids = list(filter(conventions.is_object, record.objects if record.mask is None else record.values))
+    if record.mask is None:
+        return Truth(None, {each: record.objects[each] for each in ids}, {})
+    limits.OBJECTS.check(len(ids), f"A mask in {path}", "Check that it holds object ids.")
+    are_kept = all(0 < each <= LARGEST_KEPT_ID for each in ids)
+    numbers = dict(zip(ids, ids if are_kept else range(1, len(ids) + 1), strict=True))
+    meanings = [numbers.get(value, 0 if conventions.is_background(value) else IGNORED) for value in record.values]
+    if meanings == record.values:
+        mask = framing.mask(record.mask).astype(np.int16)
+    else:
+        places = np.searchsorted(np.array(record.values, record.mask.dtype), record.mask)
+        mask = framing.mask(np.array(meanings, np.int16)[places])
+    visible = set(values_in(mask))
+    shown = {number: each for each, number in numbers.items() if number in visible}
+    return Truth(mask, {number: record.objects.get(each, {}) for number, each in shown.items()}, shown)
 
 
-def _values(record: Record, factor: str, path: Path) -> list[Value]:
-    for known in record.objects.values():
-        if factor not in known:
-            cure = suggest(factor, known) if known else "Its objects have no factors."
-            raise SlotlensError(f"{path} cannot be split by {factor!r}: an object has no such factor. {cure}")
-    return [known[factor] for known in record.objects.values()]
+def usable_factors(
+    columns: dict[str, list[Value]], chosen: Collection[str] | None, source: str
+) -> dict[str, tuple[str, Factor]]:
+    """As `choose_factors`, without the columns that only number images or objects, unless they are chosen."""
+    ids = [name for name in columns if ID_NAME.fullmatch(name) and name not in (chosen or ())]
+    if ids and chosen is None:
+        note(f"Note: ids are no factors, so {source} is read without {', '.join(ids)}. --factors can name them.")
+    return choose_factors({name: values for name, values in columns.items() if name not in ids}, chosen, source)
+
+
+def _values(truth: Truth, split: TaskSplit, path: Path, survey: Survey) -> list[Value]:
+    """The objects' values of the factor that makes the tasks. Without a mask, only its value shows what is padding."""
+    if truth.mask is None and any(split.factor in known for known in truth.objects.values()):
+        values = [known[split.factor] for known in truth.objects.values() if split.factor in known]
+        return [value for value in values if not is_padding(value) or split.task_of([value]) is not None]
+    for known in truth.objects.values():
+        if split.factor not in known:
+            cure = suggest(split.factor, known) if known else " ".join(survey.doubts()) or "It has no factors."
+            raise SlotlensError(f"{path} cannot be split by {split.factor!r}: an object has no such factor. {cure}")
+    return [known[split.factor] for known in truth.objects.values()]
 
 
 def _explain_empty(path: Path, task: int, found: int, split: TaskSplit | None, seen: set[str]) -> str:
@@ -110,7 +164,9 @@ def _explain_empty(path: Path, task: int, found: int, split: TaskSplit | None, s
     )
 
 
-def _as_scenes(piles: dict[int, _Pile], chosen: Collection[str] | None, source: str) -> dict[int, Scenes]:
+def _as_scenes(
+    piles: dict[int, _Pile], chosen: Collection[str] | None, source: str, survey: Survey
+) -> dict[int, Scenes]:
     """All tasks get the same factors."""
     everything = [known for pile in piles.values() for objects in pile.objects for known in objects.values()]
     names = list(dict.fromkeys(name for known in everything for name in known))
@@ -118,12 +174,16 @@ def _as_scenes(piles: dict[int, _Pile], chosen: Collection[str] | None, source: 
         for image, objects in enumerate(pile.objects):
             for number, known in objects.items():
                 if lacking := [name for name in names if pd.isna(known.get(name))]:
+                    cure = " ".join(survey.doubts()) or (
+                        "Give every object in the masks a value. Arrays of factors can say which object each column "
+                        "describes, in an array `object`."
+                    )
                     raise SlotlensError(
-                        f"Object {number} of image {image} (task {task}) in {source} has no {lacking[0]}. "
-                        "Give every object in the masks a value."
+                        f"Object {pile.ids[image][number]} of image {image} (task {task}) in {source} has no "
+                        f"{lacking[0]}. {cure}"
                     )
     columns = {name: [known[name] for known in everything] for name in names}
-    factors = choose_factors(columns, chosen, source) if everything else {}
+    factors = usable_factors(columns, chosen, source) if everything else {}
     scenes = {}
     for task, pile in piles.items():
         numbers = range(1, max((number for objects in pile.objects for number in objects), default=1) + 1)
@@ -133,5 +193,8 @@ def _as_scenes(piles: dict[int, _Pile], chosen: Collection[str] | None, source: 
             .reshape(pile.count, -1)
             for name, (column, factor) in factors.items()
         }
-        scenes[task] = Scenes(*pile.arrays(), labels, {name: factor for name, (_, factor) in factors.items()})
+        ids = None
+        if any(number != each for own in pile.ids for number, each in own.items()):
+            ids = np.array([[own.get(number, IGNORED) or ID_OF_ZERO for number in numbers] for own in pile.ids])
+        scenes[task] = Scenes(*pile.arrays(), labels, {name: factor for name, (_, factor) in factors.items()}, ids)
     return scenes

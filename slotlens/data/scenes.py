@@ -10,6 +10,8 @@ from slotlens.files import atomic_file
 
 IGNORED = -1
 """In a mask: a pixel that no score counts, such as one of a crowd."""
+ID_OF_ZERO = 2**31 - 1
+"""The stored id of an object that its data set numbers 0, since a store keeps 0 for no object."""
 CATEGORY = "category"
 """The factor that gives each object's class, for mBO-c."""
 
@@ -33,12 +35,25 @@ class Scenes:
     labels: dict[str, np.ndarray]
     """For each factor, (images, objects); column o - 1 describes object o."""
     factors: dict[str, Factor]
+    ids: np.ndarray | None = None
+    """(images, objects): the data set's own id of each object, if that is not always its number in the masks."""
+    class_masks: np.ndarray | None = None
+    """Like `masks`, with a number for each category, if mBO-c needs other regions than those of the objects."""
+    warnings: tuple[str, ...] = ()
+    """Signs that the data was misread. They were shown when it was read."""
 
     def __len__(self) -> int:
         return len(self.images)
 
     def true_masks(self, part: slice) -> np.ndarray | None:
         return None if self.masks is None else self.masks[part]
+
+    def own_ids(self, numbers: np.ndarray, part: slice = slice(None)) -> np.ndarray:
+        """Object numbers (images, ...) as the data set's own ids. 0 and negative numbers stay."""
+        if self.ids is None:
+            return numbers
+        flat = numbers.reshape(len(numbers), -1)
+        return np.where(flat > 0, np.take_along_axis(self.ids[part], flat.clip(1) - 1, 1), flat).reshape(numbers.shape)
 
     def classes(self, part: slice) -> np.ndarray | None:
         """(images, objects): a number that is equal for objects of one category, and -1 for absent ones."""

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from slotlens.compslot.recipe import CompslotRecipe
+from slotlens.data import conventions
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
 from slotlens.data.kinds import Data
@@ -13,7 +14,7 @@ from slotlens.data.labels import parse_factor_names
 from slotlens.data.photographs.formats import FORMATS, format_of, set_fingerprint
 from slotlens.data.photographs.photo_data import PhotoData
 from slotlens.data.photographs.tasks import TASKS
-from slotlens.data.readers import clevrtex, fingerprint
+from slotlens.data.readers import clevrtex, conventions_of, fingerprint
 from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit
 from slotlens.errors import SlotlensError
@@ -40,7 +41,8 @@ class EvaluationSet:
 def evaluation_sets(candidate: Candidate, options: DataOptions, images: int | None) -> list[EvaluationSet]:
     """Those of the checkpoint's own recipe, unless other data is named together with its task pair."""
     recipe, task = candidate.recipe, candidate.task
-    given = [name for name in ("split", "size", "crop", "factors", "task_pairs") if getattr(options, name) is not None]
+    names = ("split", "size", "crop", "factors", *conventions.KEYS, "task_pairs")
+    given = [name for name in names if getattr(options, name) is not None]
     flag = f"--{given[0].replace('task_pairs', 'task-pair')}" if given else None
     if isinstance(recipe, CompslotRecipe) and task is not None:
         if flag:
@@ -125,9 +127,8 @@ def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -
 
     tasks = [pair.evaluated for pair in pairs]
     factors = parse_factor_names(options.factors)
-    scenes = gather(
-        options.path, Framing.parse(size, options.crop), split, tasks, images or DEFAULT_IMAGES, factors=factors
-    )
+    framing, known = Framing.parse(size, options.crop), conventions_of(options.path, options.conventions())
+    scenes = gather(options.path, framing, split, tasks, images or DEFAULT_IMAGES, factors=factors, conventions=known)
     sets = []
     for pair in pairs:
         height, width = scenes[pair.evaluated].images.shape[1:3]
@@ -137,6 +138,7 @@ def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -
             "fingerprint": fingerprint(options.path),
             **({"scenario": f"{split.factor}={','.join(sorted(split.tasks[pair.evaluated]))}"} if split else {}),
             **{key: value for key, value in (("crop", options.crop), ("factors", options.factors)) if value},
+            **known.description(),
         }
         sets.append(EvaluationSet(pair, scenes[pair.evaluated], description, max(last, trained) + 1))
     return sets
@@ -152,6 +154,8 @@ def _photographs(
             f"{reader.TITLE} is scored on the centre square, by category. Leave out --crop and --factors, give one "
             f"number as --size, and as --split one of: {', '.join(TASKS)}."
         )
+    if stated := [key for key in options.conventions().description() if key != "exif"]:
+        raise SlotlensError(f"{reader.TITLE} has conventions of its own. Leave out --{stated[0]}.")
     sets = reader.sets_in(path)
     name = sets[0] if len(sets) == 1 else reader.SETS[1]
     table = {
@@ -160,6 +164,7 @@ def _photographs(
         "scenario": options.split or "whole",
         "train_set": "",
         "evaluation_set": name,
+        "exif": options.exif,
     }
     table |= {"fingerprint": set_fingerprint(kind, path, name)}
     if isinstance(own := candidate.recipe and candidate.recipe.data, PhotoData):

@@ -18,21 +18,18 @@ def match_slots(soft_masks: np.ndarray, true_masks: np.ndarray) -> np.ndarray:
     Hungarian matching of soft masks (images, slots, height, width) to the foreground objects of true masks
     (images, height, width), with cost 1 - cosine(true mask, soft mask). Ignored pixels count for neither.
     """
-    images, slots = soft_masks.shape[:2]
-    if true_masks.min() == IGNORED:
-        soft_masks, true_masks = soft_masks * (true_masks != IGNORED)[:, None], true_masks.clip(0)
-    soft = soft_masks.reshape(images, slots, -1)
-    object_ids = np.flatnonzero(np.bincount(true_masks.ravel())[1:]) + 1
-    true = (true_masks.reshape(images, -1, 1) == object_ids).astype(soft.dtype)
-    areas = true.sum(axis=1)
-    norms = np.linalg.norm(soft, axis=2)[:, :, None] * np.sqrt(areas)[:, None, :]
-    cosines = (soft @ true) / np.maximum(norms, np.finfo(soft.dtype).tiny)
-
-    matched = np.zeros((images, slots), dtype=np.int64)
-    for image in range(images):
-        visible = areas[image] > 0
-        winners, objects = linear_sum_assignment(cosines[image][:, visible], maximize=True)
-        matched[image, winners] = object_ids[visible][objects]
+    matched = np.zeros(soft_masks.shape[:2], dtype=np.int64)
+    for image, (soft, true) in enumerate(zip(soft_masks, true_masks, strict=True)):
+        soft, true = soft.reshape(len(soft), -1), true.ravel()
+        if true.min() == IGNORED:
+            soft = soft * (true != IGNORED)
+        # In the order of their first pixels, so that a tie does not depend on how the objects are numbered.
+        ids = pd.unique(true[true > 0])
+        inside = (true == ids[:, None]).astype(soft.dtype)
+        norms = np.linalg.norm(soft, axis=1)[:, None] * np.sqrt(inside.sum(axis=1))
+        cosines = (soft @ inside.T) / np.maximum(norms, np.finfo(soft.dtype).tiny)
+        winners, objects = linear_sum_assignment(cosines, maximize=True)
+        matched[image, winners] = ids[objects]
     return matched
 
 
@@ -43,13 +40,19 @@ def match_and_overlap(soft_masks: Tensor, true_masks: np.ndarray) -> tuple[np.nd
     return matched, np.take_along_axis(table, matched[:, None], axis=1)[:, 0]
 
 
-def slot_rows(objects: np.ndarray, ious: np.ndarray, labels: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """One row a slot, from matches (images, slots) and labels (images, objects). Background slots have no factors."""
+def slot_rows(
+    objects: np.ndarray, ious: np.ndarray, labels: Mapping[str, np.ndarray], ids: np.ndarray | None = None
+) -> pd.DataFrame:
+    """One row a slot, from matches (images, slots) and labels (images, objects). Background slots have no factors.
+
+    `ids` (images, slots) are the matches as the data set numbers them, if that differs.
+    """
     image, slot = np.indices(objects.shape).reshape(2, -1)
     matched = objects.ravel()
     background = matched == 0
     factors = {name: _nullable(values[image, matched - 1]).mask(background) for name, values in labels.items()}
-    columns = {"image": image, "slot": slot, "object": matched, "iou": ious.ravel(), "background": background}
+    stored = matched if ids is None else ids.ravel()
+    columns = {"image": image, "slot": slot, "object": stored, "iou": ious.ravel(), "background": background}
     return pd.DataFrame(columns | factors)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from slotlens.data.conventions import Conventions, Exif
 from slotlens.errors import SlotlensError
 
 DEFAULT_IMAGES = 1_000
@@ -18,6 +19,13 @@ class DataOptions:
     size: str | None = None
     crop: str | None = None
     factors: str | None = None
+    background: str | None = None
+    void: str | None = None
+    white: float | None = None
+    exif: Exif | None = None
+
+    def conventions(self) -> Conventions:
+        return Conventions.parse(self.background, self.void, self.white, self.exif)
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,11 @@ def put_pictures(writer: ExtractionWriter, scenes: Scenes, part: slice, seen: Se
     images, true = scenes.images[part], scenes.true_masks(part)
     size, step = images.shape[1:3], -(-max(images.shape[1:3]) // THUMBNAIL_SIZE)
     if true is not None:
-        true = np.stack([Framing(size).mask(ids) for ids in true])
+        true = scenes.own_ids(np.stack([Framing(size).mask(ids) for ids in true]), part)
     thumbnails = {
         "images": images,
-        "true_masks": None if matched is None or true is None else true.clip(0).astype(np.uint8),
-        "slot_masks": None if matched is None else resized(matched, size).max(dim=1).indices.byte().cpu().numpy(),
+        "true_masks": None if matched is None or true is None else true.clip(0),
+        "slot_masks": None if matched is None else _winners(matched, size),
     }
     for name, values in thumbnails.items():
         if values is not None:
@@ -39,3 +39,8 @@ def put_pictures(writer: ExtractionWriter, scenes: Scenes, part: slice, seen: Se
         for name, values in examples.items():
             if values is not None:
                 writer.append(name, values[: EXAMPLES - part.start], min(EXAMPLES, len(scenes)))
+
+
+def _winners(masks: Tensor, size: tuple[int, ...]) -> np.ndarray:
+    """(images, height, width): each pixel's slot, in the smallest type that holds them all."""
+    return resized(masks, size).max(dim=1).indices.cpu().numpy().astype(np.min_scalar_type(masks.shape[1] - 1))

@@ -3,11 +3,12 @@
 from itertools import islice
 from pathlib import Path
 
-from slotlens.data.gathering import visible_objects
-from slotlens.data.labels import choose_factors
+from slotlens.data.framing import Framing
+from slotlens.data.gathering import truth_of, usable_factors
 from slotlens.data.photographs.formats import FORMATS
 from slotlens.data.photographs.tasks import TASKS, divide
-from slotlens.data.readers import data_format, read_records
+from slotlens.data.readers import conventions_of, data_format, read_records
+from slotlens.data.survey import Survey
 from slotlens.errors import SlotlensError
 from slotlens.inspection.facts import Facts, command, several
 from slotlens.reports.text import span
@@ -18,16 +19,19 @@ SHOWN_VALUES = 12
 
 def describe_data(path: Path) -> Facts:
     sizes, counts, objects, read = set(), [], [], 0
-    for record in islice(read_records(path), SAMPLE):
+    conventions = conventions_of(path)
+    survey = Survey(path, conventions)
+    for record in islice(read_records(path, conventions), SAMPLE):
         read += 1
+        survey.add(record)
         sizes.add("x".join(map(str, record.image.shape[:2])))
-        visible = visible_objects(record.objects, record.mask)
+        visible = truth_of(record, conventions, Framing(), path).objects
         counts += [] if record.mask is None else [len(visible)]
         objects += list(visible.values())
     if not read:
         raise SlotlensError(f"{path} holds no images. Check that it was written whole.")
     names = dict.fromkeys(name for known in objects for name in known)
-    factors = choose_factors(
+    factors = usable_factors(
         {name: [each[name] for each in objects if name in each] for name in names}, None, str(path)
     )
     lines = [
@@ -36,6 +40,10 @@ def describe_data(path: Path) -> Facts:
         else f"{name}: continuous"
         for name, (_, factor) in factors.items()
     ]
+    try:
+        doubts = survey.doubts()
+    except SlotlensError as refusal:  # only `extract` has the option that it names
+        doubts = [str(refusal)]
     extract = ["extract", "CKPT", "--model", "FILE.py:build", "--data", path, "--task-pair", "E0/T0"]
     return [
         ("Data", str(data_format(path))),
@@ -43,6 +51,7 @@ def describe_data(path: Path) -> Facts:
         ("Size", ", ".join(sorted(sizes)) if len(sizes) < 4 else f"{len(sizes)} different ones"),
         ("Masks", f"{span(counts)} objects an image" if counts else "none"),
         *several("Factors", lines or ["none"]),
+        *(("Warning", doubt) for doubt in doubts),
         ("Try", command(*extract, *["--size", 128] * (len(sizes) > 1))),
     ]
 

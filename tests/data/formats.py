@@ -53,7 +53,7 @@ def folder(arrays):
     return Path("data")
 
 
-def tfrecords(arrays, entities_last=False, as_bytes=()):
+def tfrecords(arrays, entities_last=False, as_bytes=(), only_masks=False):
     """By hand from the protocol's definition, and so independent of the library that reads it."""
 
     def field(number, payload):
@@ -74,6 +74,8 @@ def tfrecords(arrays, entities_last=False, as_bytes=()):
 
     columns = with_background(arrays)
     masks = 255 * (arrays["mask"][:, None] == np.arange(columns["visibility"].shape[1])[:, None, None])
+    if only_masks:
+        columns = {}
     columns |= {"image": arrays["image"], "mask": np.moveaxis(masks, 1, -1) if entities_last else masks}
     with gzip.open("data.tfrecords", "wb", compresslevel=1) as file:
         for index in range(len(masks)):

@@ -33,7 +33,7 @@ def real():
 def test_real_masks_are_pycocotools_without_crowds_and_overlaps(real):
     (album, theirs), met = real, Counter()
     for photo in album.photos:
-        annotations, (mask, categories) = theirs.imgToAnns[int(photo.file.stem)], photo.truth()
+        annotations, (mask, categories, _) = theirs.imgToAnns[int(photo.file.stem)], photo.truth()
         claims = sum((theirs.annToMask(each).astype(int) for each in annotations), np.zeros(mask.shape, int))
         crowd = sum((theirs.annToMask(each) for each in annotations if each["iscrowd"]), np.zeros(mask.shape, int))
         instances = [each for each in annotations if not each["iscrowd"]]
@@ -72,7 +72,8 @@ def test_one_set_is_dealt_out_without_a_shared_image_and_keeps_its_empty_ones():
 def test_real_voc_void_is_ignored_and_objects_get_their_classes():
     path = real_input("voc")
     masked, boxed = voc.read(path, "all").photos
-    objects, (mask, categories) = np.asarray(Image.open(path / "SegmentationObject/2007_000063.png")), masked.truth()
+    objects = np.asarray(Image.open(path / "SegmentationObject/2007_000063.png"))
+    mask, categories, _ = masked.truth()
     assert (objects == 255).any()
     assert np.array_equal(mask, np.where(objects == 255, IGNORED, objects.astype(int)))
     assert categories == ["dog", "chair"]
@@ -143,7 +144,7 @@ def spoil_outline(file):
         ("coco", "val2017/1001.jpg", lambda file: file.write_bytes(file.read_bytes()[:300]), "1001.jpg is missing"),
         ("coco", "val2017/1001.jpg", lambda file: Image.new("RGB", (9, 9)).save(file), "9x9, and its annotation 24x32"),
         ("coco", "annotations/instances_val2017.json", lambda file: file.write_text('{"images": ['), "is damaged"),
-        ("coco", "annotations/instances_val2017.json", spoil_outline, "no COCO instance masks for image"),
+        ("coco", "annotations/instances_val2017.json", spoil_outline, "No annotation .* has a segmentation"),
         ("voc", "JPEGImages", shutil.rmtree, r"no PASCAL VOC folder(.|\n)*SegmentationObject/\*.png"),
         ("voc", "SegmentationClass/1000.png", lambda file: file.unlink(), "neither two masks nor an annotation"),
         ("voc", "SegmentationClass/1000.png", lambda file: save_ids(np.full((24, 32), 21), file), "other values"),

@@ -124,7 +124,7 @@ def test_other_array_layouts_give_the_same_scenes(here, change):
         (lambda a: a | {"image": a["image"] / 127.5 - 1}, "values from -1"),
         (lambda a: a | {"mask": a["mask"][:5]}, "12 images, but masks"),
         (lambda a: a | {"mask": a["mask"][:, :9]}, r"shape \(9, 32\)"),
-        (lambda a: a | {"mask": a["mask"].astype(int) - 1}, "values from -1 to 2"),
+        (lambda a: a | {"mask": a["mask"].astype(int) - 1}, "-1 may be the background.*--background -1"),
         (lambda a: a | {"shape": a["shape"][:, :2]}, "Object 3 of image 0 .* has no shape"),
         (lambda a: a | {"shape": np.pad(a["shape"], ((0, 0), (1, 0)))}, "may be the background's"),
         (lambda a: a | {"visibility": np.ones((12, 3))}, "no first column for the background"),

@@ -31,3 +31,9 @@ def test_rows_carry_the_matched_objects_iou_and_factors():
     assert rows["iou"].tolist() == pytest.approx([1, np.nan, 2 / 3], nan_ok=True)
     assert rows["shape"].fillna("none").tolist() == ["T", "none", "L"]
     assert rows["background"].tolist() == [False, True, False]
+
+
+def test_a_tie_goes_to_the_same_object_however_the_objects_are_numbered():
+    places, one_slot = np.array([[[0, 0, 1, 1, 2, 2]]]), np.ones((1, 1, 1, 6))
+    for ids in map(np.array, permutations([1, 2, 26_000])):
+        assert match_slots(one_slot, ids[places]).item() == ids[0]

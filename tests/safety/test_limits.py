@@ -1,15 +1,21 @@
 """A small file that claims a huge size is refused from its header."""
 
 import io
+import json
+import struct
 import zipfile
+import zlib
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from tfrecord import TFRecordWriter
 
 import slotlens
+from tests.data.stand_ins import write_coco
 from tests.support import run
 
 T0 = "tetrominoes-quick/T0.pt"
@@ -32,6 +38,32 @@ def hdf5(shape):
     with h5py.File("huge.h5", "w") as file:
         file.create_dataset("image", shape, np.uint8, chunks=(1, 8, 8, 3))
     return "huge.h5"
+
+
+def pictures(claiming, side):
+    """A folder in which the image or the mask has a header that claims this side."""
+    for part in ("images", "masks"):
+        Path("huge", part).mkdir(parents=True)
+        Image.new("L", (32, 32)).save(f"huge/{part}/0.png")
+    file = Path("huge", claiming, "0.png")
+    content = file.read_bytes()
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    file.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+    return "huge"
+
+
+def tfrecord(size):
+    length = struct.pack("<Q", size)
+    Path("huge.tfrecords").write_bytes(length + TFRecordWriter.masked_crc(length))
+    return "huge.tfrecords"
+
+
+def coco(side):
+    file = write_coco(Path("huge"), 1, 1) / "annotations/instances_val2017.json"
+    content = json.loads(file.read_text())
+    content["images"][0] |= {"height": side, "width": side}
+    file.write_text(json.dumps(content))
+    return "huge"
 
 
 def expanded_tensor():
@@ -58,6 +90,10 @@ def on(data):
         (lambda: on(npz("image", (2, 10**6, 10**6, 3))), "values an image"),
         (lambda: on(hdf5((10**9, 32, 32, 3))), "images"),
         (lambda: on(hdf5((2, 10**6, 10**6, 3))), "values an image"),
+        (lambda: on(pictures("images", 10_000)), "values an image"),
+        (lambda: on(pictures("masks", 10_000)), "values an image"),
+        (lambda: on(tfrecord(2**40)), "bytes"),
+        (lambda: on(coco(10**6)), "values an image"),
         (lambda: [*on(npz("image", (2, 32, 32, 3))), "--size", 9999], "pixels a side"),
         (lambda: ["study", grid()], "runs"),
     ],
@@ -69,6 +105,12 @@ def test_a_claim_over_a_limit_is_refused_and_nothing_is_written(here, capsys, co
     assert run(*arguments) == 2
     assert f"{unit} are over the limit" in capsys.readouterr().err
     assert set(here.iterdir()) == before
+
+
+@pytest.mark.parametrize("claiming", ["images", "masks"])
+def test_a_picture_that_pillow_will_not_open_names_the_limit(here, capsys, claiming):
+    assert run(*on(pictures(claiming, 100_000))) == 2
+    assert f"{claiming}/0.png is over the limit of 268,435,456 values" in capsys.readouterr().err.replace("\\", "/")
 
 
 def test_a_plain_array_that_is_shorter_than_its_header_says_is_refused(here, capsys):

@@ -121,5 +121,5 @@ def _textured_files(path: str, fingerprint: str, split: Split, most: int) -> tup
 
 @lru_cache(maxsize=4)
 def _read_textured(path: Path, files: tuple[Path, ...], size: int, with_truth: bool) -> Scenes:
-    framing, records = Framing((size, size), clevrtex.CROP), map(clevrtex.record_of, files)
+    framing, records = Framing((size, size), clevrtex.CROP), clevrtex.records_of(files)
     return gather(path, framing, None, [0], None, records=records, with_truth=with_truth)[0]

@@ -12,6 +12,8 @@ class Truth(NamedTuple):
     """(height, width) int16: 0 is the background, o the o-th object, and `IGNORED` what no score counts."""
     categories: list[str]
     """Of each object."""
+    class_mask: np.ndarray | None = None
+    """(height, width) int16: a number for each category, if mBO-c needs other regions than those of the objects."""
 
 
 class Photo(NamedTuple):

@@ -5,37 +5,44 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from slotlens.data.conventions import Exif
 from slotlens.data.framing import Framing
 from slotlens.data.photographs.album import Album, Photo, Truth
-from slotlens.data.pictures import open_rgb
+from slotlens.data.pictures import Picture, as_rgb, open_picture, orientation_doubt
 from slotlens.data.row_file import RowFile
 from slotlens.data.scenes import CATEGORY, Factor, Scenes
 from slotlens.errors import SlotlensError
-from slotlens.progress import progress_bar
+from slotlens.progress import note, progress_bar
 
 AT_ONCE = 64
 
 
-def load_scenes(album: Album, photos: Sequence[Photo], size: int, mask_size: int | None) -> Scenes:
+def load_scenes(album: Album, photos: Sequence[Photo], size: int, mask_size: int | None, exif: Exif | None) -> Scenes:
     """Without `mask_size`, the images alone."""
-    images, masks, categories = RowFile(), RowFile(), []
+    images, masks, class_masks, categories, guessed = RowFile(), RowFile(), RowFile(), [], 0
 
-    def decoded(photo: Photo) -> tuple[np.ndarray, tuple[int, ...]]:
-        pixels = np.asarray(open_rgb(photo.file))
-        return Framing((size, size)).image(pixels), pixels.shape[:2]
+    def decoded(photo: Photo) -> tuple[np.ndarray, Picture]:
+        picture = open_picture(photo.file, exif)
+        # A mask needs only the picture's size and orientation, and many whole photographs would fill memory.
+        outline = picture._replace(pixels=np.empty((*picture.pixels.shape[:2], 0)))
+        return Framing((size, size)).image(as_rgb(picture.pixels, photo.file)), outline
 
     with ThreadPoolExecutor() as threads, progress_bar("Reading photographs", len(photos)) as bar:
         for start in range(0, len(photos), AT_ONCE):
             some = photos[start : start + AT_ONCE]
-            for photo, (image, shape) in zip(some, threads.map(decoded, some), strict=True):
+            for photo, (image, picture) in zip(some, threads.map(decoded, some), strict=True):
                 images.extend(image[None])
                 if mask_size:
-                    truth = _truth_of(photo, shape)
-                    masks.extend(Framing((mask_size, mask_size)).mask(truth.mask)[None])
+                    (truth, is_guess), framing = _truth_of(photo, picture), Framing((mask_size, mask_size))
+                    guessed += is_guess
+                    masks.extend(framing.mask(truth.mask)[None])
+                    if truth.class_mask is not None:
+                        class_masks.extend(framing.mask(truth.class_mask)[None])
                     categories.append(truth.categories)
                 bar.advance()
+    pixels, objects, classes = images.finish(), masks.finish(), class_masks.finish()
     if not mask_size:
-        return Scenes(images.finish(), None, {}, {})
+        return Scenes(pixels, None, {}, {})
 
     most = max(1, *map(len, categories))
     labels = {CATEGORY: np.array([[*each, *[None] * (most - len(each))] for each in categories], dtype=object)}
@@ -43,14 +50,24 @@ def load_scenes(album: Album, photos: Sequence[Photo], size: int, mask_size: int
     if album.groups:
         labels["supercategory"] = np.vectorize(album.groups.get, otypes=[object])(labels[CATEGORY])
         factors["supercategory"] = Factor(tuple(sorted(set(album.groups.values()))))
-    return Scenes(images.finish(), masks.finish(), labels, factors)
+    warnings = []
+    if guessed and exif is None:
+        warnings.append(orientation_doubt(guessed, photos[0].file.parent))
+        note(f"Warning: {warnings[0]}")
+    return Scenes(
+        pixels, objects, labels, factors, class_masks=classes if len(classes) else None, warnings=(*warnings,)
+    )
 
 
-def _truth_of(photo: Photo, shape: tuple[int, ...]) -> Truth:
+def _truth_of(photo: Photo, picture: Picture) -> tuple[Truth, bool]:
+    """The truth as it lies on the picture, and whether its orientation is a guess."""
     assert photo.truth is not None
-    if (truth := photo.truth()).mask.shape != shape:
+    truth, (height, width) = photo.truth(), picture.pixels.shape[:2]
+    mask, is_guess = picture.align(truth.mask)
+    if mask.shape != (height, width):
         raise SlotlensError(
-            f"{photo.file} is {shape[0]}x{shape[1]}, and its annotation {truth.mask.shape[0]}x{truth.mask.shape[1]}. "
-            "Use the photographs at their original size."
+            f"{photo.file} is {height}x{width}, and its annotation {mask.shape[0]}x{mask.shape[1]}. Use the "
+            "photographs at their original size and orientation."
         )
-    return truth
+    class_mask = None if truth.class_mask is None else picture.align(truth.class_mask)[0]
+    return Truth(mask, truth.categories, class_mask), is_guess

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from slotlens.data.conventions import Conventions, Exif
 from slotlens.data.photographs.album import Album, Photo
 from slotlens.data.photographs.formats import FORMATS, open_album, set_fingerprint
 from slotlens.data.photographs.loading import load_scenes
@@ -37,6 +38,7 @@ class PhotoData(SceneData):
     fingerprint: str = ""
     train_fingerprint: str = ""
     """Of the two sets, filled in when the recipe is read. Extraction needs only the first."""
+    exif: Exif | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -54,6 +56,9 @@ class PhotoData(SceneData):
         if self.train_set:
             scenario += f" (trained on {'the rest of it' if self.train_set == self.evaluation_set else self.train_set})"
         known = self.model_dump(include={"size", "mask_size", "seed", "fingerprint"})
+        known |= Conventions(exif=self.exif).description()
+        if self.name == "coco":
+            known["class_masks"] = "OCLF"  # so that stored scores from other class masks are not reused or pooled
         return {"name": FORMATS[self.name].TITLE, "scenario": scenario, **known}
 
     def identity(self, task: int) -> dict[str, Any]:
@@ -87,7 +92,7 @@ class PhotoData(SceneData):
 @lru_cache(maxsize=6)
 def _scenes(data: PhotoData, task: int, split: Split, count: int | None) -> Scenes:
     photos = _photos(data, task, split)[:count]
-    return load_scenes(data.album(split), photos, data.size, None if split == "train" else data.mask_size)
+    return load_scenes(data.album(split), photos, data.size, None if split == "train" else data.mask_size, data.exif)
 
 
 @lru_cache(maxsize=24)

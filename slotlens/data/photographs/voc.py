@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from slotlens.data.photographs.album import Album, Photo, Truth
-from slotlens.data.pictures import open_ids
+from slotlens.data.pictures import open_mask
 from slotlens.data.scenes import IGNORED
 from slotlens.errors import SlotlensError
 
@@ -85,8 +85,17 @@ def _boxed(file: Path) -> frozenset[str]:
     return names
 
 
+def _ids(file: Path) -> np.ndarray:
+    """A mask as it is stored, with 255 for every usual mark of void. It is turned later, with its photograph."""
+    ids = open_mask(file, "ignore").pixels
+    if ids.dtype == np.uint8:
+        return ids
+    ids = ids.astype(np.int64)
+    return np.where((ids < 0) | (ids == 2**16 - 1), VOID, ids)
+
+
 def _classes(file: Path) -> np.ndarray:
-    classes = open_ids(file)
+    classes = _ids(file)
     if ((classes > len(CATEGORIES)) & (classes != VOID)).any():
         raise SlotlensError(f"{file} has other values than 0 to 20 and {VOID}. Use PASCAL VOC's own palette PNG.")
     return classes
@@ -94,11 +103,11 @@ def _classes(file: Path) -> np.ndarray:
 
 def _truth(class_file: Path, object_file: Path) -> Truth:
     """Void is ignored, and so is a pixel on which the two masks disagree."""
-    classes, objects = _classes(class_file), open_ids(object_file)
+    classes, objects = _classes(class_file), _ids(object_file)
     if classes.shape != objects.shape:
         raise SlotlensError(f"{class_file} and {object_file} differ in size. Unpack them again.")
     mask, categories = np.where((classes == 0) & (objects == 0), 0, IGNORED).astype(np.int16), []
-    labelled = (classes > 0) & (classes < VOID) & (objects > 0) & (objects < VOID)
+    labelled = (classes > 0) & (classes < VOID) & (objects > 0) & (objects != VOID)
     for number in np.unique(objects[labelled]):
         inside = labelled & (objects == number)
         category = np.bincount(classes[inside]).argmax()

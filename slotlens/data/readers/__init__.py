@@ -2,14 +2,17 @@
 
 import zipfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from slotlens.data.conventions import USUAL, Conventions, option
 from slotlens.data.readers import clevrtex, folder, hdf5, npz, tfrecords
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 from slotlens.hashes import files_fingerprint
+from slotlens.progress import note
 
-READERS: dict[str, Callable[[Path], Iterator[Record]]] = {
+READERS: dict[str, Callable[[Path, Conventions], Iterator[Record]]] = {
     "image folder": folder.read,
     "CLEVRTex": clevrtex.read,
     "npz": npz.read,
@@ -34,11 +37,23 @@ def data_format(path: Path) -> str | None:
     return "TFRecords" if start.startswith(b"\x1f\x8b") or ".tfrecord" in path.name else None
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def conventions_of(path: Path, stated: Conventions = USUAL) -> Conventions:
+    """The stated conventions, and those that the file shows."""
+    _require(path)
+    if stated.background is None and data_format(path) == "TFRecords" and tfrecords.is_objects_room(path):
+        note(
+            f"Note: {path} is laid out like Objects Room, so its entities 0 to 3 are background. If only the first is, "
+            f"give {option('background', 0)}."
+        )
+        return replace(stated, background=tfrecords.ROOM - (stated.void or frozenset()))
+    return stated
+
+
+def read_records(path: Path, conventions: Conventions) -> Iterator[Record]:
     _require(path)
     if (kind := data_format(path)) is None:
         raise SlotlensError(f"{path} is in no data format that slotlens reads. Give one of: {', '.join(READERS)}.")
-    return READERS[kind](path)
+    return READERS[kind](path, conventions)
 
 
 def fingerprint(path: Path) -> str:

@@ -6,15 +6,31 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from slotlens import limits
-from slotlens.data.readers.record import Record, is_factor, make_record, objects_from_columns
+from slotlens.data.conventions import Conventions
+from slotlens.data.readers.columns import KeyedColumns, Scene, find_columns
+from slotlens.data.readers.record import (
+    ID_NAME,
+    Levels,
+    Record,
+    arranged,
+    as_mask,
+    is_factor,
+    make_record,
+    objects_from_columns,
+    values_in,
+)
 from slotlens.errors import SlotlensError
 from slotlens.progress import note
 
 IMAGE_NAMES, MASK_NAMES = ("image", "images"), ("mask", "masks", "segmentation", "segmentations")
+COUNT_NAMES = ("num_actual_objects",)
 
 
 def records_from(
-    shapes: Mapping[str, tuple[int, ...]], rows_of: Callable[[str], Iterator[np.ndarray]], where: str
+    shapes: Mapping[str, tuple[int, ...]],
+    rows_of: Callable[[str], Iterator[np.ndarray]],
+    conventions: Conventions,
+    where: str,
 ) -> Iterator[Record]:
     """Arrays of shape (images, objects) are factors, and so are colours of shape (images, objects, 3)."""
     image, mask = (
@@ -27,7 +43,7 @@ def records_from(
     limits.IMAGES.check(count, where, "Check the file.")
     if mask and shapes[mask][:1] != (count,):
         raise SlotlensError(f"{where} has {count} images, but masks of shape {shapes[mask]}. Give one an image.")
-    others = {name: shape for name, shape in shapes.items() if name not in (image, mask)}
+    others = {name: shape for name, shape in shapes.items() if name not in (image, mask, *COUNT_NAMES)}
     factors = [name for name, shape in others.items() if shape[:1] == (count,) and is_factor(name, shape[1:])]
     if unused := [f"{name} {shape}" for name, shape in others.items() if name not in factors]:
         note(
@@ -36,28 +52,25 @@ def records_from(
     names = [image, *filter(None, [mask]), *factors]
     for name in names:
         limits.IMAGE_VALUES.check(math.prod(shapes[name][1:]), f"`{name}` in {where}", "Save smaller images.")
-    if mask and factors and "visibility" not in factors:
-        _check_columns(max(shapes[name][1] for name in factors), zip(rows_of(image), rows_of(mask), strict=True), where)
-    for rows in zip(*map(rows_of, names), strict=True):
-        row = dict(zip(names, rows, strict=True))
-        objects = objects_from_columns({name: row[name] for name in factors})
-        record = make_record(row[image], row[mask] if mask else None, objects, where)
-        if "visibility" in row and record.mask is not None and record.mask.max() >= len(row["visibility"]):
+
+    def rows() -> Iterator[dict[str, np.ndarray]]:
+        return (dict(zip(names, each, strict=True)) for each in zip(*map(rows_of, names), strict=True))
+
+    def scene(row: dict[str, np.ndarray]) -> Scene:
+        ids = as_mask(row[str(mask)], arranged(row[image], where).shape[:2], where)
+        return values_in(ids), {name: row[name] for name in factors}
+
+    levels = Levels(conventions, lambda: rows_of(image))
+    columns = find_columns(map(scene, rows()), conventions, where) if mask and factors else None
+    for row in rows():
+        record = make_record(levels.as_bytes(row[image], where), row[mask] if mask else None, {}, where)
+        objects, arrays = list(filter(conventions.is_object, record.values)), {name: row[name] for name in factors}
+        ids = columns.ids(objects, arrays) if columns else None
+        if isinstance(columns, KeyedColumns) and not ID_NAME.fullmatch(columns.key):
+            del arrays[columns.key]  # as in a table. One such as `object_id` stays, for --factors to choose
+        if ids is None and "visibility" in arrays and len(arrays["visibility"]) in objects:
             raise SlotlensError(
                 f"{where} has a `visibility`, as in DeepMind's layout, but no first column for the background. "
                 "Add that column to each factor, or rename the array."
             )
-        yield record
-
-
-def _check_columns(columns: int, pairs: Iterator[tuple[np.ndarray, np.ndarray]], where: str) -> None:
-    """A column to spare may be the background's, which would shift every label by one object."""
-    largest = 0
-    for image, mask in pairs:
-        largest = max(largest, int(np.max(make_record(image, mask, {}, where).mask)))  # type: ignore[arg-type]
-        if largest >= columns:
-            return
-    raise SlotlensError(
-        f"The factors in {where} have {columns} columns, and its masks at most {largest} objects, so the first column "
-        "may be the background's. Keep one column an object; or, if it is, add `visibility` as DeepMind's sets have."
-    )
+        yield record._replace(objects=objects_from_columns(arrays, ids))

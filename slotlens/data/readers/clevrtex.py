@@ -1,15 +1,14 @@
 """CLEVRTex (Karazija et al., 2021), as its archives unpack."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
+from slotlens.data.conventions import USUAL, Conventions
 from slotlens.data.labels import Value
-from slotlens.data.pictures import open_ids, open_rgb
-from slotlens.data.readers.record import Record, make_record
+from slotlens.data.readers.picture_files import picture_levels, picture_record
+from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 
 CROP = 192
@@ -28,8 +27,8 @@ def is_in(path: Path) -> bool:
     return any(next(path.glob(f"{depth}{NAME}.json"), None) for depth in ("", "*/"))
 
 
-def read(path: Path) -> Iterator[Record]:
-    return map(record_of, images_in(path))
+def read(path: Path, conventions: Conventions) -> Iterator[Record]:
+    return records_of(images_in(path), conventions)
 
 
 def images_in(path: Path) -> list[Path]:
@@ -68,8 +67,10 @@ def split_of(path: Path, split: str, most: int, most_objects: int) -> tuple[Path
     )
 
 
-def record_of(image: Path) -> Record:
-    return make_record(np.asarray(open_rgb(image)), open_ids(_scene_files(image)[1]), _objects(image), str(image))
+def records_of(images: Sequence[Path], conventions: Conventions = USUAL) -> Iterator[Record]:
+    levels = picture_levels(images, conventions)
+    for image in images:
+        yield picture_record(image, _scene_files(image)[1], _objects(image), levels, conventions.exif)
 
 
 def _objects(image: Path) -> dict[int, dict[str, Value]]:

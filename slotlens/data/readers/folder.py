@@ -5,30 +5,30 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
-from slotlens.data.labels import Value, parse_column
+from slotlens.data.conventions import Conventions
+from slotlens.data.labels import parse_column
 from slotlens.data.photographs.formats import FORMATS, format_of
-from slotlens.data.pictures import open_ids, open_rgb, pictures_among
+from slotlens.data.pictures import pictures_among
 from slotlens.data.readers import clevrtex
-from slotlens.data.readers.record import Record, make_record
+from slotlens.data.readers.picture_files import picture_levels, picture_record
+from slotlens.data.readers.record import Objects, Record
 from slotlens.data.tables import read_table
 from slotlens.errors import SlotlensError
 
 TABLES = ("objects.csv", "objects.tsv", "objects.parquet")
 
 
-def read(path: Path) -> Iterator[Record]:
+def read(path: Path, conventions: Conventions) -> Iterator[Record]:
     images, masks = _images(path), _by_stem(path / "masks")
-    objects = next((_objects(path / name, images) for name in TABLES if (path / name).is_file()), {})
+    objects = next((_objects(path / name, images, conventions) for name in TABLES if (path / name).is_file()), {})
     if masks and (lacking := [file.name for stem, file in images.items() if stem not in masks]):
         raise SlotlensError(
             f"{len(lacking)} images in {path} have no mask, such as {lacking[0]}. Give each a file of the same name in "
             "masks/, or remove that folder."
         )
+    levels = picture_levels(images.values(), conventions)
     for stem, file in images.items():
-        mask = open_ids(masks[stem]) if masks else None
-        yield make_record(np.asarray(open_rgb(file)), mask, objects.get(stem, {}), str(file))
+        yield picture_record(file, masks.get(stem), objects.get(stem, {}), levels, conventions.exif)
 
 
 def files_of(path: Path) -> list[Path]:
@@ -57,7 +57,8 @@ def _by_stem(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _objects(path: Path, images: dict[str, Path]) -> dict[str, dict[int, dict[str, Value]]]:
+def _objects(path: Path, images: dict[str, Path], conventions: Conventions) -> dict[str, Objects]:
+    """Rows for the background or for void, and rows that hold only an image's name, describe no object."""
     table = read_table(path)
     if not {"image", "object"} <= set(table.columns):
         raise SlotlensError(
@@ -66,12 +67,16 @@ def _objects(path: Path, images: dict[str, Path]) -> dict[str, dict[int, dict[st
         )
     stems = {_plain(name): stem for stem, file in images.items() for name in (stem, file.name)}
     exact = {name: stem for stem, file in images.items() for name in (stem, file.name)}
-    columns = {
-        name: parse_column(table[name], f"Column {name!r} of {path}") for name in table.columns if name != "image"
-    }
-    numbers = columns.pop("object")
-    objects: dict[str, dict[int, dict[str, Value]]] = defaultdict(dict)
+    numbers = parse_column(table["object"], f"Column 'object' of {path}")
+    kept = [place for place, each in enumerate(numbers) if not isinstance(each, int) or conventions.is_object(each)]
+    table, numbers = table.iloc[kept], [numbers[place] for place in kept]
+    factors = table.columns.drop(["image", "object"])
+    columns = {name: parse_column(table[name], f"Column {name!r} of {path}") for name in factors}
+    objects: dict[str, Objects] = defaultdict(dict)
     for row, (line, name, number) in enumerate(zip(table.index, table["image"], numbers, strict=True)):
+        known = {factor: value for factor, values in columns.items() if (value := values[row]) is not None}
+        if number is None and not known:
+            continue
         stem = exact.get(name) or stems.get(_plain(name))
         if stem is None:
             raise SlotlensError(f"Line {line} of {path} names the image {name!r}, which the folder lacks. Correct it.")
@@ -80,8 +85,8 @@ def _objects(path: Path, images: dict[str, Path]) -> dict[str, dict[int, dict[st
                 f"Line {line} of {path} has the object {number!r}. Give each object of an image one row, with its "
                 "value in the mask, a whole number."
             )
-        objects[stem][number] = {name: value for name, values in columns.items() if (value := values[row]) is not None}
-    return {stem: {number: each for number, each in own.items() if number} for stem, own in objects.items()}
+        objects[stem][number] = known
+    return objects
 
 
 def _plain(name: str) -> str:

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from slotlens.data.conventions import Conventions
 from slotlens.data.libraries import optional_library
 from slotlens.data.readers.arrays import records_from
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 
 BYTES_A_READ = 2**20
-PER_IMAGE = ("num_actual_objects",)
 
 
-def read(path: Path) -> Iterator[Record]:
+def read(path: Path, conventions: Conventions) -> Iterator[Record]:
     h5py = optional_library("h5py", "Reading HDF5")
     try:
         with h5py.File(path, "r") as file:
@@ -24,7 +24,7 @@ def read(path: Path) -> Iterator[Record]:
                 for start in range(0, len(file[name]), step):
                     yield from file[name][start : start + step]
 
-            arrays = [name for name in file if getattr(file[name], "shape", None) and name not in PER_IMAGE]
-            yield from records_from({name: file[name].shape for name in arrays}, rows_of, str(path))
+            arrays = [name for name in file if getattr(file[name], "shape", None)]
+            yield from records_from({name: file[name].shape for name in arrays}, rows_of, conventions, str(path))
     except OSError as error:
         raise SlotlensError(f"{path} is truncated or damaged ({error}). Copy it again from its source.") from error

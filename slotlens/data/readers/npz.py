@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from slotlens.data.conventions import Conventions
 from slotlens.data.readers.arrays import records_from
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
@@ -18,14 +19,14 @@ from slotlens.errors import SlotlensError
 LARGEST_TRANSPOSED_BYTES = 2**28
 
 
-def read(path: Path) -> Iterator[Record]:
+def read(path: Path, conventions: Conventions) -> Iterator[Record]:
     try:
         with zipfile.ZipFile(path) as archive:
             shapes = {}
             for member in archive.namelist():
                 with archive.open(member) as file:
                     shapes[member.removesuffix(".npy")] = read_header(file)[0]
-            yield from records_from(shapes, partial(_rows, archive, path), str(path))
+            yield from records_from(shapes, partial(_rows, archive, path), conventions, str(path))
     except SlotlensError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:

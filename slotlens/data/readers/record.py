@@ -1,29 +1,67 @@
 """One image with its ground truth, and the array layouts in which data sets keep them."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from slotlens.data.conventions import Conventions
 from slotlens.data.labels import Value, from_array
+from slotlens.data.levels import as_bytes, usual_white
 from slotlens.errors import SlotlensError
 
-LARGEST_ID = 255
 COLOUR_NAMES = ("color", "colour", "rgb", "colors", "colours")
+ID_NAME = re.compile(
+    r"((image|img|scene|frame|object|obj|instance|mask|segment|track|annotation|row)[_ .-]?)?(ids?|idx|index|indices)",
+    re.IGNORECASE,
+)
+"""The name of a column that only numbers images or objects. `shape_id` is none."""
+SAMPLE = 100
+"""The number of images from which a reader decides what holds for a whole data set."""
+
+Objects = dict[int, dict[str, Value]]
+"""Each object's factors, by its value in the mask."""
 
 
 class Record(NamedTuple):
     image: np.ndarray
     """(height, width, 3) uint8."""
     mask: np.ndarray | None
-    """(height, width) uint8: 0 is the background, and other values are objects."""
-    objects: dict[int, dict[str, Value]]
-    """Each object's factors, by its value in the mask."""
+    """(height, width) integers, as the file has them."""
+    values: list[int]
+    """The mask's distinct values, in ascending order."""
+    objects: Objects
+    is_orientation_guessed: bool = False
 
 
-def make_record(image: np.ndarray, mask: np.ndarray | None, objects: dict[int, dict[str, Value]], where: str) -> Record:
-    image = _as_image(image, where)
-    return Record(image, None if mask is None else _as_mask(mask, image.shape[:2], where), objects)
+def make_record(image: np.ndarray, mask: np.ndarray | None, objects: Objects, where: str) -> Record:
+    """`image` has bytes, in any usual order of axes."""
+    image = arranged(image, where)
+    image = image.repeat(3, axis=2) if image.shape[2] == 1 else image
+    if mask is None:
+        return Record(image, None, [], objects)
+    mask = as_mask(mask, image.shape[:2], where)
+    return Record(image, mask, values_in(mask), objects)
+
+
+class Levels:
+    """Turns a data set's images into bytes, with one white for all images of a type."""
+
+    def __init__(self, conventions: Conventions, images: Callable[[], Iterable[np.ndarray]]) -> None:
+        self._stated, self._images = conventions.white, images
+        self._whites: dict[np.dtype, float | None] = {np.dtype(np.uint8): None}
+
+    def as_bytes(self, image: np.ndarray, where: str) -> np.ndarray:
+        image = arranged(image, where)
+        if self._stated is not None:
+            return as_bytes(image, self._stated, where, clip=True)
+        if image.dtype not in self._whites:
+            alike = (arranged(each, where) for each in islice(self._images(), SAMPLE) if each.dtype == image.dtype)
+            self._whites[image.dtype] = max(usual_white(alike), usual_white([image]))
+        return as_bytes(image, self._whites[image.dtype], where)
 
 
 def is_factor(name: str, shape: tuple[int, ...]) -> bool:
@@ -31,44 +69,44 @@ def is_factor(name: str, shape: tuple[int, ...]) -> bool:
     return len(shape) > 0 and (shape[1:] in ((), (1,)) or (shape[1:] == (3,) and name.lower() in COLOUR_NAMES))
 
 
-def objects_from_columns(arrays: Mapping[str, np.ndarray]) -> dict[int, dict[str, Value]]:
-    """From one image's arrays of factors, each with a row an object.
+def is_padding(value: Any) -> bool:
+    """Whether an entry of a factor is one of those that fill the place of an absent object."""
+    return all(pd.isna(each) or each in (-1, "", b"") for each in np.ravel(value).tolist())
 
-    DeepMind's layout has a `visibility`, and its row 0 is the background. In any other, row 0 is object 1.
+
+def objects_from_columns(arrays: Mapping[str, np.ndarray], ids: Sequence[int | None] | None = None) -> Objects:
+    """From one image's arrays of factors, each with a row an object, and each row's value in the mask.
+
+    Without `ids`, row o describes object o in DeepMind's layout, which has a `visibility`, and else object o + 1.
     """
     visibility = arrays.get("visibility")
-    objects: dict[int, dict[str, Value]] = {}
+    if ids is None and visibility is not None:
+        ids = [number if row.any() else None for number, row in enumerate(visibility)]
+    objects: Objects = {}
     for name, rows in arrays.items():
         if name == "visibility" or not is_factor(name, rows.shape):
             continue
-        for number, row in enumerate(rows, start=int(visibility is None)):
-            is_object = visibility is None or (0 < number < len(visibility) and visibility[number].any())
-            if is_object and (value := from_array(row)) is not None:
+        for number, row in zip(range(1, len(rows) + 1) if ids is None else ids, rows, strict=False):
+            if number is not None and (value := from_array(row)) not in (None, ""):
                 objects.setdefault(number, {})[name.lower()] = value
     return objects
 
 
-def _as_image(array: np.ndarray, where: str) -> np.ndarray:
-    if array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] not in (1, 3, 4):
+def arranged(array: np.ndarray, where: str) -> np.ndarray:
+    """An image as (height, width, 1 or 3), without alpha."""
+    if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     array = array[..., None] if array.ndim == 2 else array
-    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or array.dtype.kind not in "fiub":
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or array.dtype.kind not in "fiub" or not array.size:
         raise SlotlensError(f"An image in {where} is {array.dtype} of shape {array.shape}. Give (height, width, 3).")
-    if array.dtype != np.uint8:
-        low, high = array.min(), array.max()
-        is_whole = array.dtype.kind in "iu" or (high > 1 and (array % 1 == 0).all())
-        if not 0 <= low <= high <= (255 if is_whole else 1 + 1e-6):
-            raise SlotlensError(
-                f"An image in {where} has values from {low:g} to {high:g}. Store images as bytes, or as floats from 0 "
-                "to 1: --input-range converts them for the model."
-            )
-        array = (array if is_whole else array * 255.0).round().astype(np.uint8)
-    return array.repeat(3, axis=2) if array.shape[2] == 1 else array[..., :3]
+    return array[..., :3]
 
 
-def _as_mask(array: np.ndarray, size: tuple[int, ...], where: str) -> np.ndarray:
-    """Object ids, or one map an entity with the background's first."""
+def as_mask(array: np.ndarray, size: tuple[int, ...], where: str) -> np.ndarray:
+    """Integers of shape `size`, from object ids or from one map an entity."""
     array = array.squeeze()
+    if array.dtype.kind not in "fiub":
+        raise SlotlensError(f"A mask in {where} has the type {array.dtype}. Give object ids as whole numbers.")
     if array.ndim == 3 and size in (array.shape[1:], array.shape[:2]):
         maps = array if array.shape[1:] == size else array.transpose(2, 0, 1)
         covers = (maps > 0).sum(axis=0)
@@ -80,9 +118,17 @@ def _as_mask(array: np.ndarray, size: tuple[int, ...], where: str) -> np.ndarray
         array = maps.argmax(axis=0)
     if array.shape != size:
         raise SlotlensError(f"A mask in {where} has the shape {array.shape}, and its image {size}. Make them equal.")
-    if array.dtype != np.uint8 and not (array.min() >= 0 and array.max() <= LARGEST_ID and (array % 1 == 0).all()):
-        raise SlotlensError(
-            f"A mask in {where} has values from {array.min():g} to {array.max():g}. Number each image's objects from 1 "
-            f"to at most {LARGEST_ID}, with 0 for the background."
-        )
-    return array.astype(np.uint8, copy=False)
+    if array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all():
+        raise SlotlensError(f"A mask in {where} has fractions or NaN. Give object ids, and -1 for void.")
+    if array.dtype.kind in "fb" or not array.dtype.isnative or array.dtype == np.uint64:
+        return array.astype(np.int64)  # the largest uint64 becomes -1, which it stands for
+    return array
+
+
+def values_in(mask: np.ndarray) -> list[int]:
+    return sorted(pd.unique(mask.ravel()).tolist())
+
+
+def edge_of(mask: np.ndarray) -> np.ndarray:
+    """The pixels of a mask's outermost rows and columns."""
+    return np.concatenate([mask[0], mask[-1], mask[1:-1, 0], mask[1:-1, -1]])

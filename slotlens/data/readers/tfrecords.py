@@ -10,20 +10,43 @@ from typing import Any
 
 import numpy as np
 
+from slotlens import limits
+from slotlens.data.conventions import USUAL, Conventions
 from slotlens.data.libraries import optional_library
-from slotlens.data.readers.record import Record, make_record, objects_from_columns
+from slotlens.data.readers.record import Levels, Record, edge_of, make_record, objects_from_columns
 from slotlens.errors import SlotlensError
 
 CLEVR_SHAPE = (240, 320, 3)
+ROOM = frozenset(range(4))
+"""The background of Objects Room: the sky, the floor and two walls."""
 
 
-def read(path: Path) -> Iterator[Record]:
+def read(path: Path, conventions: Conventions) -> Iterator[Record]:
+    levels = _levels(path, conventions)
+    return (_record(features, levels, str(path)) for features in _examples(path))
+
+
+def is_objects_room(path: Path) -> bool:
+    """Its records hold only an image and a mask, whose entity 0, the sky, has under half of the image's edge."""
+    first = next(_examples(path), {})
+    if set(first) != {"image", "mask"}:
+        return False
+    mask = _record(dict(first), _levels(path, USUAL), str(path)).mask
+    assert mask is not None
+    return len(first["mask"]) > len(ROOM) * mask.size and bool((edge_of(mask) == 0).mean() < 0.5)
+
+
+def _levels(path: Path, conventions: Conventions) -> Levels:
+    return Levels(conventions, lambda: (features["image"][:, None] for features in _examples(path)))
+
+
+def _examples(path: Path) -> Iterator[dict[str, np.ndarray]]:
     library = optional_library("tfrecord", "Reading TFRecords")
     protobuf = optional_library("google.protobuf.message", "Reading TFRecords")
     try:
         for payload in _payloads(path, library.TFRecordWriter.masked_crc):
             features = library.example_pb2.Example.FromString(payload).features.feature
-            yield _record({name: _values(features[name]) for name in sorted(features)}, str(path))
+            yield {name: _values(features[name]) for name in sorted(features)}
     except (EOFError, gzip.BadGzipFile, zlib.error, protobuf.DecodeError) as error:
         raise SlotlensError(
             f"{path} is truncated, damaged, or no TFRecord file. Copy it again from its source."
@@ -37,7 +60,9 @@ def _payloads(path: Path, checksum: Callable[[bytes], bytes]) -> Iterator[bytes]
         while length := file.read(8):
             if file.read(4) != checksum(length):
                 raise EOFError
-            payload = file.read(struct.unpack("<Q", length)[0])
+            (size,) = struct.unpack("<Q", length)
+            limits.RECORD.check(size, f"A record of {path}", "Save smaller images.")
+            payload = file.read(size)
             if file.read(4) != checksum(payload):
                 raise EOFError
             yield payload
@@ -51,7 +76,7 @@ def _values(feature: Any) -> np.ndarray:
     return np.array(values, np.float32 if kind == "float_list" else np.int64)
 
 
-def _record(flat: dict[str, np.ndarray], where: str) -> Record:
+def _record(flat: dict[str, np.ndarray], levels: Levels, where: str) -> Record:
     """The files hold no shapes, so these follow from the lengths."""
     size = len(flat.get("image", ()))
     squares = [(side, side, channels) for channels in (3, 1) for side in [math.isqrt(size // channels)]]
@@ -62,6 +87,8 @@ def _record(flat: dict[str, np.ndarray], where: str) -> Record:
             f"The records of {where} hold {lengths}. slotlens reads DeepMind's layout: `image` as the raw bytes of a "
             "square or a 240x320 image, and `mask` as one map an entity. Convert other layouts to .npz."
         )
+    for name, values in flat.items():
+        limits.IMAGE_VALUES.check(len(values), f"`{name}` in {where}", "Save smaller images.")
     image, mask = flat.pop("image").reshape(shape), flat.pop("mask", None)
     entities = len(flat.get("visibility", ())) if mask is None else len(mask) // (shape[0] * shape[1])
     if mask is not None:
@@ -72,4 +99,4 @@ def _record(flat: dict[str, np.ndarray], where: str) -> Record:
     fitting = {
         name: each.reshape(entities, -1) for name, each in columns.items() if entities and len(each) % entities == 0
     }
-    return make_record(image, mask, objects_from_columns(fitting), where)
+    return make_record(levels.as_bytes(image, where), mask, objects_from_columns(fitting), where)

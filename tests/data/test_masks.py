@@ -1,0 +1,271 @@
+"""Masks are read as their makers meant, and each object gets its own labels."""
+
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import slotlens
+from slotlens import SlotlensError
+from slotlens.analyses.control_pools import pixels
+from slotlens.analyses.subject import EmbeddingSettings, Subject
+from slotlens.data.conventions import Conventions
+from slotlens.data.file_data import FileData
+from slotlens.data.framing import Framing
+from slotlens.data.gathering import gather
+from slotlens.data.scenes import ID_OF_ZERO, IGNORED
+from slotlens.data.splits import TaskSplit
+from slotlens.extraction.pictures import _winners
+from slotlens.models.base import Decoded
+from slotlens.store.extraction import list_extractions
+from slotlens.store.lineage import find_lineages
+from slotlens.task_pairs import TaskPair
+from slotlens.training.evaluation import image_scores
+from tests.data import formats
+from tests.data.stand_ins import write_coco
+from tests.data.test_photographs import data_at
+from tests.data.test_readers import read, tetrominoes
+from tests.support import run
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return {name: each for name, each in tetrominoes(8).items() if name != "x"}
+
+
+def stated(background=None, void=None):
+    return {"conventions": Conventions.parse(background, void, None, None)}
+
+
+def hdf5(arrays):
+    with h5py.File("data.h5", "w") as file:
+        file.update(arrays)
+    return Path("data.h5")
+
+
+def folder(arrays):
+    """With masks of 32 bits. An array `object` gives the table's keys."""
+    for index, (image, mask) in enumerate(zip(arrays["image"], arrays["mask"], strict=True)):
+        for name, values in (("images", image), ("masks", mask.astype(np.int32))):
+            Path("data", name).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(values).save(f"data/{name}/{index}.tif")
+    if factors := formats.factors_of(arrays):
+        table = {"image": np.indices(arrays["object"].shape)[0], **factors}
+        rows = pd.DataFrame({name: each.ravel() for name, each in table.items()})
+        rows.sample(frac=1, random_state=0).to_csv("data/objects.csv", index=False)
+    return Path("data")
+
+
+EVERY_FORMAT = pytest.mark.parametrize("write", [formats.npz, hdf5, folder])
+
+
+def renumbered(arrays, ids):
+    """`ids` (images, 4) are the new values of the background and of the three objects."""
+    ids = np.broadcast_to(ids, (len(arrays["mask"]), 4))
+    return arrays | {"mask": np.stack([own[mask] for own, mask in zip(ids, arrays["mask"], strict=True)])}, ids[:, 1:]
+
+
+def painted(masks, labels):
+    """Each pixel's label, which does not depend on how objects are numbered."""
+    return np.stack([np.where(m > 0, own[m.clip(1) - 1], m) for m, own in zip(masks, labels, strict=True)]).tolist()
+
+
+def assert_labelled_like(scenes, plain):
+    assert set(scenes.factors) == {"shape", "color"}
+    for name, labels in scenes.labels.items():
+        assert painted(scenes.masks, labels) == painted(plain["mask"].astype(int), plain[name])
+
+
+@EVERY_FORMAT
+@pytest.mark.parametrize(
+    ("ids", "background"),
+    [
+        *(([1, 2, 3, 4], "1"), ([-1, 0, 1, 2], "-1"), ([255, 1, 2, 3], "255"), ([255, 0, 1, 2], "255")),
+        *(([0, 26001, 26002, 26003], None), ([0, 85, 170, 255], None), ([0, 256, 512, 2**30], None)),
+    ],
+)
+def test_any_numbering_gives_the_same_objects_and_labels(here, plain, write, ids, background):
+    arrays, keys = renumbered(plain, ids)
+    scenes = read(write(arrays | ({"object": keys} if write is folder else {})), **stated(background))
+    assert_labelled_like(scenes, plain)
+    expected = np.array([0, *(each or ID_OF_ZERO for each in ids[1:])])[plain["mask"]]
+    np.testing.assert_array_equal(scenes.own_ids(scenes.masks), expected)
+    assert not scenes.warnings
+
+
+@EVERY_FORMAT
+@pytest.mark.parametrize("void", [255, 65535, -1, -100])
+def test_void_is_in_no_object(here, plain, write, void):
+    arrays, keys = renumbered(plain, [0, 1, 2, 3])
+    arrays["mask"][:, 16, 4:28] = void
+    path = write(arrays | ({"object": keys} if write is folder else {}))
+    scenes = read(path, **stated(void=str(void) if void > 0 else None))
+    np.testing.assert_array_equal(scenes.masks, np.where(arrays["mask"] == void, IGNORED, arrays["mask"]))
+    assert not scenes.warnings
+    if void > 0:
+        with pytest.raises(SlotlensError, match=f"Object {void} .* has no .*--void {void}"):
+            read(path)
+
+
+@EVERY_FORMAT
+@pytest.mark.parametrize(
+    ("ids", "named", "answer"),
+    [
+        ([1, 2, 3, 4], "--background 1 ", stated("0")),
+        ([255, 1, 2, 3], "--background 255", stated("255")),
+        ([0, 1, 2, 255], "--void 255", stated(void="none")),
+        ([0, 26001, 26002, 65535], "--void 65535", stated(void="65535")),
+    ],
+)
+def test_masks_that_look_like_another_convention_name_its_option(here, plain, capsys, write, ids, named, answer):
+    path = write({"image": plain["image"], "mask": renumbered(plain, ids)[0]["mask"]})
+    (warning,) = read(path).warnings
+    assert named in warning
+    assert f"Warning: {warning}" in capsys.readouterr().err
+    assert run("inspect", path) == 0
+    assert named in " ".join(capsys.readouterr().out.split())
+    assert not read(path, **answer).warnings
+
+
+def test_a_binary_mask_has_an_object_numbered_255(here, plain):
+    scenes = read(formats.npz({"image": plain["image"], "mask": np.uint8(255) * (plain["mask"] > 0)}))
+    assert (np.unique(scenes.masks).tolist(), scenes.warnings) == ([0, 255], ())
+
+
+def test_objects_room_has_four_entities_of_background(here, plain):
+    room = np.zeros((32, 32), np.uint8)
+    room[6:, :16], room[6:, 16:], room[20:] = 2, 3, 1
+    arrays = {"image": plain["image"], "mask": np.where(plain["mask"] > 0, plain["mask"] + 3, room)}
+    objects = np.where(arrays["mask"] > 3, arrays["mask"], 0)
+    np.testing.assert_array_equal(read(path := formats.tfrecords(arrays, only_masks=True)).masks, objects)
+    np.testing.assert_array_equal(read(path, **stated("0")).masks, arrays["mask"])
+    assert "--background 0,1,2,3" in read(formats.npz(arrays)).warnings[0]
+    np.testing.assert_array_equal(read("data.npz", **stated("0-3")).masks, objects)
+    one_background = formats.tfrecords(arrays | {"mask": 2 * plain["mask"]}, only_masks=True)
+    np.testing.assert_array_equal(read(one_background).masks, 2 * plain["mask"])
+
+
+@pytest.mark.parametrize(("name", "shift"), [("object", 0), ("instance_id", 0), ("index", -1)])
+def test_columns_are_joined_by_an_array_of_ids_which_is_no_factor(here, plain, rng, name, shift):
+    order = rng.permuted(np.tile(range(3), (8, 1)), axis=1)
+    shuffled = {factor: np.take_along_axis(plain[factor], order, 1) for factor in ("shape", "color")}
+    more = {name: order + 1 + shift, "image_id": np.indices(order.shape)[0]}
+    assert_labelled_like(read(formats.npz(plain | shuffled | more)), plain)
+
+
+def test_an_id_column_is_a_factor_only_if_it_is_chosen(here, plain):
+    keys = np.tile([1, 2, 3], (8, 1))
+    path = folder(plain | {"object": keys, "object_id": keys, "shape_id": plain["shape"]})
+    assert list(read(path).factors) == ["shape", "color", "shape_id"]
+    assert read(path, factors=["object_id"]).factors["object_id"].values == (1, 2, 3)
+
+
+def test_ids_of_each_images_own_need_all_of_its_objects_to_show(here, plain):
+    arrays = renumbered(plain, [0, 1, 2, 3] + np.arange(1, 9)[:, None] * [0, 1000, 1000, 1000])[0]
+    assert_labelled_like(read(formats.npz(arrays)), plain)
+    arrays["mask"][arrays["mask"] == 5001] = 0
+    with pytest.raises(SlotlensError, match=r"Object 5002 of image 4 .* an array `object`"):
+        read(formats.npz(arrays))
+
+
+def test_the_backgrounds_column_follows_its_number(here, plain):
+    arrays = renumbered(plain, [1, 2, 3, 4])[0] | formats.with_background(plain)
+    assert_labelled_like(read(formats.npz(arrays), **stated("1")), plain)
+
+
+@pytest.mark.parametrize("mark", [-1, 0, np.nan])
+@pytest.mark.parametrize("write", [formats.npz, folder])
+def test_padding_is_no_object(here, plain, write, mark):
+    columns = {name: plain[name] for name in ("shape", "color")}
+    if write is folder:
+        columns["object"] = np.tile([1, 2, 3], (8, 1))
+    padded = {name: np.hstack([each, np.full((8, 2), mark)]) for name, each in columns.items()}
+    assert_labelled_like(read(write(plain | padded)), plain)
+
+
+@pytest.mark.parametrize("mark", [-1, np.nan])
+def test_padding_keeps_no_image_out_of_its_task(here, plain, mark):
+    path = formats.npz({"image": plain["image"], "shape": np.tile([[1, 2, mark], [3, mark, mark]], (4, 1))})
+    tasks = gather(path, Framing(), TaskSplit.parse("shape=1,2/3"), [0, 1], None)
+    np.testing.assert_array_equal(tasks[1].images, plain["image"][1::2])
+
+
+def test_a_recipe_states_conventions_in_any_spelling_and_keeps_its_hashes_without_them(here):
+    path = formats.npz(renumbered(tetrominoes(12), [1, 2, 3, 4])[0])
+
+    assert set(FileData(path="a").identity(0)) == {"values"}
+    assert set(FileData(path="a").description()) == {"name", "scenario", "size", "fingerprint"}
+    spellings = [FileData(path=str(path.resolve()), size=32, background=each) for each in (1, "1", [1], "1-1", " 1, 1")]
+    assert len(set(spellings)) == 1
+    assert (spellings[0].description()["background"], spellings[0].identity(0)["background"]) == ("1", "1")
+    assert np.unique(spellings[0].scenes(0, "evaluation").masks).tolist() == [0, 2, 3, 4]
+
+
+def extract(path, store, *options):
+    arguments = ["--data", path, "--task-pair", "E0/T0", "--store", store, "--no-controls", "--device", "cpu"]
+    return run("extract", "tetrominoes-quick/T0.pt", *arguments, *options)
+
+
+def pixel_vectors(store):
+    (lineage,) = find_lineages(list_extractions(Path(store)))
+    return pixels(Subject(lineage, [TaskPair.parse("E0/T0")], [2], 2, EmbeddingSettings())).slots
+
+
+@pytest.fixture(scope="module")
+def reference(plain, tmp_path_factory):
+    place = tmp_path_factory.mktemp("reference")
+    np.savez(place / "data.npz", **plain)
+    assert extract(place / "data.npz", place / "slots") == 0
+    return place / "slots"
+
+
+@EVERY_FORMAT
+@pytest.mark.parametrize(("seed", "largest"), [(0, 3), (1, 200), (2, 2**30)])
+def test_no_score_or_label_depends_on_the_ids_or_the_format(here, plain, reference, write, seed, largest):
+    stream = np.random.default_rng(seed)
+    ids = np.array([[0, *(1 + stream.choice(largest, 3, replace=False))] for _ in range(8)])
+    arrays, keys = renumbered(plain, ids)
+    assert extract(write(arrays | {"object": keys}), "slots") == 0
+    expected, found = slotlens.open_store(reference), slotlens.open_store("slots")
+    pd.testing.assert_frame_equal(found.scores, expected.scores)
+    own_ids = ids[expected.rows["image"], expected.rows["object"]]
+    pd.testing.assert_frame_equal(found.rows, expected.rows.assign(object=own_ids), check_like=True)
+    np.testing.assert_array_equal(pixel_vectors("slots"), pixel_vectors(reference))
+
+
+@pytest.mark.parametrize("option", [("--background", "1"), ("--void", "255"), ("--white", "200"), ("--exif", "ignore")])
+def test_a_convention_is_part_of_an_extractions_data_and_a_doubt_is_stored(here, plain, capsys, option):
+    path = formats.npz({"image": plain["image"], "mask": plain["mask"] + 1})
+    assert extract(path, "slots") == 0
+    assert capsys.readouterr().err.count("--background 1") == 1
+    assert "--background 1" in list_extractions(Path("slots"))[0].manifest.warnings[0]
+    assert extract(path, "slots", *option) == 2
+    assert extract(path, "slots", *option, "--force") == 0
+    assert list_extractions(Path("slots"))[0].manifest.data[option[0][2:]] == option[1]
+
+
+def test_thumbnails_tell_over_256_slots_apart():
+    assert _winners(torch.eye(300)[None, :, :, None], (300, 1)).ravel().tolist() == list(range(300))
+
+
+def test_mbo_c_on_coco_counts_crowds_as_background_and_gives_overlaps_to_the_higher_category(tmp_path):
+    file = write_coco(tmp_path, 1, 1) / "annotations/instances_val2017.json"
+    strips = [(11, 0, 4, 12), (10, 0, 8, 16), (10, 0, 14, 18), (10, 1, 18, 22)]  # category, crowd, left, right
+    annotations = [
+        {"id": left, "image_id": 1000, "category_id": category, "iscrowd": crowd}
+        | {"segmentation": [[left, 0, right, 0, right, 24, left, 24]]}
+        for category, crowd, left, right in strips
+    ]
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"annotations": annotations}))
+    scenes = data_at(tmp_path, scenario="whole", mask_size=24).scenes(0, "evaluation")
+    # The centre square starts at column 4. The slots have columns 4 to 9, 10 to 21, and the rest.
+    winners = torch.tensor([0] * 6 + [1] * 12 + [2] * 6).expand(1, 24, 24)
+    masks = torch.nn.functional.one_hot(winners).permute(0, 3, 1, 2).float()
+    scores = image_scores(Decoded(reconstruction=None, masks=masks), None, scenes, slice(0, 1))
+    assert scores["mbo_c"] == pytest.approx([(6 / 8 + 6 / 12) / 2])
+    assert scores["mbo_i"] == pytest.approx([(4 / 4 + 2 / 4 + 2 / 4) / 3])
