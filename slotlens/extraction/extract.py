@@ -105,7 +105,7 @@ def plan_extractions(
             controls=controls if options.controls else [],
             interface=interface,
             runs_users_code=is_foreign,
-            warnings=warnings,
+            warnings=[*each.scenes.warnings, *warnings],
         )
         jobs.append(PlannedExtraction(candidate, model.cpu(), each, manifest, runtime))
     return jobs
@@ -122,7 +122,8 @@ def run_extraction(job: PlannedExtraction, store: Path, force: bool) -> None:
         run_extraction(job, store, force)
         return
     for warning in writer.warnings:
-        note(f"Warning: {warning}")
+        if warning not in job.images.scenes.warnings:  # which were shown when the data was read
+            note(f"Warning: {warning}")
 
 
 def _manifest(

@@ -71,7 +71,8 @@ class Passes:
         if shown:
             self.writer.warnings += crowding_warnings(np.array(shown), matches.arrays["object"], self.pair)
         labels = {} if self.matching == "none" else scenes.labels
-        self.writer.put_table("rows", slot_rows(matches.arrays["object"], matches.arrays["iou"], labels), control)
+        objects, ious = matches.arrays["object"], matches.arrays["iou"]
+        self.writer.put_table("rows", slot_rows(objects, ious, labels, scenes.own_ids(objects)), control)
         self.writer.put_table("scores", table := scores.table(), control)
         return table
 

@@ -102,7 +102,7 @@ def scene_batches(
         streams = (random_stream(seed, index) for index in range(part.start, part.stop))
         noise = np.stack([stream.standard_normal(noise_shape, dtype=np.float32) for stream in streams])
         yield part, as_input(runtime.upload(scenes.images[part])), runtime.upload(noise)
-        release(scenes.images, scenes.masks)
+        release(scenes.images, scenes.masks, scenes.class_masks)
 
 
 def attention_masks(attention: Tensor, image_size: Sequence[int], size: Sequence[int] | None = None) -> Tensor:
@@ -127,6 +127,8 @@ def image_scores(decoded: Decoded, images: Tensor, scenes: Scenes, part: slice) 
         scores["fg_ari"], (scores["sc"], scores["msc"]) = foreground_ari(tables), covering(tables)
         if (classes := scenes.classes(part)) is not None:
             scores["mbo_i"], scores["mbo_c"] = mean_best_overlap(tables), mean_best_overlap(tables, classes)
+        if scenes.class_masks is not None:
+            scores["mbo_c"] = mean_best_overlap(mask_tables(decoded.masks, scenes.class_masks[part]))
     if decoded.reconstruction is not None:
         scores["mse"] = (decoded.reconstruction - images).square().mean(dim=(1, 2, 3)).cpu().double().numpy()
     return scores

@@ -65,7 +65,8 @@ def test_scores_of_real_photographs_equal_a_literal_version_at_320_px(here, smal
     assert (scenes.masks < 0).any()
     for image, (true, won, names) in enumerate(zip(scenes.masks, winners, scenes.labels["category"], strict=True)):
         ari = adjusted_rand_score(true[true > 0], won[true > 0]) if (true > 0).any() else np.nan
-        expected = [ari, literal_best_overlap(true, won, range(len(names))), literal_best_overlap(true, won, names)]
+        by_class = literal_best_overlap(scenes.class_masks[image], won, range(len(scenes.factors["category"].values)))
+        expected = [ari, literal_best_overlap(true, won, range(len(names))), by_class]
         np.testing.assert_allclose(scores.loc[image, ["fg_ari", "mbo_i", "mbo_c"]].to_numpy(float), expected, atol=2e-3)
         matched = rows[(rows["image"] == image) & ~rows["background"]]
         assert matched["category"].tolist() == names[matched["object"] - 1].tolist()
