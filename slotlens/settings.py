@@ -1,6 +1,6 @@
 """Typed settings over TOML: unknown keys are refused, and each mistake gets one message."""
 
-import codecs
+import json
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,7 +25,9 @@ def chosen(value: Any) -> Any:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(_decode(path.read_bytes()))
+        content = path.read_bytes()
+        # Windows editors and PowerShell add byte-order marks, which tomllib refuses.
+        table = tomllib.loads(content.decode(json.detect_encoding(content)))
     except OSError as error:
         raise SlotlensError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
@@ -118,9 +120,3 @@ def _tables_in(kind: Any) -> list[type[Settings]]:
     if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Settings):
         return [kind]
     return [table for argument in get_args(kind) for table in _tables_in(argument)]
-
-
-def _decode(content: bytes) -> str:
-    # Windows editors and PowerShell add byte-order marks, which tomllib refuses.
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if is_utf16 else "utf-8-sig")

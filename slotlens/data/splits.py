@@ -1,8 +1,10 @@
 """Continual tasks from a data set, by the values of one factor."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
+from slotlens.data.cells import as_number, folded
 from slotlens.data.labels import Value, as_label
 from slotlens.errors import SlotlensError
 
@@ -32,8 +34,16 @@ class TaskSplit:
 
     def task_of(self, values: list[Value]) -> int | None:
         """The task that has all of an image's objects. An image that mixes tasks, or has no object, is in none."""
-        present = {spelling(value) for value in values}
-        return next((task for task, own in enumerate(self.tasks) if present and present <= own), None)
+        found = set(map(self._task_with, values))
+        return found.pop() if len(found) == 1 else None
+
+    def _task_with(self, value: Value) -> int | None:
+        """A code such as 007 belongs where it is named, or else where its number is."""
+        texts = [spelling(value)]
+        if isinstance(value, str):
+            number = as_number(value)
+            texts.append(folded(unicodedata.normalize("NFC", value)) if number is None else spelling(number))
+        return next((task for text in texts for task, own in enumerate(self.tasks) if text in own), None)
 
 
 def spelling(value: Value) -> str:

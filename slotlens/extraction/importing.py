@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,12 +10,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from slotlens import __version__, limits
-from slotlens.data.labels import Value, parse_factor_names
+from slotlens import __version__
+from slotlens.data.labels import Value, marks_among, parse_factor_names
+from slotlens.data.scenes import Factor
 from slotlens.data.tables import read_table
 from slotlens.errors import SlotlensError
 from slotlens.extraction.arrays import read_array
-from slotlens.extraction.imported_rows import imported_rows
+from slotlens.extraction.imported_rows import imported_rows, with_keys
+from slotlens.extraction.row_order import Pairing, check_pairing, pair_rows
 from slotlens.extraction.stored_factors import factor_infos
 from slotlens.hashes import digest
 from slotlens.progress import note
@@ -44,29 +47,32 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
     """Write one extraction for each task pair, and return the folders. All is checked before anything is written."""
     if not options.name.strip() or not options.strategy.strip():
         raise SlotlensError("--name or --strategy is empty. Give the name that reports should show.")
-    given = read_array(source, ("slots",))
+    given = read_array(source, ("slots",), are_slots=True)
     if given.ndim not in (2, 3) or given.shape[-1] < 2 or not given.size:
         raise SlotlensError(f"The slots have the shape {given.shape}. Give (rows, width), or (images, slots, width).")
-    limits.SLOTS.check(given.size // given.shape[-1], source, "Import a sample of the images.")
-    slots, table = given.reshape(-1, given.shape[-1]), read_table(options.labels, given.size // given.shape[-1])
+    slots = given.reshape(-1, given.shape[-1])
+    table = read_table(options.labels, len(slots), with_index=True)
     if len(table) != len(slots):
+        header = ", ".join(name for name in table.columns if not name.startswith("unnamed: "))
         raise SlotlensError(
             f"{options.labels} has {len(table):,} rows of labels, and {source} has {len(slots):,} slots. Give one "
-            f"row a slot, in the same order. Blank rows do not count, and the header is: {', '.join(table.columns)}."
+            f"row a slot, in the same order. Blank rows do not count, and the header is: {header}."
         )
+    chosen = parse_factor_names(options.factors)
+    task_pair = None if options.task_pair is None else TaskPair.parse(options.task_pair)
+    slots_an_image = given.shape[1] if given.ndim == 3 else 1
+    table = with_keys(table, options.labels, task_pair, slots_an_image, chosen or ())
+    pairing = pair_rows(table, slots_an_image, options.labels)
     rows, factors = imported_rows(
-        table,
-        options.labels,
-        None if options.task_pair is None else TaskPair.parse(options.task_pair),
-        given.shape[1] if given.ndim == 3 else 1,
-        parse_factor_names(options.factors),
-        _spellings(store, options.name),
+        table.iloc[pairing.order], options.labels, slots_an_image, chosen, _spellings(store, options.name)
     )
     arrays = {"slots": _checked(slots, source, ~rows["background"].to_numpy())}
+    label_names = [name for name, factor in factors.items() if factor.values]
+    check_pairing(pairing, arrays["slots"], rows[label_names], options.labels)
     if options.gates is not None or options.gate_convention is not None:
         arrays["update_gate"] = _gates(options, given.shape)
 
-    is_grouped = "image" in table or given.ndim == 3
+    warnings = _warnings(pairing, factors, is_grouped="image" in table or given.ndim == 3)
     last = max(max(pair.evaluated, pair.trained) for pair in map(TaskPair.parse, rows["task_pair"].unique()))
     parts = []
     for pair, own in rows.groupby("task_pair"):
@@ -93,7 +99,7 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
             aids=[],
             factors=factor_infos(factors),
             controls=[],
-            warnings=[] if is_grouped else ["The labels name no images, so intervals treat all slots as independent."],
+            warnings=warnings,
         )
         parts.append((manifest, own, own_arrays))
     for manifest, own, own_arrays in [part for part in parts if is_needed(part[0], store, options.force)]:
@@ -107,7 +113,22 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
     note(
         f"{len(rows):,} slots, {rows['background'].sum():,} of them background. Factors: {', '.join(kinds) or 'none'}."
     )
+    if chosen is None and len(label_names) > 1:
+        note("Twins agree in every label. If one of these is an id or a measurement, name the others with --factors.")
+    if pairing.doubt:
+        note(f"Warning: {pairing.doubt}")
     return [store / manifest.folder_name for manifest, _, _ in parts]
+
+
+def _warnings(pairing: Pairing, factors: Mapping[str, Factor], is_grouped: bool) -> list[str]:
+    """What every report of these slots repeats."""
+    warnings = [pairing.doubt] if pairing.doubt else []
+    if not is_grouped:
+        warnings.append("The labels name no images, so intervals treat all slots as independent.")
+    for name, factor in factors.items():
+        if marks := marks_among(factor.values or ()):
+            warnings.append(f"In {name}, {marks[0]!r} counts as a label, though it may mark slots without an object.")
+    return warnings
 
 
 def _checked(slots: np.ndarray, source: str, foreground: np.ndarray) -> np.ndarray:
