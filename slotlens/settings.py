@@ -1,6 +1,7 @@
 """Typed settings over TOML: unknown keys are refused, and each mistake gets one message."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,15 +26,18 @@ def chosen(value: Any) -> Any:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        content = path.read_bytes()
         # Windows editors and PowerShell add byte-order marks, which tomllib refuses.
-        table = tomllib.loads(content.decode(json.detect_encoding(content)))
+        text = path.read_text(json.detect_encoding(path.read_bytes()))
+        table = tomllib.loads(text)
     except OSError as error:
         raise SlotlensError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise SlotlensError(f"{path} is not UTF-8 text. Give a TOML file, saved as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise SlotlensError(f"{path} is not valid TOML: {error}. Correct that line.") from error
+        # Quoting the line shows what an editor hides, such as a no-break space.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise SlotlensError(f"{path} is not valid TOML: {error}. Correct that line: {line[:100]!r}") from error
     if not table:
         raise SlotlensError(f"{path} holds no settings. Check that it was saved.")
     return table

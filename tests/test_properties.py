@@ -7,14 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from hypothesis import given, settings
+import pandas as pd
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.stats import ortho_group
 
-from slotlens import SlotlensError, inter_task_similarity, purity
+from slotlens import SlotlensError, inter_task_similarity, open_store, purity
 from slotlens.analyses.segmentation import contingency, covering, foreground_ari
 from slotlens.analyses.slow_modes import rank_vectors
+from slotlens.data.labels import as_stored, choose_factors, from_array
 from slotlens.data.tables import read_table
+from slotlens.extraction.importing import ImportOptions, import_slots
 from slotlens.runs.recipe_file import load_recipe
 from slotlens.settings import parse_assignment
 from slotlens.store.schema import file_safe
@@ -92,6 +95,66 @@ def test_any_bytes_are_a_table_of_text_or_are_refused(content):
     with tempfile.TemporaryDirectory() as folder, suppress(SlotlensError):
         (path := Path(folder, "labels.csv")).write_bytes(content)
         assert all(isinstance(cell, str) for cell in read_table(path).to_numpy().ravel())
+
+
+def label_table(stream, names):
+    """Two task pairs of four images of three slots, about a quarter of them background."""
+    row = np.arange(24)
+    table = pd.DataFrame({"task_pair": [f"E{each // 12}/T0" for each in row], "image": row % 12 // 3, "slot": row % 3})
+    factors = {"kind": np.array(names)[row % 4], "size": pd.array(stream.integers(0, 3, 24)), "x": stream.random(24)}
+    is_object = (row < 8) | (stream.random(24) > 0.4)
+    return table.join(pd.DataFrame(factors)[is_object])
+
+
+def imported(write):
+    with tempfile.TemporaryDirectory() as name:
+        folder, slots = Path(name), np.random.default_rng(0).normal(size=(8, 3, 16)).astype(np.float32)
+        np.save(folder / "slots.npy", slots)
+        write(folder / "labels")
+        import_slots(str(folder / "slots.npy"), folder / "store", ImportOptions(folder / "labels"))
+        stored = open_store(folder / "store")
+        np.testing.assert_array_equal(stored.slots, slots.reshape(24, 16))
+        return stored.rows
+
+
+few = settings(quick, max_examples=8, phases=[Phase.generate])
+awkward = ["007", "7", "1.10", "1.1", "x²", "x2", "NA", "None", "a, b", "a;b", '5" nail', "猫", "grün"]
+label_names = st.permutations(awkward).map(lambda names: ["cube", *names[:3]])
+
+
+@few
+@given(streams, st.booleans())
+def test_an_import_ignores_the_order_of_rows_that_have_keys(stream, by_index):
+    table = label_table(stream, ["a", "b", "c", "d"])
+    table = table.drop(columns=["image", "slot"]) if by_index else table
+    shuffled = table.iloc[stream.permutation(24)]
+    pd.testing.assert_frame_equal(
+        imported(lambda path: shuffled.to_csv(path, index=by_index)),
+        imported(lambda path: table.to_csv(path, index=False)),
+    )
+
+
+@few
+@given(streams, label_names)
+def test_renamed_labels_are_imported_under_their_new_names(stream, names):
+    table = label_table(stream, ["a", "b", "c", "d"])
+    renaming = dict(zip("abcd", names, strict=True))
+    before, after = imported(table.to_csv), imported(table.replace({"kind": renaming}).to_csv)
+    pd.testing.assert_frame_equal(after, before.replace({"kind": renaming}))
+
+
+@few
+@given(streams, label_names, st.sampled_from(["", "NA", "nan", "#N/A"]), st.sampled_from(["utf-8-sig", "utf-16"]))
+def test_the_same_labels_are_the_same_from_csv_parquet_and_arrays(stream, names, mark, encoding):
+    table = label_table(stream, names)
+    rows = imported(table.to_parquet)
+    pd.testing.assert_frame_equal(
+        rows, imported(lambda path: table.to_csv(path, sep=";", decimal=",", na_rep=mark, encoding=encoding))
+    )
+    columns = {name: list(map(from_array, np.array(table[name].dropna().tolist()))) for name in ("kind", "size", "x")}
+    factors = choose_factors(columns, None, "arrays")
+    for name, values in columns.items():
+        assert as_stored(values, factors[name][1]).tolist() == rows[name].dropna().tolist() == values
 
 
 @quick

@@ -36,10 +36,11 @@ def meanings_of(cells: Iterable[str], where: str, earlier: Collection[Value] = (
     words = sorted(counts.keys() - numbers.keys())
     has_fractions = any(isinstance(number, float) for number in numbers.values())
     unread = [word for word in words if word.lower() not in NO_VALUE]
-    # Among fractions, a word that comes again and again is a label, and one that comes once is a slip.
-    are_labels = len(counts) <= MOST_CODES and all(counts[word] > 1 and word[0].isalpha() for word in unread)
+    # Beside fractions, words are labels if they are the majority or come again and again. A stray one is a slip.
+    repeat = len(counts) <= MOST_CODES and all(counts[word] > 1 for word in unread)
+    are_labels = (repeat or len(unread) > len(numbers)) and any(map(str.isalpha, "".join(unread)))
     meanings: Mapping[str, Value]
-    if _are_codes(numbers, earlier) or (words and not has_fractions) or (unread and are_labels):
+    if _are_codes(numbers, earlier) or (words and not has_fractions) or are_labels:
         meanings = _spelt_alike(counts, where, earlier)
     elif unread:
         raise NotANumberError(where, unread[0])

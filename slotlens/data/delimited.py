@@ -20,9 +20,15 @@ SEPARATORS = "\t;,|"
 MOST_TITLE_ROWS = 30
 SNIFFED_ROWS = 10
 _NOT_WESTERN = re.compile(
-    r"\ufffd|[a-z][À-ÖØ-ÞŠŒŽŸ]|[ƒ†‡‰¤¦§¨¬¯¶™\xb8\u02c6\u02dc\u201a]\w|(?<![a-zA-Z¡-ÿ])[¡-ÿ]{2,}(?![a-zA-Z¡-ÿ])"
+    r"""
+    \ufffd                                        # a byte that Windows-1252 lacks
+    | [a-z][À-ÖØ-ÞŠŒŽŸ] | [A-Z][À-ÖØ-ÞŠŒŽŸ][a-z]  # an accented capital inside a word
+    | [ƒ†‡‰¤¦§¨¬¯¶™³¹\xb8\u02c6\u02dc\u201a]\w    # a sign inside a word
+    | (?<![a-zA-Z¡-ÿ])[¡-ÿ]{2,}(?![a-zA-Z¡-ÿ])    # a word without a plain letter
+    """,
+    re.VERBOSE,
 )
-"""What other encodings look like in Windows-1252: capitals and signs inside words, and words of accents alone."""
+"""What text in another encoding looks like when it is read as Windows-1252."""
 
 
 class Row(NamedTuple):

@@ -173,11 +173,11 @@ def _note_doubts(labels: Sequence[Value], objects: int, where: str, is_chosen: b
             f"Note: {where} has {', '.join(map(repr, marks))}, which counts as a label like any other. If it marks "
             "background or padding, leave those cells blank."
         )
-    codes: dict[Value, str] = {}
+    alike: dict[Value, Value] = {}
     for label in labels:
-        number = as_number(label) if isinstance(label, str) else None
-        if number is not None and (first := codes.setdefault(number, str(label))) != label:
-            note(f"Note: {where} has both {first} and {label}, which count as two labels. If not, write them alike.")
+        number = as_number(str(label))
+        if (first := alike.setdefault(str(label).rstrip(".,;") if number is None else number, label)) != label:
+            note(f"Note: {where} has both {first!r} and {label!r} as labels. If they are one, write them alike.")
             break
     may_be_id = isinstance(labels[0], int) or len(labels) > objects / 10
     if len(labels) > FEWEST_FOR_IDS and may_be_id and not is_chosen:

@@ -53,10 +53,9 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
     slots = given.reshape(-1, given.shape[-1])
     table = read_table(options.labels, len(slots), with_index=True)
     if len(table) != len(slots):
-        header = ", ".join(name for name in table.columns if not name.startswith("unnamed: "))
         raise SlotlensError(
             f"{options.labels} has {len(table):,} rows of labels, and {source} has {len(slots):,} slots. Give one "
-            f"row a slot, in the same order. Blank rows do not count, and the header is: {header}."
+            f"row a slot, and none of units or totals. Blank rows do not count. {_outline(table)}"
         )
     chosen = parse_factor_names(options.factors)
     task_pair = None if options.task_pair is None else TaskPair.parse(options.task_pair)
@@ -113,11 +112,20 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
     note(
         f"{len(rows):,} slots, {rows['background'].sum():,} of them background. Factors: {', '.join(kinds) or 'none'}."
     )
-    if chosen is None and len(label_names) > 1:
-        note("Twins agree in every label. If one of these is an id or a measurement, name the others with --factors.")
+    numbered = [name for name in label_names if pd.api.types.is_integer_dtype(rows[name])]
+    if chosen is None and numbered and len(label_names) > 1:
+        note(f"Whole numbers count as labels: {', '.join(numbered)}. If one is not, name the true ones with --factors.")
     if pairing.doubt:
         note(f"Warning: {pairing.doubt}")
     return [store / manifest.folder_name for manifest, _, _ in parts]
+
+
+def _outline(table: pd.DataFrame) -> str:
+    """The header, and the first and last rows, where a row that is no slot's mostly stands."""
+    table = table.loc[:, ~table.columns.str.startswith("unnamed: ")]
+    ends = pd.concat([table.head(1), table.tail(1)])
+    rows = "".join(f"; line {line} is: {', '.join(cells).rstrip(', ')}" for line, cells in ends.iterrows())
+    return f"The header is: {', '.join(table.columns)}{rows}."
 
 
 def _warnings(pairing: Pairing, factors: Mapping[str, Factor], is_grouped: bool) -> list[str]:
