@@ -1,6 +1,7 @@
 """Typed settings over TOML: unknown keys are refused, and each mistake gets one message."""
 
-import codecs
+import json
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,13 +26,18 @@ def chosen(value: Any) -> Any:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(_decode(path.read_bytes()))
+        # Windows editors and PowerShell add byte-order marks, which tomllib refuses.
+        text = path.read_text(json.detect_encoding(path.read_bytes()))
+        table = tomllib.loads(text)
     except OSError as error:
         raise SlotlensError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise SlotlensError(f"{path} is not UTF-8 text. Give a TOML file, saved as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise SlotlensError(f"{path} is not valid TOML: {error}. Correct that line.") from error
+        # Quoting the line shows what an editor hides, such as a no-break space.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise SlotlensError(f"{path} is not valid TOML: {error}. Correct that line: {line[:100]!r}") from error
     if not table:
         raise SlotlensError(f"{path} holds no settings. Check that it was saved.")
     return table
@@ -118,9 +124,3 @@ def _tables_in(kind: Any) -> list[type[Settings]]:
     if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Settings):
         return [kind]
     return [table for argument in get_args(kind) for table in _tables_in(argument)]
-
-
-def _decode(content: bytes) -> str:
-    # Windows editors and PowerShell add byte-order marks, which tomllib refuses.
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if is_utf16 else "utf-8-sig")
