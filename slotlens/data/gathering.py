@@ -13,9 +13,9 @@ from slotlens.data.conventions import USUAL, Conventions
 from slotlens.data.framing import Framing
 from slotlens.data.labels import Value, as_stored, choose_factors
 from slotlens.data.readers import conventions_of, read_records
-from slotlens.data.readers.record import ID_NAME, Objects, Record, is_padding, values_in
+from slotlens.data.readers.record import Objects, Record, is_padding, values_in
 from slotlens.data.row_file import RowFile
-from slotlens.data.scenes import ID_OF_ZERO, IGNORED, Factor, Scenes
+from slotlens.data.scenes import ID_OF_ZERO, IGNORED, Scenes
 from slotlens.data.splits import TaskSplit, spelling
 from slotlens.data.survey import Survey
 from slotlens.errors import SlotlensError, suggest
@@ -131,16 +131,6 @@ def truth_of(record: Record, conventions: Conventions, framing: Framing, path: P
     return Truth(mask, {number: record.objects.get(each, {}) for number, each in shown.items()}, shown)
 
 
-def usable_factors(
-    columns: dict[str, list[Value]], chosen: Collection[str] | None, source: str
-) -> dict[str, tuple[str, Factor]]:
-    """As `choose_factors`, without the columns that only number images or objects, unless they are chosen."""
-    ids = [name for name in columns if ID_NAME.fullmatch(name) and name not in (chosen or ())]
-    if ids and chosen is None:
-        note(f"Note: ids are no factors, so {source} is read without {', '.join(ids)}. --factors can name them.")
-    return choose_factors({name: values for name, values in columns.items() if name not in ids}, chosen, source)
-
-
 def _values(truth: Truth, split: TaskSplit, path: Path, survey: Survey) -> list[Value]:
     """The objects' values of the factor that makes the tasks. Without a mask, only its value shows what is padding."""
     if truth.mask is None and any(split.factor in known for known in truth.objects.values()):
@@ -183,7 +173,7 @@ def _as_scenes(
                         f"{lacking[0]}. {cure}"
                     )
     columns = {name: [known[name] for known in everything] for name in names}
-    factors = usable_factors(columns, chosen, source) if everything else {}
+    factors = choose_factors(columns, chosen, source) if everything else {}
     scenes = {}
     for task, pile in piles.items():
         numbers = range(1, max((number for objects in pile.objects for number in objects), default=1) + 1)

@@ -4,7 +4,8 @@ from itertools import islice
 from pathlib import Path
 
 from slotlens.data.framing import Framing
-from slotlens.data.gathering import truth_of, usable_factors
+from slotlens.data.gathering import truth_of
+from slotlens.data.labels import choose_factors
 from slotlens.data.photographs.formats import FORMATS
 from slotlens.data.photographs.tasks import TASKS, divide
 from slotlens.data.readers import conventions_of, data_format, read_records
@@ -31,7 +32,7 @@ def describe_data(path: Path) -> Facts:
     if not read:
         raise SlotlensError(f"{path} holds no images. Check that it was written whole.")
     names = dict.fromkeys(name for known in objects for name in known)
-    factors = usable_factors(
+    factors = choose_factors(
         {name: [each[name] for each in objects if name in each] for name in names}, None, str(path)
     )
     lines = [
