@@ -1,4 +1,4 @@
-"""Writes that either finish or leave nothing.
+"""Writes that either finish or leave nothing, and folders that one command uses at a time.
 
 All is written under a hidden name that says which process wrote it, and then renamed. A later process on that machine
 removes what a killed one left.
@@ -11,10 +11,12 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from slotlens.errors import SlotlensError
 from slotlens.hashes import digest
@@ -35,6 +37,33 @@ def make_folder(path: Path) -> None:
         raise SlotlensError(
             f"Cannot make the folder {path}: {error.strerror}. Choose another place for the output."
         ) from error
+
+
+def cache_folder() -> Path:
+    """Where slotlens keeps what it can always compute again."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slotlens"
+    return Path(os.environ.get("SLOTLENS_CACHE") or usual)
+
+
+@contextmanager
+def sole_use(folder: Path, user: str) -> Iterator[None]:
+    """Make the folder, and refuse it to others inside the block. The system frees the lock of a killed process."""
+    make_folder(folder)
+    lock = folder / ".lock"
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(lock, timeout=0))
+        except Timeout:
+            raise SlotlensError(
+                f"Another {user} is writing to {folder}. Choose another folder with --out, or wait until it has ended."
+            ) from None
+        except (NotImplementedError, OSError):  # a read-only folder, or a file system without locks
+            pass
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
 
 
 @contextmanager

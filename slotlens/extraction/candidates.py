@@ -19,6 +19,7 @@ from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.interface import Interface
 from slotlens.interop.loading import read_checkpoint_file
 from slotlens.interop.noise import global_seed
+from slotlens.interop.user_sources import forget_edited_code, source_hash
 from slotlens.interop.weights import choose_weights, load_strictly, weight_tables, weights_digest
 from slotlens.models.base import Model
 from slotlens.progress import note
@@ -48,6 +49,7 @@ class Candidate:
 
 
 def open_candidates(paths: Sequence[Path], options: ExtractionOptions) -> list[Candidate]:
+    forget_edited_code()
     if "build" not in options.interface:
         checkpoints = {path: load_checkpoint(path) for path in paths}
     else:
@@ -82,15 +84,18 @@ def own_candidate(
     facts: dict[str, Any] = {
         **{"model": name or recipe.model_name, "strategy": checkpoint.strategy, "seed": checkpoint.seed},
         **{"checkpoint": checkpoint.id, "parent": checkpoint.parent, "history": checkpoint.history},
+        **{"trained_on": checkpoint.trained_on, "trained_from": recipe.full_hashes()},
     }
     if isinstance(recipe, CompslotRecipe):
         return _compslot_candidate(path, checkpoint, facts | {"aids": []}, name)
     facts |= {
         **{"aids": recipe.aids_in_effect.in_use(), "aids_not_taken": recipe.aids_not_taken},
-        **{"recipe": digest(recipe.experiment()), "strategy_settings": strategy_settings(recipe, checkpoint.strategy)},
+        "recipe": digest(recipe.without_full_hashes().experiment()),
+        "strategy_settings": strategy_settings(recipe, checkpoint.strategy),
     }
     if recipe.model.custom:
         facts["interface"] = _reading(recipe.model.custom)
+        facts["users_code"] = source_hash(recipe.model.custom.build, recipe.model.custom.adapter)
     if recipe.model.has_backbone:
         facts["interface"] = {"backbone": recipe.model.backbone.title}
     can_stitch = not recipe.model.custom or recipe.model.custom.decoder
@@ -105,13 +110,14 @@ def _compslot_candidate(
     path: Path, saved: Checkpoint[CompslotRecipe], facts: dict[str, Any], name: str | None
 ) -> Candidate:
     recipe, seed, task = saved.recipe, saved.seed, saved.task
+    named = recipe.without_full_hashes()
     if saved.phase == CONCEPTS:
-        settings = [recipe.data.identity(0), recipe.data.evaluate_on, recipe.common_settings(), chosen(recipe.concepts)]
+        settings = [named.data.identity(0), recipe.data.evaluate_on, recipe.common_settings(), chosen(recipe.concepts)]
         facts |= {"kind": CONCEPTS, "model": name or CONCEPT_MODEL, "strategy": SEQUENTIAL, "recipe": digest(settings)}
         untrained = partial(concept_model, recipe, seed)
         return Candidate(path, facts, partial(untrained, task, saved), untrained, recipe, task)
     facts |= {
-        **{"kind": CLASSIFIER, "recipe": digest([recipe.experiment(), recipe.evaluation()])},
+        **{"kind": CLASSIFIER, "recipe": digest([named.experiment(), recipe.evaluation()])},
         "strategy_settings": "" if saved.strategy.startswith(PLAIN_LEARNER) else digest(recipe.teaching),
         "interface": {
             **{"learner": recipe.learner, "episodes": str(recipe.few_shot), "episode_seed": str(recipe.few_shot.seed)},
@@ -189,6 +195,7 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
         "model": options.name or type(getattr(model.module, "_orig_mod", model.module)).__name__,
         **{"strategy": options.strategy or SEQUENTIAL, "seed": seed, "checkpoint": digest(loaded)},
         **{"parent": None, "history": None, "aids": [], "recipe": "", "interface": _reading(interface)},
+        "users_code": source_hash(interface.build, interface.adapter, built=model.module),
     }
     return Candidate(path, facts, lambda: model, None if fresh == loaded else build)
 

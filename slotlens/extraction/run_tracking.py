@@ -20,6 +20,11 @@ from slotlens.training.stage import Watcher, WatcherFactory
 NEEDS_MASKS = "--track needs true masks in the data, and a model whose decoder gives masks. Train without it."
 
 
+class _StageTracker(Tracker):
+    def _reach(self, step: int, stage: str) -> None:
+        """The strategies of a run branch and share their steps, so `train` itself says which stages are stale."""
+
+
 def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
     if not isinstance(recipe, Recipe):
         raise SlotlensError("--track is for slot models. Train without it, and extract the concept snapshots.")
@@ -41,7 +46,7 @@ def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
             for name, factor in probes[0].factors.items()
             if factor.values and all(name in each.factors for each in probes)
         ]
-        tracker = Tracker(
+        tracker = _StageTracker(
             out / TRACKING_FILE,
             model.module if isinstance(model, ForeignModel) else model,
             predict_masks,

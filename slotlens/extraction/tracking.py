@@ -1,5 +1,6 @@
 """Homogeneity during training, measured on a fixed probe set without disturbing the run."""
 
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from slotlens.extraction.matching import match_and_overlap, slot_rows
 from slotlens.interop.noise import global_seed
 from slotlens.interop.recording import record
 from slotlens.store.results import PAPER
-from slotlens.store.tracking import add_tracked
+from slotlens.store.tracking import add_tracked, make_way_for_run, rewind_tracked
 from slotlens.task_pairs import TaskPair
 from slotlens.training.evaluation import evaluating, mask_tables
 
@@ -30,6 +31,8 @@ class Tracker:
     background. `factors` gives each factor's labels as (images, objects), and `tasks` each image's task.
     `predict_masks(batch)` runs the model and returns its soft masks, (images, slots, height, width).
     `module` and `slots` are those of `record`, where it needs them.
+
+    A run that resumes carries on in its file. A new run moves an earlier run's file aside.
     """
 
     def __init__(
@@ -54,17 +57,28 @@ class Tracker:
         self._factors = {name: _array(labels) for name, labels in factors.items()}
         self._tasks = np.zeros(len(images), dtype=int) if tasks is None else _array(tasks)
         self._every, self._k, self._batch_size = every, k, batch_size
+        self._found_file, self._last_step = self._path.exists(), math.inf
         self._check()
 
     def __call__(self, step: int, stage: str = "training") -> None:
         """`stage` names the part of the run, such as a task. Steps count on through all stages."""
+        self._reach(step, stage)
         if step % self._every == 0:
             self.measure(step, stage)
 
     def measure(self, step: int, stage: str = "training") -> None:
         """Measure now, whatever the step."""
+        self._reach(step, stage)
         with global_seed(0, next(self._model.parameters()).device), evaluating(self._model):
             add_tracked(self._path, self._rows(), stage, step)
+
+    def _reach(self, step: int, stage: str) -> None:
+        """At the first step, and at any step back, clear the file of what this run has not come through."""
+        if self._found_file:
+            make_way_for_run(self._path, step)
+        if step < self._last_step:
+            rewind_tracked(self._path, stage, step)
+        self._found_file, self._last_step = False, step
 
     def _rows(self) -> pd.DataFrame:
         device = next(self._model.parameters()).device

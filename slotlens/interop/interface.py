@@ -46,6 +46,7 @@ class CustomSettings(Interface):
     weights: str | None = None
     """A checkpoint to start from."""
     weights_hash: str = ""
-    """Filled in when the recipe is read."""
+    source_hash: str = ""
+    """The hashes of those weights and of the functions' code are filled in when the recipe is read."""
     independent_images: bool = False
     """Whether no layer or loss mixes a batch's images, so that it may be split."""

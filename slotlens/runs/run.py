@@ -1,20 +1,24 @@
 """A training run: each stage of a recipe's plan that its folder still lacks."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from slotlens.errors import SlotlensError
-from slotlens.files import make_folder
+from slotlens.files import make_folder, sole_use
 from slotlens.progress import note, silenced
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.kinds import kind_of
-from slotlens.store.tracking import TRACKING_FILE, forget_tracked
+from slotlens.store.tracking import TRACKING_FILE, keep_tracked
 from slotlens.training.checkpoint import Checkpoint
 from slotlens.training.plan import Stage
 from slotlens.training.processes import joined, wait_for_all
 from slotlens.training.recipe import BaseRecipe
-from slotlens.training.stage import StageFiles, WatcherFactory, train_stage
+from slotlens.training.stage import StageFiles, WatcherFactory, saved_state, train_stage, unhashed_remark
+
+Files = dict[Stage, StageFiles]
+Checkpoints = dict[Stage, Checkpoint[Any]]
 
 
 def train(
@@ -26,13 +30,19 @@ def train(
         stage: StageFiles(out / f"{stage.name}.pt", out / "logs" / f"{stage.name}.csv") for stage in kind.plan(recipe)
     }
     kind.check(recipe)
-    with joined(recipe.choose_runtime()) as runtime, silenced(runtime.rank > 0):
-        finished: dict[Stage, Checkpoint[Any]] = {}
-        for stage, own in files.items():
-            if found := _earlier_result(recipe, seed, stage, finished, own.checkpoint, force):
-                finished[stage] = found
+    with (
+        joined(recipe.choose_runtime()) as runtime,
+        silenced(runtime.rank > 0),
+        sole_use(out, "training") if runtime.rank == 0 else nullcontext(),
+    ):
+        found = {stage: _open(own.checkpoint) for stage, own in files.items() if own.checkpoint.exists()}
+        finished, edited = _sort_out(recipe, seed, found, files, force)
         wait_for_all(runtime)
-        make_folder(out)
+        if runtime.rank == 0:
+            _adopt(recipe, seed, finished, files)
+            _set_aside(edited, files)
+            _forget_other_runs(recipe, seed, finished, files, out / TRACKING_FILE)
+        finished = {stage: replace(each, recipe=recipe) for stage, each in finished.items()}
         for remark in recipe.remarks():
             note(remark)
         for stage, own in files.items():
@@ -40,34 +50,79 @@ def train(
                 untracked = ", so not tracked now. To track it, use a new --out" if watch else ""
                 note(f"{stage.name}: already trained{untracked}")
                 continue
-            if runtime.rank == 0 and not own.state.exists():
-                forget_tracked(out / TRACKING_FILE, stage.name)
             finished[stage] = train_stage(recipe, seed, stage, finished, own, runtime, watch)
         return [own.checkpoint for own in files.values() if runtime.rank == 0]
 
 
-def _earlier_result(
-    recipe: BaseRecipe, seed: int, stage: Stage, finished: dict[Stage, Checkpoint[Any]], path: Path, force: bool
-) -> Checkpoint[Any] | None:
-    """The checkpoint at `path`, if this stage would train the same. Only `force` may replace another."""
-    if not path.exists():
-        return None
+def _open(path: Path) -> Checkpoint[Any] | None:
     try:
-        found = load_checkpoint(path)
-        adopted = replace(found, recipe=recipe)
-        if (
-            (found.strategy, found.task, found.id) == (stage.strategy, stage.task, adopted.id)
-            and stage.key(found.recipe, found.seed) == stage.key(recipe, seed)
-            and found.parent == (finished[stage.parent].id if stage.parent in finished else None)
-        ):
-            if (found.recipe.data, found.recipe.evaluation()) != (recipe.data, recipe.evaluation()):
-                adopted.save(path)  # the same weights, but `extract` reads from it where and how to score them
-            return adopted
+        return load_checkpoint(path)
     except SlotlensError:
-        pass
-    if not force:
-        raise SlotlensError(
-            f"{path} exists, but is not a checkpoint of this recipe, seed and parent. "
-            "Choose another folder with --out, or replace it with --force."
-        )
-    return None
+        return None
+
+
+def _sort_out(
+    recipe: BaseRecipe, seed: int, found: dict[Stage, Checkpoint[Any] | None], files: Files, force: bool
+) -> tuple[Checkpoints, Checkpoints]:
+    """The checkpoints that their stages would train again, and those that differ only by an edit of the user's code.
+
+    Only `force` may replace any other.
+    """
+    finished: Checkpoints = {}
+    edited: Checkpoints = {}
+    for stage, saved in found.items():
+        if saved and (saved.strategy, saved.task) == (stage.strategy, stage.task) and _keeps_its_id(saved, recipe):
+            keys = [stage.key(each, seed) for each in (recipe, recipe.without_full_hashes())]
+            parent = finished[stage.parent].id if stage.parent in finished else None
+            if stage.key(saved.recipe, saved.seed) in keys and saved.parent == parent:
+                finished[stage] = saved
+                continue
+            is_edited = saved.recipe.full_hashes().get("code") not in (None, recipe.full_hashes().get("code"))
+            apart_from_code = stage.key(saved.recipe.without_code_hash(), saved.seed)
+            if is_edited and apart_from_code == stage.key(recipe.without_code_hash(), seed):
+                edited[stage] = saved
+                continue
+        if not force:
+            raise SlotlensError(
+                f"{files[stage].checkpoint} exists, but is not a checkpoint of this recipe, data, seed and parent. "
+                "Choose another folder with --out, or replace it with --force."
+            )
+    return finished, edited
+
+
+def _keeps_its_id(saved: Checkpoint[Any], recipe: BaseRecipe) -> bool:
+    return replace(saved, recipe=recipe).id == saved.id
+
+
+def _adopt(recipe: BaseRecipe, seed: int, finished: Checkpoints, files: Files) -> None:
+    """Give the same weights today's recipe, from which `extract` reads where and how to score them."""
+    if any(stage.key(saved.recipe, seed) != stage.key(recipe, seed) for stage, saved in finished.items()):
+        note(f"Note: {unhashed_remark(recipe)} If not, train in a new --out.")
+    for stage, saved in finished.items():
+        before, now = ((each.data, each.evaluation(), each.full_hashes()) for each in (saved.recipe, recipe))
+        if before != now:
+            replace(saved, recipe=recipe).save(files[stage].checkpoint)
+
+
+def _set_aside(edited: Checkpoints, files: Files) -> None:
+    """An edit may be no more than a comment, so it costs no checkpoint."""
+    for stage, saved in edited.items():
+        own = files[stage]
+        folder = own.checkpoint.with_name(f"before-edit-{saved.recipe.full_hashes()['code'][:6]}")
+        make_folder(folder)
+        for path in filter(Path.exists, (own.log, own.checkpoint)):
+            path.replace(folder / path.name)
+        note(f"{stage.name}: your code has changed, so it is trained again. The earlier checkpoint is in {folder}")
+
+
+def _forget_other_runs(recipe: BaseRecipe, seed: int, finished: Checkpoints, files: Files, tracking: Path) -> None:
+    """Remove the tracked measures of each stage that starts afresh, and all of them if the whole run does."""
+    if not tracking.exists():
+        return
+    afresh = set()
+    for stage, own in files.items():
+        parent = finished.get(stage.parent) if stage.parent else None
+        if stage not in finished and not saved_state(recipe, seed, stage, parent, own):
+            afresh.add(stage.name)
+    if afresh:
+        keep_tracked(tracking, lambda name: len(afresh) < len(files) and name not in afresh)

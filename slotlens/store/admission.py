@@ -4,9 +4,14 @@ from pathlib import Path
 
 from slotlens.errors import SlotlensError
 from slotlens.store.extraction import Extraction
+from slotlens.store.likeness import data_differences
 from slotlens.store.schema import GIVEN, MANIFEST, Manifest
 
 FILE_BROWSERS_NOTES = {".DS_Store", "Thumbs.db", "desktop.ini"}
+INPUTS = {"checkpoint", "task_pair", "images", "matching", "interface"}
+"""With the data, the fields of a manifest that only --force may change."""
+INCIDENTAL = {"slotlens_version", "checkpoint_file", "options", "warnings", "files", "controls", "data"}
+"""A change of any other field makes an extraction outdated. The last two have rules of their own."""
 
 
 def is_needed(manifest: Manifest, store: Path, force: bool) -> bool:
@@ -18,20 +23,51 @@ def is_needed(manifest: Manifest, store: Path, force: bool) -> bool:
     return not folder.is_dir()
 
 
+def kept_remarks(manifests: list[Manifest], store: Path, asked: int) -> list[str]:
+    """What to say of the extractions that were not needed, out of the number `asked` for."""
+    found = [Extraction.open(store / each.folder_name).manifest for each in manifests]
+    older = sum(bool(_changes(one, wanted)) for one, wanted in zip(found, manifests, strict=True))
+    remarks = []
+    if older < len(found):
+        remarks.append(f"{len(found) - older} of {asked} task pairs were already extracted")
+    if older:
+        remarks.append(
+            f"Note: {older} task pairs are kept as another version of slotlens, device or batch size gave them, so "
+            "some values, such as the chance level, may not be today's. To extract them again, add --force."
+        )
+    return remarks
+
+
 def _is_outdated(folder: Path, manifest: Manifest) -> bool:
-    """Whether the same inputs would now give more. Other inputs are refused."""
+    """Whether the same inputs would now give more, or something else. Other inputs are refused."""
     existing = Extraction.open(folder)
-    if existing.manifest.inputs != manifest.inputs:
+    found = existing.manifest
+    if _changes(found, manifest) & INPUTS or data_differences(found, manifest, ignored=()):
         raise SlotlensError(
-            f"{folder} already holds {manifest.task_pair} from {_difference(existing.manifest, manifest)}. "
+            f"{folder} already holds {manifest.task_pair} from {_difference(found, manifest)}. "
             "Keep both with --name or another --store, or replace it with --force."
         )
-    if manifest.runs_users_code:  # which may have changed since
-        if not set(existing.manifest.controls) <= set(manifest.controls):
+    drops_controls = not set(found.controls) <= set(manifest.controls)
+    if manifest.runs_users_code:  # which may read files that no hash covers
+        if drops_controls:
             raise SlotlensError(f"{folder} has controls that this would drop. Extract them too, or add --force.")
         return True
+    if not drops_controls and _gives_other_values(found, manifest):
+        return True
     existing.verify()
-    return not set(manifest.controls) <= set(existing.manifest.controls)
+    return not set(manifest.controls) <= set(found.controls)
+
+
+def _gives_other_values(found: Manifest, wanted: Manifest) -> bool:
+    changes = _changes(found, wanted)
+    if found.extracted_with or found.matching == GIVEN:
+        return bool(changes)
+    # slotlens 0.1 wrote it. Files are now read and hashed differently, but drawn scenes give the same slots and labels.
+    return "fingerprint" in found.data or bool(changes & found.model_fields_set)
+
+
+def _changes(found: Manifest, wanted: Manifest) -> set[str]:
+    return {name for name in set(Manifest.model_fields) - INCIDENTAL if getattr(found, name) != getattr(wanted, name)}
 
 
 def _refuse_other_files(folder: Path, force: bool) -> None:
@@ -50,7 +86,7 @@ def _difference(found: Manifest, wanted: Manifest) -> str:
         return "other slots or labels"
     if found.checkpoint != wanted.checkpoint:
         return "another checkpoint"
-    if found.data != wanted.data:
+    if data_differences(found, wanted, ignored=()):
         return "other data"
     return (
         "other options" if found.interface != wanted.interface else f"{found.images} images and {found.matching} masks"

@@ -8,19 +8,28 @@ import pandas as pd
 
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_folder
+from slotlens.hashes import digest, file_digest
 
 Tables = dict[str, pd.DataFrame]
 
 
 def cached(store: Path, key: str, compute: Callable[[], Tables]) -> Tables:
+    """The stored tables, or else those computed now. `tables.txt` holds their names and then their checksum."""
     folder = store / ".cache" / key
     with suppress(OSError, ValueError, SlotlensError):
-        names = (folder / "tables.txt").read_text(encoding="utf-8").split()
-        return {name: pd.read_parquet(folder / f"{name}.parquet") for name in names}
+        *names, checksum = (folder / "tables.txt").read_text(encoding="utf-8").split()
+        if checksum == _checksum(folder, key, names):
+            return {name: pd.read_parquet(folder / f"{name}.parquet") for name in names}
     tables = compute()
     # A read-only store is no error: it only has to be analysed each time.
     with suppress(OSError, SlotlensError), atomic_folder(folder) as partial:
         for name, table in tables.items():
             table.to_parquet(partial / f"{name}.parquet", index=False)
-        (partial / "tables.txt").write_text("\n".join(tables), encoding="utf-8")
+        (partial / "tables.txt").write_text(
+            "\n".join([*tables, _checksum(partial, key, list(tables))]), encoding="utf-8"
+        )
     return tables
+
+
+def _checksum(folder: Path, key: str, names: list[str]) -> str:
+    return digest([key, {name: file_digest(folder / f"{name}.parquet") for name in names}])

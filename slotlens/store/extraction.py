@@ -1,6 +1,7 @@
 """One folder of a store: one checkpoint's view of one task's images."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 
 from slotlens.errors import SlotlensError, require_format
 from slotlens.hashes import file_digest
+from slotlens.progress import note
 from slotlens.settings import validate
 from slotlens.store.schema import CLASSIFIER, FORMAT_VERSION, MAIN, MANIFEST, Manifest, file_name
 
@@ -46,7 +48,24 @@ class Extraction:
 
 
 def extractions_in(store: Path) -> list[Extraction]:
-    return [Extraction.open(path.parent) for path in sorted(store.glob(f"[!.]*/{MANIFEST}"))]
+    """One for each model, strategy, seed and task pair. A copy of a folder yields to the one that `extract` writes."""
+    rivals = defaultdict(list)
+    for path in sorted(store.glob(f"[!.]*/{MANIFEST}")):
+        extraction = Extraction.open(path.parent)
+        rivals[extraction.manifest.folder_name].append(extraction)
+    return [_original(name, found) for name, found in rivals.items()]
+
+
+def _original(name: str, rivals: list[Extraction]) -> Extraction:
+    first, *copies = sorted(rivals, key=lambda each: each.folder.name != name)
+    for copy in copies:
+        if first.folder.name != name and copy.manifest != first.manifest:
+            raise SlotlensError(
+                f"{first.folder} and {copy.folder} are different extractions of one model, strategy, seed and task "
+                f"pair. Rename the one that counts to {name}, or move the other out of the store."
+            )
+        note(f"Note: {copy.folder} is left out, since {first.folder.name} holds the same model, seed and task pair.")
+    return first
 
 
 def list_extractions(store: Path) -> list[Extraction]:
@@ -66,4 +85,6 @@ def by_kind(extractions: Sequence[Extraction]) -> tuple[list[Extraction], list[E
 
 
 def _damaged(path: Path) -> SlotlensError:
-    return SlotlensError(f"{path} is missing or damaged. Extract or import it again, with --force.")
+    return SlotlensError(
+        f"{path} is missing or damaged. Extract or import it again, with --force, or move its folder out of the store."
+    )

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product, starmap
+from typing import NamedTuple
 
 from slotlens.errors import SlotlensError
 from slotlens.hashes import digest
 from slotlens.store.extraction import Extraction
+from slotlens.store.likeness import data_differences, known_differences, other_arithmetic, other_inputs
 from slotlens.store.schema import MID_TASK, SEQUENTIAL, Manifest
 from slotlens.task_pairs import TaskPair
 
@@ -19,6 +21,8 @@ class Lineage:
     seed: int
     extractions: dict[TaskPair, Extraction]
     """In order of checkpoint, then data."""
+    kept_apart: tuple[str, ...] = ()
+    """How it differs from other runs of its name, with which it is therefore not averaged."""
 
     @property
     def root(self) -> str:
@@ -53,6 +57,8 @@ def find_lineages(extractions: Sequence[Extraction]) -> list[Lineage]:
     # Different experiments under one name get a suffix, so that no table averages or confuses them.
     lineages = _tell_apart(lineages, lambda each: each.model, lambda each: digest([each.recipe, each.matching]))
     lineages = _tell_apart(lineages, lambda each: (each.model, each.strategy), lambda each: each.strategy_settings)
+    lineages = _part_unlike(lineages, lambda each: each.model, other_inputs)
+    lineages = _part_unlike(lineages, lambda each: (each.model, each.strategy), other_arithmetic)
     lineages = _tell_apart(lineages, lambda each: (each.model, each.strategy, each.seed), lambda each: each.checkpoint)
     return sorted(lineages, key=lambda each: (each.model, each.strategy != SEQUENTIAL, each.strategy, each.seed))
 
@@ -81,12 +87,14 @@ def check_lineage(lineage: Lineage) -> None:
         cause = None
         if first.trained == second.trained and one.manifest.checkpoint != other.manifest.checkpoint:
             cause = "come from different checkpoints"
-        elif first.evaluated == second.evaluated and _images(one.manifest) != _images(other.manifest):
+        elif first.evaluated == second.evaluated and data_differences(one.manifest, other.manifest):
             cause = "show different images"
         elif one.manifest.interface.get("input_range") != other.manifest.interface.get("input_range"):
             cause = "were run with different input ranges"
         elif first.evaluated == second.evaluated and _batch_size(one.manifest) != _batch_size(other.manifest):
             cause = "were run at different batch sizes, and so with different noise"
+        elif first.evaluated == second.evaluated and _draws_other_noise(one.manifest, other.manifest):
+            cause = "were run on different devices, and so with different noise"
         elif one.has("slots") and one.array("slots").shape[1] != other.array("slots").shape[1]:
             cause = "have slots of different widths"
         if cause:
@@ -96,12 +104,58 @@ def check_lineage(lineage: Lineage) -> None:
             )
 
 
-def _images(manifest: Manifest) -> dict[str, int | str]:
-    return {key: value for key, value in manifest.data.items() if key not in ("name", "factors")}
+def _draws_other_noise(one: Manifest, other: Manifest) -> bool:
+    """A user's module draws its noise from its device's generator."""
+    return one.runs_users_code and "device" in known_differences(one.extracted_with, other.extracted_with)
 
 
 def _batch_size(manifest: Manifest) -> str | None:
     return manifest.interface.get("batch_size")
+
+
+class _Group(NamedTuple):
+    members: list[Lineage]
+    manifests: dict[str, Manifest]
+
+
+def _part_unlike(
+    lineages: list[Lineage], name: Callable[[Lineage], Hashable], difference: Callable[[Manifest, Manifest], str | None]
+) -> list[Lineage]:
+    """Give a suffix to each group of alike lineages, where a name has several.
+
+    No hash could tell the groups, since a manifest that does not record something is like one that does.
+    """
+    names: dict[Hashable, list[_Group]] = defaultdict(list)
+    causes: dict[Hashable, str] = {}
+    for lineage in lineages:
+        groups, own = names[name(lineage)], _compared(lineage)
+        for group in groups:
+            found = next(filter(None, starmap(difference, product(group.manifests.values(), own.values()))), None)
+            if found is None:
+                group.members.append(lineage)
+                group.manifests.update(own)
+                break
+            causes.setdefault(name(lineage), found)
+        else:
+            groups.append(_Group([lineage], own))
+    return [
+        replace(each, model=f"{each.model} [{number}]", kept_apart=(*each.kept_apart, causes[key]))
+        if len(groups) > 1
+        else each
+        for key, groups in names.items()
+        for number, group in enumerate(groups, 1)
+        for each in group.members
+    ]
+
+
+def _compared(lineage: Lineage) -> dict[str, Manifest]:
+    """A manifest for each task's images and for each checkpoint, by all that is compared of it."""
+    by_task = {pair.evaluated: each.manifest for pair, each in lineage.extractions.items()}
+    by_checkpoint = {pair.trained: each.manifest for pair, each in lineage.extractions.items()}
+    return {
+        digest([each.task_pair, each.data, each.trained_on, each.trained_from]): each
+        for each in (*by_task.values(), *by_checkpoint.values())
+    }
 
 
 def _tell_apart(

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError, suggest
+from slotlens.progress import note
 from slotlens.store import DEFAULT_STORE
+from slotlens.store.caveats import caveats
 from slotlens.store.extraction import Extraction, by_kind, list_extractions
 from slotlens.store.lineage import find_lineages
 from slotlens.task_pairs import parse_task_pairs
@@ -52,6 +54,8 @@ def open_store(
     found.sort(key=lambda each: (each.manifest.model, each.manifest.seed, each.manifest.pair))
     for each in found:
         each.verify()
+    for caveat in caveats(find_lineages(found)):
+        note(f"Note: {caveat}")
 
     slots = [each.array("slots") for each in found]
     if len({array.shape[1] for array in slots}) > 1:

@@ -66,6 +66,13 @@ class Manifest(Settings):
     interface: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
     """How a user's module was run, a hash of what was imported, or a model's backbone and learner."""
     runs_users_code: bool = False
+    users_code: str = ""
+    """The hash of the source of a user's model and adapter."""
+    trained_on: dict[str, str] = {}  # noqa: RUF012
+    trained_from: dict[str, str] = {}  # noqa: RUF012
+    """The checkpoint's device and precision, and the full hashes of its training data and code, if known."""
+    extracted_with: dict[str, str] = {}  # noqa: RUF012
+    """The hash of `slotlens`'s source, the `device` and the `batch_size`. slotlens 0.1 and imports record none."""
     images: int
     matching: str
     scored_masks: str = "decoder"

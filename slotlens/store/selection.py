@@ -7,6 +7,7 @@ from pathlib import Path
 
 from slotlens.errors import SlotlensError
 from slotlens.store import DEFAULT_STORE
+from slotlens.store.caveats import caveats
 from slotlens.store.lineage import Lineage
 from slotlens.store.schema import MID_TASK
 from slotlens.task_pairs import TaskPair
@@ -26,7 +27,7 @@ def shared_pairs(lineage: Lineage, lineages: list[Lineage]) -> set[TaskPair]:
 
 def remarks(lineage: Lineage, pairs: list[TaskPair], by_default: bool) -> Iterator[str]:
     """What a reader should know about a lineage's name and its task pairs."""
-    if lineage.model != lineage.latest.model:
+    if lineage.model != lineage.latest.model and not lineage.kept_apart:
         yield (
             f"Different runs or settings share the name {lineage.latest.model}, so each has a suffix. "
             "Extract each with its own --name."
@@ -39,13 +40,14 @@ def remarks(lineage: Lineage, pairs: list[TaskPair], by_default: bool) -> Iterat
 
 
 def select(lineages: list[Lineage], pairs: Sequence[TaskPair], store: Path) -> tuple[list[Lineage], list[str]]:
-    """The lineages that have all of `pairs`, and a note on each that is left out."""
+    """The lineages that have all of `pairs`, with notes on those that are left out and on how the rest differ."""
     missing = [[pair for pair in pairs if pair not in lineage.extractions] for lineage in lineages]
     complete = [lineage for lineage, lacks in zip(lineages, missing, strict=True) if not lacks]
     gaps = [(lineage, lacks) for lineage, lacks in zip(lineages, missing, strict=True) if lacks]
     if not complete:
         raise SlotlensError(_explain_gap(*min(gaps, key=lambda gap: len(gap[1])), store))
-    return complete, [f"{lineage} is left out: it lacks {_listed(lacks)}." for lineage, lacks in gaps]
+    notes = [f"{lineage} is left out: it lacks {_listed(lacks)}." for lineage, lacks in gaps]
+    return complete, [*notes, *caveats(complete, pairs)]
 
 
 def _explain_gap(lineage: Lineage, lacks: list[TaskPair], store: Path) -> str:

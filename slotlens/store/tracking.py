@@ -1,12 +1,14 @@
 """The file of measures taken during training: a CSV with a row a value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
 
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_file
+from slotlens.progress import note
 
 TRACKING_FILE = Path("logs", "homogeneity.csv")
 """Inside a run's folder."""
@@ -22,10 +24,30 @@ def add_tracked(path: Path, rows: pd.DataFrame, stage: str, step: int) -> None:
     _write(pd.concat([*earlier, rows.assign(stage=stage, step=step)[list(TYPES)]]), path)
 
 
-def forget_tracked(path: Path, stage: str) -> None:
-    """Remove a stage that is being trained anew."""
+def keep_tracked(path: Path, is_kept: Callable[[str], bool]) -> None:
+    """Keep only some stages of a run's own file. A damaged one makes way for a new one."""
+    try:
+        table = _read(path)
+    except SlotlensError:
+        note(f"Note: {path} is damaged, and is now {_set_aside(path).name}.")
+        return
+    _write(table[table["stage"].isin(filter(is_kept, table["stage"].unique()))], path)
+
+
+def make_way_for_run(path: Path, first_step: int) -> None:
+    """Set the file aside if a run that starts at this step is a new one, which it is unless it resumes after a row."""
+    if path.exists() and len(steps := _read(path)["step"]) and first_step <= steps.min():
+        note(f"Note: this run starts anew at step {first_step}, so the earlier {path} is now {_set_aside(path).name}.")
+
+
+def rewind_tracked(path: Path, stage: str, step: int) -> None:
+    """Remove what a run that goes back to this step takes again: the rows from there on, of later stages too."""
     if path.exists():
-        _write(_read(path).query("stage != @stage"), path)
+        table = _read(path)
+        stages = list(table["stage"].unique())
+        undone = table["stage"].isin(stages[stages.index(stage) :] if stage in stages else []) & (table["step"] >= step)
+        if undone.any():
+            _write(table[~undone], path)
 
 
 def read_tracking(paths: Sequence[Path]) -> pd.DataFrame:
@@ -36,6 +58,11 @@ def read_tracking(paths: Sequence[Path]) -> pd.DataFrame:
         name = f"{name} ({len(tables) + 1})" if name in tables else name
         tables[name] = _read(path / TRACKING_FILE if path.is_dir() else path).assign(run=name)
     return pd.concat(tables.values(), ignore_index=True)
+
+
+def _set_aside(path: Path) -> Path:
+    names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def _write(table: pd.DataFrame, path: Path) -> None:

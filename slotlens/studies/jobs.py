@@ -6,30 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from slotlens.errors import SlotlensError
 from slotlens.extraction.candidates import own_candidate
 from slotlens.extraction.evaluation_sets import evaluation_sets, recipe_set
 from slotlens.extraction.extract import plan_extractions, run_extraction
 from slotlens.extraction.options import DataOptions, ExtractionOptions
 from slotlens.files import write_json
-from slotlens.hashes import digest, source_digest
+from slotlens.hashes import digest, file_digest
 from slotlens.runs.kinds import kind_of
-from slotlens.store.schema import MANIFEST, file_safe
+from slotlens.sources import package_digest
+from slotlens.store.extraction import Extraction
+from slotlens.store.schema import file_safe
 from slotlens.studies.job import Job
 from slotlens.studies.work import Work
+from slotlens.training.fitness import require_unedited_code
 from slotlens.training.plan import Stage
 from slotlens.training.recipe import Recipe
 
 EXTRACTION_STEPS = 50
-EXTRACTING_CODE = (
-    "extraction/*.py",
-    "interop/*.py",
-    "models/*.py",
-    "data/**/*.py",
-    "training/runtime.py",
-    "training/evaluation.py",
-    "analyses/segmentation.py",
-    "compslot/**/*.py",
-)
 
 
 @dataclass(frozen=True)
@@ -99,15 +93,23 @@ class Extracting(StageJob):
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(self.file.with_suffix(".json").read_text(encoding="utf-8"))
             folders = [self.out / "slots" / name for name in record["folders"]]
-            if record["inputs"] == self._inputs() and all((folder / MANIFEST).exists() for folder in folders):
+            if record["inputs"] == self._inputs() and record["outputs"] == self._outputs(folders):
                 return folders
         return []
 
     def is_finished(self) -> bool:
-        return self.work.is_finished(self.recipe, self.seed, self.stage) and bool(self.folders())
+        if not (self.work.is_finished(self.recipe, self.seed, self.stage) and (folders := self.folders())):
+            return False
+        try:
+            for folder in folders:
+                Extraction.open(folder).verify()
+        except SlotlensError:
+            return False
+        return True
 
     def run(self) -> None:
         stage, store = self.stage, self.out / "slots"
+        require_unedited_code(self.recipe)
         self.file.with_suffix(".json").unlink(missing_ok=True)
         checkpoint = self.work.checkpoints(self.recipe, self.seed, stage.path, self.label)[stage]
         checkpoint.save(self.file)
@@ -121,20 +123,18 @@ class Extracting(StageJob):
         jobs = plan_extractions(candidate, sets, store, options)
         for job in jobs:
             run_extraction(job, store, force=True)
-        record = {"inputs": self._inputs(), "folders": [job.manifest.folder_name for job in jobs]}
-        write_json(self.file.with_suffix(".json"), record)
+        names = [job.manifest.folder_name for job in jobs]
+        outputs = self._outputs([store / name for name in names])
+        write_json(self.file.with_suffix(".json"), {"inputs": self._inputs(), "outputs": outputs, "folders": names})
 
     def _inputs(self) -> str:
-        weights = [self.work.weights_digest(stage.key(self.recipe, self.seed)) for stage in self.stage.path]
-        key = self.stage.key(self.recipe, self.seed)
-        return digest(
-            [
-                source_digest(*EXTRACTING_CODE),
-                key,
-                weights,
-                self.recipe.experiment(),
-                self.recipe.evaluation(),
-                self.tasks,
-                self.images,
-            ]
-        )
+        recipe, seed, work = self.recipe, self.seed, self.work
+        stages = [
+            (work.weights_digest(recipe, seed, each), work.trained_on(recipe, seed, each)) for each in self.stage.path
+        ]
+        settings = [self.stage.key(recipe, seed), recipe.experiment(), recipe.evaluation(), recipe.runtime.device]
+        return digest([package_digest(), stages, settings, self.tasks, self.images])
+
+    def _outputs(self, folders: list[Path]) -> str:
+        """It changes if the checkpoint is damaged, or another command replaces an extraction."""
+        return digest([file_digest(self.file), [Extraction.open(folder).manifest.inputs for folder in folders]])

@@ -2,11 +2,12 @@
 
 import json
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from slotlens.errors import SlotlensError, require_format
-from slotlens.files import write_json
+from slotlens.files import sole_use, write_json
+from slotlens.progress import note
 from slotlens.reports.folder import check_destination, write_report
 from slotlens.reports.study_layouts import comparison_layout, learner_layout
 from slotlens.reports.style import Style
@@ -17,8 +18,10 @@ from slotlens.studies.comparison import compare
 from slotlens.studies.engine import run_grid
 from slotlens.studies.executors import Executor
 from slotlens.studies.grid import build_grid
+from slotlens.studies.likeness import alike_runs
 from slotlens.studies.study import FORMAT_VERSION, Study
 from slotlens.studies.work import Work
+from slotlens.training.stage import unhashed_remark
 
 HOME = Path("studies")
 MARKER = "study.json"
@@ -52,36 +55,53 @@ def run_study(
     for line in study.lines:
         kind_of(line.recipe).check(line.recipe)
     grid = build_grid(study, places.out, places.work)
-    _claim(places.out, study, force)
-    with closing(executor):
-        failures = run_grid(grid, executor)
-    view = View(
-        compare(study, grid, failures, places.out / "slots", figures, exact),
-        style,
-        colour_by_strategy=not study.is_compslot,
-    )
+    with sole_use(places.out, "study"):
+        _claim(places.out, study, force)
+        _adopt_earlier_stages(study, places.work)
+        with closing(executor):
+            failures = run_grid(grid, executor)
+        grid, left_out = alike_runs(grid, places.work, failures)
+        results = compare(study, grid, failures, places.out / "slots", figures, exact)
+    view = View(replace(results, notes=[*left_out, *results.notes]), style, colour_by_strategy=not study.is_compslot)
     layout = (learner_layout if study.is_compslot else comparison_layout)(f"{study.title} ({study.scale} scale)")
     write_report(view, places.report, layout, figures=figures, explorer=False, force=force)
     print_summary(view, places.report, layout)
     return not failures
 
 
+def _adopt_earlier_stages(study: Study, work: Work) -> None:
+    remarks = [
+        unhashed_remark(line.recipe)
+        for line in study.lines
+        for seed in line.seeds
+        for stage in line.stages
+        if work.adopt(line.recipe, seed, stage)
+    ]
+    for remark in dict.fromkeys(remarks):
+        note(f"Note: {remark} If not, give a new --work.")
+
+
 def _claim(out: Path, study: Study, force: bool) -> None:
     """A study replaces what is outdated in its `runs` and `slots`, so they must be its own."""
     if not (out / MARKER).exists() and (taken := [name for name in ("runs", "slots") if (out / name).exists()]):
         raise SlotlensError(f"{out / taken[0]} exists, and no study made it. Choose another folder with --out.")
-    if (out / MARKER).exists() and (owner := _owner(out)) != (study.name, study.scale) and not force:
+    if (out / MARKER).exists() and (owner := _owner(out)) and owner != (study.name, study.scale) and not force:
         raise SlotlensError(
             f"{out} holds the study {owner[0]} at {owner[1]} scale. Choose another folder with --out, or add --force."
         )
     write_json(out / MARKER, {"format_version": FORMAT_VERSION, "study": study.name, "scale": study.scale})
 
 
-def _owner(out: Path) -> tuple[str, str]:
+def _owner(out: Path) -> tuple[str, str] | None:
+    """None if the marker is damaged, but a study's records or work show that the folder is a study's."""
     try:
         marker = json.loads((out / MARKER).read_text(encoding="utf-8"))
         version, owner = marker["format_version"], (marker["study"], marker["scale"])
     except (KeyError, TypeError, ValueError) as error:
-        raise SlotlensError(f"{out / MARKER} is damaged, or no study wrote it. Choose another --out.") from error
+        if any(out.glob("runs/*/seed*/T*.json")) or any(out.glob(f"work/{'[0-9a-f]' * 16}.*")):
+            return None
+        raise SlotlensError(
+            f"{out / MARKER} is damaged, or no study wrote it. Delete it, or choose another --out."
+        ) from error
     require_format(version, FORMAT_VERSION, f"The study in {out}")
     return owner

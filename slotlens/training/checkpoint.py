@@ -44,7 +44,7 @@ class Checkpoint(Generic[RecipeT]):
     history: list[str]
     """The id of the checkpoint that ended each earlier task."""
     trained_on: dict[str, str]
-    """Device type and precision."""
+    """Device type and precision, as `cpu+cuda` where the run has moved between machines."""
     weights: dict[str, Tensor]
     helper: dict[str, Tensor] = field(default_factory=dict)
     """The weights of a strategy's second network: Generative Replay's VAE."""
@@ -56,7 +56,7 @@ class Checkpoint(Generic[RecipeT]):
     @cached_property
     def id(self) -> str:
         """A hash of the weights and of the experiment that gave them."""
-        data = self.recipe.data.model_dump(include=DATA_KEYS_IN_ID)
+        data = self.recipe.without_full_hashes().data.model_dump(include=DATA_KEYS_IN_ID)
         return digest([self.weights_digest, self.seed, self.strategy, self.task, data])
 
     def model(self: "Checkpoint[Recipe]", recipe: Recipe | None = None) -> Model:

@@ -8,11 +8,12 @@ import torch
 from slotlens.errors import SlotlensError
 from slotlens.hashes import file_digest
 from slotlens.interop.foreign import ForeignModel
+from slotlens.interop.user_sources import source_hash
 from slotlens.models.backbone import Backbone
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.evaluation import evaluating
 from slotlens.training.objectives import trainable
-from slotlens.training.recipe import Recipe
+from slotlens.training.recipe import BaseRecipe, Recipe
 from slotlens.training.runtime import as_input
 from slotlens.training.strategies import STRATEGIES
 
@@ -30,11 +31,21 @@ def identify_files(recipe: Recipe) -> dict[str, Any]:
     if recipe.model.has_backbone:
         backbone = recipe.model.backbone.model_copy(update={"fingerprint": ""})
         found["model"] = {"backbone": {"fingerprint": Backbone(backbone, recipe.data.size).fingerprint}}
-    if recipe.model.custom and (weights := recipe.model.custom.weights):
-        if not Path(weights).is_file():
-            raise SlotlensError(f"There is no file {weights}. Correct model.custom.weights.")
-        found["model"] = {"custom": {"weights_hash": file_digest(Path(weights))}}
+    if custom := recipe.model.custom:
+        hashes = {"source_hash": source_hash(custom.build, custom.loss, custom.adapter)}
+        if custom.weights:
+            if not Path(custom.weights).is_file():
+                raise SlotlensError(f"There is no file {custom.weights}. Correct model.custom.weights.")
+            hashes["weights_hash"] = file_digest(Path(custom.weights))
+        found["model"] = {"custom": hashes}
     return found
+
+
+def require_unedited_code(recipe: BaseRecipe) -> None:
+    """A study's worker imports the user's code long after the study hashed it."""
+    custom = recipe.model.custom if isinstance(recipe, Recipe) else None
+    if custom and source_hash(custom.build, custom.loss, custom.adapter) != custom.source_hash:
+        raise SlotlensError("Your model's code was edited while the study ran. Undo the edit, or run the study again.")
 
 
 def check_fitness(recipe: Recipe) -> None:

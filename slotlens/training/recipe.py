@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 
 from slotlens.data.benchmark import TetrominoData
 from slotlens.data.kinds import Data
+from slotlens.fingerprints import sampled_part
 from slotlens.models.base import Model
 from slotlens.settings import Settings, chosen
 from slotlens.training.aids import Aids
@@ -16,6 +17,7 @@ from slotlens.training.optimisers import OptimiserSettings, Pace
 from slotlens.training.runtime import Runtime, RuntimeSettings
 
 FORMAT_VERSION = 1
+FINGERPRINTS = {"fingerprint", "train_fingerprint"}
 
 
 class Schedule(Settings):
@@ -84,6 +86,19 @@ class BaseRecipe(Settings):
         """Further settings that decide only how its checkpoints are scored."""
         return []
 
+    def full_hashes(self) -> dict[str, str]:
+        """The hashes of all the data's bytes, and as `code` that of a user's source. slotlens 0.1 recorded neither."""
+        fingerprints = self.data.model_dump(include=FINGERPRINTS)
+        return {key: each for key, each in fingerprints.items() if each != sampled_part(each)}
+
+    def without_code_hash(self) -> Self:
+        return self
+
+    def without_full_hashes(self) -> Self:
+        """The recipe as slotlens 0.1 read it, which gives the ids and keys that it stored."""
+        sampled = {key: sampled_part(each) for key, each in self.data.model_dump(include=FINGERPRINTS).items()}
+        return self.without_code_hash().model_copy(update={"data": self.data.model_copy(update=sampled)})
+
     def choose_runtime(self) -> Runtime:
         return Runtime.choose(self.runtime, self.data.size)
 
@@ -129,6 +144,14 @@ class Recipe(BaseRecipe):
     def replays_reconstructions(self) -> bool:
         """A model that draws no pixels stores its inputs."""
         return self.replay.images == "reconstructed" and not self.model.has_backbone
+
+    def full_hashes(self) -> dict[str, str]:
+        code = self.model.custom and self.model.custom.source_hash
+        return super().full_hashes() | ({"code": code} if code else {})
+
+    def without_code_hash(self) -> Self:
+        custom = self.model.custom and self.model.custom.model_copy(update={"source_hash": ""})
+        return self.model_copy(update={"model": self.model.model_copy(update={"custom": custom})})
 
     def build_model(self) -> Model:
         return self.model.build(self.data.size, self.aids_in_effect.implicit_gradient or None)

@@ -1,7 +1,9 @@
 """One stage through the loop, from its parent's checkpoint to its own. A stopped stage carries on."""
 
 import math
+import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from slotlens.interop.loading import read_checkpoint_file
 from slotlens.progress import note, progress_bar
 from slotlens.seeds import derive_seed
 from slotlens.training.checkpoint import Checkpoint, save_tensors, weights_of
-from slotlens.training.log import PhaseLog
+from slotlens.training.log import PhaseLog, Row
 from slotlens.training.loop import Loop
 from slotlens.training.phase import Situation
 from slotlens.training.plan import Stage
@@ -60,12 +62,25 @@ def train_stage(
             "it cannot be split over processes. Train it without torchrun."
         )
     networks = nn.ModuleList([model] if objective.helper is None else [model, objective.helper])
-    key = digest([stage.key(recipe, seed), parent and parent.weights_digest])
+    trained_on = {"device": runtime.device.type, "precision": runtime.precision}
+    trained_on = _joined(trained_on, parent.trained_on if parent else {})
     steps = parent.steps if parent else 0
     if objective.parameters:
         settings, order = stage.phase.optimiser(recipe, stage.task), derive_seed(seed, stage.task, stage.phase.kind)
         loop = Loop(objective, stage.pace(recipe), settings, runtime, order)
-        _optimise(loop, networks, situation, stage, key, files, steps, watch)
+        key, state = _state_key(recipe, seed, stage, parent), saved_state(recipe, seed, stage, parent, files)
+        if state:
+            networks.load_state_dict(state["weights"])
+            loop.restore(state["loop"])
+            trained_on = _joined(trained_on, state.get("trained_on", {}))
+            note(f"{stage.name}: resuming at step {loop.step}")
+            if state["key"] != key:
+                note(f"Note: {unhashed_remark(recipe)} If not, delete {files.state}.")
+        elif files.state.exists():
+            note(f"{stage.name}: starting afresh, since the saved state is damaged or from other settings or code")
+        wait_for_all(runtime)  # or the first process could replace the state before another has read it
+        header = {"key": key, "trained_on": trained_on}
+        _optimise(loop, networks, situation, stage, header, state["log"] if state else [], files, steps, watch)
         steps += loop.step
     objective.finish()
     _require_finite(_total(networks.state_dict()), stage.name, steps - (parent.steps if parent else 0))
@@ -79,7 +94,7 @@ def train_stage(
         steps=steps,
         parent=parent.id if parent else None,
         history=[each.id for each in history],
-        trained_on={"device": runtime.device.type, "precision": runtime.precision},
+        trained_on=trained_on,
         weights=weights_of(model),
         helper=dict(situation.helper) if objective.helper is None else weights_of(objective.helper),
     )
@@ -89,25 +104,50 @@ def train_stage(
     return checkpoint
 
 
+def saved_state(
+    recipe: BaseRecipe, seed: int, stage: Stage, parent: Checkpoint[Any] | None, files: StageFiles
+) -> dict[str, Any] | None:
+    """The state that the stage would resume from, if there is a whole one of its own."""
+    keys = [_state_key(each, seed, stage, parent) for each in (recipe, recipe.without_full_hashes())]
+    # Damage can make a reader fail in any way, and torch does not check the archive's checksums.
+    with suppress(Exception), zipfile.ZipFile(files.state) as archive:
+        if archive.testzip() is None and (state := read_checkpoint_file(files.state))["key"] in keys:
+            return state if {"weights", "loop", "log"} <= set(state) else None
+    return None
+
+
+def unhashed_remark(recipe: BaseRecipe) -> str:
+    """What to say of stages that were stored without the recipe's full hashes."""
+    what = " and ".join(sorted({"your code" if key == "code" else "the data" for key in recipe.full_hashes()}))
+    return f"an earlier slotlens trained some stages, and kept no full hash of {what}. They are taken to be current."
+
+
+def _state_key(recipe: BaseRecipe, seed: int, stage: Stage, parent: Checkpoint[Any] | None) -> str:
+    return digest([stage.key(recipe, seed), parent and parent.weights_digest])
+
+
+def _joined(now: Mapping[str, str], earlier: Mapping[str, str]) -> dict[str, str]:
+    """
+    >>> _joined({"device": "cpu"}, {"device": "cuda+mps"})
+    {'device': 'cpu+cuda+mps'}
+    """
+    return {key: "+".join(sorted({value, *earlier.get(key, value).split("+")})) for key, value in now.items()}
+
+
 def _optimise(
     loop: Loop,
     networks: nn.Module,
     situation: Situation[Any, Any],
     stage: Stage,
-    key: str,
+    header: dict[str, Any],
+    earlier_rows: list[Row],
     files: StageFiles,
     earlier_steps: int,
     watch: WatcherFactory | None,
 ) -> None:
     name, log = stage.name, PhaseLog(stage.phase.scorers(situation))
     every, leads = situation.recipe.log, situation.runtime.rank == 0
-    if files.state.exists() and (state := read_checkpoint_file(files.state))["key"] == key:
-        networks.load_state_dict(state["weights"])
-        loop.restore(state["loop"])
-        log.rows = state["log"]
-        note(f"{name}: resuming at step {loop.step}")
-    wait_for_all(situation.runtime)  # or the first process could replace the state before another has read it
-
+    log.rows = earlier_rows
     watcher = watch(situation, name, earlier_steps + loop.step) if watch and leads else lambda step: None
     with progress_bar(name, loop.pace.steps, loop.step) as bar:
         for losses in loop.run():
@@ -121,7 +161,7 @@ def _optimise(
                 if leads:
                     log.score(loop.step)
                     log.write(files.log)
-                    save_tensors({"key": key, "weights": weights, "loop": loop.state(), "log": log.rows}, files.state)
+                    save_tensors({**header, "weights": weights, "loop": loop.state(), "log": log.rows}, files.state)
             watcher(earlier_steps + loop.step)
             bar.advance(status=log.status)
 

@@ -111,3 +111,30 @@ def test_the_slots_can_be_named_where_several_outputs_fit(tmp_path):
         tracker_for(twice, tmp_path / "t.csv", predict)(0)
     tracker_for(twice, tmp_path / "t.csv", predict, slots="output.0")(0)
     assert "purity" in set(pd.read_csv(tmp_path / "t.csv")["metric"])
+
+
+@pytest.mark.parametrize(
+    ("calls", "expected", "is_new"),
+    [
+        ([(1, "T0"), (2, "T0")], [("T0", 2)], True),
+        ([(0, "other")], [("other", 0)], True),
+        ([(3, "T0")], [("T0", 2)], False),
+        ([(4, "T0")], [("T0", 2), ("T0", 4)], False),
+        ([(7, "T1"), (8, "T1")], [("T0", 2), ("T0", 4), ("T1", 6), ("T1", 8)], False),
+        ([(4, "branch")], [("T0", 2), ("T0", 4), ("T1", 6), ("branch", 4)], False),
+    ],
+)
+def test_a_resumed_run_carries_on_in_its_file_and_a_new_one_sets_it_aside(
+    model, tmp_path, monkeypatch, calls, expected, is_new
+):
+    row = {"metric": "fg_ari", "variant": "paper", "task_pair": "E0", "by": "", "k": None, "value": 0.5, "n": 9}
+    monkeypatch.setattr(slotlens.Tracker, "_rows", lambda _: pd.DataFrame([row]))
+    file = tmp_path / "t.csv"
+    earlier = tracker_for(model, file)
+    for step in range(1, 7):
+        earlier(step, "T0" if step < 5 else "T1")
+    before, tracker = file.read_text(), tracker_for(model, file)
+    for call in calls:
+        tracker(*call)
+    assert list(pd.read_csv(file)[["stage", "step"]].itertuples(index=False, name=None)) == expected
+    assert [each.read_text() for each in tmp_path.glob("t-earlier-*")] == ([before] if is_new else [])

@@ -94,3 +94,12 @@ def test_a_newer_version_is_refused_by_name(here, capsys, file, command):
     assert "format version 2" in message
     assert Path(file).parts[0] in message
     assert contents(here) == before
+
+
+def test_an_extraction_of_drawn_scenes_is_kept_and_not_passed_off_as_todays(capsys):
+    before = contents("slots")
+    assert run("extract", "T0.pt", "--images", 4) == 0
+    said = capsys.readouterr().err
+    assert "another version of slotlens" in said
+    assert "already extracted" not in said
+    assert contents("slots") == before

@@ -1,0 +1,214 @@
+"""Each option of `extract` and `report` is in its cache's key, or is declared here to change no value."""
+
+import inspect
+import shutil
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from slotlens import sources
+from slotlens.analyses import analyse
+from slotlens.cli.extract import extract
+from slotlens.cli.report import report
+from slotlens.errors import SlotlensError
+from slotlens.models.feature_cache import FeatureCache
+from slotlens.models.pretrained import load_vit
+from slotlens.store.admission import is_needed
+from slotlens.store.cache import cached
+from slotlens.store.schema import Manifest
+from slotlens.store.writing import write_extraction
+from tests.own_project import project_fixture  # noqa: F401
+from tests.support import make_manifest, run
+
+EXTRACT_VALUES = {
+    "checkpoints": [Path("moved.pt")],
+    **{"store": Path("elsewhere"), "images": 3, "name": "other", "matching": "attention", "controls": True},
+    **{"batch_size": 1, "force": True, "data": Path("copy"), "task_pair": "E1/T0", "split": "kind=1/0"},
+    **{"size": "16", "crop": "6", "factors": "none", "model": "own_model:Model", "adapter": "own_loss:loss"},
+    **{"input_range": "signed", "output_range": "signed", "slot_module": "a", "slots": "a", "masks": "a"},
+    **{"attention": "a", "reconstruction": "a", "weights": "a", "strategy": "a", "seed": 1},
+}
+EXTRACT_EXEMPT = {"trust": "only allows code to run", "device": "needs a second one; the manifest's test covers it"}
+REPORT_VALUES = {
+    **{"task_pairs": "E0/T0", "k": "2", "embedding": "tsne", "points": 20, "perplexity": 3},
+    **{"fit_background": True, "exact": True},
+}
+REPORT_EXEMPT = {
+    "say where files are": {"store", "out", "force"},
+    "are read anew each time": {"tracking"},
+    "change only the look": {"venue", "width", "style", "figures", "explorer"},
+}
+
+
+def is_reused(capsys, **options):
+    capsys.readouterr()
+    try:
+        extract(**options)
+    except SlotlensError:
+        return False
+    return "already extracted" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("project")
+def test_no_extraction_is_reused_when_an_option_differs(capsys):
+    assert set(inspect.signature(extract).parameters) == {*EXTRACT_VALUES, *EXTRACT_EXEMPT}
+    saved = torch.load("plain.pt")
+    saved["recipe"]["model"]["slots"]["iterations"] += 1  # the same weights, and so the same id
+    torch.save(saved, "moved.pt")
+    shutil.copytree("data", "copy")
+    Path("copy/images/scene0.png").write_bytes(Path("copy/images/scene1.png").read_bytes())
+    usual = {"checkpoints": [Path("plain.pt")], "data": Path("data"), "task_pair": "E0/T0", "images": 2}
+    usual["controls"] = False
+    extract(**usual, store=Path("first"))
+    assert is_reused(capsys, **usual, store=Path("first"))
+    for name, value in EXTRACT_VALUES.items():
+        store = Path(shutil.copytree("first", f"store-{name}"))
+        options = usual | {"store": store, name: value}
+        if name == "size":  # which only a user's module lets vary
+            options |= {"checkpoints": [Path("run/T0.pt")], "model": "own_model:Model", "store": Path("sized")}
+            extract(**options | {"size": None})
+        assert not is_reused(capsys, **options), name
+
+
+@pytest.mark.usefixtures("project")
+def test_a_users_module_is_always_run_again(capsys):
+    options = {"checkpoints": [Path("run/T0.pt")], "model": "own_model:Model", "data": Path("data"), "controls": False}
+    extract(**options)
+    assert not is_reused(capsys, **options)
+
+
+def test_each_field_of_a_manifest_outdates_it_or_is_declared_not_to(tmp_path):
+    stored = make_manifest("E0/T0", extracted_with={"slotlens": "a", "device": "cpu"})
+    with write_extraction(tmp_path, stored):
+        pass
+    ignored = set()
+    for name in Manifest.model_fields:
+        value = getattr(stored, name)
+        other = {str: "E1/T0", int: 7, bool: True, list: ["x"], dict: {"device": "cuda"}}.get(type(value), "x")
+        try:
+            if not is_needed(stored.model_copy(update={name: other}), tmp_path, False):
+                ignored.add(name)
+        except SlotlensError:
+            pass
+    assert ignored == {"slotlens_version", "checkpoint_file", "options", "warnings", "files"}
+
+
+@pytest.fixture(scope="module")
+def small_store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small") / "slots"
+    files = ["tetrominoes-quick/T0.pt", "tetrominoes-quick/T1.pt"]
+    assert run("extract", *files, "--store", folder, "--images", 12, "--no-controls") == 0
+    return folder
+
+
+class AnalysedError(Exception):
+    """Stops a report after its analyses."""
+
+
+def analyses_of(monkeypatch, store, **options):
+    """The key of each analysis of a report, and a function that computes it. None is computed."""
+    found = {}
+
+    def note_down(store, key, compute):
+        found[key] = compute
+        if len(found) == len(analyse.ANALYSES):
+            raise AnalysedError
+        return {}
+
+    monkeypatch.setattr(analyse, "cached", note_down)
+    with pytest.raises(AnalysedError):
+        report(**{"store": store, "out": store.with_name("report"), "embedding": "pca"} | options)
+    return found
+
+
+def test_each_option_of_a_report_changes_a_key(small_store, monkeypatch):
+    assert set(inspect.signature(report).parameters) == set(REPORT_VALUES).union(*REPORT_EXEMPT.values())
+    usual = set(analyses_of(monkeypatch, small_store))
+    assert set(analyses_of(monkeypatch, small_store)) == usual
+    for name, value in REPORT_VALUES.items():
+        assert set(analyses_of(monkeypatch, small_store, **{name: value})) != usual, name
+
+
+@pytest.mark.parametrize("name", analyse.ANALYSES | analyse.BRIEF_ANALYSES)
+def test_an_analysis_reads_no_setting_that_its_key_lacks(small_store, monkeypatch, name):
+    analysis, read = (analyse.ANALYSES | analyse.BRIEF_ANALYSES)[name], set()
+    subject = next(iter(analyses_of(monkeypatch, small_store).values())).args[0]
+
+    class Watched(type(subject)):
+        def __getattribute__(self, attribute):
+            read.add(attribute)
+            return super().__getattribute__(attribute)
+
+    settings = {each.name: getattr(subject, each.name) for each in fields(subject)}
+    analysis.run(Watched(**settings))
+    assert "lineage" in read
+    assert read & set(settings) <= {"lineage", "pairs", *analysis.settings}
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    """A copy of slotlens's source, which the digests take for the package."""
+    copy = Path(shutil.copytree(sources.PACKAGE, tmp_path / "slotlens", ignore=shutil.ignore_patterns("__pycache__")))
+    monkeypatch.setattr(sources, "PACKAGE", copy)
+    return copy
+
+
+def test_editing_or_moving_any_file_changes_the_packages_digest(package):
+    digests = [sources.package_digest.__wrapped__()]
+    files = sorted(package.rglob("*.py"))
+    for file in {each.parent: each for each in files}.values():
+        file.write_bytes(file.read_bytes() + b"\n")
+        digests.append(sources.package_digest.__wrapped__())
+        (file.parent / "deeper").mkdir()
+        moved = file.rename(file.parent / "deeper" / file.name)
+        digests.append(sources.package_digest.__wrapped__())
+        moved.write_bytes(moved.read_bytes() + b"\n")
+        digests.append(sources.package_digest.__wrapped__())
+    assert len(set(digests)) == len(digests) > 30
+
+
+def test_the_feature_key_covers_each_file_that_python_runs_for_the_backbone(monkeypatch):
+    listing = "print(*(each.__file__ for name, each in sys.modules.items() if name.startswith('slotlens.')), sep='\\n')"
+    code = f"import sys, {load_vit.__module__}; {listing}"
+    printed = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    files, usual, honest = printed.splitlines(), sources.source_digest(load_vit), sources.file_digest
+    assert len(files) > 2
+    for edited in (Path(each).resolve() for each in files):
+        monkeypatch.setattr(sources, "file_digest", lambda file, edited=edited: "" if file == edited else honest(file))
+        assert sources.source_digest.__wrapped__(load_vit) != usual, edited
+
+
+@pytest.mark.parametrize("damage", ["empty index", "short index", "other table", "missing table", "cut table"])
+def test_a_damaged_analysis_is_computed_again(tmp_path, damage):
+    tables = {"first": pd.DataFrame({"value": [1.0]}), "second": pd.DataFrame({"value": [2.0]})}
+    cached(tmp_path, "key", lambda: tables)
+    folder = tmp_path / ".cache" / "key"
+    match damage:
+        case "empty index" | "short index":
+            (folder / "tables.txt").write_text("" if damage == "empty index" else "first\n")
+        case "other table":
+            shutil.copy(folder / "second.parquet", folder / "first.parquet")
+        case "missing table":
+            (folder / "first.parquet").unlink()
+        case "cut table":
+            (folder / "first.parquet").write_bytes(b"PAR1")
+    for compute in (lambda: tables, lambda: pytest.fail("the cache was not mended")):
+        found = cached(tmp_path, "key", compute)
+        assert {name: table["value"].item() for name, table in found.items()} == {"first": 1, "second": 2}
+
+
+def test_features_with_a_changed_byte_are_computed_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLOTLENS_CACHE", str(tmp_path))
+    cache, images = FeatureCache("key", (4,)), torch.rand(1, 4)
+    cache.get(images, torch.exp)
+    (file,) = tmp_path.rglob("*.npy")
+    content = bytearray(file.read_bytes())
+    content[-6] ^= 1
+    file.write_bytes(content)
+    assert torch.equal(cache.get(images, torch.exp), images.exp())
+    assert torch.equal(cache.get(images, lambda _: pytest.fail("the cache was not mended")), images.exp())
