@@ -25,8 +25,9 @@ from slotlens.analyses.scores import analyse_scores, recovered_shares
 from slotlens.analyses.separation import analyse_pooled_separation, analyse_separation
 from slotlens.analyses.subject import EmbeddingSettings, Subject
 from slotlens.errors import SlotlensError
-from slotlens.hashes import digest, source_digest
+from slotlens.hashes import digest
 from slotlens.progress import progress_bar
+from slotlens.sources import package_digest
 from slotlens.store.cache import Tables, cached
 from slotlens.store.extraction import Extraction, list_extractions
 from slotlens.store.factors import merge_factor
@@ -193,11 +194,11 @@ def _notes(tables: Tables, embedding: EmbeddingSettings) -> Iterator[str]:
 
 def _key(name: str, analysis: Analysis, subject: Subject) -> str:
     read = subject.lineage.extractions if analysis.reads_all else subject.inputs
-    inputs = [(each.manifest.inputs, each.manifest.files) for each in read.values()]
+    inputs = [each.manifest.model_dump(exclude={"checkpoint_file", "options"}) for each in read.values()]
     settings = [repr(getattr(subject, setting)) for setting in analysis.settings]
     return digest([name, list(map(str, subject.pairs)), inputs, settings, _code_version()])
 
 
 @cache
 def _code_version() -> str:
-    return digest([source_digest("*.py", "analyses/*.py", "store/*.py"), [version(name) for name in LIBRARIES]])
+    return digest([package_digest(), [version(name) for name in (*LIBRARIES, "pandas", "umap-learn")]])

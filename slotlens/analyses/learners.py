@@ -9,6 +9,7 @@ import pandas as pd
 from slotlens import __version__
 from slotlens.analyses.continual import analyse_classifier, learner_differences
 from slotlens.analyses.description import describe_learner, lineage_labels, lineage_provenance
+from slotlens.store.caveats import caveats
 from slotlens.store.extraction import Extraction
 from slotlens.store.lineage import Lineage, check_lineage, find_lineages
 from slotlens.store.results import Results
@@ -35,6 +36,7 @@ def with_learners(
         if missing := sorted(set(range(lineage.latest.tasks)) - {pair.trained for pair in lineage.extractions}):
             listed = ", ".join(f"T{task}" for task in missing)
             notes.append(f"{lineage} lacks {listed}, so the scores that need them are left out. Extract them too.")
+    notes += caveats(lineages)
     tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
     if tables["learners"].groupby("learner")["scoring"].nunique().max() > 1:
         notes.append(

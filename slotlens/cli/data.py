@@ -106,6 +106,6 @@ def _scenes_of(recipe: str, assignments: list[str] | None) -> Any:
     from slotlens.runs.recipe_file import load_recipe
     from slotlens.training.recipe import Recipe
 
-    if not isinstance(load_recipe(recipe, assignments or (), identified=False), Recipe):
+    if not isinstance(settings := load_recipe(recipe, assignments or (), identified=False), Recipe):
         raise SlotlensError(f"{recipe} has no scenes to write: its images are the files in its data.path.")
-    return load_recipe(recipe, assignments or ()).data
+    return settings.data.model_copy(update=settings.data.identify())

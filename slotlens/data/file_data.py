@@ -16,6 +16,7 @@ from slotlens.data.scene_data import SceneData, Split
 from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit
 from slotlens.errors import SlotlensError
+from slotlens.fingerprints import is_same_data
 from slotlens.seeds import random_stream
 
 CYCLE = 10
@@ -114,7 +115,7 @@ class FileData(SceneData):
 @lru_cache(maxsize=6)
 def _read(data: FileData, split: Split, count: int | None) -> dict[int, Scenes]:
     path = Path(data.path)
-    if data.fingerprint and readers.fingerprint(path) != data.fingerprint:
+    if data.fingerprint and not is_same_data(readers.fingerprint(path), data.fingerprint):
         raise SlotlensError(f"{path} is not the data that this run was trained on. Use the file as it was then.")
     limit = {"train": None, "validation": data.validation_images, "evaluation": data.evaluation_images}[split]
     return gather(

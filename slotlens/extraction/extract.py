@@ -23,7 +23,8 @@ from slotlens.models.base import Model
 from slotlens.progress import note, progress_bar
 from slotlens.runs.checkpoint_file import find_checkpoint
 from slotlens.seeds import derive_seed
-from slotlens.store.admission import is_needed
+from slotlens.sources import package_digest
+from slotlens.store.admission import is_needed, kept_remarks
 from slotlens.store.schema import CLASSIFIER, EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, UNTRAINED, Manifest
 from slotlens.store.writing import ExtractionWriter, write_extraction
 from slotlens.training.evaluation import exact_inference, scene_batches
@@ -59,8 +60,9 @@ def extract(paths: Sequence[Path], store: Path, options: ExtractionOptions) -> l
     pending = [job for job in jobs.values() if is_needed(job.manifest, store, options.force)]
     for job in pending:
         run_extraction(job, store, options.force)
-    if len(pending) < len(jobs):
-        note(f"{len(jobs) - len(pending)} of {len(jobs)} task pairs were already extracted")
+    made = {job.manifest.folder_name for job in pending}
+    for remark in kept_remarks([job.manifest for name, job in jobs.items() if name not in made], store, len(jobs)):
+        note(remark)
     return [store / folder for folder in jobs]
 
 
@@ -73,7 +75,9 @@ def plan_extractions(
         runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32", chunk=chunk), 1)
         facts: dict[str, Any] = {"matching": "none", "scored_masks": "none", "factors": {}, "controls": []}
         return [
-            PlannedExtraction(candidate, None, each, _manifest(candidate, each, store, options, **facts), runtime)
+            PlannedExtraction(
+                candidate, None, each, _manifest(candidate, each, store, options, runtime, **facts), runtime
+            )
             for each in sets
         ]
     model, first = candidate.trained().eval(), sets[0].scenes
@@ -98,7 +102,7 @@ def plan_extractions(
         controls = [UNTRAINED] * bool(candidate.untrained) + [FRESH_NOISE]
         controls += [EARLIER_DECODER, EARLIER_SLOTS] * (each.pair.evaluated in candidate.ancestors)
         manifest = _manifest(
-            *(candidate, each, store, options),
+            *(candidate, each, store, options, runtime),
             matching=matching,
             scored_masks=scored,
             factors={} if matching == "none" else factor_infos(each.scenes.factors),
@@ -127,7 +131,7 @@ def run_extraction(job: PlannedExtraction, store: Path, force: bool) -> None:
 
 
 def _manifest(
-    candidate: Candidate, images: EvaluationSet, store: Path, options: ExtractionOptions, **facts: Any
+    candidate: Candidate, images: EvaluationSet, store: Path, options: ExtractionOptions, runtime: Runtime, **facts: Any
 ) -> Manifest:
     return Manifest(
         slotlens_version=__version__,
@@ -137,6 +141,7 @@ def _manifest(
         options=options.as_arguments(),
         data=images.description,
         images=len(images.scenes),
+        extracted_with={"slotlens": package_digest(), "device": runtime.device.type, "batch_size": str(runtime.chunk)},
         **candidate.facts | facts,
     )
 

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError
-from slotlens.hashes import digest, source_digest
+from slotlens.hashes import digest
 from slotlens.models.feature_cache import FeatureCache
 from slotlens.models.pretrained import load_vit
 from slotlens.models.vit import Vit
 from slotlens.settings import Settings
+from slotlens.sources import source_digest
 
 
 class BackboneSettings(Settings):
@@ -68,12 +69,11 @@ class Backbone:
 
     def _cache(self, device: str) -> FeatureCache:
         precision = "bfloat16" if torch.is_autocast_enabled(device) else "float32"
-        if precision not in self._caches:
+        if (arithmetic := f"{precision} {device}") not in self._caches:
             statistics = [self._vit.mean.tolist(), self._vit.std.tolist()]
-            code = source_digest("models/vit.py", "models/pretrained.py")
-            key = digest([self.fingerprint, self.size, statistics, precision, code])
-            self._caches[precision] = FeatureCache(key, tuple(self._vit.offsets.shape))
-        return self._caches[precision]
+            key = digest([self.fingerprint, self.size, statistics, arithmetic, source_digest(load_vit)])
+            self._caches[arithmetic] = FeatureCache(key, tuple(self._vit.offsets.shape))
+        return self._caches[arithmetic]
 
 
 class FrozenPatches(nn.Module):

@@ -4,7 +4,9 @@ So every class order, task, suite and process shares them, and no change to the 
 """
 
 import hashlib
+import io
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -15,15 +17,19 @@ import torch
 from torch import Tensor
 
 from slotlens.errors import SlotlensError
-from slotlens.files import atomic_file
+from slotlens.files import atomic_file, cache_folder
 from slotlens.progress import note
 
 DEFAULT_GIGABYTES = 20
 
 
 def cache_home() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slotlens"
-    return Path(os.environ.get("SLOTLENS_CACHE") or usual) / "features"
+    return cache_folder() / "features"
+
+
+def _checksum(content: bytes) -> bytes:
+    """It follows the array in its file, so that damaged features are computed again."""
+    return zlib.crc32(content).to_bytes(4)
 
 
 class FeatureCache:
@@ -43,9 +49,11 @@ class FeatureCache:
         return torch.from_numpy(np.stack([np.asarray(found[file]) for file in files])).to(images.device)
 
     def _read(self, file: Path) -> np.ndarray | None:
-        with suppress(OSError, ValueError, EOFError):
-            if (features := np.load(file)).shape == self._shape:
-                return features
+        with suppress(OSError):
+            content = file.read_bytes()
+            if content[-4:] == _checksum(content[:-4]) and content[:-4]:
+                features = np.load(io.BytesIO(content))
+                return features if features.shape == self._shape else None
         return None
 
     def _write(self, file: Path, features: np.ndarray) -> None:
@@ -53,8 +61,9 @@ class FeatureCache:
             return
         self._room -= features.nbytes
         try:
-            with atomic_file(file) as partial, partial.open("wb") as content:
-                np.save(content, features)
+            with atomic_file(file) as partial:
+                np.save(content := io.BytesIO(), features)
+                partial.write_bytes(content.getvalue() + _checksum(content.getvalue()))
         except (OSError, SlotlensError):
             self._room = 0
         if self._room < features.nbytes:

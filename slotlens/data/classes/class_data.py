@@ -13,7 +13,8 @@ from slotlens.data.classes.image_set import Augmentation, ImageSet, Transform
 from slotlens.data.classes.layouts import read_catalogue
 from slotlens.data.pictures import unreadable
 from slotlens.errors import SlotlensError
-from slotlens.hashes import digest, files_fingerprint
+from slotlens.fingerprints import files_fingerprint, is_same_data
+from slotlens.hashes import digest
 from slotlens.settings import Settings
 
 
@@ -111,9 +112,12 @@ class ClassData(Settings):
 def _fingerprint(catalogue: Catalogue, path: Path) -> str:
     parts = (*catalogue.splits.values(), *catalogue.suites.values())
     try:
-        return digest([files_fingerprint(catalogue.files, path), [labels_of(items).tolist() for items in parts]])
+        sampled, _, full = files_fingerprint(catalogue.files, path).partition("-")
     except OSError as error:
         raise unreadable(Path(error.filename)) from error
+    sampled = digest([sampled, [labels_of(items).tolist() for items in parts]])
+    cells = [item.cells for items in parts for item in items if item.cells]
+    return f"{sampled}-{digest([full, cells])}" if full or cells else sampled
 
 
 @lru_cache(maxsize=2)
@@ -121,6 +125,6 @@ def _unchanged_catalogue(path: str, fingerprint: str) -> Catalogue:
     if not Path(path).is_dir():
         raise SlotlensError(f"The checkpoint's data is no longer at {path}. Say where it is with --data.")
     catalogue = read_catalogue(Path(path))
-    if _fingerprint(catalogue, Path(path)) != fingerprint:
+    if not is_same_data(_fingerprint(catalogue, Path(path)), fingerprint):
         raise SlotlensError(f"The images in {path} are not those of the run. Name the original folder with --data.")
     return catalogue

@@ -17,7 +17,7 @@ from slotlens.data.scenarios import SCENARIOS
 from slotlens.data.scene_data import Split
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
-from slotlens.hashes import files_fingerprint
+from slotlens.fingerprints import files_fingerprint, is_same_data
 from slotlens.progress import note
 
 TEXTURED = "clevrtex"
@@ -114,7 +114,7 @@ def _fingerprint(path: Path) -> str:
 
 @lru_cache(maxsize=6)
 def _textured_files(path: str, fingerprint: str, split: Split, most: int) -> tuple[Path, ...]:
-    if fingerprint and _fingerprint(Path(path)) != fingerprint:
+    if fingerprint and not is_same_data(_fingerprint(Path(path)), fingerprint):
         raise SlotlensError(f"{path} is not the CLEVRTex that this run was trained on. Use the folder as it was then.")
     return clevrtex.split_of(Path(path), split, most, OBJECTS)
 

@@ -7,7 +7,7 @@ from types import ModuleType
 from slotlens.data.photographs import coco, voc
 from slotlens.data.photographs.album import Album
 from slotlens.errors import SlotlensError
-from slotlens.hashes import files_fingerprint
+from slotlens.fingerprints import files_fingerprint, is_same_data
 
 FORMATS: dict[str, ModuleType] = {"coco": coco, "voc": voc}
 """Each has a `TITLE`, its usual `FOLDER`, `SETS` and `LAYOUT`, and `sets_in`, `files_of` and `read`."""
@@ -33,6 +33,7 @@ def set_fingerprint(kind: str, path: Path, name: str) -> str:
 
 @lru_cache(maxsize=2)
 def open_album(kind: str, path: Path, name: str, fingerprint: str) -> Album:
-    if fingerprint not in ("", set_fingerprint(kind, path, name)):
+    found = set_fingerprint(kind, path, name)
+    if fingerprint and not is_same_data(found, fingerprint):
         raise SlotlensError(f"{name} in {path} is not the data that this run had. Use the folder as it was then.")
     return FORMATS[kind].read(path, name)

@@ -9,7 +9,7 @@ from slotlens.data.conventions import USUAL, Conventions, option
 from slotlens.data.readers import clevrtex, folder, hdf5, npz, tfrecords
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
-from slotlens.hashes import files_fingerprint
+from slotlens.fingerprints import files_fingerprint
 from slotlens.progress import note
 
 READERS: dict[str, Callable[[Path, Conventions], Iterator[Record]]] = {
