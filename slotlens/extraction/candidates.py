@@ -15,12 +15,12 @@ from slotlens.errors import SlotlensError
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.hashes import digest
 from slotlens.interop.code import load_function
-from slotlens.interop.foreign import ForeignModel
+from slotlens.interop.foreign import ForeignModel, module_at_another_seed
 from slotlens.interop.interface import Interface
 from slotlens.interop.loading import read_checkpoint_file
 from slotlens.interop.noise import global_seed
 from slotlens.interop.user_sources import forget_edited_code, source_hash
-from slotlens.interop.weights import choose_weights, load_strictly, weight_tables, weights_digest
+from slotlens.interop.weights import choose_weights, load_weights, weight_tables, weights_digest
 from slotlens.models.base import Model
 from slotlens.progress import note
 from slotlens.runs.checkpoint_file import as_checkpoint, load_checkpoint
@@ -186,7 +186,7 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
 
     model = build()
     fresh = None if any(map(is_lazy, model.parameters())) else weights_digest(model.module.state_dict())
-    load_strictly(model.module, weights, str(path))
+    not_loaded = load_weights(model.module, weights, path.name, place, partial(module_at_another_seed, interface))
     loaded = weights_digest(model.module.state_dict())
     if fresh == loaded:
         note(f"Note: {interface.build} already returns the trained weights, so there is no untrained control.")
@@ -196,6 +196,7 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
         **{"strategy": options.strategy or SEQUENTIAL, "seed": seed, "checkpoint": digest(loaded)},
         **{"parent": None, "history": None, "aids": [], "recipe": "", "interface": _reading(interface)},
         "users_code": source_hash(interface.build, interface.adapter, built=model.module),
+        "warnings": not_loaded,
     }
     return Candidate(path, facts, lambda: model, None if fresh == loaded else build)
 

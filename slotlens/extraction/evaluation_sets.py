@@ -108,6 +108,12 @@ def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -
     if any(pair.trained != trained for pair in pairs):
         raise SlotlensError(f"{candidate.path} is one checkpoint, so each of its task pairs must end in /T{trained}.")
     size = options.size or (candidate.recipe.data.size if candidate.recipe else None)
+    if (
+        isinstance(own := candidate.recipe, Recipe)
+        and not own.model.custom
+        and Framing.parse(size, None).size != (own.data.size,) * 2
+    ):
+        raise SlotlensError(f"{candidate.path} takes only images of {own.data.size} px. Leave out --size.")
     if kind := format_of(options.path):
         data = _photographs(kind, options.path, options, size, candidate)
         if beyond := [pair for pair in pairs if pair.evaluated >= data.tasks]:

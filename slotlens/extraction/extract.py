@@ -109,7 +109,7 @@ def plan_extractions(
             controls=controls if options.controls else [],
             interface=interface,
             runs_users_code=is_foreign,
-            warnings=[*each.scenes.warnings, *warnings],
+            warnings=[*each.scenes.warnings, *candidate.facts.get("warnings", ()), *warnings],
         )
         jobs.append(PlannedExtraction(candidate, model.cpu(), each, manifest, runtime))
     return jobs

@@ -54,6 +54,12 @@ def build_module(reference: str) -> nn.Module:
     return module
 
 
+def module_at_another_seed(interface: Interface) -> nn.Module:
+    """Whatever this shares with a module built from any run's seed is not drawn at random."""
+    with global_seed(2**32):
+        return build_module(interface.build)
+
+
 class Observation(NamedTuple):
     grouping: Grouping
     decoded: Decoded

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic
 
@@ -12,10 +12,10 @@ from torch import Tensor
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_file
 from slotlens.hashes import digest
-from slotlens.interop.foreign import ForeignModel
+from slotlens.interop.foreign import ForeignModel, module_at_another_seed
 from slotlens.interop.loading import UntrustedError, read_checkpoint_file
 from slotlens.interop.noise import global_seed
-from slotlens.interop.weights import choose_weights, load_strictly, weights_digest
+from slotlens.interop.weights import choose_weights, load_strictly, load_weights, weights_digest
 from slotlens.models.base import Model
 from slotlens.training.recipe import Recipe, RecipeT
 
@@ -88,7 +88,10 @@ def initial_model(recipe: Recipe, seed: int) -> Model:
             content = read_checkpoint_file(Path(file))
         except UntrustedError as error:
             raise SlotlensError(f"{file} holds more than weights. Save its state dict in a file of its own.") from error
-        load_strictly(model.module, choose_weights(content, None, file)[1], file)
+        place, weights = choose_weights(content, None, file)
+        rebuild = partial(module_at_another_seed, recipe.model.custom)
+        for remark in load_weights(model.module, weights, Path(file).name, place, rebuild):
+            model.doubts[remark] = remark
     return model
 
 

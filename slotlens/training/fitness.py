@@ -10,6 +10,7 @@ from slotlens.hashes import file_digest
 from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.user_sources import source_hash
 from slotlens.models.backbone import Backbone
+from slotlens.progress import note
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.evaluation import evaluating
 from slotlens.training.objectives import trainable
@@ -55,6 +56,8 @@ def check_fitness(recipe: Recipe) -> None:
         return
     model = initial_model(recipe, 0)
     assert isinstance(model, ForeignModel)
+    for remark in model.doubts.values():
+        note(f"Warning: {remark}")
     if others := [name for name, value in model.module.state_dict().items() if not torch.is_tensor(value)]:
         raise SlotlensError(f"The module's state {others[0]} is no tensor, so it cannot be saved. Make it a buffer.")
     images = as_input(torch.from_numpy(recipe.data.scenes(0, "validation").images[:2].copy()))

@@ -82,7 +82,8 @@ def test_ordinary_hyperparameters_open_without_trust_and_without_their_libraries
         monkeypatch.setitem(sys.modules, name, None)
     allowed = list(torch.serialization.get_safe_globals())
     torch.testing.assert_close(choose_weights(read_checkpoint_file(path), None, "")[1], weights)
-    assert set(torch.serialization.get_safe_globals()) == set(allowed)
+    added = set(torch.serialization.get_safe_globals()) - set(allowed)
+    assert all(getattr(each, "__module__", "").startswith("torch.") for each in added)  # which torch adds on first use
 
 
 def test_a_file_saved_on_a_gpu_opens_on_a_cpu(here, monkeypatch):

@@ -32,6 +32,7 @@ EXTRACT_VALUES = {
     **{"size": "16", "crop": "6", "factors": "none", "model": "own_model:Model", "adapter": "own_loss:loss"},
     **{"input_range": "signed", "output_range": "signed", "slot_module": "a", "slots": "a", "masks": "a"},
     **{"attention": "a", "reconstruction": "a", "weights": "a", "strategy": "a", "seed": 1},
+    **{"background": "1", "void": "2", "white": 200, "exif": "ignore"},
 }
 EXTRACT_EXEMPT = {"trust": "only allows code to run", "device": "needs a second one; the manifest's test covers it"}
 REPORT_VALUES = {
