@@ -12,9 +12,9 @@ from benchmarks import measures
 from benchmarks.contest import Contest
 from benchmarks.extraction import extraction
 from benchmarks.training import training_step
-from slotlens.analyses.neighbours import best_backend
 from slotlens.errors import suggest
 from slotlens.files import write_json
+from slotlens.measures.neighbours import best_backend
 from slotlens.training.runtime import has_bfloat16
 
 RESULTS = Path(__file__).with_name("results.json")

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from benchmarks.contest import Contest
-from slotlens.extraction.candidates import open_candidates
 from slotlens.extraction.evaluation_sets import evaluation_sets
 from slotlens.extraction.extract import plan_extractions, run_extraction
+from slotlens.extraction.loaded_checkpoints import load_checkpoints
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.progress import silenced
 from slotlens.runs.recipe_file import load_recipe
@@ -27,7 +27,7 @@ def extraction(folder: Path, images: int = 400, device: str = "cpu") -> Contest:
     """(images * slots, width): the slots. The network has had one training step, which its speed does not depend on."""
     options, store = ExtractionOptions(images=images, controls=False, device=device), folder / "slots"
     with silenced():
-        (candidate,) = open_candidates(train(load_recipe("tetrominoes-paper", ONE_STEP), folder, 0)[:1], options)
+        (candidate,) = load_checkpoints(train(load_recipe("tetrominoes-paper", ONE_STEP), folder, 0)[:1], options)
     job = plan_extractions(candidate, evaluation_sets(candidate, options.data, images), store, options)[0]
     model, seed = job.runtime.place(job.model), derive_seed(0, "evaluation", 0)
     batches = [*scene_batches(job.images.scenes, model.noise_shape, job.runtime, seed)]

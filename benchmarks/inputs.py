@@ -7,12 +7,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from slotlens.analyses.pool import Pool, load_gates, load_pool
 from slotlens.extraction.extract import extract
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.progress import silenced
 from slotlens.runs.checkpoint_file import find_checkpoint, load_checkpoint
 from slotlens.store.extraction import list_extractions
+from slotlens.store.slot_files import SlotFiles
+from slotlens.store.slot_set import SlotSet
 
 CHECKPOINTS = [Path("tetrominoes-quick", name) for name in ("T0.pt", "T1.pt")]
 SLOTS_AN_IMAGE = 12
@@ -20,13 +21,14 @@ SLOTS_AN_IMAGE = 12
 
 
 @cache
-def real_slots(count: int) -> tuple[Pool, np.ndarray]:
+def real_slots(count: int) -> tuple[SlotSet, np.ndarray]:
     """A pool of four task pairs, and its gates."""
     options = ExtractionOptions(images=-(-count // SLOTS_AN_IMAGE), controls=False)
     with TemporaryDirectory() as store, silenced():
         extract(CHECKPOINTS, Path(store), options)
         extractions = {each.manifest.pair: each for each in list_extractions(Path(store))}
-        return load_pool(extractions).take(np.arange(count)), load_gates(extractions.values())[:count]
+        pool = SlotSet.read(SlotFiles.pooled(extractions.values()))
+        return pool, pool.gates()
 
 
 def widen_checkpoints(folder: Path, images: int) -> None:

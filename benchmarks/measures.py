@@ -13,11 +13,11 @@ from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.contest import Contest
 from benchmarks.inputs import CHECKPOINTS, real_slots
-from slotlens.analyses import neighbours
 from slotlens.analyses.embedding import METHODS, RECALL_K, neighbour_recall
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
-from slotlens.analyses.segmentation import contingency, covering, foreground_ari
-from slotlens.analyses.slow_modes import pair_sums, rank_vectors
+from slotlens.measures import neighbours
+from slotlens.measures.segmentation import contingency, covering, foreground_ari
+from slotlens.measures.slow_modes import pair_sums, rank_vectors
 from slotlens.runs.checkpoint_file import find_checkpoint, load_checkpoint
 from slotlens.training.evaluation import exact_inference, scene_batches
 from slotlens.training.runtime import Runtime

@@ -14,11 +14,11 @@ from slotlens.runs.recipe_file import load_recipe
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.loop import Loop
 from slotlens.training.objectives import decoder_only, whole_model
-from slotlens.training.optimisers import Pace
-from slotlens.training.phase import Situation
+from slotlens.training.optimisers import Budget
+from slotlens.training.phase import PhaseContext
 from slotlens.training.runtime import Runtime
 
-PACE = Pace(steps=1_000, learning_rate=4e-4)
+PACE = Budget(steps=1_000, learning_rate=4e-4)
 BATCHES = 4
 
 
@@ -30,8 +30,8 @@ def training_step(*assignments: str, replay: bool = False) -> Contest:
         deepcopy(model).to(runtime.device),
         recipe.data.training_images(0, BATCHES * recipe.optimiser.batch_size),
     )
-    situation = Situation(recipe, runtime, 0, 0, runtime.place(model), [])
-    objective = (decoder_only if replay else whole_model)(situation, [pixels])
+    context = PhaseContext(recipe, runtime, 0, 0, runtime.place(model), [])
+    objective = (decoder_only if replay else whole_model)(context, [pixels])
     ours, twin = (Loop(objective, PACE, recipe.optimiser, runtime, seed=0) for _ in range(2))
     our_steps, plain_steps = ours.run(), _plain_steps(plain, pixels, twin, replay)
 

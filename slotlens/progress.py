@@ -1,5 +1,6 @@
 """Progress and notes, on standard error."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +9,26 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-LOG_LINE_SECONDS = 30
+from slotlens.wording import for_caller
 
-console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+LOG_LINE_SECONDS = 30
+NOTEBOOK_LINE_SECONDS = 0.5
+IN_NOTEBOOK = "ipykernel" in sys.modules
+
+# A notebook asks for colours, but cannot move the cursor as a terminal does.
+console = Console(
+    stderr=True,
+    highlight=False,
+    markup=False,
+    emoji=False,
+    soft_wrap=True,
+    force_jupyter=False,
+    force_terminal=False if IN_NOTEBOOK else None,
+)
 
 
 def note(message: str) -> None:
-    console.print(message)
+    console.print(for_caller(message))
 
 
 @contextmanager
@@ -28,12 +42,12 @@ def silenced(silent: bool = True) -> Iterator[None]:
 
 
 class Bar:
-    """One progress bar. Without a terminal it prints a plain line now and then, which suits a job's log."""
+    """One progress bar. In a job's log it prints a plain line now and then, and in a notebook it rewrites one line."""
 
     def __init__(self, display: Progress, title: str, total: int | None, done: int) -> None:
         self._display, self._title, self._total, self._done = display, title, total, done
         self._task = display.add_task(title, total=total, completed=done, status="")
-        self._status = ""
+        self._status, self._width = "", 0
         self._last_line = time.monotonic()
         self._start = (self._last_line, done)
 
@@ -41,10 +55,16 @@ class Bar:
         self._done += amount
         self._status = self._status if status is None else status
         self._display.update(self._task, completed=self._done, status=self._status)
-        due = (amount and self._done == self._total) or time.monotonic() - self._last_line > LOG_LINE_SECONDS
-        if due and not console.is_terminal:
-            note(f"{self._title}: {self._done}/{self._total or '?'} {self._status}".rstrip() + self._remaining())
-            self._last_line = time.monotonic()
+        is_done = bool(amount) and self._done == self._total
+        patience = NOTEBOOK_LINE_SECONDS if IN_NOTEBOOK else LOG_LINE_SECONDS
+        if console.is_terminal or console.quiet or not (is_done or time.monotonic() - self._last_line > patience):
+            return
+        line = f"{self._title}: {self._done}/{self._total or '?'} {self._status}".rstrip() + self._remaining()
+        self._last_line, self._width = time.monotonic(), max(self._width, len(line))
+        if IN_NOTEBOOK:
+            print(line.ljust(self._width), end="\n" if is_done else "\r", file=sys.stderr, flush=True)
+        else:
+            console.print(line)
 
     def _remaining(self) -> str:
         seconds, made = time.monotonic() - self._start[0], self._done - self._start[1]

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from slotlens.analyses.pool import Pool
-from slotlens.analyses.subject import EmbeddingSettings, Subject
+from slotlens.analyses.context import AnalysisContext, EmbeddingSettings
 from slotlens.cli import main
 from slotlens.runs.recipe_file import load_recipe
 from slotlens.store.extraction import list_extractions
 from slotlens.store.lineage import find_lineages
 from slotlens.store.schema import FactorInfo, Manifest
+from slotlens.store.slot_set import SlotSet
 from slotlens.store.writing import write_extraction
 from slotlens.studies.jobs import Training
 from slotlens.task_pairs import TaskPair
@@ -106,9 +106,8 @@ def rows_of(cloud):
 
 def make_pool(clouds):
     first = next(iter(clouds.values()))
-    rows = pd.concat([rows_of(cloud).assign(pair=place) for place, cloud in enumerate(clouds.values())])
-    slots = np.concatenate([cloud.slots for cloud in clouds.values()])
-    return Pool([TaskPair.parse(pair) for pair in clouds], list(first.factors), rows.reset_index(drop=True), slots)
+    rows = pd.concat([rows_of(cloud).assign(task_pair=pair) for pair, cloud in clouds.items()])
+    return SlotSet(rows, np.concatenate([cloud.slots for cloud in clouds.values()]), list(first.factors))
 
 
 def make_manifest(pair, **changes):
@@ -122,7 +121,7 @@ def make_manifest(pair, **changes):
     return Manifest(**fields | changes)
 
 
-def make_subject(store, clouds, k=10, controls=None):
+def make_context(store, clouds, k=10, controls=None):
     """Write clouds, and control clouds by control and pair, to a store; return its lineage ready for analysis."""
     for pair, cloud in clouds.items():
         factors = {
@@ -137,7 +136,7 @@ def make_subject(store, clouds, k=10, controls=None):
                 if each.gates is not None:
                     writer.append("update_gate", each.gates.astype(np.float32), len(each.gates), control)
     (lineage,) = find_lineages(list_extractions(store))
-    return Subject(lineage, sorted(map(TaskPair.parse, clouds)), [k], k, EmbeddingSettings())
+    return AnalysisContext(lineage, sorted(map(TaskPair.parse, clouds)), [k], k, EmbeddingSettings())
 
 
 def pick(table, column="value", **where):

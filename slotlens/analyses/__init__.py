@@ -1,1 +1,1 @@
-"""Arrays in, tidy tables out. Nothing here imports torch or matplotlib."""
+"""Stores in, tidy tables out: the measures with their controls and intervals. `catalogue` lists them."""

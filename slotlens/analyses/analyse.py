@@ -6,24 +6,17 @@ from dataclasses import asdict
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
 from slotlens import __version__
-from slotlens.analyses.concepts import analyse_concepts
+from slotlens.analyses.catalogue import PICTURES, all_measures, analyses_for
+from slotlens.analyses.context import Analysis, AnalysisContext, EmbeddingSettings
 from slotlens.analyses.description import describe_slots, lineage_labels, lineage_provenance
-from slotlens.analyses.drift import analyse_drift
-from slotlens.analyses.embedding import analyse_embedding
-from slotlens.analyses.examples import analyse_examples
 from slotlens.analyses.gaps import gaps
-from slotlens.analyses.gate_measures import analyse_gates, analyse_plain_gates
 from slotlens.analyses.k_values import choose_ks
-from slotlens.analyses.probes import analyse_probes
-from slotlens.analyses.sample_size import analyse_equal_n, analyse_purity_against_n, equal_sizes, without_handfuls
-from slotlens.analyses.scores import analyse_scores, recovered_shares
-from slotlens.analyses.separation import analyse_pooled_separation, analyse_separation
-from slotlens.analyses.subject import EmbeddingSettings, Subject
+from slotlens.analyses.sample_size import equal_sizes, without_handfuls
+from slotlens.analyses.scores import recovered_shares
 from slotlens.errors import SlotlensError
 from slotlens.hashes import digest
 from slotlens.progress import progress_bar
@@ -32,47 +25,15 @@ from slotlens.store.cache import Tables, cached
 from slotlens.store.extraction import Extraction, list_extractions
 from slotlens.store.factors import merge_factor
 from slotlens.store.lineage import Lineage, check_lineage, find_lineages
-from slotlens.store.results import ALL, LINEAGE, Results, sampling_errors
+from slotlens.store.results import ALL, LINEAGE, SCORES, ResultTables, sampling_errors
 from slotlens.store.schema import FactorInfo
 from slotlens.store.selection import remarks, select, shared_pairs
 from slotlens.task_pairs import TaskPair
 
-
-class Analysis(NamedTuple):
-    run: Callable[[Subject], Tables]
-    settings: tuple[str, ...] = ()
-    """The subject's settings that it reads, and so its cache key holds."""
-    is_picture: bool = False
-    """Pictures serve figures alone, and show one seed."""
-    reads_all: bool = False
-    """Whether it looks at every task pair of the lineage, and not only at the chosen ones."""
-
-
-ANALYSES = {
-    "scores": Analysis(analyse_scores),
-    "separation": Analysis(analyse_separation, ("ks", "headline_k", "exact")),
-    "equal n": Analysis(analyse_equal_n, ("ks", "exact", "equal_n")),
-    "purity against n": Analysis(analyse_purity_against_n, ("headline_k", "exact")),
-    "slow modes": Analysis(analyse_gates),
-    "drift": Analysis(analyse_drift, ("headline_k", "exact")),
-    "probes": Analysis(analyse_probes),
-    "concepts": Analysis(analyse_concepts, ("headline_k",), reads_all=True),
-    "examples": Analysis(analyse_examples, is_picture=True),
-    "embedding": Analysis(analyse_embedding, ("embedding",), is_picture=True),
-}
-BRIEF_ANALYSES = {
-    "all scores": Analysis(partial(analyse_scores, every_pair=True), reads_all=True),
-    "pooled separation": Analysis(analyse_pooled_separation, ("ks", "headline_k", "exact")),
-    "equal n": ANALYSES["equal n"],
-    "plain slow modes": Analysis(analyse_plain_gates),
-    "concepts": ANALYSES["concepts"],
-    "embedding": ANALYSES["embedding"],
-}
-"""For the many lineages of a study, whose seeds stand in for intervals."""
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "openTSNE")
 
 
-def analyse(
+def analyse_store(
     store: Path,
     pairs: Sequence[TaskPair] | None,
     ks: Sequence[int] | None,
@@ -82,13 +43,14 @@ def analyse(
     extractions: Sequence[Extraction] | None = None,
     brief: bool = False,
     exact: bool = False,
-) -> Results:
+) -> ResultTables:
     """Analyse `pairs`, or all that each lineage has, at `ks`, or at defaults that fit the store.
 
     `draws` says which lineages get pictures, and `extractions` limits the store to those. With `exact`, every slot
     of a large pool is a query.
     """
-    analyses = BRIEF_ANALYSES if brief else ANALYSES
+    measures = all_measures()
+    analyses = [each for each in (*analyses_for(measures), *PICTURES) if each.in_studies or not brief]
     lineages, notes = select(find_lineages(extractions or list_extractions(store)), pairs or [], store)
     chosen = [sorted(pairs or shared_pairs(lineage, lineages)) for lineage in lineages]
     for lineage, own in zip(lineages, chosen, strict=True):
@@ -97,8 +59,8 @@ def analyse(
         notes += (f"{lineage.model}: {each}" for pair in own for each in lineage.extractions[pair].manifest.warnings)
     pools = [[each.extractions[pair] for pair in own] for each, own in zip(lineages, chosen, strict=True)]
     k_values, sizes = choose_ks(pools, ks), equal_sizes(pools)
-    subjects = [
-        Subject(lineage, own, k_values.computed, k_values.headline, embedding, exact, size)
+    contexts = [
+        AnalysisContext(lineage, own, k_values.computed, k_values.headline, embedding, exact, size, brief)
         for lineage, own, size in zip(lineages, chosen, sizes, strict=True)
     ]
     if any(sizes):
@@ -112,31 +74,29 @@ def analyse(
     first_seeds = {(each.model, each.strategy): each.seed for each in reversed(lineages)}
 
     parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
-    with progress_bar("Analysing", len(subjects) * len(analyses)) as bar:
-        while subjects:  # popped, so that one lineage's slots are in memory at a time
-            subject = subjects.pop(0)
-            lineage = subject.lineage
+    with progress_bar("Analysing", len(contexts) * len(analyses)) as bar:
+        while contexts:  # popped, so that one lineage's slots are in memory at a time
+            context = contexts.pop(0)
+            lineage = context.lineage
             labels = lineage_labels(lineage)
-            parts["lineages"].append(labels.assign(**describe_slots(subject)))
-            for gap in gaps(subject, with_controls=not brief):
+            parts["lineages"].append(labels.assign(**describe_slots(context)))
+            for gap in gaps(context, with_controls=not brief):
                 lacking[gap].append(lineage.model)
-            for name, info in subject.factors.items():
+            for name, info in context.factors.items():
                 factors[name] += [info] if info.values else []
-            for name, analysis in analyses.items():
-                bar.advance(0, f"{lineage}: {name}")
-                if not analysis.is_picture or (
-                    draws(lineage) and lineage.seed == first_seeds[lineage.model, lineage.strategy]
-                ):
-                    tables = cached(store, _key(name, analysis, subject), partial(analysis.run, subject))
-                    for table_name, table in tables.items():
-                        parts[table_name].append(labels.merge(table, how="cross"))
+            has_pictures = draws(lineage) and lineage.seed == first_seeds[lineage.model, lineage.strategy]
+            for analysis in analyses:
+                bar.advance(0, f"{lineage}: {analysis.name}")
+                if has_pictures or analysis not in PICTURES:
+                    for name, table in _run(analysis, context, store).items():
+                        parts[name].append(labels.merge(table, how="cross"))
                 bar.advance(status="")
 
     tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
-    metrics, emptied = without_handfuls(tables["metrics"])
+    metrics, emptied = without_handfuls(tables["metrics"], [name for name in measures if name not in SCORES])
     metrics = metrics.merge(tables["lineages"][[*LINEAGE, "root"]], on=LINEAGE)
     tables["metrics"] = pd.concat([metrics, recovered_shares(metrics)], ignore_index=True).drop(columns="root")
-    return Results(
+    return ResultTables(
         tables,
         {name: merge_factor(infos) for name, infos in factors.items() if infos},
         tuple(k_values.reported),
@@ -159,6 +119,8 @@ def analyse(
                 for lineage, own in zip(lineages, chosen, strict=True)
             ],
         },
+        measures,
+        tuple(name for name, each in measures.items() if not isinstance(each.function, Analysis)),
     )
 
 
@@ -192,11 +154,15 @@ def _notes(tables: Tables, embedding: EmbeddingSettings) -> Iterator[str]:
         )
 
 
-def _key(name: str, analysis: Analysis, subject: Subject) -> str:
-    read = subject.lineage.extractions if analysis.reads_all else subject.inputs
+def _run(analysis: Analysis, context: AnalysisContext, store: Path) -> Tables:
+    """From the cache, under a hash of all that decides its tables."""
+    if analysis.source is None:
+        return analysis.run(context)
+    read = context.lineage.extractions if analysis.reads_all else context.inputs
     inputs = [each.manifest.model_dump(exclude={"checkpoint_file", "options"}) for each in read.values()]
-    settings = [repr(getattr(subject, setting)) for setting in analysis.settings]
-    return digest([name, list(map(str, subject.pairs)), inputs, settings, _code_version()])
+    settings = [repr(getattr(context, setting)) for setting in analysis.settings]
+    key = digest([analysis.name, list(map(str, context.pairs)), inputs, settings, analysis.source, _code_version()])
+    return cached(store, key, partial(analysis.run, context))
 
 
 @cache

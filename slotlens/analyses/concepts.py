@@ -6,39 +6,40 @@ import numpy as np
 import pandas as pd
 
 from slotlens.analyses.class_similarity import class_cosines
+from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.copies import share_a_source
-from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity
 from slotlens.analyses.measurements import Measurement, as_table
-from slotlens.analyses.neighbours import most_excluded, search_within, unit_rows
-from slotlens.analyses.pool import Pool, load_pool
-from slotlens.analyses.subject import Subject
+from slotlens.measures.homogeneity import Neighbourhoods, chance_purity
+from slotlens.measures.neighbours import most_excluded, search_within, unit_rows
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
 from slotlens.store.results import OTHER_SOURCES, PAPER, PLAIN, pack_picture, versus
 from slotlens.store.schema import CONCEPT_FACTOR, CONCEPTS
+from slotlens.store.slot_files import SlotFiles
+from slotlens.store.slot_set import SlotSet
 from slotlens.task_pairs import TaskPair
 
 Snapshot = dict[TaskPair, Extraction]
 
 
-def analyse_concepts(subject: Subject) -> Tables:
-    if subject.lineage.latest.kind != CONCEPTS:
+def analyse_concepts(context: AnalysisContext) -> Tables:
+    if context.lineage.latest.kind != CONCEPTS:
         return {}
     snapshots: dict[str, Snapshot] = {}
-    for pair, extraction in subject.lineage.extractions.items():
+    for pair, extraction in context.lineage.extractions.items():
         snapshots.setdefault(f"T{pair.trained}", {})[pair] = extraction
-    last, k = list(snapshots.values())[-1], subject.headline_k
+    last, k = list(snapshots.values())[-1], context.headline_k
     rows = [row for name, each in snapshots.items() for row in _primitive_purity(name, each, k)]
     tables = {"class_cosines": class_cosines(list(last.values()), "primitives"), "selections": _selections(last)}
-    if CONCEPT_FACTOR in subject.factors:
-        pools = {name: load_pool(each) for name, each in snapshots.items()}
+    if CONCEPT_FACTOR in context.factors:
+        pools = {name: SlotSet.read(SlotFiles.pooled(each.values())) for name, each in snapshots.items()}
         rows += [row for name, pool in pools.items() for row in _concept_purity(name, snapshots[name], pool, k)]
         tables["stability"] = stability(pools)
         rows += _mean_stability(tables["stability"])
     return {"metrics": as_table(rows), **tables}
 
 
-def stability(pools: dict[str, Pool]) -> pd.DataFrame:
+def stability(pools: dict[str, SlotSet]) -> pd.DataFrame:
     """The cosine of each concept's mean slot under the first snapshot to its own, and on average to the other
     concepts', under each snapshot.
 
@@ -69,10 +70,10 @@ def _mean_stability(table: pd.DataFrame) -> Iterator[Measurement]:
             yield Measurement("concept_stability", str(variant), versus(first, name), own[by].mean(), len(own), by)
 
 
-def _concept_purity(name: str, snapshot: Snapshot, pool: Pool, k: int) -> Iterator[Measurement]:
+def _concept_purity(name: str, snapshot: Snapshot, pool: SlotSet, k: int) -> Iterator[Measurement]:
     """A grid benchmark pastes one crop into many images, and a slot would find those copies first."""
-    cells = pd.concat(each.table("cells").assign(pair=place) for place, each in enumerate(snapshot.values()))
-    sources = pd.factorize(pool.rows.merge(cells, on=["pair", "image", "object"], how="left")["source"])[0]
+    cells = pd.concat(each.table("cells").assign(task_pair=str(pair)) for pair, each in snapshot.items())
+    sources = pd.factorize(pool.rows.merge(cells, on=["task_pair", "image", "object"], how="left")["source"])[0]
     labels = pool.factor_codes[CONCEPT_FACTOR]
     yield from _purity("concept_purity", name, pool.unit, labels, k, {PAPER: None, OTHER_SOURCES: sources})
     weights = np.abs(np.concatenate([each.array("selection_weights") for each in snapshot.values()]))

@@ -4,49 +4,45 @@ from collections.abc import Callable
 
 import numpy as np
 
-from slotlens.analyses.alignment import rotate_held_out
-from slotlens.analyses.pool import Pool, contradiction, image_folds, load_pool, same_objects
-from slotlens.analyses.subject import Subject
+from slotlens.analyses.context import AnalysisContext
+from slotlens.analyses.pairing import contradiction, image_folds, same_objects
+from slotlens.measures.alignment import rotate_held_out
 from slotlens.seeds import random_stream
 from slotlens.store.results import EACH_TASK_ONCE, ONE_CHECKPOINT, POOR_IOU
 from slotlens.store.schema import UNTRAINED
+from slotlens.store.slot_files import SlotFiles
+from slotlens.store.slot_set import SlotSet
 
 MOST_PICTURES = 100_000
 
 
-def untrained(subject: Subject) -> Pool | None:
-    pool = subject.control_pool(UNTRAINED)
+def untrained(context: AnalysisContext) -> SlotSet | None:
+    pool = context.control_pool(UNTRAINED)
     return None if pool is None else _each_task_once(pool)
 
 
-def pixels(subject: Subject) -> Pool | None:
+def pixels(context: AnalysisContext) -> SlotSet | None:
     """Each slot's true object, cut out of its thumbnail and left in place."""
-    if has_too_many_pixels(subject) or not all(each.has("true_masks") for each in subject.extractions.values()):
+    pool = _each_task_once(context.pool)
+    if has_too_many_pixels(context) or (masks := pool.of_images("true_masks")) is None:
         return None
-    pool, parts = _each_task_once(subject.pool), []
-    for place in np.unique(pool.groups):
-        rows, extraction = pool.rows[pool.groups == place], subject.extractions[pool.pairs[place]]
-        images, objects = rows["image"].to_numpy(), rows["object"].to_numpy()
-        inside = extraction.array("true_masks")[images] == objects[:, None, None]
-        parts.append((extraction.array("images")[images] * inside[..., None]).reshape(len(rows), -1))
-    if len({part.shape[1] for part in parts}) > 1:
-        return None
-    vectors = np.concatenate(parts)
+    inside = masks == pool.rows["object"].to_numpy()[:, None, None]
+    vectors = (pool.of_images("images") * inside[..., None]).reshape(len(pool), -1)
     return _with_direction(pool, vectors[:, vectors.any(axis=0)])
 
 
-def each_task_once(subject: Subject) -> Pool | None:
+def each_task_once(context: AnalysisContext) -> SlotSet | None:
     """The trained slots at the n of the untrained and pixel controls, to be read against those."""
-    return _each_task_once(subject.pool) if subject.pool.repeats_images else None
+    return _each_task_once(context.pool) if context.pool.repeats_images else None
 
 
-def has_too_many_pixels(subject: Subject) -> bool:
-    return not subject.exact and subject.pool.is_first_of_task.sum() > MOST_PICTURES
+def has_too_many_pixels(context: AnalysisContext) -> bool:
+    return not context.exact and context.pool.is_first_of_task.sum() > MOST_PICTURES
 
 
-def centred(subject: Subject) -> Pool | None:
+def centred(context: AnalysisContext) -> SlotSet | None:
     """Without the mean slot of each checkpoint, which raises every cosine and can set checkpoints apart."""
-    pool = subject.pool
+    pool = context.pool
     slots = pool.slots.astype(np.float64)
     for checkpoint in np.unique(pool.checkpoints):
         own = (pool.checkpoints == checkpoint)[:, None]
@@ -54,9 +50,9 @@ def centred(subject: Subject) -> Pool | None:
     return _with_direction(pool, slots)
 
 
-def balanced(subject: Subject) -> Pool | None:
+def balanced(context: AnalysisContext) -> SlotSet | None:
     """Each task pair cut to the size of the smallest, at random. Equal pairs stay as they are."""
-    pool, stream = subject.pool, random_stream("balanced")
+    pool, stream = context.pool, random_stream("balanced")
     sizes = np.bincount(pool.groups)
     if sizes.min() == sizes.max():
         return pool
@@ -64,21 +60,23 @@ def balanced(subject: Subject) -> Pool | None:
     return pool.take(np.sort(np.concatenate(members)))
 
 
-def well_matched(subject: Subject) -> Pool | None:
+def well_matched(context: AnalysisContext) -> SlotSet | None:
     """Only the slots whose mask overlaps their object well, so that their labels can be trusted."""
-    good = subject.pool.rows["iou"].to_numpy() >= POOR_IOU
-    return subject.pool.take(good) if good.any() else None
+    good = context.pool.rows["iou"].to_numpy() >= POOR_IOU
+    return context.pool.take(good) if good.any() else None
 
 
-def procrustes(subject: Subject) -> Pool | None:
+def procrustes(context: AnalysisContext) -> SlotSet | None:
     """Every later checkpoint turned into the first one's space, through objects that both saw."""
-    pool = subject.pool
+    pool = context.pool
     first, *later = np.unique(pool.checkpoints)
-    if not later or subject.contradictions:
+    if not later or context.contradictions:
         return None
 
-    def seen_by(checkpoint: int) -> Pool:
-        return load_pool({pair: each for pair, each in subject.inputs.items() if pair.trained == checkpoint})
+    def seen_by(checkpoint: int) -> SlotSet:
+        return SlotSet.read(
+            SlotFiles.pooled(each for pair, each in context.inputs.items() if pair.trained == checkpoint)
+        )
 
     slots, goal = pool.unit.copy(), seen_by(first)
     for checkpoint in later:
@@ -97,19 +95,19 @@ def procrustes(subject: Subject) -> Pool | None:
     return pool.with_slots(slots)
 
 
-def latest_checkpoint(pool: Pool) -> Pool | None:
+def latest_checkpoint(pool: SlotSet) -> SlotSet | None:
     """Only the latest checkpoint's task pairs, between which no rotation can lie."""
     latest = pool.checkpoints == pool.checkpoints.max()
     return None if latest.all() or len(np.unique(pool.groups[latest])) < 2 else pool.take(latest)
 
 
-def _each_task_once(pool: Pool) -> Pool:
+def _each_task_once(pool: SlotSet) -> SlotSet:
     """These vectors are the same at every checkpoint, so a second task pair of the same images would only give each
     row an exact copy as its nearest neighbour."""
     return pool.take(pool.is_first_of_task)
 
 
-def _with_direction(pool: Pool, vectors: np.ndarray) -> Pool | None:
+def _with_direction(pool: SlotSet, vectors: np.ndarray) -> SlotSet | None:
     """A zero vector has no cosine: its row is left out, which `n` shows."""
     usable = np.count_nonzero(vectors, axis=1) > 0
     if usable.all():
@@ -121,7 +119,7 @@ BY_FACTOR_ONLY = (EACH_TASK_ONCE, "untrained", "pixels")
 """These have one task pair a task. Where the pool has more, their values by task pair would answer another question."""
 WITH_OWN_CHANCE = ("balanced", "well_matched", ONE_CHECKPOINT)
 """These leave rows out, which moves the chance level."""
-CONTROL_POOLS: dict[str, Callable[[Subject], Pool | None]] = {
+CONTROL_POOLS: dict[str, Callable[[AnalysisContext], SlotSet | None]] = {
     EACH_TASK_ONCE: each_task_once,
     "untrained": untrained,
     "pixels": pixels,
@@ -129,5 +127,5 @@ CONTROL_POOLS: dict[str, Callable[[Subject], Pool | None]] = {
     "balanced": balanced,
     "well_matched": well_matched,
     "procrustes": procrustes,
-    ONE_CHECKPOINT: lambda subject: latest_checkpoint(subject.pool),
+    ONE_CHECKPOINT: lambda context: latest_checkpoint(context.pool),
 }

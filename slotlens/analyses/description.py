@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from slotlens.analyses.subject import Subject
+from slotlens.analyses.context import AnalysisContext
 from slotlens.hashes import digest
 from slotlens.store.lineage import Lineage
 from slotlens.store.results import LINEAGE
@@ -38,22 +38,22 @@ def describe_learner(lineage: Lineage) -> dict[str, str | int]:
     }
 
 
-def describe_slots(subject: Subject) -> dict[str, Any]:
-    manifests = [extraction.manifest for extraction in subject.extractions.values()]
-    latest = subject.lineage.latest
+def describe_slots(context: AnalysisContext) -> dict[str, Any]:
+    manifests = [extraction.manifest for extraction in context.extractions.values()]
+    latest = context.lineage.latest
     return {
-        "task_pairs": ",".join(map(str, subject.pairs)),
+        "task_pairs": ",".join(map(str, context.pairs)),
         "checkpoints": digest([manifest.checkpoint for manifest in manifests]),
         "last_task": latest.pair.trained,
         "kind": latest.kind,
-        "root": subject.lineage.root,
+        "root": context.lineage.root,
         "measured_strategy": manifests[-1].strategy,
         "data": _name_data([manifest.data for manifest in manifests]),
         "photographs": "mask_size" in latest.data,
         "backbone": latest.interface.get("backbone", ""),
         "fewest_images": min(manifest.images for manifest in manifests),
         "most_images": max(manifest.images for manifest in manifests),
-        "equal_n": subject.equal_n or 0,
+        "equal_n": context.equal_n or 0,
         "matching": manifests[0].matching,
         "aids": ", ".join(latest.aids),
         "aids_not_taken": ", ".join(latest.aids_not_taken),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
-from slotlens.analyses.intervals import mean_interval
+from slotlens.measures.intervals import mean_interval
 from slotlens.store.results import (
     ALL,
     LINEAGE,
@@ -27,14 +27,22 @@ Comparison = tuple[tuple[str, str], tuple[str, str], list[Key]]
 """A line, the one taken from it, and the measurements."""
 
 
-def paired_differences(metrics: pd.DataFrame, lineages: pd.DataFrame, baselines: Sequence[str], k: int) -> pd.DataFrame:
+def paired_differences(
+    metrics: pd.DataFrame, lineages: pd.DataFrame, baselines: Sequence[str], k: int, further: Sequence[str] = ()
+) -> pd.DataFrame:
     """The mean over seeds of (line - other line), with Student's 95% interval.
 
     Each strategy is compared with the `baselines` of its arm, and each arm with the first under the same strategy.
+    `further` names measures to compare besides the usual ones.
     """
     last = dict(zip(lineages["model"], lineages["last_task"], strict=True))
     lines = list(dict.fromkeys(zip(lineages["model"], lineages["strategy"], strict=True)))
-    return differences_over_seeds(metrics, _comparisons(lines, baselines, last, metrics), k)
+    pooled = metrics[metrics["metric"].isin(further) & (metrics["task_pair"] == ALL)]
+    keys = list(
+        pooled.loc[pooled["variant"] == compared_variant(metrics, PLAIN), KEY].drop_duplicates().itertuples(False)
+    )
+    comparisons = ((line, other, [*own, *keys]) for line, other, own in _comparisons(lines, baselines, last, metrics))
+    return differences_over_seeds(metrics, comparisons, k)
 
 
 def differences_over_seeds(metrics: pd.DataFrame, comparisons: Iterable[Comparison], k: int) -> pd.DataFrame:

@@ -4,39 +4,42 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from slotlens.analyses.alignment import linear_cka, mutual_knn, paired_cosine, rotate_held_out
-from slotlens.analyses.intervals import half_sample_margin, mean_margin
+from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.measurements import Measurement, as_table
-from slotlens.analyses.pool import Pool, image_folds, same_objects
-from slotlens.analyses.sampling import Sample
-from slotlens.analyses.subject import Subject
+from slotlens.analyses.pairing import image_folds, same_objects
+from slotlens.measures.alignment import linear_cka, mutual_knn, paired_cosine, rotate_held_out
+from slotlens.measures.intervals import half_sample_margin, mean_margin
+from slotlens.measures.sampling import Sample
 from slotlens.store.cache import Tables
 from slotlens.store.results import PLAIN, SAMPLING_ERROR, versus
 from slotlens.store.schema import FRESH_NOISE
+from slotlens.store.slot_set import SlotSet
 
 
-def analyse_drift(subject: Subject) -> Tables:
-    again = subject.control_pool(FRESH_NOISE)
+def analyse_drift(context: AnalysisContext) -> Tables:
+    again = context.control_pool(FRESH_NOISE)
     rows: list[Measurement] = []
-    for earlier, later in subject.successions():
-        name, before = versus(earlier, later), subject.pool.only(earlier)
-        rows += _compare(before, subject.pool.only(later), name, PLAIN, subject)
+    for earlier, later in context.successions():
+        name, before = versus(earlier, later), context.slots_of(earlier)
+        rows += _compare(before, context.slots_of(later), name, PLAIN, context)
         if again is not None:
             # Checkpoints share their noise, so only this row can be read against the ceiling.
-            rows += _compare(before, again.only(later), name, FRESH_NOISE, subject)
-            rows += _compare(before, again.only(earlier), name, "noise_ceiling", subject)
+            rows += _compare(before, again.where(task_pair=later), name, FRESH_NOISE, context)
+            rows += _compare(before, again.where(task_pair=earlier), name, "noise_ceiling", context)
     return {"metrics": as_table(rows)}
 
 
-def _compare(before: Pool, after: Pool, name: str, variant: str, subject: Subject) -> Iterator[Measurement]:
+def _compare(
+    before: SlotSet, after: SlotSet, name: str, variant: str, context: AnalysisContext
+) -> Iterator[Measurement]:
     first, second = same_objects(before, after)
-    count, k = len(first), subject.headline_k
+    count, k = len(first), context.headline_k
     if count < 2:
         return
     before, after = before.take(first), after.take(second)
 
     def sample_of(objects: int) -> Sample:
-        return Sample(np.zeros(objects, dtype=np.int64), 1, subject.query_share)
+        return Sample(np.zeros(objects, dtype=np.int64), 1, context.query_share)
 
     def measure(rows: np.ndarray, k: int) -> np.ndarray:
         """The paired cosine, CKA, the overlap of neighbours and its sampling error."""
@@ -49,7 +52,7 @@ def _compare(before: Pool, after: Pool, name: str, variant: str, subject: Subjec
         return np.array([paired_cosine(old, new).mean(), cka, overlap.mean(), error])
 
     values = measure(np.ones(count, dtype=bool), k)
-    margins = half_sample_margin(lambda half: measure(half, (k + 1) // 2), before.images, before.tasks)
+    margins = half_sample_margin(lambda half: measure(half, (k + 1) // 2), before.units, before.tasks)
     yield Measurement("paired_cosine", variant, name, values[0], count).within(margins[0])
     yield Measurement("cka", variant, name, values[1], count).within(margins[1], floor=0)
     queries = len(sample_of(count).rows)
@@ -60,5 +63,5 @@ def _compare(before: Pool, after: Pool, name: str, variant: str, subject: Subjec
     (folds,) = image_folds(before)
     if variant == PLAIN and (turned := rotate_held_out(after.unit, folds, after.unit, before.unit, folds)) is not None:
         cosines = paired_cosine(before.unit, turned)
-        margin = mean_margin(cosines, before.images, before.tasks)
+        margin = mean_margin(cosines, before.units, before.tasks)
         yield Measurement("paired_cosine", "procrustes", name, cosines.mean(), count).within(margin)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.subject import Subject
+from slotlens.analyses.context import AnalysisContext
 from slotlens.store.cache import Tables
 from slotlens.store.results import pack_picture
 
@@ -15,9 +15,9 @@ FILES = {
 }
 
 
-def analyse_examples(subject: Subject) -> Tables:
+def analyse_examples(context: AnalysisContext) -> Tables:
     examples = []
-    for pair, extraction in subject.extractions.items():
+    for pair, extraction in context.extractions.items():
         rows = extraction.table("rows")
         arrays = {name: extraction.array(file) for name, file in FILES.items() if extraction.has(file)}
         for image in range(len(arrays["pixels"]) if {"reconstruction", "masks"} & set(arrays) else 0):

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
+from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.control_pools import MOST_PICTURES, has_too_many_pixels
-from slotlens.analyses.homogeneity import neighbour_tie_share
-from slotlens.analyses.pool import same_objects
-from slotlens.analyses.subject import Subject
+from slotlens.analyses.pairing import same_objects
+from slotlens.measures.homogeneity import neighbour_tie_share
 from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED
 
 MOST_TIES = 0.25
 
 
-def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
+def gaps(context: AnalysisContext, with_controls: bool) -> Iterator[str]:
     """Sentences with `{}` for the model's name."""
-    extractions = list(subject.extractions.values())
+    extractions = list(context.extractions.values())
     manifests = [each.manifest for each in extractions]
-    matching, has_labels = manifests[0].matching, any(info.values for info in subject.factors.values())
+    matching, has_labels = manifests[0].matching, any(info.values for info in context.factors.values())
     if matching == GIVEN:
         yield (
             "For {}, the slots were imported, so there are no scores, no pictures, and no untrained, noise or pixel "
@@ -34,23 +34,23 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
             yield "For {}, no factor serves as a label. So there are no measures by factor and no slow modes."
         elif not all(each.has("update_gate") for each in extractions):
             yield "For {}, there are no GRU gates, and so no slow modes."
-        elif not subject.gate_iterations:
+        elif not context.pool.gate_iterations:
             yield "For {}, the task pairs differ in their number of GRU steps, so there are no slow modes."
-        only = subject.pool.only
-        if any(not len(same_objects(only(first), only(second))[0]) for first, second in subject.successions()):
+        slots_of = context.slots_of
+        if any(not len(same_objects(slots_of(old), slots_of(new))[0]) for old, new in context.successions()):
             yield "The labels of {} do not say which slots show the same object, so drift is not measured."
-    for (first, second), cause in subject.contradictions.items():
+    for (first, second), cause in context.contradictions.items():
         yield (
             f"For {{}}, {first} and {second} do not number the same images and objects alike: {cause}. So drift, "
             "probes, Procrustes and purity without copies are left out. Import both with an `image` column that "
             "names each image, or report one checkpoint with --task-pairs."
         )
-    if neighbour_tie_share(subject.pool.unit) > MOST_TIES:
+    if neighbour_tie_share(context.pool.unit) > MOST_TIES:
         yield (
             "For {}, many different slots are equally near, as quantised or collapsed ones are. A seeded draw "
             "then chooses the neighbours, so purity varies more than its interval shows."
         )
-    if dropped := sorted({name for each in manifests for name in each.factors} - set(subject.factors)):
+    if dropped := sorted({name for each in manifests for name in each.factors} - set(context.factors)):
         listed = ", ".join(dropped).replace("{}", "{ }")
         yield f"For {{}}, some task pairs lack these factors, so they are left out: {listed}."
     if matching != GIVEN and not all("mse" in each.table("scores") for each in extractions):
@@ -63,10 +63,10 @@ def gaps(subject: Subject, with_controls: bool) -> Iterator[str]:
             )
         elif not all(UNTRAINED in each.controls for each in manifests):
             yield "For {}, there is no untrained control: the function that builds it returns the trained weights."
-        if all(each.has("true_masks") for each in extractions) and has_too_many_pixels(subject):
+        if all(each.has("true_masks") for each in extractions) and has_too_many_pixels(context):
             yield (
                 f"For {{}}, the pixel control is left out: it would hold over {MOST_PICTURES:,} pictures in memory. "
                 "To have it, give --exact, or extract fewer --images."
             )
-        if manifests[0].history is None and subject.successions():
+        if manifests[0].history is None and context.successions():
             yield "For {}, there is no decoder stitching, which needs checkpoints that slotlens trained."

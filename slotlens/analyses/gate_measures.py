@@ -7,62 +7,60 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.blocks import blocks
+from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.gate_pictures import gates_by_type, rho_histogram
-from slotlens.analyses.intervals import margin_between
 from slotlens.analyses.measurements import Measurement, as_table
-from slotlens.analyses.pool import Pool, same_objects
-from slotlens.analyses.slow_modes import PairSums, pair_sums, rank_vectors, standardise, tie_share, varies
-from slotlens.analyses.subject import Subject
+from slotlens.analyses.pairing import same_objects
+from slotlens.measures.blocks import blocks
+from slotlens.measures.homogeneity import joint_codes
+from slotlens.measures.intervals import margin_between
+from slotlens.measures.slow_modes import PairSums, pair_sums, rank_vectors, standardise, tie_share, varies
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
 from slotlens.store.results import ALL, DIFFERENT, LAST_ITERATION, PAPER, PLAIN, SAME, SLOW_MODE_RHO, versus
 from slotlens.store.schema import FRESH_NOISE, UNTRAINED
+from slotlens.store.slot_set import SlotSet
 
 STANDARDISED = "standardised"
 
 
-def analyse_gates(subject: Subject) -> Tables:
-    pool = subject.pool
-    if not subject.gate_iterations or not pool.factors:
+def analyse_gates(context: AnalysisContext) -> Tables:
+    pool = context.pool
+    if not pool.gate_iterations or not pool.factors:
         return {}
-    gates, histograms = subject.gates(), []
+    if context.brief:
+        return {"metrics": as_table(plain_rho(pool))}
+    gates, histograms = pool.gates(), []
     rows = [*_rank_quality(pool, gates)]
     for variant, suffix in ((PAPER, ""), (STANDARDISED, f"_{STANDARDISED}")):
         ranks = gate_ranks(pool, gates, variant)
         rows += rho_with_intervals(pool, ranks, variant)
-        rows += _with_intervals(pool, partial(_one_factor, pool, ranks, f"one_factor{suffix}"))
+        rows += _one_factor(pool, ranks, f"one_factor{suffix}")
         histograms.append(rho_histogram(pool, ranks).assign(variant=variant))
     by_type, ranks = gates_by_type(pool, gates), rank_vectors(gates)
     del gates  # as large as the ranks, and each control needs its own
-    rows += _controls(subject, ranks)
-    for step in range(subject.gate_iterations):
-        ranks = rank_vectors(subject.gates(iteration=step))
+    rows += _controls(context, ranks)
+    for step in range(pool.gate_iterations):
+        ranks = rank_vectors(pool.gates(step))
         rows += (latest := rho_with_intervals(pool, ranks, f"iteration_{step + 1}"))
     rows += (row._replace(variant=LAST_ITERATION) for row in latest)
     histograms.append(rho_histogram(pool, ranks).assign(variant=LAST_ITERATION))
     return {"metrics": as_table(rows), "rho_histogram": pd.concat(histograms), "gates_by_type": by_type}
 
 
-def analyse_plain_gates(subject: Subject) -> Tables:
-    if not subject.gate_iterations or not subject.pool.factors:
-        return {}
-    last = subject.gates(iteration=subject.gate_iterations - 1)
-    return {"metrics": as_table(plain_rho(subject.pool, subject.gates(), last))}
-
-
-def plain_rho(pool: Pool, mean: np.ndarray, last: np.ndarray) -> Iterator[Measurement]:
-    """Rho without intervals, from gates (rows, width): their mean over iterations, and the last iteration's."""
-    for variant, gates in ((PAPER, mean), (LAST_ITERATION, last), (STANDARDISED, mean)):
+def plain_rho(pool: SlotSet) -> Iterator[Measurement]:
+    """Rho without intervals or further controls: of the mean gates, the last iteration's, and the standardised mean."""
+    mean = pool.gates()
+    for variant, gates in ((PAPER, mean), (LAST_ITERATION, pool.gates(-1)), (STANDARDISED, mean)):
         yield from same_and_different(pool, gate_ranks(pool, gates, variant), variant)
 
 
-def gate_ranks(pool: Pool, gates: np.ndarray, variant: str) -> np.ndarray:
+def gate_ranks(pool: SlotSet, gates: np.ndarray, variant: str) -> np.ndarray:
     return rank_vectors(standardise(gates, pool.groups) if variant == STANDARDISED else gates)
 
 
 def same_and_different(
-    pool: Pool, ranks: np.ndarray, variant: str, types: np.ndarray | None = None, among: np.ndarray | None = None
+    pool: SlotSet, ranks: np.ndarray, variant: str, types: np.ndarray | None = None, among: np.ndarray | None = None
 ) -> list[Measurement]:
     """Mean rho over pairs with all factors equal, and over the other pairs. `among` is a mask of rows."""
     same = _sums(pool, ranks, pool.object_types if types is None else types, among)
@@ -71,41 +69,47 @@ def same_and_different(
 
 
 def rho_with_intervals(
-    pool: Pool, ranks: np.ndarray, variant: str, types: np.ndarray | None = None
+    pool: SlotSet, ranks: np.ndarray, variant: str, types: np.ndarray | None = None
 ) -> list[Measurement]:
     return _with_intervals(pool, partial(same_and_different, pool, ranks, variant, types))
 
 
-def _with_intervals(pool: Pool, measure: Callable[[np.ndarray | None], Iterable[Measurement]]) -> list[Measurement]:
+def _with_intervals(pool: SlotSet, measure: Callable[[np.ndarray | None], Iterable[Measurement]]) -> list[Measurement]:
     """`measure` takes a mask of rows, or None for all."""
     first, second = ([[row.value for row in measure(half == side)] for half in pool.halves] for side in (True, False))
     margins = margin_between(list(np.subtract(first, second)))
     return [row.within(margin) for row, margin in zip(measure(None), margins, strict=True)]
 
 
-def _controls(subject: Subject, ranks: np.ndarray) -> Iterator[Measurement]:
-    pool = subject.pool
+def _controls(context: AnalysisContext, ranks: np.ndarray) -> Iterator[Measurement]:
+    pool = context.pool
     yield from rho_with_intervals(pool, ranks, "shuffled", pool.object_types[_shuffle_within(pool.groups)])
-    if (other := subject.control_pool(UNTRAINED)) is not None:
-        once = other.is_first_of_task  # the same at every checkpoint, so a slot would be paired with its own copy
-        other, last = other.take(once), subject.gate_iterations - 1
-        for variant, iteration in ((PAPER, None), (STANDARDISED, None), (LAST_ITERATION, last)):
-            own = gate_ranks(other, subject.gates(UNTRAINED, iteration)[once], variant)
+    if (other := context.control_pool(UNTRAINED)) is not None and other.gate_iterations:
+        # It is the same at every checkpoint, so a slot would be paired with its own copy.
+        other = other.take(other.is_first_of_task)
+        for variant, iteration in ((PAPER, None), (STANDARDISED, None), (LAST_ITERATION, -1)):
+            own = gate_ranks(other, other.gates(iteration), variant)
             yield from rho_with_intervals(other, own, UNTRAINED if variant == PAPER else f"{UNTRAINED}_{variant}")
-    if (other := subject.control_pool(FRESH_NOISE)) is not None:
-        yield from _noise_ceiling(pool, ranks, other, rank_vectors(subject.gates(FRESH_NOISE)))
+    if (other := context.control_pool(FRESH_NOISE)) is not None and other.gate_iterations:
+        yield from _noise_ceiling(pool, ranks, other, rank_vectors(other.gates()))
 
 
-def _one_factor(pool: Pool, ranks: np.ndarray, variant: str, among: np.ndarray | None) -> Iterator[Measurement]:
-    """Pairs that differ in the named factor and agree in all others."""
-    same = _sums(pool, ranks, pool.object_types, among)
-    for factor, others in pool.types_without.items():
-        yield from _rows(pool, _sums(pool, ranks, others, among) - same, variant, factor)
+def _one_factor(pool: SlotSet, ranks: np.ndarray, variant: str) -> list[Measurement]:
+    """Rho over the pairs that differ in the named factor and agree in all others."""
+    nothing, codes = np.zeros(len(pool), dtype=np.int64), pool.factor_codes
+    others = {name: joint_codes(nothing, *(codes[other] for other in codes if other != name)) for name in codes}
+
+    def measure(among: np.ndarray | None) -> Iterator[Measurement]:
+        same = _sums(pool, ranks, pool.object_types, among)
+        for factor, kinds in others.items():
+            yield from _rows(pool, _sums(pool, ranks, kinds, among) - same, variant, factor)
+
+    return _with_intervals(pool, measure)
 
 
-def _noise_ceiling(pool: Pool, ranks: np.ndarray, again: Pool, ranks_again: np.ndarray) -> list[Measurement]:
+def _noise_ceiling(pool: SlotSet, ranks: np.ndarray, again: SlotSet, ranks_again: np.ndarray) -> list[Measurement]:
     """The very same object, from another start."""
-    first, second = same_objects(pool, again, ["pair"])
+    first, second = same_objects(pool, again, ["task_pair"])
     usable = varies(ranks)[first] & varies(ranks_again)[second]
     rho = np.empty(len(first))
     for block in blocks(len(first), ranks.shape[1]):
@@ -120,18 +124,18 @@ def _noise_ceiling(pool: Pool, ranks: np.ndarray, again: Pool, ranks_again: np.n
     return _with_intervals(pool, measure)
 
 
-def _rank_quality(pool: Pool, gates: np.ndarray) -> Iterator[Measurement]:
+def _rank_quality(pool: SlotSet, gates: np.ndarray) -> Iterator[Measurement]:
     ties, constant = tie_share(gates), np.ptp(gates, axis=1) == 0
     for name, members in _selections(pool):
         yield Measurement("gate_tie_share", PLAIN, name, ties[members].mean(), members.sum())
         yield Measurement("constant_gate_rows", PLAIN, name, constant[members].sum(), members.sum())
 
 
-def _sums(pool: Pool, ranks: np.ndarray, kinds: np.ndarray, among: np.ndarray | None = None) -> PairSums:
+def _sums(pool: SlotSet, ranks: np.ndarray, kinds: np.ndarray, among: np.ndarray | None = None) -> PairSums:
     return pair_sums(ranks, pool.groups, len(pool.pairs), kinds, among)
 
 
-def _rows(pool: Pool, sums: PairSums, variant: str, by: str) -> Iterator[Measurement]:
+def _rows(pool: SlotSet, sums: PairSums, variant: str, by: str) -> Iterator[Measurement]:
     yield Measurement(SLOW_MODE_RHO, variant, ALL, *sums.pooled(), by=by)
     for place, pair in enumerate(pool.pairs):
         yield Measurement(SLOW_MODE_RHO, variant, str(pair), *sums.between(place, place), by=by)
@@ -139,7 +143,7 @@ def _rows(pool: Pool, sums: PairSums, variant: str, by: str) -> Iterator[Measure
         yield Measurement(SLOW_MODE_RHO, variant, versus(one, other), *sums.between(first, second), by=by)
 
 
-def _selections(pool: Pool) -> list[tuple[str, np.ndarray]]:
+def _selections(pool: SlotSet) -> list[tuple[str, np.ndarray]]:
     each_pair = [(str(pair), pool.groups == place) for place, pair in enumerate(pool.pairs)]
     return [(ALL, np.ones(len(pool), dtype=bool)), *each_pair]
 

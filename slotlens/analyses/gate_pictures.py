@@ -3,17 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.homogeneity import joint_codes
-from slotlens.analyses.pool import Pool
-from slotlens.analyses.slow_modes import varies
+from slotlens.measures.homogeneity import joint_codes
+from slotlens.measures.slow_modes import varies
 from slotlens.seeds import random_stream
 from slotlens.store.results import DIFFERENT, SAME
+from slotlens.store.slot_set import SlotSet
 
 SAMPLED_PAIRS = 20_000
 RHO_EDGES = np.linspace(-1, 1, 101)
 
 
-def rho_histogram(pool: Pool, ranks: np.ndarray) -> pd.DataFrame:
+def rho_histogram(pool: SlotSet, ranks: np.ndarray) -> pd.DataFrame:
     """The distribution of rho inside task pairs, over pairs of slots drawn uniformly."""
     tables = []
     for by, kinds in ((SAME, joint_codes(pool.groups, pool.object_types)), (DIFFERENT, pool.groups)):
@@ -39,9 +39,9 @@ def _sample_pairs(kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[starts + first], rows[starts + second]
 
 
-def gates_by_type(pool: Pool, gates: np.ndarray) -> pd.DataFrame:
+def gates_by_type(pool: SlotSet, gates: np.ndarray) -> pd.DataFrame:
     """Mean z of each object type in the first task pair, a column `z<d>` for each dimension."""
-    part = pool.only(pool.pairs[0])
+    part = pool.where(task_pair=pool.pairs[0])
     columns = pd.DataFrame(gates[pool.groups == 0]).add_prefix("z")
     by_type = columns.groupby([part.rows[name] for name in pool.factors]).mean().reset_index()
     return by_type.assign(task_pair=str(pool.pairs[0]))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slotlens import limits
-from slotlens.analyses.pool import foreground_sizes
 from slotlens.errors import SlotlensError
 from slotlens.store.extraction import Extraction
 
@@ -46,5 +45,5 @@ def choose_ks(pools: Sequence[Sequence[Extraction]], requested: Sequence[int] | 
 
 def _largest_k(pool: Sequence[Extraction]) -> int:
     """Eq. 1 searches the other task pairs. With a single one, only Eq. 2 is computed."""
-    sizes = foreground_sizes(pool)
+    sizes = [each.foreground_slots for each in pool]
     return min(sizes) and sum(sizes) - (max(sizes) if len(sizes) > 1 else 1)

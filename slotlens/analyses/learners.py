@@ -12,16 +12,16 @@ from slotlens.analyses.description import describe_learner, lineage_labels, line
 from slotlens.store.caveats import caveats
 from slotlens.store.extraction import Extraction
 from slotlens.store.lineage import Lineage, check_lineage, find_lineages
-from slotlens.store.results import Results
+from slotlens.store.results import ResultTables
 from slotlens.store.schema import PLAIN_LEARNER
 
 
 def with_learners(
-    results: Results,
+    results: ResultTables,
     extractions: Sequence[Extraction],
     order: Sequence[tuple[str, str]] = (),
     baselines: Sequence[str] = (PLAIN_LEARNER,),
-) -> Results:
+) -> ResultTables:
     """Adds their metrics, and the table `learners` in place of `lineages`. `order` is of (model, strategy)."""
     lineages = sorted(find_lineages(extractions), key=lambda each: _place(each, order))
     if not lineages:

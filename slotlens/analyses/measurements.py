@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.intervals import mean_interval
+from slotlens.measures.intervals import mean_interval
 from slotlens.store.results import MEASUREMENT
 
 

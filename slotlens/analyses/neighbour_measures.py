@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity, largest_k_across, running_means
-from slotlens.analyses.intervals import margin_between
 from slotlens.analyses.measurements import Measurement
-from slotlens.analyses.neighbours import Neighbours, most_excluded, nearest, nearest_of_both, search_groups
-from slotlens.analyses.pool import Pool
-from slotlens.analyses.sampling import Sample
+from slotlens.measures.homogeneity import Neighbourhoods, chance_purity, largest_k_across, running_means
+from slotlens.measures.intervals import margin_between
+from slotlens.measures.neighbours import Neighbours, most_excluded, nearest, nearest_of_both, search_groups
+from slotlens.measures.sampling import Sample
 from slotlens.store.results import ALL, PURITY, SAMPLING_ERROR, SIMILARITY
+from slotlens.store.slot_set import SlotSet
 
 
 class Means(NamedTuple):
@@ -40,7 +40,7 @@ class Halves(NamedTuple):
 class NeighbourMeasures:
     """Both measures for every label, task pair and k, from one search. A k that the pool cannot meet gives NaN."""
 
-    pool: Pool
+    pool: SlotSet
     ks: Sequence[int]
     share: float = 1
     """The share of the slots that serve as queries."""
@@ -81,7 +81,7 @@ class NeighbourMeasures:
         means = self._similarity_means(self._found[0], np.bincount(self.pool.groups).min() - 1, self.pool)
         return self._rows(SIMILARITY, variant, "task_pair", means, -1)
 
-    def rows_towards(self, other: Pool, variant: str) -> Iterator[Measurement]:
+    def rows_towards(self, other: SlotSet, variant: str) -> Iterator[Measurement]:
         """Eq. 1 with the neighbours taken from the same task pair of another pool, which has the same images."""
         queries, found = self.sample.rows, Neighbours.empty(len(self.sample.rows), self._depth)
         for place in range(len(self.pool.pairs)):
@@ -146,7 +146,7 @@ class NeighbourMeasures:
     def _purity_means(self, labels: np.ndarray) -> Means:
         return self._means(self._neighbourhoods.agreement(labels), self._neighbourhood_halves, are_shares=True)
 
-    def _similarity_means(self, found: Neighbours, limit: int, searched: Pool) -> Means:
+    def _similarity_means(self, found: Neighbours, limit: int, searched: SlotSet) -> Means:
         return self._means(found.similarity[:, :limit], self._halves(found.rows[:, :limit], searched), are_shares=False)
 
     def _means(self, ranked: np.ndarray, halves: Halves | None, are_shares: bool) -> Means:
@@ -156,7 +156,7 @@ class NeighbourMeasures:
         margins = np.nan if halves is None else self._margins(ranked, halves)
         return Means(self.sample.means(per_query), np.maximum(margins, errors), errors)
 
-    def _halves(self, rows: np.ndarray, searched: Pool) -> Halves | None:
+    def _halves(self, rows: np.ndarray, searched: SlotSet) -> Halves | None:
         """A search among half of the slots finds those neighbours of the whole search that lie in that half."""
         if not self.has_intervals or not rows.size:
             return None

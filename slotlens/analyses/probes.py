@@ -12,12 +12,13 @@ from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from slotlens.analyses.intervals import half_sample_margin
+from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.measurements import Measurement, as_table
-from slotlens.analyses.pool import Pool, image_folds
-from slotlens.analyses.subject import Subject
+from slotlens.analyses.pairing import image_folds
+from slotlens.measures.intervals import half_sample_margin
 from slotlens.store.cache import Tables
 from slotlens.store.results import versus
+from slotlens.store.slot_set import SlotSet
 
 MOST_ROWS = 10_000
 
@@ -28,17 +29,17 @@ class Fold(NamedTuple):
     images: np.ndarray
 
 
-def analyse_probes(subject: Subject) -> Tables:
+def analyse_probes(context: AnalysisContext) -> Tables:
     rows = [
         row
-        for earlier, later in subject.successions()
-        for factor in subject.factors
-        for row in probe(subject.pool.only(earlier), subject.pool.only(later), factor, versus(earlier, later))
+        for earlier, later in context.successions()
+        for factor in context.factors
+        for row in probe(context.slots_of(earlier), context.slots_of(later), factor, versus(earlier, later))
     ]
     return {"metrics": as_table(rows)}
 
 
-def probe(before: Pool, after: Pool, factor: str, name: str) -> Iterator[Measurement]:
+def probe(before: SlotSet, after: SlotSet, factor: str, name: str) -> Iterator[Measurement]:
     """Accuracy for a label, or R^2 for a continuous factor. Images go by turns to fitting and to testing.
 
     The interval is over the test images, for the probe as it was fitted.
@@ -75,6 +76,6 @@ def _score(predicted: np.ndarray, targets: np.ndarray, is_label: bool, rows: np.
     return (predicted == targets)[rows].mean() if is_label else r2_score(targets[rows], predicted[rows])
 
 
-def _split(pool: Pool, targets: np.ndarray, folds: np.ndarray) -> list[Fold]:
+def _split(pool: SlotSet, targets: np.ndarray, folds: np.ndarray) -> list[Fold]:
     parts = (np.flatnonzero(folds == fold)[:MOST_ROWS] for fold in (0, 1))
-    return [Fold(pool.slots[rows].astype(np.float64), targets[rows], pool.images[rows]) for rows in parts]
+    return [Fold(pool.slots[rows].astype(np.float64), targets[rows], pool.units[rows]) for rows in parts]

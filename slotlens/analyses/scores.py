@@ -1,12 +1,14 @@
 """Segmentation scores over tasks, and how far the slots' labels can be trusted."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
+from slotlens.analyses.context import Analysis, AnalysisContext
 from slotlens.analyses.measurements import Measurement, as_table, mean_over_images
-from slotlens.analyses.subject import Subject
+from slotlens.plugins import Measure
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
 from slotlens.store.results import ALL, LINEAGE, PAPER, PLAIN, POOR_IOU, SCORES
@@ -14,14 +16,25 @@ from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, M
 from slotlens.task_pairs import TaskPair
 
 
-def analyse_scores(subject: Subject, every_pair: bool = False) -> Tables:
+def analyse_scores(context: AnalysisContext) -> Tables:
     # A model that never segmented cannot forget, so Ei/Ti stands beside every later Ei/Tj.
-    learned = {TaskPair(evaluated=p.evaluated, trained=p.evaluated) for p in subject.pairs if p.evaluated < p.trained}
-    shown = {pair: each for pair, each in subject.inputs.items() if pair in learned or pair in subject.pairs}
-    shown = subject.lineage.extractions if every_pair else shown
+    learned = {TaskPair(evaluated=p.evaluated, trained=p.evaluated) for p in context.pairs if p.evaluated < p.trained}
+    shown = {pair: each for pair, each in context.inputs.items() if pair in learned or pair in context.pairs}
+    shown = context.lineage.extractions if context.brief else shown
     scores = {pair: extraction.table("scores") for pair, extraction in shown.items() if extraction.has("scores")}
     rows = [row for pair, extraction in shown.items() for row in _means(pair, extraction)]
-    return {"metrics": as_table([*rows, *_seen_averages(scores), *_forgetting(scores), *_pool_facts(subject)])}
+    return {"metrics": as_table([*rows, *_seen_averages(scores), *_forgetting(scores), *_pool_facts(context)])}
+
+
+ANALYSIS = Analysis("scores", analyse_scores, ("brief",), reads_all=True)
+MEASURES = {
+    "fg_ari": Measure(ANALYSIS, "FG-ARI", (-1, 1), higher_is_better=True),
+    "mse": Measure(ANALYSIS, "MSE", (0, math.inf), higher_is_better=False, decimals=4),
+    "sc": Measure(ANALYSIS, "SC", (0, 1), higher_is_better=True),
+    "msc": Measure(ANALYSIS, "mSC", (0, 1), higher_is_better=True),
+    "mbo_i": Measure(ANALYSIS, "mBO-i", (0, 1), higher_is_better=True),
+    "mbo_c": Measure(ANALYSIS, "mBO-c", (0, 1), higher_is_better=True),
+}
 
 
 def recovered_shares(metrics: pd.DataFrame) -> pd.DataFrame:
@@ -87,16 +100,16 @@ def _forgetting(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
                 yield mean_over_images(f"{name}_forgetting", PLAIN, str(pair), loss)
 
 
-def _pool_facts(subject: Subject) -> Iterator[Measurement]:
-    everything = {str(pair): extraction.table("rows") for pair, extraction in subject.extractions.items()}
+def _pool_facts(context: AnalysisContext) -> Iterator[Measurement]:
+    everything = {str(pair): extraction.table("rows") for pair, extraction in context.extractions.items()}
     for name, rows in {ALL: pd.concat(everything.values()), **everything}.items():
         iou = rows.loc[~rows["background"], "iou"]
         yield Measurement("foreground_slots", PLAIN, name, len(iou), len(rows))
         if len(iou := iou.dropna()):
             yield Measurement("match_iou", PLAIN, name, iou.mean(), len(iou))
             yield Measurement("poor_match_share", PLAIN, name, (iou < POOR_IOU).mean(), len(iou))
-    checkpoints = len({pair.trained for pair in subject.pairs})
-    yield Measurement("checkpoints_pooled", PLAIN, ALL, checkpoints, len(subject.pool))
+    checkpoints = len({pair.trained for pair in context.pairs})
+    yield Measurement("checkpoints_pooled", PLAIN, ALL, checkpoints, len(context.pool))
 
 
 def _scores_in(*tables: pd.DataFrame) -> list[str]:
@@ -104,9 +117,9 @@ def _scores_in(*tables: pd.DataFrame) -> list[str]:
 
 
 def _sign(score: str) -> int:
-    return -1 if score == "mse" else 1
+    return 1 if MEASURES[score].higher_is_better else -1
 
 
 def _bounded(row: Measurement) -> Measurement:
     """With its interval cut to the score's range."""
-    return row.within(row.high - row.value, *{"fg_ari": (-1, 1), "mse": (0, np.inf)}.get(row.metric, (0, 1)))
+    return row.within(row.high - row.value, *MEASURES[row.metric].range)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.control_pools import BY_FACTOR_ONLY, CONTROL_POOLS, WITH_OWN_CHANCE
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
-from slotlens.analyses.subject import Subject
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
 from slotlens.store.results import ALL, NO_COPIES, ONE_CHECKPOINT, PAPER
@@ -18,70 +18,57 @@ from slotlens.store.schema import FRESH_NOISE
 DENSITY_EDGES = np.linspace(-1, 1, 8001)
 
 
-def analyse_separation(subject: Subject) -> Tables:
-    paper = NeighbourMeasures(subject.pool, subject.ks, subject.query_share, has_intervals=True)
+def analyse_separation(context: AnalysisContext) -> Tables:
+    """In brief: the values over all slots, without intervals, and only the controls that need no further pass."""
+    paper = NeighbourMeasures(context.pool, context.ks, context.query_share, has_intervals=not context.brief)
     rows = [
         *paper.measurements(PAPER),
-        *_references(subject, paper),
-        *_barred(subject, paper),
-        *_controls(subject, paper, CONTROL_POOLS),
+        *(paper.chance_rows("chance") if context.brief else _references(context, paper)),
+        *_barred(context, paper),
+        *_controls(context, paper, ("procrustes", ONE_CHECKPOINT) if context.brief else CONTROL_POOLS),
     ]
-    return {"metrics": as_table(rows), "similarity_histogram": _histogram(paper, subject.headline_k)}
+    metrics = as_table(row for row in rows if row.task_pair == ALL or not context.brief)
+    return {"metrics": metrics, "similarity_histogram": _histogram(paper, context.headline_k)}
 
 
-def analyse_pooled_separation(subject: Subject) -> Tables:
-    """The values over all slots, with the controls that need no further pass of the model, and no intervals."""
-    paper = NeighbourMeasures(subject.pool, subject.ks, subject.query_share)
-    rows = [
-        *paper.measurements(PAPER),
-        *paper.chance_rows("chance"),
-        *_barred(subject, paper),
-        *_controls(subject, paper, ("procrustes", ONE_CHECKPOINT)),
-    ]
-    return {
-        "metrics": as_table(row for row in rows if row.task_pair == ALL),
-        "similarity_histogram": _histogram(paper, subject.headline_k),
-    }
-
-
-def barring(subject: Subject, paper: NeighbourMeasures) -> dict[str, NeighbourMeasures]:
+def barring(context: AnalysisContext, paper: NeighbourMeasures) -> dict[str, NeighbourMeasures]:
     """The variants that keep every slot, and bar some neighbours: its own copies, or all of its twins."""
     pool, variants = paper.pool, {}
-    if not subject.contradictions:
+    if not context.contradictions:
         variants[NO_COPIES] = replace(paper, keys=pool.objects) if pool.repeats_images else paper
     if pool.factors:
         variants["no_twins"] = replace(paper, keys=pool.object_types)
     return variants
 
 
-def _references(subject: Subject, paper: NeighbourMeasures) -> Iterator[Measurement]:
+def _references(context: AnalysisContext, paper: NeighbourMeasures) -> Iterator[Measurement]:
     """What the paper's values should be read against, from the same slots."""
     yield from paper.within_task_rows("within_task")
     yield from paper.chance_rows("chance")
     yield from paper.adjusted_rows("adjusted")
     yield from paper.relabelled_rows(random_stream("shuffled").permutation(len(paper.pool)), "shuffled")
-    if (again := subject.control_pool(FRESH_NOISE)) is not None:
+    if (again := context.control_pool(FRESH_NOISE)) is not None:
         # Eq. 1 as it would be if nothing but the noise had changed.
         yield from paper.rows_towards(again, "noise_ceiling")
 
 
-def _barred(subject: Subject, paper: NeighbourMeasures) -> Iterator[Measurement]:
-    variants = barring(subject, paper)
+def _barred(context: AnalysisContext, paper: NeighbourMeasures) -> Iterator[Measurement]:
+    variants = barring(context, paper)
     for variant in list(variants):
         measures = variants.pop(variant)  # so that one search is in memory at a time
         yield from measures.measurements(variant)
         yield from measures.chance_rows(f"{variant}_chance")
 
 
-def _controls(subject: Subject, paper: NeighbourMeasures, variants: Iterable[str]) -> Iterator[Measurement]:
+def _controls(context: AnalysisContext, paper: NeighbourMeasures, variants: Iterable[str]) -> Iterator[Measurement]:
     for variant in variants:
-        if (pool := CONTROL_POOLS[variant](subject)) is not None:
-            measures = paper if pool is subject.pool else replace(paper, pool=pool)
+        if (pool := CONTROL_POOLS[variant](context)) is not None:
+            measures = paper if pool is context.pool else replace(paper, pool=pool)
             rows = list(measures.measurements(variant))
-            if variant in WITH_OWN_CHANCE and len(pool) < len(subject.pool):
+            if variant in WITH_OWN_CHANCE and len(pool) < len(context.pool):
                 rows += measures.chance_rows(f"{variant}_chance")
             del pool, measures  # before the next one is built
-            by_factor_only = subject.pool.repeats_images and variant in BY_FACTOR_ONLY
+            by_factor_only = context.pool.repeats_images and variant in BY_FACTOR_ONLY
             yield from (row for row in rows if not (by_factor_only and row.by == "task_pair"))
 
 

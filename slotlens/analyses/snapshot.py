@@ -1,22 +1,20 @@
 """The measures and their two main controls, cheap enough to take many times during training."""
 
-import numpy as np
 import pandas as pd
 
 from slotlens.analyses.gate_measures import DIFFERENT, STANDARDISED, plain_rho
 from slotlens.analyses.measurements import as_table
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
-from slotlens.analyses.pool import Pool
 from slotlens.store.results import ALL, PAPER
+from slotlens.store.slot_set import SlotSet
 
 
-def snapshot(pool: Pool, gates: np.ndarray | None, k: int) -> pd.DataFrame:
-    """Values pooled over the probe set's tasks. `gates` are (rows, iterations, width)."""
+def snapshot(pool: SlotSet, k: int) -> pd.DataFrame:
+    """Values pooled over the probe set's tasks."""
     rows = [*NeighbourMeasures(pool, [k]).measurements(PAPER)]
     if pool.factors:
         rows += NeighbourMeasures(pool, [k], keys=pool.object_types).measurements("no_twins")
-    if pool.factors and gates is not None:
-        rho = plain_rho(pool, gates.mean(axis=1, dtype=np.float64), gates[:, -1])
-        rows += (row for row in rho if (row.variant, row.by) != (STANDARDISED, DIFFERENT))
+    if pool.factors and pool.gate_iterations:
+        rows += (row for row in plain_rho(pool) if (row.variant, row.by) != (STANDARDISED, DIFFERENT))
     several_tasks = len(pool.pairs) > 1
     return as_table(row for row in rows if row.task_pair == ALL and (several_tasks or row.by != "task_pair"))

@@ -11,6 +11,7 @@ import typer
 from slotlens import __version__
 from slotlens.cli import data, demo, doctor, extract, import_, inspect, report, study, train
 from slotlens.errors import SlotlensError
+from slotlens.wording import called_from
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -47,7 +48,8 @@ def main(arguments: list[str] | None = None) -> None:
     # As an exception, so that workers and Slurm jobs are stopped, and unfinished files removed.
     usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        app(arguments, prog_name="slotlens")
+        with called_from("command"):
+            app(arguments, prog_name="slotlens")
     except (SlotlensError, OSError, MemoryError) as error:
         print(f"Error: {_explained(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SlotlensError) else 1)

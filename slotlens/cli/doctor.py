@@ -64,7 +64,7 @@ def clashes(builds: list[str], system: str) -> list[str]:
 
 def _neighbour_backend() -> str:
     """Asked in another process, since a broken FAISS takes its process with it."""
-    code = "from slotlens.analyses.neighbours import best_backend; print(best_backend())"
+    code = "from slotlens.measures.neighbours import best_backend; print(best_backend())"
     answer = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=False)
     return answer.stdout.strip() if answer.returncode == 0 else "FAISS crashes when it is imported: install it again"
 

@@ -29,6 +29,10 @@ Workers = Annotated[
 Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of sbatch. May be repeated.")]
 Exact = Annotated[bool, typer.Option("--exact", help="Find the neighbours of every slot, even above 60,000.")]
 Figures = Annotated[bool, typer.Option(help="Draw the figures.")]
+PluginFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="A Python file that defines PLUGIN. May be repeated."),
+]
 
 
 def check_slurm(executor: str, slurm: list[str] | None) -> None:

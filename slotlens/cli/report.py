@@ -3,7 +3,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from slotlens.cli.options import Exact, Figures, Force, StyleFile, Venue, Width, parse_numbers
+import slotlens
+from slotlens.cli.options import Exact, Figures, Force, PluginFiles, StyleFile, Venue, Width, parse_numbers
 
 
 def report(
@@ -29,30 +30,28 @@ def report(
     figures: Figures = True,
     explorer: Annotated[bool, typer.Option(help="Put the explorer in index.html.")] = True,
     force: Force = False,
+    plugins: PluginFiles = None,
 ) -> None:
     """Measure a store, and write figures, tables and index.html.
 
     Prints the E-by-T table and where the report is.
     """
-    from slotlens.analyses.subject import EmbeddingSettings
-    from slotlens.reporting import load_view
-    from slotlens.reports.folder import check_destination, write_report
-    from slotlens.reports.layout import STORE_LAYOUT
-    from slotlens.reports.style import Style
-    from slotlens.reports.terminal import print_summary
-
-    look = Style.choose(venue, width, style)
-    check_destination(out, force)
-    settings = EmbeddingSettings(embedding, points, float(perplexity), fit_background)
-    view = load_view(
+    slotlens.report(
         store,
-        task_pairs,
-        None if k is None else parse_numbers("-k", k),
-        settings,
-        look,
-        tracking or (),
-        pictures=figures,
+        out,
+        task_pairs=task_pairs,
+        k=None if k is None else parse_numbers("-k", k),
+        venue=venue,
+        width=width,
+        style=style,
+        embedding=embedding,
+        points=points,
+        perplexity=perplexity,
+        fit_background=fit_background,
+        tracking=tracking,
         exact=exact,
+        figures=figures,
+        explorer=explorer,
+        force=force,
+        plugins=plugins,
     )
-    write_report(view, out, STORE_LAYOUT, figures=figures, explorer=explorer, force=force)
-    print_summary(view, out, STORE_LAYOUT)

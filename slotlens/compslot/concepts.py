@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slotlens.models.backbone import Backbone, FrozenPatches
-from slotlens.models.base import Attempt, Autoencoder, Decoded, Grouping
+from slotlens.models.base import Autoencoder, Decoded, Grouping, StepOutput
 from slotlens.models.initialisers import GaussianStart
 from slotlens.models.slot_attention import SlotAttention, SlotSettings
 from slotlens.training.optimisers import Fit
@@ -113,11 +113,11 @@ class ConceptModel(Autoencoder):
         with torch.autocast(features.device.type, enabled=False):
             return self.slot_module(features.to(noise.dtype), self.start(noise))
 
-    def attempt_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
         """L_re, the mean squared error of the features."""
         grouping = self.group(features, noise)
         error = F.mse_loss(self.decoder(grouping.slots, grouping.attention).float(), features.float())
-        return Attempt({"reconstruction": error}, Decoded(None), grouping)
+        return StepOutput({"reconstruction": error}, Decoded(None), grouping)
 
     def decode(self, slots: Tensor) -> Decoded:
         return Decoded(None)

@@ -12,16 +12,16 @@ from torch import Tensor
 from slotlens.compslot.concepts import ConceptModel
 from slotlens.compslot.learners import LEARNERS
 from slotlens.compslot.learners.base import Learner, Step
-from slotlens.compslot.lesson import Lesson, Teacher
 from slotlens.compslot.losses import alignment_loss, primitive_loss
 from slotlens.compslot.networks import concept_model, learner_model
 from slotlens.compslot.recipe import CompslotRecipe
+from slotlens.compslot.task_context import TaskContext, Teacher
 from slotlens.errors import SlotlensError, suggest
 from slotlens.seeds import derive_seed
 from slotlens.store.schema import COMPSLOT, CONCEPTS, MID_TASK, PLAIN_LEARNER
 from slotlens.training.loop import Batch, Objective
-from slotlens.training.optimisers import Fit, Pace
-from slotlens.training.phase import Phase, Situation
+from slotlens.training.optimisers import Budget, Fit
+from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.plan import Stage
 from slotlens.training.runtime import as_input
 
@@ -64,18 +64,18 @@ def _last_stage(strategy: str, steps: list[list[Step]], last: Stage | None) -> S
     return history[-1]
 
 
-def learn_concepts(situation: Situation[CompslotRecipe, ConceptModel]) -> Objective:
+def learn_concepts(context: PhaseContext[CompslotRecipe, ConceptModel]) -> Objective:
     """L_re + alpha L_p on the task's training images, with no replay."""
-    data, settings, model = situation.recipe.data, situation.recipe.concepts, situation.model.train()
-    examples, upload = data.of_task(data.split("train", situation.seed), situation.task), situation.runtime.upload
+    data, settings, model = context.recipe.data, context.recipe.concepts, context.model.train()
+    examples, upload = data.of_task(data.split("train", context.seed), context.task), context.runtime.upload
     labels = upload(examples.labels)
 
     def losses(batch: Batch) -> dict[str, Tensor]:
-        attempt = model.attempt(as_input(upload(examples.pixels(batch.indices.tolist(), batch.seed))), batch.noise)
-        assert attempt.grouping is not None
-        primitives = model.selector(attempt.grouping.slots).primitives
+        output = model.training_step(as_input(upload(examples.pixels(batch.indices.tolist(), batch.seed))), batch.noise)
+        assert output.grouping is not None
+        primitives = model.selector(output.grouping.slots).primitives
         contrast = primitive_loss(primitives, labels[batch.indices], settings.tau_p)
-        return attempt.losses | {"primitive": settings.alpha * contrast}
+        return output.losses | {"primitive": settings.alpha * contrast}
 
     return Objective(len(examples), list(model.parameters()), model.noise_shape, losses, mixes_images=True)
 
@@ -84,11 +84,11 @@ CONCEPT_PHASE = Phase(
     CONCEPTS,
     CONCEPTS,
     learn_concepts,
-    lambda recipe, task: recipe.concepts.at(task).pace(recipe.data.expected_images(task)),
+    lambda recipe, task: recipe.concepts.at(task).budget(recipe.data.expected_images(task)),
     ("concepts",),
     optimiser=lambda recipe, task: recipe.concepts.at(task),
     model=concept_model,
-    scorers=lambda situation: [],
+    scorers=lambda context: [],
 )
 
 
@@ -97,33 +97,33 @@ def _learner_phase(step: Step, is_aligned: bool) -> Phase:
         step.name,
         step.name,
         partial(_objective, step, is_aligned),
-        lambda recipe, task: step.fit.pace(recipe.data.expected_images(task)) if step.fit else Pace(0, 0),
+        lambda recipe, task: step.fit.budget(recipe.data.expected_images(task)) if step.fit else Budget(0, 0),
         ("learning", *["teaching"] * is_aligned),
         optimiser=lambda recipe, task: step.fit or Fit(),
         model=learner_model,
-        scorers=lambda situation: [],
+        scorers=lambda context: [],
     )
 
 
-def _objective(step: Step, is_aligned: bool, situation: Situation[CompslotRecipe, Learner]) -> Objective:
-    data, task = situation.recipe.data, situation.task
-    training = data.split("train", situation.seed)
-    lesson = Lesson(
-        situation.model,
+def _objective(step: Step, is_aligned: bool, context: PhaseContext[CompslotRecipe, Learner]) -> Objective:
+    data, task = context.recipe.data, context.task
+    training = data.split("train", context.seed)
+    task_context = TaskContext(
+        context.model,
         data.of_task(training, task),
         training.take,
-        situation.runtime,
-        derive_seed(situation.seed, "lesson", task),
+        context.runtime,
+        derive_seed(context.seed, "lesson", task),
         data.sampled_share,
-        _teacher(situation) if is_aligned else None,
+        _teacher(context) if is_aligned else None,
     )
-    return step.objective(situation.model, lesson)
+    return step.objective(context.model, task_context)
 
 
-def _teacher(situation: Situation[CompslotRecipe, Learner]) -> Teacher:
-    recipe, task = situation.recipe, situation.task
-    (snapshot,) = (each for each in situation.ancestors if (each.phase, each.task) == (CONCEPTS, task))
-    model = situation.runtime.place(concept_model(recipe, situation.seed, task, snapshot)).eval()
+def _teacher(context: PhaseContext[CompslotRecipe, Learner]) -> Teacher:
+    recipe, task = context.recipe, context.task
+    (snapshot,) = (each for each in context.ancestors if (each.phase, each.task) == (CONCEPTS, task))
+    model = context.runtime.place(concept_model(recipe, context.seed, task, snapshot)).eval()
     strength, form = recipe.learner_settings, recipe.alignment
     target_tau = recipe.concepts.tau_p if form.target == "softmax" else None
 

@@ -122,9 +122,9 @@ def _free_corners(shape: np.ndarray, seed: int) -> np.ndarray:
     """Uniform over the layouts without overlap: a scene with one is drawn again, whole."""
     corners = np.zeros((*shape.shape, 2), dtype=int)
     pending = np.arange(len(shape))
-    attempt = 0
+    output = 0
     while len(pending):
-        uniform = random_stream(seed, "corner", attempt).random((len(pending), PIECES, 2))
+        uniform = random_stream(seed, "corner", output).random((len(pending), PIECES, 2))
         corners[pending] = uniform * (CANVAS + 1 - _EXTENTS[shape[pending] - 1])
         units = _flat_units(shape[pending], corners[pending])
         overlaps = [
@@ -132,5 +132,5 @@ def _free_corners(shape: np.ndarray, seed: int) -> np.ndarray:
             for first, second in itertools.combinations(range(PIECES), 2)
         ]
         pending = pending[np.any(overlaps, axis=0)]
-        attempt += 1
+        output += 1
     return corners

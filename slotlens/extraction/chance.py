@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from slotlens.analyses.segmentation import foreground_ari
 from slotlens.data.row_file import release
 from slotlens.data.scenes import Scenes
+from slotlens.measures.segmentation import foreground_ari
 from slotlens.seeds import random_stream
 from slotlens.training.evaluation import mask_tables
 

@@ -6,8 +6,8 @@ import torch
 from slotlens.analyses.copies import share_a_source
 from slotlens.compslot.few_shot import draw_episodes, episode_accuracies
 from slotlens.compslot.learners.base import Learner
-from slotlens.compslot.lesson import encode
 from slotlens.compslot.recipe import CompslotRecipe
+from slotlens.compslot.task_context import encode
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.progress import progress_bar

@@ -18,8 +18,8 @@ from slotlens.data.readers import clevrtex, conventions_of, fingerprint
 from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit
 from slotlens.errors import SlotlensError
-from slotlens.extraction.candidates import Candidate
 from slotlens.extraction.labelled_sets import labelled_scenes
+from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint
 from slotlens.extraction.options import DEFAULT_IMAGES, DataOptions
 from slotlens.progress import note
 from slotlens.settings import validate
@@ -38,18 +38,18 @@ class EvaluationSet:
     """What else is known of the images, for the store."""
 
 
-def evaluation_sets(candidate: Candidate, options: DataOptions, images: int | None) -> list[EvaluationSet]:
+def evaluation_sets(checkpoint: LoadedCheckpoint, options: DataOptions, images: int | None) -> list[EvaluationSet]:
     """Those of the checkpoint's own recipe, unless other data is named together with its task pair."""
-    recipe, task = candidate.recipe, candidate.task
+    recipe, task = checkpoint.recipe, checkpoint.task
     names = ("split", "size", "crop", "factors", *conventions.KEYS, "task_pairs")
     given = [name for name in names if getattr(options, name) is not None]
     flag = f"--{given[0].replace('task_pairs', 'task-pair')}" if given else None
     if isinstance(recipe, CompslotRecipe) and task is not None:
         if flag:
             raise SlotlensError(f"A CompSLOT checkpoint is run on its recipe's tasks. Leave out {flag}.")
-        sets = _labelled_sets(candidate, recipe, task, images)
+        sets = _labelled_sets(checkpoint, recipe, task, images)
     elif not isinstance(recipe, Recipe) or task is None or (options.path and options.task_pairs):
-        sets = _from_file(candidate, options, images)
+        sets = _from_file(checkpoint, options, images)
     else:
         if flag:
             raise SlotlensError(f"{flag} describes other data than the recipe's. Give both --data and --task-pair.")
@@ -70,13 +70,13 @@ def recipe_set(data: Data, evaluated: int, trained: int, images: int | None) -> 
 
 
 def _labelled_sets(
-    candidate: Candidate, recipe: CompslotRecipe, trained: int, images: int | None
+    checkpoint: LoadedCheckpoint, recipe: CompslotRecipe, trained: int, images: int | None
 ) -> list[EvaluationSet]:
     """A classifier gets all images of the tasks that it has seen. The concept module gets every task's."""
-    data, sets, is_classifier = recipe.data, [], candidate.facts["kind"] == CLASSIFIER
+    data, sets, is_classifier = recipe.data, [], checkpoint.facts["kind"] == CLASSIFIER
     for task in range(trained + 1 if is_classifier else data.tasks):
         most = images or (None if is_classifier else DEFAULT_IMAGES)
-        scenes, tables = labelled_scenes(data, candidate.facts["seed"], task, most)
+        scenes, tables = labelled_scenes(data, checkpoint.facts["seed"], task, most)
         sets.append(
             EvaluationSet(TaskPair(evaluated=task, trained=trained), scenes, data.description(), data.tasks, tables)
         )
@@ -97,25 +97,25 @@ def _moved(data: Data, path: Path | None) -> Data:
     return data.model_copy(update={key: str(path)})
 
 
-def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -> list[EvaluationSet]:
+def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int | None) -> list[EvaluationSet]:
     if options.path is None or options.task_pairs is None:
         raise SlotlensError(
             "--model needs --data PATH, and --task-pair Ei/Tj: the task of those images, and the last task that the "
             "checkpoint learned. For a model trained once on such images, that is E0/T0."
         )
     pairs = parse_task_pairs(options.task_pairs)
-    trained = pairs[0].trained if candidate.task is None else candidate.task
+    trained = pairs[0].trained if checkpoint.task is None else checkpoint.task
     if any(pair.trained != trained for pair in pairs):
-        raise SlotlensError(f"{candidate.path} is one checkpoint, so each of its task pairs must end in /T{trained}.")
-    size = options.size or (candidate.recipe.data.size if candidate.recipe else None)
+        raise SlotlensError(f"{checkpoint.path} is one checkpoint, so each of its task pairs must end in /T{trained}.")
+    size = options.size or (checkpoint.recipe.data.size if checkpoint.recipe else None)
     if (
-        isinstance(own := candidate.recipe, Recipe)
+        isinstance(own := checkpoint.recipe, Recipe)
         and not own.model.custom
         and Framing.parse(size, None).size != (own.data.size,) * 2
     ):
-        raise SlotlensError(f"{candidate.path} takes only images of {own.data.size} px. Leave out --size.")
+        raise SlotlensError(f"{checkpoint.path} takes only images of {own.data.size} px. Leave out --size.")
     if kind := format_of(options.path):
-        data = _photographs(kind, options.path, options, size, candidate)
+        data = _photographs(kind, options.path, options, size, checkpoint)
         if beyond := [pair for pair in pairs if pair.evaluated >= data.tasks]:
             raise SlotlensError(f"There is no {beyond[0]} in {data.tasks} tasks. Give --split ssm for 2, or mst for 4.")
         return [
@@ -151,7 +151,7 @@ def _from_file(candidate: Candidate, options: DataOptions, images: int | None) -
 
 
 def _photographs(
-    kind: str, path: Path, options: DataOptions, size: int | str | None, candidate: Candidate
+    kind: str, path: Path, options: DataOptions, size: int | str | None, checkpoint: LoadedCheckpoint
 ) -> PhotoData:
     """The usual evaluation set, or the only one, scored as a recipe's would be."""
     reader, sides = FORMATS[kind], Framing.parse(size, None).size
@@ -173,11 +173,11 @@ def _photographs(
         "exif": options.exif,
     }
     table |= {"fingerprint": set_fingerprint(kind, path, name)}
-    if isinstance(own := candidate.recipe and candidate.recipe.data, PhotoData):
+    if isinstance(own := checkpoint.recipe and checkpoint.recipe.data, PhotoData):
         if (own.name, own.train_set) == (kind, name):
             raise SlotlensError(
-                f"{candidate.path} was trained on part of {name}. To score it on the part that was held out, leave out "
-                "--task-pair and --split."
+                f"{checkpoint.path} was trained on part of {name}. To score it on the part that was held out, "
+                "leave out --task-pair and --split."
             )
         table["mask_size"] = own.mask_size
     return validate(PhotoData, table | ({"size": sides[0]} if sides else {}), "--size")

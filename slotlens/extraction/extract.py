@@ -7,24 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from slotlens import __version__
-from slotlens.compslot.lesson import ENCODING_BATCH
 from slotlens.compslot.recipe import CompslotRecipe
+from slotlens.compslot.task_context import ENCODING_BATCH
 from slotlens.errors import SlotlensError
-from slotlens.extraction.candidates import Candidate, open_candidates
 from slotlens.extraction.classifying import write_few_shot, write_logits
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
-from slotlens.extraction.observing import Seen, observe
+from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.extraction.passes import GatesLostError, Passes
-from slotlens.extraction.sanity import range_warnings, score_warnings, try_ranges
+from slotlens.extraction.sanity import score_warnings, try_ranges
 from slotlens.extraction.stored_factors import factor_infos
-from slotlens.interop.foreign import ForeignModel
-from slotlens.models.base import Model
+from slotlens.models.base import Model, Observation
 from slotlens.progress import note, progress_bar
 from slotlens.runs.checkpoint_file import find_checkpoint
 from slotlens.seeds import derive_seed
 from slotlens.sources import package_digest
-from slotlens.store.admission import is_needed, kept_remarks
+from slotlens.store.overwrite import is_needed, kept_remarks
 from slotlens.store.schema import CLASSIFIER, EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, UNTRAINED, Manifest
 from slotlens.store.writing import ExtractionWriter, write_extraction
 from slotlens.training.evaluation import exact_inference, scene_batches
@@ -36,7 +34,7 @@ FOREIGN_BATCH = 16
 
 @dataclass(frozen=True)
 class PlannedExtraction:
-    candidate: Candidate
+    checkpoint: LoadedCheckpoint
     model: Any
     """None for a classifier, which is large, and so built only when its turn comes."""
     images: EvaluationSet
@@ -47,14 +45,14 @@ class PlannedExtraction:
 def extract(paths: Sequence[Path], store: Path, options: ExtractionOptions) -> list[Path]:
     """Extract what the store lacks, and return the folders. Every input is checked before anything is written."""
     jobs: dict[str, PlannedExtraction] = {}
-    for candidate in open_candidates([*dict.fromkeys(map(find_checkpoint, paths))], options):
+    for checkpoint in load_checkpoints([*dict.fromkeys(map(find_checkpoint, paths))], options):
         for job in plan_extractions(
-            candidate, evaluation_sets(candidate, options.data, options.images), store, options
+            checkpoint, evaluation_sets(checkpoint, options.data, options.images), store, options
         ):
             rival = jobs.setdefault(job.manifest.folder_name, job)
             if rival.manifest.inputs != job.manifest.inputs:
                 raise SlotlensError(
-                    f"{rival.candidate.path} and {candidate.path} are different models with the same name, strategy, "
+                    f"{rival.checkpoint.path} and {checkpoint.path} are different models with the same name, strategy, "
                     "seed and task. Extract them one at a time, each with its own --name."
                 )
     pending = [job for job in jobs.values() if is_needed(job.manifest, store, options.force)]
@@ -67,51 +65,55 @@ def extract(paths: Sequence[Path], store: Path, options: ExtractionOptions) -> l
 
 
 def plan_extractions(
-    candidate: Candidate, sets: list[EvaluationSet], store: Path, options: ExtractionOptions
+    checkpoint: LoadedCheckpoint, sets: list[EvaluationSet], store: Path, options: ExtractionOptions
 ) -> list[PlannedExtraction]:
     """A slot model sees one batch, which shows what it offers."""
-    if candidate.facts.get("kind") == CLASSIFIER:
+    if checkpoint.facts.get("kind") == CLASSIFIER:
         chunk = options.batch_size or ENCODING_BATCH
         runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32", chunk=chunk), 1)
         facts: dict[str, Any] = {"matching": "none", "scored_masks": "none", "factors": {}, "controls": []}
         return [
             PlannedExtraction(
-                candidate, None, each, _manifest(candidate, each, store, options, runtime, **facts), runtime
+                checkpoint, None, each, _manifest(checkpoint, each, store, options, runtime, **facts), runtime
             )
             for each in sets
         ]
-    model, first = candidate.trained().eval(), sets[0].scenes
-    is_foreign = isinstance(model, ForeignModel)
-    chunk = options.batch_size or FOREIGN_BATCH * is_foreign
+    model, first = checkpoint.trained().eval(), sets[0].scenes
+    is_foreign = model.input_range is not None
+    chunk = options.batch_size or (FOREIGN_BATCH if is_foreign else 0)
     runtime = Runtime.choose(
         RuntimeSettings(device=options.device, precision="float32", chunk=chunk), first.images.shape[1]
     )
     with exact_inference():
         _, images, noise = next(scene_batches(first, model.noise_shape, runtime, 0))
-        seen = observe(runtime.place(model), images, noise)
-    warnings = []
-    if isinstance(model, ForeignModel):
-        warnings = [*model.doubts.values(), *range_warnings(model, seen.decoded.reconstruction, images)]
-        note(f"{candidate.path.name}: {model.reading(seen.slots, seen.update_gate)}")
+        observed = runtime.place(model).observe(images, noise)
+    model.first_look(checkpoint.path.name, observed, images)
+    warnings = list(model.doubts.values())
 
-    scored = "decoder" if seen.decoded.masks is not None else "attention" if seen.attention is not None else "none"
-    interface = candidate.facts.get("interface", {}) | ({"batch_size": str(chunk)} if is_foreign else {})
+    scored = (
+        "decoder"
+        if observed.decoded.masks is not None
+        else "attention"
+        if observed.grouping.attention is not None
+        else "none"
+    )
+    interface = checkpoint.facts.get("interface", {}) | ({"batch_size": str(chunk)} if is_foreign else {})
     jobs = []
     for each in sets:
-        matching = "none" if each.scenes.masks is None else _matching(options.matching, seen, candidate) or scored
-        controls = [UNTRAINED] * bool(candidate.untrained) + [FRESH_NOISE]
-        controls += [EARLIER_DECODER, EARLIER_SLOTS] * (each.pair.evaluated in candidate.ancestors)
+        matching = "none" if each.scenes.masks is None else _matching(options.matching, observed, checkpoint) or scored
+        controls = [UNTRAINED] * bool(checkpoint.untrained) + [FRESH_NOISE]
+        controls += [EARLIER_DECODER, EARLIER_SLOTS] * (each.pair.evaluated in checkpoint.ancestors)
         manifest = _manifest(
-            *(candidate, each, store, options, runtime),
+            *(checkpoint, each, store, options, runtime),
             matching=matching,
             scored_masks=scored,
             factors={} if matching == "none" else factor_infos(each.scenes.factors),
             controls=controls if options.controls else [],
             interface=interface,
             runs_users_code=is_foreign,
-            warnings=[*each.scenes.warnings, *candidate.facts.get("warnings", ()), *warnings],
+            warnings=[*each.scenes.warnings, *checkpoint.facts.get("warnings", ()), *warnings],
         )
-        jobs.append(PlannedExtraction(candidate, model.cpu(), each, manifest, runtime))
+        jobs.append(PlannedExtraction(checkpoint, model.cpu(), each, manifest, runtime))
     return jobs
 
 
@@ -131,61 +133,64 @@ def run_extraction(job: PlannedExtraction, store: Path, force: bool) -> None:
 
 
 def _manifest(
-    candidate: Candidate, images: EvaluationSet, store: Path, options: ExtractionOptions, runtime: Runtime, **facts: Any
+    checkpoint: LoadedCheckpoint,
+    images: EvaluationSet,
+    store: Path,
+    options: ExtractionOptions,
+    runtime: Runtime,
+    **facts: Any,
 ) -> Manifest:
     return Manifest(
         slotlens_version=__version__,
         task_pair=str(images.pair),
         tasks=images.tasks,
-        checkpoint_file=_relative(candidate.path, store),
+        checkpoint_file=_relative(checkpoint.path, store),
         options=options.as_arguments(),
         data=images.description,
         images=len(images.scenes),
         extracted_with={"slotlens": package_digest(), "device": runtime.device.type, "batch_size": str(runtime.chunk)},
-        **candidate.facts | facts,
+        **checkpoint.facts | facts,
     )
 
 
 def _classify(job: PlannedExtraction, writer: ExtractionWriter) -> None:
-    learner, recipe = job.runtime.place(job.candidate.trained()), job.candidate.recipe
+    learner, recipe = job.runtime.place(job.checkpoint.trained()), job.checkpoint.recipe
     assert isinstance(recipe, CompslotRecipe)
-    write_logits(learner, job.images.scenes, job.runtime, writer, f"{job.candidate.path.name} {job.images.pair}")
+    write_logits(learner, job.images.scenes, job.runtime, writer, f"{job.checkpoint.path.name} {job.images.pair}")
     if job.images.pair.evaluated == job.images.tasks - 1:
         write_few_shot(learner, recipe, job.runtime, writer)
 
 
 def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
-    candidate, manifest, scenes, place = job.candidate, job.manifest, job.images.scenes, job.runtime.place
+    checkpoint, manifest, scenes, place = job.checkpoint, job.manifest, job.images.scenes, job.runtime.place
     model = place(job.model)
 
     def alike(other: Model) -> Model:
-        if isinstance(other, ForeignModel) and isinstance(model, ForeignModel):
-            other.names = model.names  # untrained outputs can look the same, so the trained model says which is which
-            other.doubts = dict(model.doubts)
+        other.read_like(model)
         return place(other).eval()
 
     # The checkpoint plays no part in the noise, so that slots differ between checkpoints only through the weights.
     seed = derive_seed(manifest.seed, "evaluation", manifest.pair.evaluated)
     count = 1 + len(set(manifest.controls) - {EARLIER_SLOTS})
-    with progress_bar(f"{candidate.path.name} {manifest.task_pair}", count * len(scenes)) as bar:
+    with progress_bar(f"{checkpoint.path.name} {manifest.task_pair}", count * len(scenes)) as bar:
         passes = Passes(scenes, job.runtime, manifest.matching, writer, bar, manifest.task_pair)
         scores = passes.extract(model, seed)
-        if isinstance(model, ForeignModel):
+        if model.input_range:
             # A module that slotlens trained has its input range on record.
-            trials = None if candidate.recipe else try_ranges(model, scenes, job.runtime, seed, scores)
-            writer.warnings += score_warnings(scores, manifest.task_pair, trials, model.interface.input_range)
+            trials = None if checkpoint.recipe else try_ranges(model, scenes, job.runtime, seed, scores)
+            writer.warnings += score_warnings(scores, manifest.task_pair, trials, model.input_range)
             writer.warnings += [each for each in model.doubts.values() if each not in writer.warnings]
         if FRESH_NOISE in manifest.controls:
             passes.extract(model, derive_seed(seed, FRESH_NOISE), FRESH_NOISE)
-        if UNTRAINED in manifest.controls and candidate.untrained:
-            passes.extract(alike(candidate.untrained()), seed, UNTRAINED)
+        if UNTRAINED in manifest.controls and checkpoint.untrained:
+            passes.extract(alike(checkpoint.untrained()), seed, UNTRAINED)
         if EARLIER_DECODER in manifest.controls:
-            passes.stitch(alike(candidate.ancestors[manifest.pair.evaluated]()), model, seed)
+            passes.stitch(alike(checkpoint.ancestors[manifest.pair.evaluated]()), model, seed)
 
 
-def _matching(asked: str | None, seen: Seen, candidate: Candidate) -> str | None:
-    if asked and (seen.attention if asked == "attention" else seen.decoded.masks) is None:
-        raise SlotlensError(f"The model of {candidate.path} gives no {asked} masks. Leave out --matching.")
+def _matching(asked: str | None, observed: Observation, checkpoint: LoadedCheckpoint) -> str | None:
+    if asked and (observed.grouping.attention if asked == "attention" else observed.decoded.masks) is None:
+        raise SlotlensError(f"The model of {checkpoint.path} gives no {asked} masks. Leave out --matching.")
     return asked
 
 

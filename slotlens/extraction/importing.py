@@ -21,8 +21,8 @@ from slotlens.extraction.row_order import Pairing, check_pairing, pair_rows
 from slotlens.extraction.stored_factors import factor_infos
 from slotlens.hashes import digest
 from slotlens.progress import note
-from slotlens.store.admission import is_needed
 from slotlens.store.extraction import extractions_in
+from slotlens.store.overwrite import is_needed
 from slotlens.store.schema import GIVEN, SEQUENTIAL, Manifest
 from slotlens.store.writing import write_extraction
 from slotlens.task_pairs import TaskPair

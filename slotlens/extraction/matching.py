@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from slotlens.analyses.segmentation import overlaps
 from slotlens.data.scenes import IGNORED
+from slotlens.measures.segmentation import overlaps
 from slotlens.training.evaluation import mask_tables
 
 

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from slotlens.analyses.segmentation import foreground_ari
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.chance import chance_fg_ari, draw_partners
 from slotlens.extraction.dropped import match_slots_in_use
 from slotlens.extraction.matching import slot_rows
-from slotlens.extraction.observing import Seen, observe
+from slotlens.extraction.observing import MaskedObservation, observe
 from slotlens.extraction.pictures import put_pictures
 from slotlens.extraction.sanity import crowding_warnings
-from slotlens.interop.foreign import GATES_LEFT_OUT
+from slotlens.measures.segmentation import foreground_ari
 from slotlens.models.base import Model
+from slotlens.models.foreign import GATES_LEFT_OUT
 from slotlens.progress import Bar
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, MAIN, UNMATCHED
 from slotlens.store.writing import ExtractionWriter
@@ -47,25 +47,25 @@ class Passes:
         with exact_inference():
             for part, images, noise in scene_batches(scenes, model.noise_shape, self.runtime, noise_seed):
                 true = scenes.true_masks(part)
-                seen = observe(model, images, noise, None if true is None else true.shape[1:])
-                count, slots = seen.slots.shape[:2]
-                if had_gates and seen.update_gate is None:
+                observed = observe(model, images, noise, None if true is None else true.shape[1:])
+                count, slots = observed.slots.shape[:2]
+                if had_gates and observed.update_gate is None:
                     raise GatesLostError(GATES_LEFT_OUT)
-                had_gates = seen.update_gate is not None
-                for name, values in (("slots", seen.slots), ("update_gate", seen.update_gate)):
+                had_gates = observed.update_gate is not None
+                for name, values in (("slots", observed.slots), ("update_gate", observed.update_gate)):
                     if values is not None:
                         rows = values.flatten(0, 1).cpu().numpy()
                         self.writer.append(name, rows, len(scenes) * slots, control)
 
-                masks = seen.attention if self.matching == "attention" else seen.scored.masks
-                objects, ious = match_slots_in_use(seen.slots, masks, true)
+                masks = observed.attention if self.matching == "attention" else observed.scored.masks
+                objects, ious = match_slots_in_use(observed.slots, masks, true)
                 matches.put(part, {"object": objects, "iou": ious})
-                scores.put(part, self._scores(seen, images, part))
+                scores.put(part, self._scores(observed, images, part))
                 if control == MAIN:
                     if masks is not None and true is not None:
                         shown += [len(np.unique(ids[ids > 0])) for ids in true]
-                    put_pictures(self.writer, scenes, part, seen, masks)
-                    for name, values in model.readouts(seen.slots).items():
+                    put_pictures(self.writer, scenes, part, observed, masks)
+                    for name, values in model.readouts(observed.slots).items():
                         self.writer.append(name, values.cpu().numpy(), len(scenes))
                 self.bar.advance(count)
         if shown:
@@ -93,13 +93,13 @@ class Passes:
     def _partners(self) -> np.ndarray:
         return draw_partners(self.scenes)
 
-    def _scores(self, seen: Seen, images: Tensor, part: slice) -> dict[str, np.ndarray]:
+    def _scores(self, observed: MaskedObservation, images: Tensor, part: slice) -> dict[str, np.ndarray]:
         true = self.scenes.masks
-        scores = image_scores(seen.scored, images, self.scenes, part)
-        if true is not None and seen.attention is not None:
-            scores["attention_fg_ari"] = foreground_ari(mask_tables(seen.attention, true[part]))
-        if true is not None and seen.scored.masks is not None and len(true) > 1:
-            chance = chance_fg_ari(seen.scored.masks, true, self._partners[part])
+        scores = image_scores(observed.scored, images, self.scenes, part)
+        if true is not None and observed.attention is not None:
+            scores["attention_fg_ari"] = foreground_ari(mask_tables(observed.attention, true[part]))
+        if true is not None and observed.scored.masks is not None and len(true) > 1:
+            chance = chance_fg_ari(observed.scored.masks, true, self._partners[part])
             scores["chance_fg_ari"] = np.where(np.isnan(scores["fg_ari"]), np.nan, chance)
         return scores
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from slotlens.data.framing import Framing
 from slotlens.data.scenes import Scenes
-from slotlens.extraction.observing import Seen
+from slotlens.extraction.observing import MaskedObservation
 from slotlens.models.base import resized
 from slotlens.store.writing import ExtractionWriter
 from slotlens.training.runtime import as_pixels
@@ -14,7 +14,9 @@ THUMBNAIL_SIZE = 32
 EXAMPLES = 16
 
 
-def put_pictures(writer: ExtractionWriter, scenes: Scenes, part: slice, seen: Seen, matched: Tensor | None) -> None:
+def put_pictures(
+    writer: ExtractionWriter, scenes: Scenes, part: slice, observed: MaskedObservation, matched: Tensor | None
+) -> None:
     """Masks are stored at the size of the images. `matched` are the soft masks that gave the slots their objects."""
     images, true = scenes.images[part], scenes.true_masks(part)
     size, step = images.shape[1:3], -(-max(images.shape[1:3]) // THUMBNAIL_SIZE)
@@ -29,7 +31,7 @@ def put_pictures(writer: ExtractionWriter, scenes: Scenes, part: slice, seen: Se
         if values is not None:
             writer.append(name, values[:, ::step, ::step], len(scenes))
     if part.start < EXAMPLES:
-        reconstruction, masks = seen.scored.reconstruction, seen.scored.masks
+        reconstruction, masks = observed.scored.reconstruction, observed.scored.masks
         examples = {
             "example_images": images,
             "example_reconstructions": None if reconstruction is None else as_pixels(reconstruction).cpu().numpy(),

@@ -9,10 +9,9 @@ from torch import Tensor
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.tracking import Tracker
-from slotlens.interop.foreign import ForeignModel
 from slotlens.models.base import resized
 from slotlens.store.tracking import TRACKING_FILE
-from slotlens.training.phase import Situation
+from slotlens.training.phase import PhaseContext
 from slotlens.training.recipe import BaseRecipe, Recipe
 from slotlens.training.runtime import as_input
 from slotlens.training.stage import Watcher, WatcherFactory
@@ -29,8 +28,8 @@ def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
     if not isinstance(recipe, Recipe):
         raise SlotlensError("--track is for slot models. Train without it, and extract the concept snapshots.")
 
-    def watch(situation: Situation, stage: str, first_step: int) -> Watcher:
-        data, model = situation.recipe.data, situation.model
+    def watch(context: PhaseContext, stage: str, first_step: int) -> Watcher:
+        data, model = context.recipe.data, context.model
         probes = [data.scenes(task, "validation") for task in range(data.tasks)]
         if probes[0].masks is None:
             raise SlotlensError(NEEDS_MASKS)
@@ -48,16 +47,16 @@ def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
         ]
         tracker = _StageTracker(
             out / TRACKING_FILE,
-            model.module if isinstance(model, ForeignModel) else model,
+            model.network,
             predict_masks,
             images=as_input(torch.from_numpy(np.concatenate([scenes.images for scenes in probes]))),
             masks=masks,
             factors={name: _labels(probes, name, int(masks.max())) for name in labels},
             tasks=np.repeat(range(data.tasks), [len(scenes) for scenes in probes]),
             every=every,
-            batch_size=situation.runtime.chunk,
-            module=model.interface.slot_module if isinstance(model, ForeignModel) else None,
-            slots=model.interface.slots if isinstance(model, ForeignModel) else None,
+            batch_size=context.runtime.chunk,
+            module=model.slot_module_path,
+            slots=model.slots_output,
         )
         # A stage's start is measured whatever its step: it marks the boundary, and is where the last stage ended.
         tracker.measure(first_step, stage)

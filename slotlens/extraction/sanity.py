@@ -5,14 +5,12 @@ from itertools import takewhile
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.observing import observe
-from slotlens.interop.foreign import ForeignModel
-from slotlens.interop.outputs import NONE
 from slotlens.interop.ranges import RANGES, Range
+from slotlens.models.base import Model
 from slotlens.store.results import LEARNED
 from slotlens.training.evaluation import exact_inference, image_scores, scene_batches
 from slotlens.training.runtime import Runtime
@@ -58,14 +56,14 @@ def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.Serie
 
 
 def try_ranges(
-    model: ForeignModel, scenes: Scenes, runtime: Runtime, seed: int, scores: pd.DataFrame
+    model: Model, scenes: Scenes, runtime: Runtime, seed: int, scores: pd.DataFrame
 ) -> dict[Range, pd.Series] | None:
     """The FG-ARI of the first images in each other input range, with the same noise. None if `scores` are good."""
     if "fg_ari" not in scores or not scores["fg_ari"].mean() < LEARNED:
         return None
-    interface, doubts, trials = model.interface, dict(model.doubts), {}
-    for other in [each for each in RANGES if each != interface.input_range]:
-        model.interface = interface.model_copy(update={"input_range": other})
+    used, doubts, trials = model.input_range, dict(model.doubts), {}
+    for other in [each for each in RANGES if each != used]:
+        model.input_range = other
         batches = scene_batches(scenes, model.noise_shape, runtime, seed)
         with exact_inference(), suppress(SlotlensError):  # a range in which the model fails does not help
             found = [
@@ -73,7 +71,7 @@ def try_ranges(
                 for part, images, noise in takewhile(lambda batch: batch[0].start < TRIAL_IMAGES, batches)
             ]
             trials[other] = pd.Series(np.concatenate(found))
-    model.interface, model.doubts = interface, doubts
+    model.input_range, model.doubts = used, doubts
     return trials
 
 
@@ -87,11 +85,3 @@ def crowding_warnings(shown: np.ndarray, objects: np.ndarray, pair: str) -> list
         f"to {shown.max()} objects, and {objects.shape[1]} slots), so {left_over.sum():,} of {shown.sum():,} objects "
         "have no slot. There every slot gets an object's label, even one that holds the background or several objects."
     ]
-
-
-def range_warnings(model: ForeignModel, reconstruction: Tensor | None, images: Tensor) -> list[str]:
-    """If the reconstruction's range was only assumed, and another fits far better, the model goes without one."""
-    if reconstruction is None or (doubt := model.range_doubt(reconstruction, images)) is None:
-        return []
-    model.names["reconstruction"] = NONE
-    return [f"MSE is left out, because {doubt}. State its range with --output-range, or correct --input-range."]

@@ -11,8 +11,6 @@ import pandas as pd
 from torch import Tensor, nn
 
 from slotlens.analyses.measurements import as_table, mean_over_images
-from slotlens.analyses.pool import Pool
-from slotlens.analyses.segmentation import foreground_ari
 from slotlens.analyses.snapshot import snapshot
 from slotlens.data.labels import RESERVED
 from slotlens.errors import SlotlensError
@@ -20,9 +18,10 @@ from slotlens.extraction.dropped import match_slots_in_use
 from slotlens.extraction.matching import slot_rows
 from slotlens.interop.noise import global_seed
 from slotlens.interop.recording import record
+from slotlens.measures.segmentation import foreground_ari
 from slotlens.store.results import PAPER
+from slotlens.store.slot_set import SlotSet
 from slotlens.store.tracking import add_tracked, make_way_for_run, rewind_tracked
-from slotlens.task_pairs import TaskPair
 from slotlens.training.evaluation import evaluating, mask_tables
 
 
@@ -99,22 +98,20 @@ class Tracker:
                 matches.append(match_slots_in_use(recording.slots[part], predicted, true))
                 ari.append(foreground_ari(mask_tables(predicted, true)))
 
-        tasks, places = np.unique(self._tasks, return_inverse=True)
+        tasks, pairs = np.unique(self._tasks), np.array([f"E{task}/T0" for task in self._tasks])
         objects, ious = (np.concatenate(each) for each in zip(*matches, strict=True))
-        rows = slot_rows(objects, ious, self._factors).assign(pair=places.repeat(objects.shape[1]))
+        rows = slot_rows(objects, ious, self._factors).assign(task_pair=pairs.repeat(objects.shape[1]))
         slots = recording.slots.flatten(0, 1).numpy()
         try:
             gates = recording.update_gate
         except SlotlensError as error:  # no reason to end someone's training
             warnings.warn(f"Slow modes are not tracked. {error}", stacklevel=1)
             gates = None
-        kept = objects.ravel() > 0
-        z = None if gates is None else gates.flatten(0, 1).numpy()[kept]
-        pool = Pool([TaskPair(evaluated=task, trained=0) for task in tasks], list(self._factors), rows, slots)
+        pool = SlotSet(rows, slots, list(self._factors), None if gates is None else gates.flatten(0, 1).numpy())
         scores = [
             mean_over_images("fg_ari", PAPER, f"E{task}", np.concatenate(ari)[self._tasks == task]) for task in tasks
         ]
-        return pd.concat([as_table(scores), snapshot(pool.take(kept), z, self._k)])
+        return pd.concat([as_table(scores), snapshot(pool.take(objects.ravel() > 0), self._k)])
 
     def _check(self) -> None:
         count = len(self._images)

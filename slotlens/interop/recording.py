@@ -38,21 +38,21 @@ class Run(NamedTuple):
 class Recording:
     """What the slot module computed, over all of its calls in order, as float32 tensors on the CPU."""
 
-    def __init__(self, listener: "Listener") -> None:
-        self._listener = listener
+    def __init__(self, hooks: "SlotHooks") -> None:
+        self._hooks = hooks
 
     @property
     def slots(self) -> Tensor:
         """(images, slots, width): the slot module's output."""
-        return self._join([run.slots for run in self._listener.runs])
+        return self._join([run.slots for run in self._hooks.runs])
 
     @property
     def update_gate(self) -> Tensor | None:
         """(images, slots, iterations, width): the paper's z, the new candidate's share. None without a GRU."""
-        if not self._listener.grus:
+        if not self._hooks.grus:
             return None
-        gates = [run.gates for run in self._listener.runs if run.gates is not None]
-        if len(gates) < len(self._listener.runs):
+        gates = [run.gates for run in self._hooks.runs if run.gates is not None]
+        if len(gates) < len(self._hooks.runs):
             raise SlotlensError(
                 f"{UNTRACED} The slots were recorded. For the gates, name a module that runs the iterations once "
                 f"and returns their result {HOW_TO_NAME}."
@@ -60,15 +60,15 @@ class Recording:
         return self._join(gates)
 
     def _join(self, calls: list[Tensor]) -> Tensor:
-        listener = self._listener
-        if not calls and listener.calls:
+        hooks = self._hooks
+        if not calls and hooks.calls:
             raise SlotlensError(
-                f"The GRU ran, but the hook on its slot module ({listener.path}) never fired. {FORWARD_SKIPS_HOOKS} "
+                f"The GRU ran, but the hook on its slot module ({hooks.path}) never fired. {FORWARD_SKIPS_HOOKS} "
                 f"Or name the module that is called {HOW_TO_NAME}."
             )
         if not calls:
             raise SlotlensError(
-                f"Nothing was recorded: the hook on the slot module ({listener.path}) never fired. Run the model "
+                f"Nothing was recorded: the hook on the slot module ({hooks.path}) never fired. Run the model "
                 f"inside the `with` block. {FORWARD_SKIPS_HOOKS}"
             )
         if len({call.shape[1:] for call in calls}) > 1:
@@ -78,16 +78,21 @@ class Recording:
         return torch.cat(calls)
 
 
-class Listener:
-    """The hooks of one recording. A `deaf` one ignores the slot module's output, and is handed one through `take`.
+class SlotHooks:
+    """The hooks of one recording. A `ignores_output` one ignores the slot module's output, and is handed one through `take`.
 
     One that `follows_on` also watches the layers outside the slot module.
     """
 
     def __init__(
-        self, model: nn.Module, module: str | None, slots: str | None, deaf: bool = False, follows_on: bool = False
+        self,
+        model: nn.Module,
+        module: str | None,
+        slots: str | None,
+        ignores_output: bool = False,
+        follows_on: bool = False,
     ) -> None:
-        self.deaf, self._model, self.slots_name = deaf, model, slots
+        self.ignores_output, self._model, self.slots_name = ignores_output, model, slots
         self.path, self._slot_module = find_slot_module(model, module)
         self._watched = model if follows_on else self._slot_module
         self.grus = grus_in(self._slot_module)
@@ -100,7 +105,7 @@ class Listener:
         self._rows: set[int] = set()
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
+    def attached(self) -> Iterator[None]:
         with ExitStack() as stack:
             # A compiled module ignores hooks that were added after it was traced.
             if "torch._dynamo" in sys.modules:
@@ -116,7 +121,7 @@ class Listener:
             for layer in self._watched.modules() if self.grus else ():
                 if layer is not self._slot_module and not isinstance(layer, (Gru, nn.Sequential, jit.ScriptModule)):
                     stack.enter_context(layer.register_forward_hook(self._on_layer))
-            if not self.deaf:
+            if not self.ignores_output:
                 stack.enter_context(self._slot_module.register_forward_hook(self._on_end))
             yield
 
@@ -206,21 +211,21 @@ def record(model: nn.Module, module: str | None = None, slots: str | None = None
     The slot module is the parent of the model's GRU, or else the one at the path `module`. Where it returns several
     tensors that could be the slots, `slots` names one, as in `output.0`.
     """
-    listener = Listener(model, module, slots)
+    hooks = SlotHooks(model, module, slots)
 
     runs_before = 0
 
     def on_start(*_: Any) -> None:
         nonlocal runs_before
-        runs_before = len(listener.runs)
+        runs_before = len(hooks.runs)
 
     def on_end(*_: Any) -> None:
-        if (runs := len(listener.runs) - runs_before) > 1 and module is None:
-            raise listener.repetition(runs, f"give module={listener.path!r} to record each as a batch of its own")
+        if (runs := len(hooks.runs) - runs_before) > 1 and module is None:
+            raise hooks.repetition(runs, f"give module={hooks.path!r} to record each as a batch of its own")
 
-    with listener.listening(), model.register_forward_pre_hook(on_start), model.register_forward_hook(on_end):
-        yield Recording(listener)
-    if listener.was_training:
+    with hooks.attached(), model.register_forward_pre_hook(on_start), model.register_forward_hook(on_end):
+        yield Recording(hooks)
+    if hooks.was_training:
         warnings.warn(
             "The model was recorded in training mode, where dropout and BatchNorm change the slots. For the slots of "
             "the model as it is used, call model.eval() first.",

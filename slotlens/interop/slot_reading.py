@@ -8,7 +8,7 @@ from torch import Tensor
 
 from slotlens.errors import SlotlensError
 from slotlens.interop.interface import Output
-from slotlens.interop.recording import Listener, Recording, continues
+from slotlens.interop.recording import Recording, SlotHooks, continues
 from slotlens.interop.tensors import named_tensors
 from slotlens.interop.tracing import equal_rows, follow
 
@@ -26,22 +26,22 @@ class SlotReading(NamedTuple):
     """(images * slots,): each slot's row in what the slot module returned, if that is known."""
 
 
-def read_slots(listener: Listener, inner: Sequence[Any], output: Any, images: int, is_named: bool) -> SlotReading:
+def read_slots(hooks: SlotHooks, inner: Sequence[Any], output: Any, images: int, is_named: bool) -> SlotReading:
     """`inner` holds what each run of the slot module returned, and `is_named` says if the user chose that module."""
     given = output.slots if isinstance(output, Output) else None
     returned = [each for _, each in named_tensors(output, "")] if given is None else [given]
-    runs, own = listener.runs, inner[-1] if inner else None
+    runs, own = hooks.runs, inner[-1] if inner else None
     if len(runs) > 1 and not (is_named and sum(len(run.slots) for run in runs) == images):
         shown = [place for place, run in enumerate(runs) if _orders(run.slots, returned)]
         if len(shown) != 1 or (not is_named and continues(*runs[-2:])):
-            raise listener.repetition(len(runs), RUN_ONCE)
+            raise hooks.repetition(len(runs), RUN_ONCE)
         runs[:], own = [runs[shown[0]]], inner[shown[0]]
-    recording = Recording(listener)
+    recording = Recording(hooks)
     recorded = recording.slots
     slots = recorded if given is None else given.float()
-    if slots.ndim != 3 or len(slots) != images or (listener.grus and recorded.shape[:2] != slots.shape[:2]):
+    if slots.ndim != 3 or len(slots) != images or (hooks.grus and recorded.shape[:2] != slots.shape[:2]):
         raise SlotlensError(
-            f"For {images} images, {listener.path} gave slots of the shape {tuple(recorded.shape)}"
+            f"For {images} images, {hooks.path} gave slots of the shape {tuple(recorded.shape)}"
             + ("" if given is None else f", and the adapter {tuple(given.shape)}")
             + ". They must be (images, slots, width). Name another --slot-module, or give an --adapter that runs the "
             "model once on single frames."
@@ -63,7 +63,7 @@ def read_slots(listener: Listener, inner: Sequence[Any], output: Any, images: in
         order = None
         if recorded.shape[:2] == slots.shape[:2]:
             rows = recorded.flatten(0, 1).to(given.device)
-            order = follow(rows, listener.calls, given.detach().flatten(0, 1), images, exactly=False)
+            order = follow(rows, hooks.calls, given.detach().flatten(0, 1), images, exactly=False)
     has_gates = order is not None and all(run.gates is not None for run in runs)
     gates = recording.update_gate if has_gates else None
     return SlotReading(slots, None if gates is None else in_order(gates, order), own, order)

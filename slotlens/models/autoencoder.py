@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from slotlens.models.base import Attempt, Autoencoder, Grouping
+from slotlens.models.base import Autoencoder, Grouping, StepOutput
 from slotlens.models.decoders import DECODERS
 from slotlens.models.encoders import ConvEncoder
 from slotlens.models.initialisers import GaussianStart, QueryStart
@@ -38,5 +38,5 @@ class SlotAutoencoder(Autoencoder):
         with torch.autocast(features.device.type, enabled=False):
             return self.slot_module(features.to(noise.dtype), self.start(noise, progress))
 
-    def attempt_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
         return self.reconstruct(self.group(features, noise, progress), images)

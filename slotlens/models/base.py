@@ -1,12 +1,16 @@
 """What training and extraction need of a model, and the shape that slotlens's own models share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from slotlens.interop.discovery import grus_in
+from slotlens.interop.ranges import Range
+from slotlens.interop.recording import record
 
 
 class Grouping(NamedTuple):
@@ -36,7 +40,7 @@ class Decoded(NamedTuple):
         return output
 
 
-class Attempt(NamedTuple):
+class StepOutput(NamedTuple):
     """One training pass."""
 
     losses: dict[str, Tensor]
@@ -44,6 +48,15 @@ class Attempt(NamedTuple):
     decoded: Decoded
     grouping: Grouping | None = None
     """Its slots are those that the decoder got."""
+
+
+class Observation(NamedTuple):
+    """All that one pass shows."""
+
+    grouping: Grouping
+    decoded: Decoded
+    update_gate: Tensor | None
+    """(images, slots, iterations, width): the paper's z."""
 
 
 class Model(nn.Module, ABC):
@@ -54,6 +67,25 @@ class Model(nn.Module, ABC):
 
     noise_shape: tuple[int, ...]
     channels_last = True
+    input_range: Range | None = None
+    """The range that a user's module takes. None for slotlens's own models."""
+    slot_module_path: str | None = None
+    """The path of the slot module in `network`, where its GRU does not show it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.doubts: dict[str, str] = {}
+        """Warnings on what could not be read or loaded, by the kind of output."""
+
+    @property
+    def network(self) -> nn.Module:
+        """The module whose weights a checkpoint holds."""
+        return self
+
+    @property
+    def slots_output(self) -> str | None:
+        """Which of the slot module's outputs holds the slots, if that was stated."""
+        return None
 
     @property
     def mixes_images(self) -> bool:
@@ -65,7 +97,7 @@ class Model(nn.Module, ABC):
         """The representation, and what the decoder makes of it."""
 
     @abstractmethod
-    def attempt(self, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
+    def training_step(self, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
         """`progress` is the share of the first task that has been trained."""
 
     @abstractmethod
@@ -75,6 +107,28 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def decoders(self) -> list[nn.Module]:
         """The modules that come after the slots."""
+
+    def observe(self, images: Tensor, noise: Tensor | None = None) -> Observation:
+        """One forward pass, with the update gates if there is a GRU."""
+        if not grus_in(self):
+            grouping, decoded = self(images, noise)
+            return Observation(grouping, decoded, None)
+        with record(self) as recording:
+            grouping, decoded = self(images, noise)
+        return Observation(grouping, decoded, recording.update_gate)
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self.load_state_dict(weights)
+
+    def first_look(self, name: str, observed: Observation, images: Tensor) -> None:
+        """A user's module says here which of its outputs were taken for what, and drops those in doubt."""
+
+    def read_like(self, trained: Self) -> None:
+        """An untrained module's outputs can look alike, so it takes over which is which from the trained one."""
+
+    def range_doubt(self, reconstruction: Tensor, images: Tensor) -> str | None:
+        """Why the reconstruction may not be in the range that was assumed for it."""
+        return None
 
     def readouts(self, slots: Tensor) -> dict[str, Tensor]:
         """What else it makes of slots (images, slots, width), for `extract` to store. Each has a row an image."""
@@ -97,17 +151,17 @@ class Autoencoder(Model):
     def noise_for(self, images: Tensor) -> Tensor:
         return torch.randn(len(images), *self.noise_shape, device=images.device)
 
-    def attempt(self, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
-        return self.attempt_from(self.encoder(images), images, noise, progress)
+    def training_step(self, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+        return self.training_step_from(self.encoder(images), images, noise, progress)
 
-    def attempt_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
-        """`attempt`, given the encoder's output."""
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+        """`training_step`, given the encoder's output."""
         return self.reconstruct(self.group(features, noise), images)
 
-    def reconstruct(self, grouping: Grouping, images: Tensor) -> Attempt:
+    def reconstruct(self, grouping: Grouping, images: Tensor) -> StepOutput:
         decoded = self.decode(grouping.slots)
         assert decoded.reconstruction is not None
-        return Attempt({"mse": F.mse_loss(decoded.reconstruction, images)}, decoded, grouping)
+        return StepOutput({"mse": F.mse_loss(decoded.reconstruction, images)}, decoded, grouping)
 
     def redraw(self, other: Self, images: Tensor, noise: Tensor, slots: Tensor | None = None) -> Decoded:
         return other.decode(self.group(self.encoder(images), noise).slots if slots is None else slots)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slotlens.models.backbone import Backbone, FrozenPatches
-from slotlens.models.base import Attempt, Autoencoder, Decoded, Grouping
+from slotlens.models.base import Autoencoder, Decoded, Grouping, StepOutput
 from slotlens.models.feature_decoders import FEATURE_DECODERS
 from slotlens.models.initialisers import GaussianStart
 from slotlens.models.parts import Parts
@@ -44,10 +44,10 @@ class Dinosaur(Autoencoder):
         grouping = self.group(features, self.noise_for(images) if noise is None else noise)
         return grouping, self.decoder(grouping.slots, features)
 
-    def attempt_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
         grouping = self.group(features, noise)
         decoded = self.decoder(grouping.slots, features)
-        return Attempt({"feature_mse": F.mse_loss(decoded.features, features.float())}, decoded, grouping)
+        return StepOutput({"feature_mse": F.mse_loss(decoded.features, features.float())}, decoded, grouping)
 
     def redraw(self, other: Self, images: Tensor, noise: Tensor, slots: Tensor | None = None) -> Decoded:
         features = self.encoder(images)

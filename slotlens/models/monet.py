@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slotlens.models.base import Attempt, Autoencoder, Grouping, mix
+from slotlens.models.base import Autoencoder, Grouping, StepOutput, mix
 from slotlens.models.decoders import DECODERS
 from slotlens.models.gaussian import mse_scale, prior_divergence, sample
 from slotlens.models.parts import MonetSettings, Parts
@@ -59,7 +59,7 @@ class Monet(Autoencoder):
         mean, _, log_masks = self._unpack(features)
         return Grouping(mean, log_masks.exp(), log_masks)
 
-    def attempt_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
         """-log sum_k m_k N(x; colour_k, sigma_k) + beta KL(latents) + gamma KL(m || the decoder's masks)."""
         settings, sigmas = self.settings, self.sigmas
         mean, log_variance, log_masks = self._unpack(features)
@@ -76,7 +76,7 @@ class Monet(Autoencoder):
             "mask_kl": settings.gamma * mask_divergence.sum() / len(images),
         }
         scale = mse_scale(settings.sigma, images)
-        return Attempt({name: scale * term for name, term in terms.items()}, mix(colours, logits), grouping)
+        return StepOutput({name: scale * term for name, term in terms.items()}, mix(colours, logits), grouping)
 
     def _unpack(self, features: Tensor) -> list[Tensor]:
         latent = self.settings.latent

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from slotlens.models.base import Attempt, Autoencoder, Decoded, Grouping
+from slotlens.models.base import Autoencoder, Decoded, Grouping, StepOutput
 from slotlens.models.decoders import DECODERS
 from slotlens.models.gaussian import mse_scale, prior_divergence, sample
 from slotlens.models.parts import Parts
@@ -34,11 +34,11 @@ class Vae(Autoencoder):
     def group(self, features: Tensor, noise: Tensor) -> Grouping:
         return Grouping(features.to(noise.dtype)[:, None].chunk(2, dim=2)[0])
 
-    def attempt_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
         mean, log_variance = features.to(noise.dtype)[:, None].chunk(2, dim=2)
-        attempt = self.reconstruct(Grouping(sample(mean, log_variance, noise)), images)
-        attempt.losses["latent_kl"] = mse_scale(self.sigma, images) * prior_divergence(mean, log_variance)
-        return attempt
+        output = self.reconstruct(Grouping(sample(mean, log_variance, noise)), images)
+        output.losses["latent_kl"] = mse_scale(self.sigma, images) * prior_divergence(mean, log_variance)
+        return output
 
     def decode(self, slots: Tensor) -> Decoded:
         return Decoded(self.generate(slots))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from slotlens import plugins
 from slotlens.errors import SlotlensError
 from slotlens.files import make_folder, scratch_folder, write_json
 from slotlens.hashes import file_digest
@@ -18,7 +19,6 @@ from slotlens.reports.style import figure_style
 from slotlens.reports.text import write_csv
 from slotlens.reports.typesetting import figure_snippet, write_table
 from slotlens.reports.view import View
-from slotlens.store.results import LINEAGE, MEASUREMENT
 
 PAGE, PROVENANCE = "index.html", "provenance.json"
 FORMATS = ("pdf", "svg", "png")
@@ -33,11 +33,7 @@ def check_destination(out: Path, force: bool) -> None:
 
 def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explorer: bool, force: bool) -> None:
     with scratch_folder(out / "report") as folder:
-        metrics = view.results.metrics
-        write_csv(
-            metrics.loc[metrics["k"].isna() | metrics["k"].isin(view.results.ks), LINEAGE + MEASUREMENT],
-            folder / "metrics.csv",
-        )
+        write_csv(view.results.metrics, folder / "metrics.csv")
         for name in layout.data:
             write_csv(view.results.table(name), folder / f"{name}.csv")
         tables = layout.build_tables(view)
@@ -48,7 +44,10 @@ def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explor
         write_page(view, layout, previews, tables, folder / PAGE, explorer=explorer)
         written = sorted(path for path in folder.rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): file_digest(path) for path in written}
-        write_json(folder / PROVENANCE, {**view.results.provenance, "width_inches": view.style.width, "files": files})
+        write_json(
+            folder / PROVENANCE,
+            {**view.results.provenance, **plugins.provenance(), "width_inches": view.style.width, "files": files},
+        )
         _move_in(folder, out, list(files), force)
 
 
@@ -57,16 +56,16 @@ def _write_figures(view: View, layout: Layout, folder: Path) -> list[Preview]:
     previews = []
     with figure_style(), progress_bar("Drawing", len(layout.figures)) as bar:
         for kind, draw in layout.figures.items():
-            for plate in draw(view):
-                name = plate.name(kind)
+            for drawn in draw(view):
+                name = drawn.name(kind)
                 # One layout for all formats, which is also faster.
-                plate.figure.draw_without_rendering()
-                plate.figure.set_layout_engine(None)
+                drawn.figure.draw_without_rendering()
+                drawn.figure.set_layout_engine(None)
                 for suffix in FORMATS:
-                    plate.figure.savefig(folder / f"{name}.{suffix}")
-                write_csv(plate.data, folder / f"{name}.csv")
-                (folder / f"{name}.tex").write_text(figure_snippet(name, plate.caption, view.style), encoding="utf-8")
-                previews.append(Preview(kind, name, _preview(folder / f"{name}.png"), plate.caption))
+                    drawn.figure.savefig(folder / f"{name}.{suffix}")
+                write_csv(drawn.data, folder / f"{name}.csv")
+                (folder / f"{name}.tex").write_text(figure_snippet(name, drawn.caption, view.style), encoding="utf-8")
+                previews.append(Preview(kind, name, _preview(folder / f"{name}.png"), drawn.caption))
             bar.advance()
     return previews
 

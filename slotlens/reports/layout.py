@@ -1,11 +1,14 @@
 """What a report holds. A store's report and a study's are two layouts over the same parts."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from slotlens import plugins
 from slotlens.reports import compslot
+from slotlens.reports.added import added_figures, added_tables
 from slotlens.reports.figures import FIGURES
-from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.parts import ReportFigure
+from slotlens.reports.panels import PANELS
 from slotlens.reports.reading import RULES, Rule
 from slotlens.reports.tables import TABLES, Table
 from slotlens.reports.view import View
@@ -14,7 +17,7 @@ from slotlens.reports.view import View
 @dataclass(frozen=True)
 class Layout:
     title: str
-    figures: Mapping[str, Callable[[View], Iterator[Plate]]]
+    figures: Mapping[str, Callable[[View], Iterator[ReportFigure]]]
     tables: Mapping[str, Callable[[View], Table]]
     sections: Mapping[str, Sequence[str]]
     """The names of figures and tables under each heading. The last also gets any that are not listed."""
@@ -25,6 +28,20 @@ class Layout:
     """Tidy tables that are written beside `metrics.csv`."""
     learner_tables: Mapping[str, Callable[[View], Table]] = field(default_factory=dict)
     """Built from the view's `learners`."""
+
+    def extended(self, view: View) -> "Layout":
+        """With a table and a figure for each further measure, and with the figures of plug-ins."""
+        taken = {*self.figures, *self.tables, *self.learner_tables, *PANELS}
+        plugins.extended("figures", {}, taken.__contains__)
+        plugins.extended("measures", {}, taken.__contains__)
+        figures, tables = added_figures(view), added_tables(view)
+        *sections, last = self.sections.items()
+        return replace(
+            self,
+            figures={**self.figures, **figures},
+            tables={**self.tables, **tables},
+            sections=dict([*sections, ("Further measures", list(figures)), last]),
+        )
 
     def build_tables(self, view: View) -> dict[str, Table]:
         """Those that have something to show."""

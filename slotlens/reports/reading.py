@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from slotlens.reports.text import RHO, listed, number
-from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, headline_variant, label_name
+from slotlens.reports.view import Estimate, Series, View, headline_variant, label_name
 from slotlens.store.results import (
     ALL,
     DIFFERENT,
@@ -60,7 +60,7 @@ def _forgetting(view: View, series: Series) -> Iterator[Remark]:
         )
         recovered = view.estimate(series, f"{score}_recovered", PLAIN, str(pair))
         ending = f" That wins back {recovered.value:.0%} of what sequential training lost." if recovered.exists else ""
-        yield Remark(f"{SCORE_NAMES[score]} goes from {before} at {learned} to {after} at {pair}.{ending}")
+        yield Remark(f"{view.label(score)} goes from {before} at {learned} to {after} at {pair}.{ending}")
 
 
 def _purity(view: View, series: Series, variant: str, by: str) -> Estimate:
@@ -216,7 +216,7 @@ def general_notes(view: View) -> list[str]:
             f"{listed(list(rows['model'].unique()))} cannot take these of the recipe's training aids: {aids}."
             + " BO-QSA has an implicit gradient of its own, through one iteration." * ("bo-qsa" in set(rows["model"]))
         )
-    if view.results.metrics["variant"].isin(["untrained", "pixels"]).any() and any(
+    if view.results.measurements["variant"].isin(["untrained", "pixels"]).any() and any(
         len({TaskPair.parse(pair).evaluated for pair in series.pairs}) < len(series.pairs) for series in view.series
     ):
         notes.append(

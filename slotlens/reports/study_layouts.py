@@ -8,13 +8,13 @@ from slotlens.reports import compslot
 from slotlens.reports import tables as store_tables
 from slotlens.reports.comparison import curves, differences, overlays, recovery, tables
 from slotlens.reports.comparison.lines import failure_caveat, unchanged_slots_caveat
-from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.layout import Layout
 from slotlens.reports.reading import SCORE_RULES
 from slotlens.reports.view import View, sentences
 
 SCORE_TABLES = ("fg-ari", "mbo-i", "mbo-c", "msc", "mse")
-Drawing = Callable[[View], Iterator[Plate]]
+Drawing = Callable[[View], Iterator[ReportFigure]]
 
 
 def comparison_layout(title: str) -> Layout:
@@ -57,8 +57,8 @@ def learner_layout(title: str) -> Layout:
 def _with_caveats(draw: Drawing, *further: Callable[[View], str]) -> Drawing:
     """A figure goes into a paper without the page's warnings, so its caption carries them."""
 
-    def drawn(view: View) -> Iterator[Plate]:
+    def drawn(view: View) -> Iterator[ReportFigure]:
         caveats = [caveat(view) for caveat in (failure_caveat, *further)]
-        return (replace(plate, caption=sentences(plate.caption, *caveats)) for plate in draw(view))
+        return (replace(drawn, caption=sentences(drawn.caption, *caveats)) for drawn in draw(view))
 
     return drawn

@@ -15,7 +15,6 @@ from slotlens.reports.variants import (
 )
 from slotlens.reports.view import (
     CROSS_CHECKPOINT,
-    SCORE_NAMES,
     Estimate,
     Series,
     View,
@@ -32,6 +31,7 @@ from slotlens.store.results import (
     POOR_IOU,
     PURITY,
     SAME,
+    SCORES,
     SIMILARITY,
     SLOW_MODE_RHO,
 )
@@ -54,18 +54,14 @@ def filled_table(header: list[str], label_columns: int, rows: list[list[str]], *
     return Table(header, filled, label_columns, sentences(*caption))
 
 
-def decimals(score: str) -> int:
-    return 4 if score == "mse" else 3
-
-
 def e_by_t(view: View) -> Table:
     scored = {series: [TaskPair.parse(p) for p in view.scored_pairs(series) if p[0] == "E"] for series in view.series}
     tasks = sorted({pair.evaluated for pairs in scored.values() for pair in pairs})
-    shown = [(name, score, PAPER) for score, name in SCORE_NAMES.items() if score != "msc" or score in view.scores]
+    shown = [(view.label(score), score, PAPER) for score in SCORES if score != "msc" or score in view.scores]
     shown[1:1] = [("FG-ARI, chance", "fg_ari", "chance")] * view.results.has_photographs
     rows = [
         [name, series.label, f"T{trained}"]
-        + [view.estimate(series, score, variant, f"E{task}/T{trained}").text(decimals(score)) for task in tasks]
+        + [view.estimate(series, score, variant, f"E{task}/T{trained}").text(view.decimals(score)) for task in tasks]
         for name, score, variant in shown
         for series, pairs in scored.items()
         for trained in sorted({pair.trained for pair in pairs})
@@ -86,8 +82,8 @@ def forgetting(view: View) -> Table:
         [
             series.label,
             pair,
-            SCORE_NAMES[score],
-            view.estimate(series, f"{score}_forgetting", PLAIN, pair).text(decimals(score), interval=True),
+            view.label(score),
+            view.estimate(series, f"{score}_forgetting", PLAIN, pair).text(view.decimals(score), interval=True),
             view.estimate(series, f"{score}_recovered", PLAIN, pair).text(),
         ]
         for series in view.series
@@ -153,7 +149,7 @@ def controls(view: View) -> Table:
     header = ["Model", "Variant", "Similarity", *(label_name(by).capitalize() for by in view.labels), "n"]
     labels = listed([label_name(by) for by in view.labels])
     opening = f"Inter-task similarity, and purity by {labels}, at k = {view.k}, over n slots."
-    present = set(view.results.metrics["variant"])
+    present = set(view.results.measurements["variant"])
     explained = explain_variants([each for each in NEIGHBOUR_VARIANTS if each in present])
     return filled_table(header, 2, rows, opening, explained, over_seeds(view), view.marks, view.setting)
 
@@ -219,7 +215,7 @@ def drift(view: View) -> Table:
         for variant, name in DRIFT_VARIANTS.items()
     ]
     opening = f"The same objects' slots at two checkpoints; mutual k-NN at k = {view.k}."
-    header = ["Model", "Checkpoints", "Variant", *DRIFT_METRICS.values()]
+    header = ["Model", "Checkpoints", "Variant", *map(view.label, DRIFT_METRICS)]
     return filled_table(
         header, 3, rows, opening, explain_variants(list(DRIFT_VARIANTS)), over_seeds(view), view.setting
     )
@@ -252,9 +248,9 @@ def stitching(view: View) -> Table:
                 (new, new, PAPER),
             ):
                 source = f"E{old}/T{max(slots, decoder)}"
-                values = [view.estimate(series, score, variant, source).text(decimals(score)) for score in scores]
+                values = [view.estimate(series, score, variant, source).text(view.decimals(score)) for score in scores]
                 rows.append([series.label, f"E{old}", f"T{slots}", f"T{decoder}", *values])
-    header = ["Model", "Data", "Slots", "Decoder", *(SCORE_NAMES[score] for score in scores)]
+    header = ["Model", "Data", "Slots", "Decoder", *(view.label(score) for score in scores)]
     return filled_table(
         header,
         4,

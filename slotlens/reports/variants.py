@@ -58,7 +58,7 @@ RHO_VARIANTS = (
     *(PAPER, LAST_ITERATION, "noise_ceiling", "shuffled"),
     *("untrained", f"untrained_{LAST_ITERATION}", "standardised", "untrained_standardised"),
 )
-DRIFT_METRICS = {"paired_cosine": "Paired cosine", "cka": "Linear CKA", "mutual_knn": "Mutual k-NN"}
+DRIFT_METRICS = ("paired_cosine", "cka", "mutual_knn")
 DRIFT_VARIANTS = {
     PLAIN: "Same noise",
     "procrustes": "After Procrustes",

@@ -18,7 +18,8 @@ from slotlens.store.results import (
     PAPER,
     PLAIN,
     PURITY,
-    Results,
+    SCORES,
+    ResultTables,
     at_equal_n,
     compared_variant,
     sampling_errors,
@@ -42,7 +43,6 @@ MATCHINGS = {
     "none": "matched to no objects",
     GIVEN: "labelled as imported",
 }
-SCORE_NAMES = {"fg_ari": "FG-ARI", "mse": "MSE", "sc": "SC", "msc": "mSC", "mbo_i": "mBO-i", "mbo_c": "mBO-c"}
 CROSS_CHECKPOINT = (
     f"{DAGGER} marks values that compare slots of different checkpoints, which a mere rotation would change."
 )
@@ -113,12 +113,14 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
-    results: Results
+    results: ResultTables
     style: Style
     colour_by_strategy: bool = False
     """For figures that give each model its own panel."""
     is_part: bool = False
-    """Of larger results, so that the style may name what it lacks."""
+    """Whether these are part of larger results, so that the style may name what they lack."""
+    chosen: tuple[Series, ...] | None = None
+    """The series to show, if not all."""
 
     @property
     def k(self) -> int:
@@ -127,6 +129,8 @@ class View:
     @cached_property
     def series(self) -> list[Series]:
         """Strategies that the chosen task pairs cannot tell apart, such as all at T0, appear once."""
+        if self.chosen is not None:
+            return list(self.chosen)
         groups = dict(list(self.results.table("lineages").groupby(["model", "strategy"], sort=False)))
         lines = [*groups, *self.results.table("learners")[["model", "strategy"]].to_numpy()]
         self._check_names([(str(model), str(strategy)) for model, strategy in lines])
@@ -164,6 +168,32 @@ class View:
         """What purity is measured by. With one task pair, purity by task pair says nothing."""
         return [*(["task_pair"] if len(self.pairs) > 1 else []), *self.results.factors]
 
+    def label(self, metric: str) -> str:
+        return self.results.measures[metric].label
+
+    def decimals(self, metric: str) -> int:
+        return self.results.measures[metric].decimals
+
+    def only(self, model: str | None, strategy: str | None) -> "View":
+        """The series of one model, or of one strategy, each in the colour that it has among all."""
+        series = self.series
+        for what, wanted in (("model", model), ("strategy", strategy)):
+            if wanted is not None:
+                self.choose(wanted, [getattr(each, what) for each in series], what)
+                series = [each for each in series if getattr(each, what) == wanted]
+        return replace(self, chosen=tuple(series))
+
+    @staticmethod
+    def choose(wanted: str | None, present: Sequence[str], what: str) -> str:
+        """What a user asked for, if it is there; by default the first that is."""
+        if not present:
+            raise SlotlensError(f"These results have no {what} to draw.")
+        if wanted is not None and wanted not in present:
+            raise SlotlensError(
+                f"These results have no {what} {wanted!r}. {suggest(str(wanted), dict.fromkeys(present))}"
+            )
+        return present[0] if wanted is None else wanted
+
     def model_label(self, model: str) -> str:
         return self.style.names.models.get(model, Appearance()).name or model
 
@@ -189,7 +219,7 @@ class View:
 
     @cached_property
     def has_unequal_pools(self) -> bool:
-        return compared_variant(self.results.metrics, PAPER) != PAPER
+        return compared_variant(self.results.measurements, PAPER) != PAPER
 
     def purity(self, series: Series, by: str, k: int | None = None) -> Estimate:
         """The headline value: at equal n, and for a factor without copies."""
@@ -216,7 +246,7 @@ class View:
 
     def scored_pairs(self, series: Series) -> list[str]:
         """The task pairs with any score, and the means over tasks seen, `seen/Tj`."""
-        return list(dict.fromkeys(pair for score in SCORE_NAMES for pair in self.measured(series, score)))
+        return list(dict.fromkeys(pair for score in SCORES for pair in self.measured(series, score)))
 
     @cached_property
     def setting(self) -> str:
@@ -258,13 +288,13 @@ class View:
 
     @property
     def _sampling(self) -> str:
-        errors = sampling_errors(self.results.metrics).query("variant == @PAPER and task_pair == @ALL")
+        errors = sampling_errors(self.results.measurements).query("variant == @PAPER and task_pair == @ALL")
         return "" if errors.empty else f" Neighbour measures use a sample of {span(errors['n'])} of them as queries."
 
     @cached_property
     def _measurements(self) -> dict[tuple, list[tuple[float, float, float, int]]]:
         found: dict[tuple, list] = {}
-        table = self.results.metrics.assign(k=lambda rows: rows["k"].fillna(0))
+        table = self.results.measurements.assign(k=lambda rows: rows["k"].fillna(0))
         columns = ["model", "strategy", "metric", "variant", "task_pair", "by", "k", "value", "low", "high", "n"]
         for row in table[columns].itertuples(index=False):
             found.setdefault(tuple(row[:7]), []).append(tuple(row[7:]))

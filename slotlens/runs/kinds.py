@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from slotlens.compslot import fitness as compslot_fitness
 from slotlens.compslot import plan as compslot_plan
+from slotlens.compslot import validation as compslot_validation
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError
-from slotlens.training import fitness, plan
+from slotlens.training import plan
+from slotlens.training import validation as validation
 from slotlens.training.plan import Stage
 from slotlens.training.recipe import BaseRecipe, Recipe
 from slotlens.training.strategies import STRATEGIES
@@ -27,14 +28,14 @@ class RecipeKind(NamedTuple):
 
 KINDS: dict[str | None, RecipeKind] = {
     None: RecipeKind(
-        Recipe, STRATEGIES, ["sequential", "dpr"], fitness.identify_files, fitness.check_fitness, plan.plan
+        Recipe, STRATEGIES, ["sequential", "dpr"], validation.identify_files, validation.check_recipe, plan.plan
     ),
     "compslot": RecipeKind(
         CompslotRecipe,
         compslot_plan.STRATEGIES,
         ["plain"],
-        compslot_fitness.identify_files,
-        compslot_fitness.check_fitness,
+        compslot_validation.identify_files,
+        compslot_validation.check_recipe,
         compslot_plan.plan,
     ),
 }

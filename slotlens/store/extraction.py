@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,10 @@ class Extraction:
             path = self.folder / name
             if not path.is_file() or file_digest(path) != expected:
                 raise _damaged(path)
+
+    @cached_property
+    def foreground_slots(self) -> int:
+        return int((~self.table("rows")["background"]).sum())
 
     def has(self, name: str, control: str = MAIN) -> bool:
         return any(file_name(name, control, suffix) in self.manifest.files for suffix in (".npy", ".parquet"))

@@ -1,31 +1,17 @@
 """A store from Python, as arrays and DataFrames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-import pandas as pd
 
 from slotlens.errors import SlotlensError, suggest
 from slotlens.progress import note
 from slotlens.store import DEFAULT_STORE
 from slotlens.store.caveats import caveats
-from slotlens.store.extraction import Extraction, by_kind, list_extractions
+from slotlens.store.extraction import by_kind, list_extractions
 from slotlens.store.lineage import find_lineages
+from slotlens.store.slot_files import SlotFiles
+from slotlens.store.slot_set import SlotSet
 from slotlens.task_pairs import parse_task_pairs
-
-
-@dataclass(frozen=True)
-class Stored:
-    rows: pd.DataFrame
-    """A row a slot: `model`, `strategy`, `seed`, `task_pair`, `image`, and the rest of `rows.parquet`."""
-    slots: np.ndarray
-    """(rows, width) float32."""
-    update_gate: np.ndarray | None
-    """(rows, iterations, width), the paper's z. None unless every extraction has gates of one shape."""
-    scores: pd.DataFrame
-    """A row an image, with the same first five columns."""
 
 
 def open_store(
@@ -35,7 +21,7 @@ def open_store(
     strategy: str | None = None,
     seed: int | None = None,
     task_pairs: str | Sequence[str] | None = None,
-) -> Stored:
+) -> SlotSet:
     """The extractions that match, one after another. A `strategy` includes the checkpoints that it started from."""
     if not (found := by_kind(list_extractions(Path(store)))[0]):
         raise SlotlensError(f"{store} holds only classifiers' logits. For slots, extract a T0-concepts.pt too.")
@@ -57,17 +43,9 @@ def open_store(
     for caveat in caveats(find_lineages(found)):
         note(f"Note: {caveat}")
 
-    slots = [each.array("slots") for each in found]
-    if len({array.shape[1] for array in slots}) > 1:
+    if len({each.array("slots").shape[1] for each in found}) > 1:
         raise SlotlensError(f"The slots in {store} differ in width, so they make no one array. Choose with model=.")
-    gates = [each.array("update_gate") for each in found if each.has("update_gate")]
-    all_have_gates = len(gates) == len(found) and len({array.shape[1:] for array in gates}) == 1
-    return Stored(
-        _joined(found, "rows"),
-        np.concatenate(slots),
-        np.concatenate(gates) if all_have_gates else None,
-        _joined(found, "scores"),
-    )
+    return SlotSet.read(SlotFiles.of(found)).in_memory()
 
 
 def _require(wanted: object, present: Sequence[object], what: str) -> None:
@@ -75,13 +53,3 @@ def _require(wanted: object, present: Sequence[object], what: str) -> None:
         raise SlotlensError(
             f"The store has no {what} {wanted}. {suggest(str(wanted), dict.fromkeys(map(str, present)))}"
         )
-
-
-def _joined(extractions: list[Extraction], table: str) -> pd.DataFrame:
-    names = ["model", "strategy", "seed", "task_pair"]
-    parts = [
-        pd.DataFrame([each.manifest.model_dump(include=set(names))])[names].merge(each.table(table), how="cross")
-        for each in extractions
-        if each.has(table)
-    ]
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*names, "image"])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from slotlens.plugins import LoadedPlugin, Measure
 from slotlens.store.schema import FactorInfo
 
 LINEAGE = ["model", "strategy", "seed"]
@@ -66,8 +67,8 @@ def unpack_picture(cell: bytes) -> np.ndarray:
     return np.load(io.BytesIO(cell))
 
 
-@dataclass(frozen=True)
-class Results:
+@dataclass(frozen=True, eq=False)
+class ResultTables:
     tables: dict[str, pd.DataFrame]
     """By name; each starts with the LINEAGE columns. `metrics` also has the k values that only curves need."""
     factors: dict[str, FactorInfo] = field(default_factory=dict)
@@ -76,12 +77,23 @@ class Results:
     headline_k: int = 0
     notes: list[str] = field(default_factory=list)
     provenance: dict[str, Any] = field(default_factory=dict)
+    measures: dict[str, Measure] = field(default_factory=dict)
+    """The label, range and direction of each, by its `metric`."""
+    applied: tuple[str, ...] = ()
+    """The measures that are a function of a `SlotSet`. Reports give each of them a table and a figure."""
+    plugins: tuple[LoadedPlugin, ...] = ()
 
     def table(self, name: str) -> pd.DataFrame:
         return self.tables.get(name, pd.DataFrame(columns=LINEAGE))
 
     @property
     def metrics(self) -> pd.DataFrame:
+        """The table that a report writes as `metrics.csv`. Where that has an empty `by`, this has an empty string."""
+        rows = self.measurements
+        return rows.loc[rows["k"].isna() | rows["k"].isin(self.ks), LINEAGE + MEASUREMENT].reset_index(drop=True)
+
+    @property
+    def measurements(self) -> pd.DataFrame:
         return self.tables.get("metrics", pd.DataFrame(columns=LINEAGE + MEASUREMENT))
 
     @cached_property
@@ -90,7 +102,7 @@ class Results:
 
     def headline_scores(self, *usual: str) -> tuple[str, ...]:
         """The `usual` ones, with mBO for models on data with categories. mBO-i is mSC under its better-known name."""
-        having = {score: set(rows["model"]) for score, rows in self.metrics.groupby("metric")}
+        having = {score: set(rows["model"]) for score, rows in self.measurements.groupby("metric")}
         if "mbo_c" not in having:
             return usual
         left = [
@@ -100,7 +112,7 @@ class Results:
 
     @cached_property
     def not_learned(self) -> pd.DataFrame:
-        return not_learned(self.metrics, self.table("lineages"))
+        return not_learned(self.measurements, self.table("lineages"))
 
     @property
     def learning_rule(self) -> str:

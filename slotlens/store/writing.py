@@ -10,7 +10,7 @@ import pandas as pd
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_folder, write_json
 from slotlens.hashes import file_digest
-from slotlens.store.admission import is_needed
+from slotlens.store.overwrite import is_needed
 from slotlens.store.schema import MAIN, MANIFEST, Manifest, file_name
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from slotlens.analyses.analyse import analyse
+from slotlens.analyses.analyse import analyse_store
+from slotlens.analyses.context import EmbeddingSettings
 from slotlens.analyses.differences import paired_differences, recovery_points
 from slotlens.analyses.learners import with_learners
-from slotlens.analyses.subject import EmbeddingSettings
 from slotlens.errors import SlotlensError
 from slotlens.runs.recipe_file import BACKBONES, FUNCTIONS, PATHS
 from slotlens.settings import merge, nested
 from slotlens.store.extraction import Extraction, by_kind
-from slotlens.store.results import Results
+from slotlens.store.results import ResultTables
 from slotlens.studies.grid import Grid
 from slotlens.studies.jobs import Extracting
 from slotlens.studies.study import Line, Study
@@ -26,7 +26,7 @@ EMBEDDING = EmbeddingSettings(points=1_200)
 
 def compare(
     study: Study, grid: Grid, failures: dict[Hashable, str], store: Path, pictures: bool, exact: bool
-) -> Results:
+) -> ResultTables:
     """A run counts only if it is whole. Each one that is not is named in the notes."""
     folders: dict[Path, None] = {}
     notes = []
@@ -46,7 +46,7 @@ def compare(
         raise SlotlensError(f"Every run of the study failed, so there is no report. {notes[0].partition('here: ')[2]}")
 
     extractions = [Extraction.open(folder) for folder in folders]
-    analyse_briefly = partial(analyse, store, study.pairs, None, EMBEDDING, brief=True, exact=exact)
+    analyse_briefly = partial(analyse_store, store, study.pairs, None, EMBEDDING, brief=True, exact=exact)
     if study.is_compslot:
         results = _compare_learners(study, extractions, analyse_briefly)
     else:
@@ -56,9 +56,11 @@ def compare(
     return replace(results, notes=[*notes, *results.notes], provenance=results.provenance | {"study": described})
 
 
-def _compare_learners(study: Study, extractions: list[Extraction], analyse_briefly: Callable[..., Results]) -> Results:
+def _compare_learners(
+    study: Study, extractions: list[Extraction], analyse_briefly: Callable[..., ResultTables]
+) -> ResultTables:
     concepts, classifiers = by_kind(extractions)
-    results = Results({})
+    results = ResultTables({})
     if concepts:
         results = analyse_briefly(lambda _: False, extractions=concepts)
         arms = pd.DataFrame({"model": list(dict.fromkeys(line.arm for line in study.lines))})
@@ -67,18 +69,20 @@ def _compare_learners(study: Study, extractions: list[Extraction], analyse_brief
 
 
 def _compare_slots(
-    study: Study, extractions: list[Extraction], analyse_briefly: Callable[..., Results], pictures: bool
-) -> Results:
+    study: Study, extractions: list[Extraction], analyse_briefly: Callable[..., ResultTables], pictures: bool
+) -> ResultTables:
     overlaid = _overlaid(study)
     drawn = {(line.arm, line.label) for line in overlaid} if pictures else set()
     results = analyse_briefly(lambda lineage: (lineage.model, lineage.strategy) in drawn, extractions=extractions)
     lines = pd.DataFrame([_describe(line, line in overlaid) for line in study.lines])
     lineages = lines[["model", "strategy"]].merge(results.table("lineages"))  # in the order of the study's file
-    points, correlations = recovery_points(results.metrics, lineages, results.headline_k, list(results.factors))
+    points, correlations = recovery_points(results.measurements, lineages, results.headline_k, list(results.factors))
     tables = {
         "lineages": lineages,
         "lines": lines,
-        "differences": paired_differences(results.metrics, lineages, study.baselines, results.headline_k),
+        "differences": paired_differences(
+            results.measurements, lineages, study.baselines, results.headline_k, results.applied
+        ),
         "recovery": points,
         "recovery_correlations": correlations,
     }

@@ -12,8 +12,8 @@ from slotlens.studies.grid import Grid
 from slotlens.studies.jobs import Training
 from slotlens.training.checkpoint import Checkpoint, weights_of
 from slotlens.training.loop import Loop
-from slotlens.training.optimisers import Pace
-from slotlens.training.phase import Situation
+from slotlens.training.optimisers import Budget
+from slotlens.training.phase import PhaseContext
 from slotlens.training.recipe import Recipe
 
 TIMED_STEPS = 3
@@ -76,9 +76,9 @@ def _seconds_a_step(job: Training) -> float:
     weights = weights_of(start.model(recipe, 0, 0, None))
     earlier = [Checkpoint(recipe, 0, "", task, start.kind, 0, None, [], {}, weights) for task in range(stage.task + 1)]
     model = runtime.place(stage.phase.model(recipe, 0, stage.task, None))
-    objective = stage.phase.objective(Situation(recipe, runtime, 0, stage.task, model, earlier[:-1], {}, earlier))
-    loop = Loop(objective, stage.pace(recipe), stage.phase.optimiser(recipe, stage.task), runtime, 0)
-    loop.pace, moments = Pace(1 + TIMED_STEPS, 1e-6), []
+    objective = stage.phase.objective(PhaseContext(recipe, runtime, 0, stage.task, model, earlier[:-1], {}, earlier))
+    loop = Loop(objective, stage.budget(recipe), stage.phase.optimiser(recipe, stage.task), runtime, 0)
+    loop.budget, moments = Budget(1 + TIMED_STEPS, 1e-6), []
     for losses in loop.run():
         next(iter(losses.values())).item()  # waits for the device
         moments.append(time.perf_counter())

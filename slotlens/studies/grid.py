@@ -6,8 +6,8 @@ from pathlib import Path
 
 from slotlens.studies.job import Job
 from slotlens.studies.jobs import Extracting, Training
+from slotlens.studies.stage_cache import StageCache
 from slotlens.studies.study import Line, Study
-from slotlens.studies.work import Work
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Grid:
         return [name, *(self.ancestry(self.parents[name]) if name in self.parents else [])]
 
 
-def build_grid(study: Study, out: Path, work: Work) -> Grid:
+def build_grid(study: Study, out: Path, work: StageCache) -> Grid:
     grid = Grid()
     for seed in study.seeds:
         for line in (each for each in study.lines if seed in each.seeds):
@@ -34,7 +34,7 @@ def build_grid(study: Study, out: Path, work: Work) -> Grid:
                 title = f"{line.arm}, {label}, seed {seed}, T{stage.task}"
                 common = (work, recipe, seed, place)
                 grid.jobs.setdefault(
-                    key, Training(f"{title} ({stage.phase.name})", *common, key, stage.pace(recipe).steps)
+                    key, Training(f"{title} ({stage.phase.name})", *common, key, stage.budget(recipe).steps)
                 )
                 if place:
                     grid.parents[key] = keys[place - 1]

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from slotlens.errors import SlotlensError
-from slotlens.extraction.candidates import own_candidate
 from slotlens.extraction.evaluation_sets import evaluation_sets, recipe_set
 from slotlens.extraction.extract import plan_extractions, run_extraction
+from slotlens.extraction.loaded_checkpoints import own_checkpoint
 from slotlens.extraction.options import DataOptions, ExtractionOptions
 from slotlens.files import write_json
 from slotlens.hashes import digest, file_digest
@@ -18,10 +18,10 @@ from slotlens.sources import package_digest
 from slotlens.store.extraction import Extraction
 from slotlens.store.schema import file_safe
 from slotlens.studies.job import Job
-from slotlens.studies.work import Work
-from slotlens.training.fitness import require_unedited_code
+from slotlens.studies.stage_cache import StageCache
 from slotlens.training.plan import Stage
 from slotlens.training.recipe import Recipe
+from slotlens.training.validation import require_unedited_code
 
 EXTRACTION_STEPS = 50
 
@@ -30,7 +30,7 @@ EXTRACTION_STEPS = 50
 class StageJob(Job):
     """About one stage of a recipe with one strategy."""
 
-    work: Work
+    work: StageCache
     recipe: Any
     seed: int
     place: int
@@ -113,7 +113,7 @@ class Extracting(StageJob):
         self.file.with_suffix(".json").unlink(missing_ok=True)
         checkpoint = self.work.checkpoints(self.recipe, self.seed, stage.path, self.label)[stage]
         checkpoint.save(self.file)
-        candidate, data, images = own_candidate(self.file, checkpoint, [], self.arm), self.recipe.data, self.images
+        candidate, data, images = own_checkpoint(self.file, checkpoint, [], self.arm), self.recipe.data, self.images
         if isinstance(self.recipe, Recipe):
             images = min(images, data.evaluation_images)
             sets = [recipe_set(data, task, stage.task, images) for task in self.tasks]

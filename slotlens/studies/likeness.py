@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from slotlens.store.likeness import describe_arithmetic
 from slotlens.studies.grid import Grid
-from slotlens.studies.work import Work
+from slotlens.studies.stage_cache import StageCache
 
 
-def alike_runs(grid: Grid, work: Work, failed: Collection[Hashable]) -> tuple[Grid, list[str]]:
+def alike_runs(grid: Grid, work: StageCache, failed: Collection[Hashable]) -> tuple[Grid, list[str]]:
     """The grid with the seeds of each line that share its commonest device and precision, and a note on each other."""
     lines: dict[str, dict[tuple[str, ...], list[int]]] = defaultdict(lambda: defaultdict(list))
     for place, (line, seed, names) in enumerate(grid.results):

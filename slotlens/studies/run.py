@@ -19,8 +19,8 @@ from slotlens.studies.engine import run_grid
 from slotlens.studies.executors import Executor
 from slotlens.studies.grid import build_grid
 from slotlens.studies.likeness import alike_runs
+from slotlens.studies.stage_cache import StageCache
 from slotlens.studies.study import FORMAT_VERSION, Study
-from slotlens.studies.work import Work
 from slotlens.training.stage import unhashed_remark
 
 HOME = Path("studies")
@@ -30,14 +30,16 @@ MARKER = "study.json"
 @dataclass(frozen=True)
 class Places:
     out: Path
-    work: Work
+    work: StageCache
     report: Path
 
     @classmethod
     def choose(cls, study: Study, out: Path | None, work: Path | None, report: Path | None) -> "Places":
         """Studies in the default place share their work. One with its own `out` writes nowhere else unless told."""
         folder = out or HOME / f"{study.name}-{study.scale}"
-        return cls(folder.absolute(), Work((work or (out or HOME) / "work").absolute()), report or folder / "report")
+        return cls(
+            folder.absolute(), StageCache((work or (out or HOME) / "work").absolute()), report or folder / "report"
+        )
 
 
 def run_study(
@@ -64,12 +66,13 @@ def run_study(
         results = compare(study, grid, failures, places.out / "slots", figures, exact)
     view = View(replace(results, notes=[*left_out, *results.notes]), style, colour_by_strategy=not study.is_compslot)
     layout = (learner_layout if study.is_compslot else comparison_layout)(f"{study.title} ({study.scale} scale)")
+    layout = layout.extended(view)
     write_report(view, places.report, layout, figures=figures, explorer=False, force=force)
     print_summary(view, places.report, layout)
     return not failures
 
 
-def _adopt_earlier_stages(study: Study, work: Work) -> None:
+def _adopt_earlier_stages(study: Study, work: StageCache) -> None:
     remarks = [
         unhashed_remark(line.recipe)
         for line in study.lines

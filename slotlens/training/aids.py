@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 from torch.nn import functional as F
 
-from slotlens.models.base import Attempt
+from slotlens.models.base import StepOutput
 from slotlens.models.position import cell_centres
 from slotlens.settings import Settings
 
@@ -46,9 +46,9 @@ class Aids(Settings):
         return Aids(**{name: value for name, value in self if ACTS_ON[name] in parts})
 
 
-def aid_losses(aids: Aids, images: Tensor, attempt: Attempt) -> dict[str, Tensor]:
+def aid_losses(aids: Aids, images: Tensor, output: StepOutput) -> dict[str, Tensor]:
     """The weighted terms that are switched on, in float32."""
-    losses, grouping = {}, attempt.grouping
+    losses, grouping = {}, output.grouping
     with torch.autocast(images.device.type, enabled=False):
         if grouping is not None and grouping.attention is not None and grouping.logits is not None:
             if aids.grouping:
@@ -57,10 +57,10 @@ def aid_losses(aids: Aids, images: Tensor, attempt: Attempt) -> dict[str, Tensor
                 losses["background_slot"] = aids.background_slot * colour_spread(images, grouping.attention)
             if aids.soft_attention:
                 losses["soft_attention"] = aids.soft_attention * logit_spread(grouping.logits)
-        if aids.soft_masks and attempt.decoded.logits is not None:
-            losses["soft_masks"] = aids.soft_masks * mask_saturation(attempt.decoded.logits)
-        if aids.flat_masks and attempt.decoded.masks is not None:
-            losses["flat_masks"] = aids.flat_masks * colour_spread(images, attempt.decoded.masks.flatten(2))
+        if aids.soft_masks and output.decoded.logits is not None:
+            losses["soft_masks"] = aids.soft_masks * mask_saturation(output.decoded.logits)
+        if aids.flat_masks and output.decoded.masks is not None:
+            losses["flat_masks"] = aids.flat_masks * colour_spread(images, output.decoded.masks.flatten(2))
     return losses
 
 

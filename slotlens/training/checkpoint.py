@@ -12,11 +12,11 @@ from torch import Tensor
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_file
 from slotlens.hashes import digest
-from slotlens.interop.foreign import ForeignModel, module_at_another_seed
 from slotlens.interop.loading import UntrustedError, read_checkpoint_file
 from slotlens.interop.noise import global_seed
-from slotlens.interop.weights import choose_weights, load_strictly, load_weights, weights_digest
+from slotlens.interop.weights import choose_weights, load_weights, weights_digest
 from slotlens.models.base import Model
+from slotlens.models.foreign import module_at_another_seed
 from slotlens.training.recipe import Recipe, RecipeT
 
 FORMAT = "slotlens-checkpoint"
@@ -62,11 +62,7 @@ class Checkpoint(Generic[RecipeT]):
     def model(self: "Checkpoint[Recipe]", recipe: Recipe | None = None) -> Model:
         """Built from its own recipe, or from another with the same network."""
         model = untrained_model(recipe or self.recipe, self.seed)
-        if isinstance(model, ForeignModel):
-            model.train()  # the mode that it was saved in: some layers hold other weights in evaluation mode
-            load_strictly(model.module, self.weights, "the checkpoint")
-        else:
-            model.load_state_dict(self.weights)
+        model.load_weights(self.weights)
         return model
 
     def save(self, path: Path) -> None:
@@ -83,21 +79,21 @@ def untrained_model(recipe: Recipe, seed: int) -> Model:
 def initial_model(recipe: Recipe, seed: int) -> Model:
     """The model before its first step: untrained, or with the weights that the recipe starts from."""
     model = untrained_model(recipe, seed)
-    if isinstance(model, ForeignModel) and recipe.model.custom and (file := recipe.model.custom.weights):
+    if recipe.model.custom and (file := recipe.model.custom.weights):
         try:
             content = read_checkpoint_file(Path(file))
         except UntrustedError as error:
             raise SlotlensError(f"{file} holds more than weights. Save its state dict in a file of its own.") from error
         place, weights = choose_weights(content, None, file)
         rebuild = partial(module_at_another_seed, recipe.model.custom)
-        for remark in load_weights(model.module, weights, Path(file).name, place, rebuild):
+        for remark in load_weights(model.network, weights, Path(file).name, place, rebuild):
             model.doubts[remark] = remark
     return model
 
 
 def weights_of(model: torch.nn.Module) -> dict[str, Tensor]:
     """A copy on the CPU, in the default memory layout. A user's module keeps its own keys."""
-    model = model.module if isinstance(model, ForeignModel) else model
+    model = model.network if isinstance(model, Model) else model
     layout = torch.contiguous_format
     return {name: tensor.to("cpu", copy=True, memory_format=layout) for name, tensor in model.state_dict().items()}
 

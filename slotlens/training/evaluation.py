@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from slotlens.analyses.segmentation import contingency, covering, foreground_ari, mean_best_overlap
 from slotlens.data.row_file import release
 from slotlens.data.scenes import Scenes
+from slotlens.measures.segmentation import contingency, covering, foreground_ari, mean_best_overlap
 from slotlens.models.base import Decoded, Model, resized
 from slotlens.seeds import random_stream
 from slotlens.training.runtime import Runtime, as_input

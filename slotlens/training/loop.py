@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from slotlens.machine import keep_freed_memory
 from slotlens.seeds import derive_seed, random_stream
-from slotlens.training.optimisers import Optimising, Pace
+from slotlens.training.optimisers import Budget, Optimising
 from slotlens.training.processes import add_up
 from slotlens.training.runtime import Runtime
 
@@ -51,9 +51,9 @@ class Objective:
 
 
 class Loop:
-    def __init__(self, objective: Objective, pace: Pace, settings: Optimising, runtime: Runtime, seed: int) -> None:
+    def __init__(self, objective: Objective, budget: Budget, settings: Optimising, runtime: Runtime, seed: int) -> None:
         self.objective, self.settings, self.runtime, self.seed = objective, settings, runtime, seed
-        self.pace, self.step = settings.settle(pace, objective.examples), 0
+        self.budget, self.step = settings.settle(budget, objective.examples), 0
         slowed, share = objective.slowed
         slowed_ids = set(map(id, slowed))
         groups = [
@@ -96,11 +96,11 @@ class Loop:
         else:
             orders = self._by_epoch(current, size)
         generator = torch.Generator(device)
-        for step, indices in zip(range(self.step, self.pace.steps), orders, strict=False):
+        for step, indices in zip(range(self.step, self.budget.steps), orders, strict=False):
             generator.manual_seed(derive_seed(self.seed, "noise", step))
             noise = torch.randn(len(indices), *objective.noise_shape, generator=generator, device=device)
             yield Batch(
-                self.runtime.upload(indices), noise, step / self.pace.steps, derive_seed(self.seed, "batch", step)
+                self.runtime.upload(indices), noise, step / self.budget.steps, derive_seed(self.seed, "batch", step)
             )
 
     def accumulate_gradients(self, batch: Batch) -> dict[str, Tensor]:
@@ -131,7 +131,7 @@ class Loop:
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state["moments"]})
 
     def learning_rate(self, step: int) -> float:
-        return self.pace.learning_rate * self.settings.share_of_rate(step, self.pace.steps)
+        return self.budget.learning_rate * self.settings.share_of_rate(step, self.budget.steps)
 
     def _by_epoch(self, examples: int, size: int) -> Iterator[np.ndarray]:
         """Each epoch goes through the examples in a new order, and may end with a short batch."""

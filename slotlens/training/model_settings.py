@@ -5,10 +5,10 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from slotlens.errors import suggest
-from slotlens.interop.foreign import ForeignModel
 from slotlens.interop.interface import CustomSettings
 from slotlens.models.base import Model
 from slotlens.models.catalogue import MODELS
+from slotlens.models.foreign import ForeignModel
 from slotlens.models.parts import Parts
 
 CUSTOM = "custom"

@@ -6,35 +6,35 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from slotlens.models.base import Attempt, Autoencoder
+from slotlens.models.base import Autoencoder, StepOutput
 from slotlens.training.aids import aid_losses
 from slotlens.training.evaluation import keep_values
 from slotlens.training.images import Images
 from slotlens.training.loop import Batch, Objective
-from slotlens.training.phase import Situation
+from slotlens.training.phase import PhaseContext
 
-Penalty = Callable[[Tensor, Tensor, Attempt], dict[str, Tensor]]
+Penalty = Callable[[Tensor, Tensor, StepOutput], dict[str, Tensor]]
 """Further terms, from a batch's images, its noise and the model's attempt at it."""
 
 
 def whole_model(
-    situation: Situation, parts: Sequence[np.ndarray], *, replayed: int = 0, penalty: Penalty | None = None
+    context: PhaseContext, parts: Sequence[np.ndarray], *, replayed: int = 0, penalty: Penalty | None = None
 ) -> Objective:
     """The model's own loss on the images, with the aids that it takes."""
-    model, aids, pixels = situation.model.train(), situation.recipe.aids_in_effect, Images(parts, situation.runtime)
+    model, aids, pixels = context.model.train(), context.recipe.aids_in_effect, Images(parts, context.runtime)
 
     def losses(batch: Batch) -> dict[str, Tensor]:
         images = pixels[batch.indices]
-        attempt = model.attempt(images, batch.noise, 1 if situation.task else batch.progress)
-        further = penalty(images, batch.noise, attempt) if penalty else {}
-        return attempt.losses | aid_losses(aids, images, attempt) | further
+        output = model.training_step(images, batch.noise, 1 if context.task else batch.progress)
+        further = penalty(images, batch.noise, output) if penalty else {}
+        return output.losses | aid_losses(aids, images, output) | further
 
     return Objective(len(pixels), trainable(model), model.noise_shape, losses, replayed, model.mixes_images)
 
 
-def decoder_only(situation: Situation, parts: Sequence[np.ndarray]) -> Objective:
+def decoder_only(context: PhaseContext, parts: Sequence[np.ndarray]) -> Objective:
     """The model's own loss with all but the decoder frozen, down to the running statistics of BatchNorm."""
-    model, pixels = situation.model.train(), Images(parts, situation.runtime)
+    model, pixels = context.model.train(), Images(parts, context.runtime)
     decoders = nn.ModuleList(model.decoders())
     parameters = trainable(decoders)
     restore_frozen = keep_values(set(model.parameters()) - set(parameters))
@@ -43,13 +43,13 @@ def decoder_only(situation: Situation, parts: Sequence[np.ndarray]) -> Objective
     model.requires_grad_(False)
     for parameter in parameters:
         parameter.requires_grad_(True)
-    features = _frozen_features(situation, model, pixels) if isinstance(model, Autoencoder) else None
+    features = _frozen_features(context, model, pixels) if isinstance(model, Autoencoder) else None
 
     def losses(batch: Batch) -> dict[str, Tensor]:
         images = pixels[batch.indices]
         if isinstance(model, Autoencoder) and features is not None:
-            return model.attempt_from(features[batch.indices], images, batch.noise).losses
-        return model.attempt(images, batch.noise).losses
+            return model.training_step_from(features[batch.indices], images, batch.noise).losses
+        return model.training_step(images, batch.noise).losses
 
     def finish() -> None:
         """A layer may fold an update into its weight in evaluation mode, and a checkpoint holds it unfolded."""
@@ -64,14 +64,14 @@ def trainable(network: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in network.parameters() if parameter.requires_grad]
 
 
-def _frozen_features(situation: Situation, model: Autoencoder, pixels: Images) -> Tensor | None:
+def _frozen_features(context: PhaseContext, model: Autoencoder, pixels: Images) -> Tensor | None:
     """Every image's features, if they fit in memory. Unlike slots they hold no noise, so keeping them is exact."""
-    everything = torch.arange(len(pixels), device=situation.runtime.device)
-    with situation.runtime.autocast():
+    everything = torch.arange(len(pixels), device=context.runtime.device)
+    with context.runtime.autocast():
         one = model.encoder(pixels[everything[:1]])
-        if one.nbytes * len(pixels) > situation.runtime.room_for_data:
+        if one.nbytes * len(pixels) > context.runtime.room_for_data:
             return None
         features = one.new_empty(len(pixels), *one.shape[1:])
-        for indices in everything.split(situation.runtime.chunk):
+        for indices in everything.split(context.runtime.chunk):
             features[indices] = model.encoder(pixels[indices])
     return features

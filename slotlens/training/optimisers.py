@@ -13,7 +13,7 @@ from slotlens.training.muon import Muon
 MOMENTUM = 0.9
 
 
-class Pace(NamedTuple):
+class Budget(NamedTuple):
     steps: int
     learning_rate: float
 
@@ -36,9 +36,9 @@ class Optimising(Settings):
     def batches_an_epoch(self, examples: int) -> int:
         return -(-examples // self.batch_size)
 
-    def settle(self, pace: Pace, examples: int) -> Pace:
+    def settle(self, budget: Budget, examples: int) -> Budget:
         """The planned pace, once the number of examples is known."""
-        return pace
+        return budget
 
 
 class OptimiserSettings(Optimising):
@@ -92,8 +92,8 @@ class Fit(Optimising):
     def batches_an_epoch(self, examples: int) -> int:
         return max(1, examples // self.batch_size) if self.full_batches else super().batches_an_epoch(examples)
 
-    def settle(self, pace: Pace, examples: int) -> Pace:
-        return self.pace(examples)
+    def settle(self, budget: Budget, examples: int) -> Budget:
+        return self.budget(examples)
 
-    def pace(self, examples: int) -> Pace:
-        return Pace(self.epochs * self.batches_an_epoch(examples), self.learning_rate)
+    def budget(self, examples: int) -> Budget:
+        return Budget(self.epochs * self.batches_an_epoch(examples), self.learning_rate)

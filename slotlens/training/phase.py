@@ -13,7 +13,7 @@ from slotlens.seeds import derive_seed
 from slotlens.training.checkpoint import Checkpoint, initial_model
 from slotlens.training.evaluation import mean_scores
 from slotlens.training.loop import Objective
-from slotlens.training.optimisers import Optimising, Pace
+from slotlens.training.optimisers import Budget, Optimising
 from slotlens.training.recipe import Recipe, RecipeT
 from slotlens.training.runtime import Runtime
 
@@ -22,7 +22,7 @@ Scorer = Callable[[], dict[str, float]]
 
 
 @dataclass(frozen=True)
-class Situation(Generic[RecipeT, ModelT]):
+class PhaseContext(Generic[RecipeT, ModelT]):
     """What a phase may use. To a slot model it offers images, and no masks or labels."""
 
     recipe: RecipeT
@@ -37,11 +37,11 @@ class Situation(Generic[RecipeT, ModelT]):
     ancestors: Sequence[Checkpoint[RecipeT]] = ()
     """Of every stage that led here."""
 
-    def training_images(self: "Situation[Recipe]", task: int, count: int | None = None) -> np.ndarray:
+    def training_images(self: "PhaseContext[Recipe]", task: int, count: int | None = None) -> np.ndarray:
         """(images, height, width, 3) uint8: all of them, or a random sample of up to `count`."""
         return self.recipe.data.training_images(task, count)
 
-    def earlier_model(self: "Situation[Recipe]", task: int) -> Model:
+    def earlier_model(self: "PhaseContext[Recipe]", task: int) -> Model:
         """As it ended that task, in evaluation mode. Its checkpoint stands in for what was stored at the time."""
         return self.runtime.place(self.history[task].model(self.recipe)).eval()
 
@@ -50,13 +50,13 @@ def _slot_model(recipe: Recipe, seed: int, task: int, parent: Checkpoint | None)
     return parent.model(recipe) if parent else initial_model(recipe, seed)
 
 
-def _slot_scorers(situation: Situation) -> list[Scorer]:
+def _slot_scorers(context: PhaseContext) -> list[Scorer]:
     def scorer(task: int) -> Scorer:
-        scenes = situation.recipe.data.scenes(task, "validation")
-        seed = derive_seed(situation.seed, "validation", task)
-        return lambda: mean_scores(situation.model, scenes, situation.runtime, seed)
+        scenes = context.recipe.data.scenes(task, "validation")
+        seed = derive_seed(context.seed, "validation", task)
+        return lambda: mean_scores(context.model, scenes, context.runtime, seed)
 
-    return [scorer(task) for task in range(situation.task + 1)]
+    return [scorer(task) for task in range(context.task + 1)]
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Phase:
     name: str
     kind: str
     """Phases of one kind get the same order and noise, so that comparisons of strategies are paired."""
-    objective: Callable[[Situation[Any, Any]], Objective]
-    pace: Callable[[Any, int], Pace]
+    objective: Callable[[PhaseContext[Any, Any]], Objective]
+    budget: Callable[[Any, int], Budget]
     """Its planned length and its learning rate, from the recipe and the task."""
     tables: tuple[str, ...] = ()
     """What it reads of the recipe besides the data, the common settings and its pace. Work is known by these."""
@@ -76,7 +76,7 @@ class Phase:
     optimiser: Callable[[Any, int], Optimising] = lambda recipe, task: recipe.optimiser
     model: Callable[[Any, int, int, Checkpoint[Any] | None], nn.Module] = _slot_model
     """What it trains, from the recipe, the seed, the task and the parent."""
-    scorers: Callable[[Situation[Any, Any]], list[Scorer]] = _slot_scorers
+    scorers: Callable[[PhaseContext[Any, Any]], list[Scorer]] = _slot_scorers
     """For the log: one for each task seen, on its validation images."""
 
 

@@ -8,7 +8,7 @@ from slotlens.errors import SlotlensError, suggest
 from slotlens.hashes import digest
 from slotlens.settings import chosen
 from slotlens.store.schema import MID_TASK
-from slotlens.training.optimisers import Pace
+from slotlens.training.optimisers import Budget
 from slotlens.training.phase import Phase
 from slotlens.training.recipe import BaseRecipe, Recipe
 from slotlens.training.strategies import STRATEGIES
@@ -41,13 +41,13 @@ class Stage:
         """Its strategy's name in a study's line."""
         return self.strategy if self.is_common else line
 
-    def pace(self, recipe: BaseRecipe) -> Pace:
-        return self.phase.pace(recipe, self.task)
+    def budget(self, recipe: BaseRecipe) -> Budget:
+        return self.phase.budget(recipe, self.task)
 
     def key(self, recipe: BaseRecipe, seed: int) -> str:
         """A hash of all that decides its weights, and of nothing else, such as later tasks or other strategies."""
         steps = [
-            [stage.phase.name, stage.pace(recipe), recipe.data.identity(stage.task), _tables(recipe, stage.phase)]
+            [stage.phase.name, stage.budget(recipe), recipe.data.identity(stage.task), _tables(recipe, stage.phase)]
             for stage in self.path
         ]
         settings = [*recipe.common_settings(), steps]
@@ -69,7 +69,7 @@ def plan(recipe: Recipe) -> list[Stage]:
 def strategy_settings(recipe: Recipe, strategy: str) -> str:
     """A hash of the settings that only some strategies read, as far as this one does."""
     phases = STRATEGIES.get(strategy.partition(MID_TASK)[0], ())
-    return digest([[phase.pace(recipe, 1), _tables(recipe, phase)] for phase in phases if recipe.data.tasks > 1])
+    return digest([[phase.budget(recipe, 1), _tables(recipe, phase)] for phase in phases if recipe.data.tasks > 1])
 
 
 def _tables(recipe: BaseRecipe, phase: Phase) -> list[Any]:

@@ -13,7 +13,7 @@ from slotlens.models.base import Model
 from slotlens.settings import Settings, chosen
 from slotlens.training.aids import Aids
 from slotlens.training.model_settings import ModelSettings
-from slotlens.training.optimisers import OptimiserSettings, Pace
+from slotlens.training.optimisers import Budget, OptimiserSettings
 from slotlens.training.runtime import Runtime, RuntimeSettings
 
 FORMAT_VERSION = 1
@@ -32,9 +32,9 @@ class Schedule(Settings):
             raise ValueError("give either steps or epochs, and not both.")
         return self
 
-    def pace(self, images: int, optimiser: OptimiserSettings) -> Pace:
+    def budget(self, images: int, optimiser: OptimiserSettings) -> Budget:
         steps = self.steps or (self.epochs or 0) * optimiser.batches_an_epoch(images)
-        return Pace(steps, self.learning_rate or optimiser.learning_rate)
+        return Budget(steps, self.learning_rate or optimiser.learning_rate)
 
 
 class ReplaySettings(Schedule):

@@ -3,31 +3,30 @@
 import numpy as np
 import torch
 
-from slotlens.interop.foreign import ForeignModel
 from slotlens.progress import note
 from slotlens.seeds import derive_seed
-from slotlens.training.optimisers import Pace
-from slotlens.training.phase import Situation
+from slotlens.training.optimisers import Budget
+from slotlens.training.phase import PhaseContext
 from slotlens.training.recipe import Recipe
 from slotlens.training.runtime import as_input, as_pixels
 
 
-def buffers(situation: Situation) -> list[np.ndarray]:
+def buffers(context: PhaseContext) -> list[np.ndarray]:
     """For each earlier task, (images, height, width, 3) uint8."""
-    real = [situation.training_images(task, situation.recipe.replay.buffer) for task in range(situation.task)]
-    if not situation.recipe.replays_reconstructions:
+    real = [context.training_images(task, context.recipe.replay.buffer) for task in range(context.task)]
+    if not context.recipe.replays_reconstructions:
         return real
-    return [_reconstructions(situation, task, pixels) for task, pixels in enumerate(real)]
+    return [_reconstructions(context, task, pixels) for task, pixels in enumerate(real)]
 
 
-def replay_set(situation: Situation) -> list[np.ndarray]:
+def replay_set(context: PhaseContext) -> list[np.ndarray]:
     """The buffers, then as many current inputs as one of them holds."""
-    return [*buffers(situation), situation.training_images(situation.task, situation.recipe.replay.buffer)]
+    return [*buffers(context), context.training_images(context.task, context.recipe.replay.buffer)]
 
 
-def replay_pace(recipe: Recipe, task: int) -> Pace:
+def replay_budget(recipe: Recipe, task: int) -> Budget:
     sizes = (min(recipe.replay.buffer, recipe.data.split_size(each, "train")) for each in range(task + 1))
-    return recipe.replay.pace(sum(sizes), recipe.optimiser)
+    return recipe.replay.budget(sum(sizes), recipe.optimiser)
 
 
 def buffer_needs(recipe: Recipe) -> set[str]:
@@ -35,10 +34,10 @@ def buffer_needs(recipe: Recipe) -> set[str]:
 
 
 @torch.no_grad()
-def _reconstructions(situation: Situation, task: int, pixels: np.ndarray) -> np.ndarray:
+def _reconstructions(context: PhaseContext, task: int, pixels: np.ndarray) -> np.ndarray:
     """As drawn by the model that ended that task."""
-    runtime, model = situation.runtime, situation.earlier_model(task)
-    generator = torch.Generator().manual_seed(derive_seed(situation.seed, "buffer", task))
+    runtime, model = context.runtime, context.earlier_model(task)
+    generator = torch.Generator().manual_seed(derive_seed(context.seed, "buffer", task))
     noise = torch.randn(len(pixels), *model.noise_shape, generator=generator).to(runtime.device)
     drawn = np.empty_like(pixels)
     for start in range(0, len(pixels), runtime.chunk):
@@ -46,7 +45,7 @@ def _reconstructions(situation: Situation, task: int, pixels: np.ndarray) -> np.
         images = as_input(runtime.upload(pixels[part]))
         reconstruction = model(images, noise[part])[1].reconstruction
         assert reconstruction is not None
-        if start == 0 and isinstance(model, ForeignModel) and (doubt := model.range_doubt(reconstruction, images)):
+        if start == 0 and (doubt := model.range_doubt(reconstruction, images)):
             note(f"Warning: the buffer of task {task} may be wrong, because {doubt}. Set model.custom.output_range.")
         drawn[part] = as_pixels(reconstruction).cpu().numpy()
     return drawn

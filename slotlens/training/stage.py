@@ -18,7 +18,7 @@ from slotlens.seeds import derive_seed
 from slotlens.training.checkpoint import Checkpoint, save_tensors, weights_of
 from slotlens.training.log import PhaseLog, Row
 from slotlens.training.loop import Loop
-from slotlens.training.phase import Situation
+from slotlens.training.phase import PhaseContext
 from slotlens.training.plan import Stage
 from slotlens.training.processes import wait_for_all
 from slotlens.training.recipe import BaseRecipe
@@ -26,7 +26,7 @@ from slotlens.training.runtime import Runtime
 
 Watcher = Callable[[int], None]
 """Called after each step, with the number of steps since the start of the first task."""
-WatcherFactory = Callable[[Situation[Any, Any], str, int], Watcher]
+WatcherFactory = Callable[[PhaseContext[Any, Any], str, int], Watcher]
 """Called before a stage's first step, with the stage's name and that number."""
 
 
@@ -54,8 +54,10 @@ def train_stage(
     history = [finished[earlier] for earlier in stage.history]
     model = runtime.place(stage.phase.model(recipe, seed, stage.task, parent))
     ancestors = [finished[earlier] for earlier in stage.path[:-1]]
-    situation = Situation(recipe, runtime, seed, stage.task, model, history, parent.helper if parent else {}, ancestors)
-    objective = stage.phase.objective(situation)
+    context = PhaseContext(
+        recipe, runtime, seed, stage.task, model, history, parent.helper if parent else {}, ancestors
+    )
+    objective = stage.phase.objective(context)
     if objective.mixes_images and runtime.processes > 1:
         raise SlotlensError(
             f"The images of a batch may interact in {stage.name}, as through BatchNorm or a contrastive loss, so "
@@ -67,7 +69,7 @@ def train_stage(
     steps = parent.steps if parent else 0
     if objective.parameters:
         settings, order = stage.phase.optimiser(recipe, stage.task), derive_seed(seed, stage.task, stage.phase.kind)
-        loop = Loop(objective, stage.pace(recipe), settings, runtime, order)
+        loop = Loop(objective, stage.budget(recipe), settings, runtime, order)
         key, state = _state_key(recipe, seed, stage, parent), saved_state(recipe, seed, stage, parent, files)
         if state:
             networks.load_state_dict(state["weights"])
@@ -80,7 +82,7 @@ def train_stage(
             note(f"{stage.name}: starting afresh, since the saved state is damaged or from other settings or code")
         wait_for_all(runtime)  # or the first process could replace the state before another has read it
         header = {"key": key, "trained_on": trained_on}
-        _optimise(loop, networks, situation, stage, header, state["log"] if state else [], files, steps, watch)
+        _optimise(loop, networks, context, stage, header, state["log"] if state else [], files, steps, watch)
         steps += loop.step
     objective.finish()
     _require_finite(_total(networks.state_dict()), stage.name, steps - (parent.steps if parent else 0))
@@ -96,7 +98,7 @@ def train_stage(
         history=[each.id for each in history],
         trained_on=trained_on,
         weights=weights_of(model),
-        helper=dict(situation.helper) if objective.helper is None else weights_of(objective.helper),
+        helper=dict(context.helper) if objective.helper is None else weights_of(objective.helper),
     )
     if runtime.rank == 0:
         checkpoint.save(files.checkpoint)
@@ -137,7 +139,7 @@ def _joined(now: Mapping[str, str], earlier: Mapping[str, str]) -> dict[str, str
 def _optimise(
     loop: Loop,
     networks: nn.Module,
-    situation: Situation[Any, Any],
+    context: PhaseContext[Any, Any],
     stage: Stage,
     header: dict[str, Any],
     earlier_rows: list[Row],
@@ -145,14 +147,14 @@ def _optimise(
     earlier_steps: int,
     watch: WatcherFactory | None,
 ) -> None:
-    name, log = stage.name, PhaseLog(stage.phase.scorers(situation))
-    every, leads = situation.recipe.log, situation.runtime.rank == 0
+    name, log = stage.name, PhaseLog(stage.phase.scorers(context))
+    every, leads = context.recipe.log, context.runtime.rank == 0
     log.rows = earlier_rows
-    watcher = watch(situation, name, earlier_steps + loop.step) if watch and leads else lambda step: None
-    with progress_bar(name, loop.pace.steps, loop.step) as bar:
+    watcher = watch(context, name, earlier_steps + loop.step) if watch and leads else lambda step: None
+    with progress_bar(name, loop.budget.steps, loop.step) as bar:
         for losses in loop.run():
             log.add_losses(losses)
-            milestone = loop.step % every.scores_every == 0 or loop.step == loop.pace.steps
+            milestone = loop.step % every.scores_every == 0 or loop.step == loop.budget.steps
             if milestone or loop.step % every.losses_every == 0:
                 _require_finite(log.average_losses(loop.step), name, loop.step)
             if milestone:

@@ -6,11 +6,11 @@ from scipy.stats import ortho_group
 
 from slotlens.analyses.gate_measures import analyse_gates
 from slotlens.analyses.separation import analyse_separation
-from tests.support import Cloud, make_subject, pick
+from tests.support import Cloud, make_context, pick
 
 
 def purities(folder, clouds, by, **options):
-    metrics = analyse_separation(make_subject(folder, clouds, **options))["metrics"]
+    metrics = analyse_separation(make_context(folder, clouds, **options))["metrics"]
     return metrics.query("metric == 'purity' and task_pair == 'all' and by == @by").set_index("variant")["value"]
 
 
@@ -68,7 +68,7 @@ def test_a_shared_offset_raises_similarity_until_it_is_centred(tmp_path, rng):
     plain = {pair: Cloud(rng.normal(size=(600, 32)), {}) for pair in ("E0/T0", "E1/T0")}
     shifted = {pair: cloud._replace(slots=cloud.slots + 10) for pair, cloud in plain.items()}
     controls = {"untrained": plain, "fresh_noise": shifted}
-    metrics = analyse_separation(make_subject(tmp_path, shifted, k=1, controls=controls))["metrics"]
+    metrics = analyse_separation(make_context(tmp_path, shifted, k=1, controls=controls))["metrics"]
     similarity = metrics.query("metric == 'inter_task_similarity' and task_pair == 'all'").set_index("variant")["value"]
     assert similarity["paper"] > 0.99
     assert similarity["within_task"] == pytest.approx(similarity["paper"], abs=1e-4)
@@ -79,7 +79,7 @@ def test_a_shared_offset_raises_similarity_until_it_is_centred(tmp_path, rng):
 
 def test_a_control_that_cannot_meet_k_has_no_value(tmp_path, rng):
     cloud = Cloud(rng.normal(size=(30, 4)), {"shape": np.repeat([0, 1], [27, 3])})
-    metrics = analyse_separation(make_subject(tmp_path, {"E0/T0": cloud}))["metrics"].query("task_pair == 'all'")
+    metrics = analyse_separation(make_context(tmp_path, {"E0/T0": cloud}))["metrics"].query("task_pair == 'all'")
     assert np.isnan(pick(metrics, metric="purity", variant="no_twins", by="shape"))
     assert np.isnan(pick(metrics, metric="inter_task_similarity", variant="paper"))
     assert pick(metrics, metric="purity", variant="paper", by="shape") > 0.7
@@ -88,7 +88,7 @@ def test_a_control_that_cannot_meet_k_has_no_value(tmp_path, rng):
 def test_the_untrained_control_does_not_find_its_own_copy_at_another_checkpoint(tmp_path, rng):
     cloud = Cloud(rng.normal(size=(900, 8)), {"shape": rng.integers(4, size=900)})
     clouds = {"E0/T0": cloud, "E0/T1": cloud}
-    metrics = analyse_separation(make_subject(tmp_path, clouds, k=1, controls={"untrained": clouds}))["metrics"]
+    metrics = analyse_separation(make_context(tmp_path, clouds, k=1, controls={"untrained": clouds}))["metrics"]
     untrained = metrics.query("variant == 'untrained' and task_pair == 'all'")
     assert pick(untrained) == pytest.approx(0.25, abs=0.05)
     assert pick(untrained, "by") == "shape"
@@ -97,7 +97,7 @@ def test_the_untrained_control_does_not_find_its_own_copy_at_another_checkpoint(
 def test_untrained_rho_pairs_no_slot_with_its_own_copy(tmp_path, rng):
     cloud = Cloud(rng.normal(size=(300, 8)), {"shape": rng.integers(100, size=300)}, rng.random((300, 1, 32)))
     clouds = {"E0/T0": cloud, "E0/T1": cloud}
-    metrics = analyse_gates(make_subject(tmp_path, clouds, controls={"untrained": clouds}))["metrics"]
+    metrics = analyse_gates(make_context(tmp_path, clouds, controls={"untrained": clouds}))["metrics"]
     untrained = metrics[metrics["variant"].str.startswith("untrained")].dropna(subset="value")
     assert set(untrained["task_pair"]) == {"all", "E0/T0"}
     assert untrained["value"].abs().max() < 0.03

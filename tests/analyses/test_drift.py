@@ -3,12 +3,12 @@ import pytest
 from scipy.stats import ortho_group
 from sklearn.neighbors import NearestNeighbors
 
-from slotlens.analyses.alignment import linear_cka, mutual_knn, rotate_held_out
 from slotlens.analyses.drift import analyse_drift
-from slotlens.analyses.neighbours import unit_rows
-from slotlens.analyses.pool import same_objects
+from slotlens.analyses.pairing import same_objects
 from slotlens.analyses.probes import analyse_probes
-from tests.support import Cloud, make_pool, make_subject, pick
+from slotlens.measures.alignment import linear_cka, mutual_knn, rotate_held_out
+from slotlens.measures.neighbours import unit_rows
+from tests.support import Cloud, make_context, make_pool, pick
 
 
 def test_cka_equals_the_hsic_of_gram_matrices(rng):
@@ -55,7 +55,7 @@ def before(rng):
 def test_a_rotation_moves_slots_and_keeps_their_geometry(tmp_path, before):
     rotation = ortho_group.rvs(24, random_state=0)
     clouds = {"E0/T0": before, "E0/T1": before._replace(slots=before.slots @ rotation)}
-    metrics = analyse_drift(make_subject(tmp_path, clouds, controls={"fresh_noise": clouds}))["metrics"]
+    metrics = analyse_drift(make_context(tmp_path, clouds, controls={"fresh_noise": clouds}))["metrics"]
     unit = unit_rows(before.slots)
     assert pick(metrics, metric="paired_cosine", variant="plain") == pytest.approx(
         (unit @ rotation * unit).sum(1).mean(), abs=1e-5
@@ -68,7 +68,7 @@ def test_a_rotation_moves_slots_and_keeps_their_geometry(tmp_path, before):
 @pytest.mark.parametrize("fate", ["kept", "moved", "lost"])
 def test_probes_tell_lost_information_from_moved(tmp_path, rng, before, fate):
     after = {"kept": before.slots, "moved": -before.slots, "lost": rng.normal(size=before.slots.shape)}[fate]
-    metrics = analyse_probes(make_subject(tmp_path, {"E0/T0": before, "E0/T1": before._replace(slots=after)}))[
+    metrics = analyse_probes(make_context(tmp_path, {"E0/T0": before, "E0/T1": before._replace(slots=after)}))[
         "metrics"
     ]
     for by, chance in (("shape", 0.25), ("x", 0)):

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from slotlens.analyses.gate_measures import rho_with_intervals
-from slotlens.analyses.intervals import mean_interval
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
-from slotlens.analyses.slow_modes import rank_vectors
+from slotlens.measures.intervals import mean_interval
+from slotlens.measures.slow_modes import rank_vectors
 from tests.support import Cloud, make_pool
 
 TRIALS = 300

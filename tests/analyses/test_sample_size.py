@@ -1,5 +1,6 @@
 """Copies, the number of slots and the order of rows must not pass for homogeneity."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,12 @@ from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 
 import slotlens
-from slotlens.analyses.gate_measures import analyse_gates, analyse_plain_gates
-from slotlens.analyses.intervals import half_sample_margin
+from slotlens.analyses.gate_measures import analyse_gates
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
 from slotlens.analyses.sample_size import analyse_purity_against_n
 from slotlens.analyses.separation import analyse_separation
-from tests.support import Cloud, make_pool, make_subject, pick, read_metrics, run
+from slotlens.measures.intervals import half_sample_margin
+from tests.support import Cloud, make_context, make_pool, pick, read_metrics, run
 
 
 def labelled(rng, images, types=40):
@@ -40,7 +41,7 @@ def measured(*options):
 def test_purity_without_copies_equals_brute_force_and_is_at_chance_for_random_slots(tmp_path, rng):
     before = Cloud(rng.normal(size=(600, 8)), {"shape": rng.integers(4, size=600)})
     after = before._replace(slots=before.slots + 0.01 * rng.normal(size=(600, 8)))
-    metrics = analyse_separation(make_subject(tmp_path, {"E0/T0": before, "E0/T1": after}, k=3))["metrics"]
+    metrics = analyse_separation(make_context(tmp_path, {"E0/T0": before, "E0/T1": after}, k=3))["metrics"]
     purity = metrics.query("metric == 'purity' and task_pair == 'all' and by == 'shape'").set_index("variant")["value"]
     slots, shape, objects = (
         np.vstack([before.slots, after.slots]),
@@ -84,12 +85,12 @@ def test_the_same_slots_at_two_sample_sizes_are_compared_at_the_smaller(here, rn
 
 def test_each_point_of_purity_against_n_is_the_purity_of_that_many_slots(tmp_path, rng):
     slots, table = labelled(rng, 200)
-    subject = make_subject(tmp_path, {"E0/T0": Cloud(slots, {"colour": pd.factorize(table["colour"])[0]})})
-    curve = analyse_purity_against_n(subject)["purity_against_n"].query("by == 'colour'")
+    context = make_context(tmp_path, {"E0/T0": Cloud(slots, {"colour": pd.factorize(table["colour"])[0]})})
+    curve = analyse_purity_against_n(context)["purity_against_n"].query("by == 'colour'")
     assert curve["n"].tolist() == [75, 150, 300]
     assert curve["value"].is_monotonic_increasing
     for count, value in zip(curve["n"], curve["value"], strict=True):
-        part = subject.pool.cut_to(count)
+        part = context.pool.cut_to(count)
         assert part.rows["image"].nunique() == count // 3
         assert value == pytest.approx(slotlens.purity(part.slots, part.rows["colour"], 10).mean())
 
@@ -127,10 +128,10 @@ def test_a_value_from_a_handful_of_slots_is_empty_and_the_report_says_why(here, 
     assert "fewer than 10 slots" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("analyse", [analyse_gates, analyse_plain_gates])
-def test_rho_of_the_last_iteration_equals_scipys(tmp_path, rng, analyse):
+@pytest.mark.parametrize("brief", [False, True])
+def test_rho_of_the_last_iteration_equals_scipys(tmp_path, rng, brief):
     cloud = Cloud(rng.normal(size=(30, 4)), {"shape": np.arange(30) % 2}, rng.random((30, 3, 6)).cumsum(axis=0) / 30)
-    metrics = analyse(make_subject(tmp_path, {"E0/T0": cloud}))["metrics"]
+    metrics = analyse_gates(replace(make_context(tmp_path, {"E0/T0": cloud}), brief=brief))["metrics"]
     expected = spearmanr(cloud.gates[::2, -1], cloud.gates[1::2, -1], axis=1)[0][:15, 15:].mean()
     assert pick(metrics, variant="last_iteration", task_pair="all", by="different_factors") == pytest.approx(expected)
 

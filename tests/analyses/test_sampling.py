@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import slotlens
-from slotlens.analyses import control_pools, sampling
+from slotlens.analyses import control_pools
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
-from slotlens.analyses.sampling import Sample, query_share
+from slotlens.measures import sampling
+from slotlens.measures.sampling import Sample, query_share
 from tests.support import Cloud, make_pool, read_metrics, run
 
 

@@ -19,11 +19,11 @@ from slotlens.runs.run import train
 from slotlens.seeds import derive_seed
 from slotlens.shipped import shipped_studies
 from slotlens.store.extraction import Extraction
-from slotlens.store.results import Results
+from slotlens.store.results import ResultTables
 from slotlens.studies.run import Places, run_study
 from slotlens.studies.study import load_study
 from slotlens.training.evaluation import scene_batches
-from slotlens.training.phase import Situation
+from slotlens.training.phase import PhaseContext
 from slotlens.training.replay import buffers
 from slotlens.training.strategies import STRATEGIES
 from tests.analyses.test_segmentation import literal_best_overlap
@@ -81,8 +81,8 @@ def test_dinosaur_takes_every_strategy_and_replays_its_inputs(here, small, folde
     assert len({each.weights_digest for each in trained.values()}) == len(trained) > len(STRATEGIES)
     before, after = trained["T1"].weights, trained["T1-dpr"].weights
     assert {name.partition(".")[0] for name in after if not after[name].equal(before[name])} == {"decoder"}
-    situation = Situation(recipe, recipe.choose_runtime(), 0, 1, trained["T1"].model(), [trained["T0"]])
-    assert np.array_equal(buffers(situation)[0], recipe.data.training_images(0)[:4])
+    context = PhaseContext(recipe, recipe.choose_runtime(), 0, 1, trained["T1"].model(), [trained["T0"]])
+    assert np.array_equal(buffers(context)[0], recipe.data.training_images(0)[:4])
 
 
 def test_photographs_go_from_training_to_overlays_even_after_the_data_moves(here, small, folders, capsys):
@@ -127,7 +127,7 @@ def test_photographs_are_judged_against_chance_and_other_models_beside_them_as_b
     metrics = pd.DataFrame(rows, columns=["model", "metric", "variant", "value"])
     metrics = metrics.assign(strategy="sequential", seed=0, task_pair="E0/T0", low=metrics["value"] - 0.05)
     lineages = pd.DataFrame({"model": list(scores), "photographs": [False, False, True, True]})
-    results = Results({"metrics": metrics, "lineages": lineages})
+    results = ResultTables({"metrics": metrics, "lineages": lineages})
     assert results.not_learned["model"].tolist() == ["poor", "collapsed"]
     assert results.headline_scores("fg_ari", "msc", "mse") == ("fg_ari", "mbo_i", "mbo_c", "msc")
 

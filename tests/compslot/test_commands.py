@@ -22,8 +22,8 @@ from slotlens.runs.run import train
 from slotlens.shipped import shipped_recipes
 from slotlens.store.extraction import Extraction
 from slotlens.studies.run import Places, run_study
+from slotlens.studies.stage_cache import StageCache
 from slotlens.studies.study import load_study
-from slotlens.studies.work import Work
 from slotlens.training.runtime import as_input
 from tests.compslot.stand_ins import as_options, recipe_of
 from tests.support import Inline, examples, pick, read_metrics, real_input, run
@@ -210,7 +210,7 @@ def test_a_stopped_run_ends_bit_identical_to_an_unbroken_one(tiny_compslot, here
     )
     expected, stopped = load_checkpoint(train(recipe, here / "whole", 0)[-1]).id, set()
 
-    def watch(situation, name, first_step):
+    def watch(context, name, first_step):
         def stop_once(step):
             if name not in stopped:
                 stopped.add(name)
@@ -241,7 +241,7 @@ def study_of(tiny, name, scale, seeds, here, *changes):
     study, executor = load_study(name, scale, seeds, [tiny, *changes]), Inline()
     assert run_study(
         study,
-        Places(here / name, Work(here / "work"), here / name / "report"),
+        Places(here / name, StageCache(here / "work"), here / name / "report"),
         executor,
         Style(5.5),
         figures=scale == "quick",
@@ -258,7 +258,7 @@ def test_a_study_shares_its_snapshots_and_pairs_its_differences_by_seed(tiny_com
     assert run("study", "mine.toml", "--dry-run", *as_options(tiny_compslot)) == 0
     assert "which leaves 33" in capsys.readouterr().out
     study, executor = load_study("mine.toml", None, None, [tiny_compslot, "learners.linear.beta=50"]), Inline()
-    assert run_study(study, Places(here / "out", Work(here / "work"), here / "report"), executor, Style(5.5))
+    assert run_study(study, Places(here / "out", StageCache(here / "work"), here / "report"), executor, Style(5.5))
     assert (len(executor.trained), sum("(concepts)" in each for each in executor.trained)) == (33, 9)
     by_seed = (
         read_metrics(here / "report")

@@ -17,7 +17,7 @@ from slotlens.compslot.networks import concept_model, learner_model
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.run import train
 from slotlens.training.loop import Batch
-from slotlens.training.phase import Situation
+from slotlens.training.phase import PhaseContext
 from slotlens.training.runtime import as_input
 from tests.compslot.stand_ins import WIDTH, recipe_of
 
@@ -38,17 +38,17 @@ class Run:
         pixels = np.concatenate([each.pixels(range(len(each))) for each in sets])
         return as_input(torch.from_numpy(pixels)), torch.from_numpy(np.concatenate([each.labels for each in sets]))
 
-    def situation(self, name):
+    def context(self, name):
         """As the stage starts."""
         stage = next(each for each in planning.plan(self.recipe) if each.name == name)
         ancestors = [self.saved[each.name] for each in stage.path[:-1]]
         model = stage.phase.model(self.recipe, 0, stage.task, ancestors[-1] if ancestors else None)
-        return stage, Situation(self.recipe, self.recipe.choose_runtime(), 0, stage.task, model, [], {}, ancestors)
+        return stage, PhaseContext(self.recipe, self.recipe.choose_runtime(), 0, stage.task, model, [], {}, ancestors)
 
     def first_losses(self, name, perturbed=True):
         """The learner, a batch of all its examples, and their losses. Copies are made to differ, as training would."""
-        stage, situation = self.situation(name)
-        objective, learner = stage.phase.objective(situation), situation.model
+        stage, context = self.context(name)
+        objective, learner = stage.phase.objective(context), context.model
         with torch.no_grad():
             for parameter in objective.parameters * perturbed:
                 parameter += 0.1 * torch.randn_like(parameter)
@@ -120,7 +120,7 @@ def test_beta_0_is_the_bare_learner_bit_for_bit_and_any_other_beta_is_not(traine
 )
 def test_only_these_parts_move(trained, name, stage, parts):
     run = trained(name)
-    assert moved(run.situation(stage)[1].model.state_dict(), run.saved[stage].weights) - {"penalty"} == parts
+    assert moved(run.context(stage)[1].model.state_dict(), run.saved[stage].weights) - {"penalty"} == parts
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -264,7 +264,7 @@ def prompted(learner, images, task):
 
 def test_cprompts_four_terms(trained):
     run = trained("cprompt")
-    start = run.situation("T2-plain")[1].model
+    start = run.context("T2-plain")[1].model
     assert torch.equal(start.prompts[2].weight, start.prompts[1].weight)
     learner, images, labels, losses = run.first_losses("T2-plain")
     by_task = torch.stack([prompted(learner, images, task) for task in range(3)])
@@ -287,7 +287,7 @@ def test_cprompts_four_terms(trained):
 
 def test_codas_new_components_are_orthonormal_to_the_trained_ones_and_mixed_by_cosine(trained):
     run = trained("coda-prompt")
-    learner = run.situation("T1-plain")[1].model
+    learner = run.context("T1-plain")[1].model
     for part in ("prompt", "key", "attention"):
         rows = learner.all_of(part)
         torch.testing.assert_close(rows[:, 2:] @ rows.mT, torch.eye(4)[2:].expand(2, 2, 4), atol=1e-5, rtol=0)
@@ -307,8 +307,8 @@ def test_cofimas_merge_by_hand():
 
 def test_cofima_merges_by_the_capped_fisher_of_all_classes_and_then_describes_the_new_ones(trained):
     run = trained("cofima", "learners.cofima.batch_size=16", "strategies=[plain]")
-    stage, situation = run.situation("T1-plain-before-calibration")
-    objective, learner, (images, labels) = stage.phase.objective(situation), situation.model, run.images(1)
+    stage, context = run.context("T1-plain-before-calibration")
+    objective, learner, (images, labels) = stage.phase.objective(context), context.model, run.images(1)
     assert objective.slowed[1] == pytest.approx(3e-6 / 1e-3)
 
     def flat(tensors):
@@ -336,21 +336,21 @@ def test_cofima_merges_by_the_capped_fisher_of_all_classes_and_then_describes_th
 
 def test_cofima_calibrates_on_shrunk_gaussians_and_goes_on_from_the_heads_before_that(trained):
     run = trained("cofima")
-    stage, situation = run.situation("T1-plain")
-    learner, labels, noise = situation.model, torch.arange(4), torch.randn(4, WIDTH)
-    loss = stage.phase.objective(situation).losses(Batch(256 * labels + 9, noise))["classes"]
+    stage, context = run.context("T1-plain")
+    learner, labels, noise = context.model, torch.arange(4), torch.randn(4, WIDTH)
+    loss = stage.phase.objective(context).losses(Batch(256 * labels + 9, noise))["classes"]
     features = learner.means * torch.tensor([0.95, 0.95, 1, 1])[:, None] + (learner.factors @ noise[..., None])[..., 0]
     logits = learner.heads(features)
     norm = (logits[:, :2].norm(dim=1) + logits[:, 2:].norm(dim=1)) / 2
     assert loss.item() == pytest.approx(F.cross_entropy(logits / (0.1 * norm[:, None]), labels).item(), rel=1e-4)
-    following = run.situation("T2-plain-before-calibration")[1].model
+    following = run.context("T2-plain-before-calibration")[1].model
     assert torch.equal(following.calibrated[1].weight, learner.heads[1].weight)
 
 
 @pytest.mark.parametrize("name", ["der", "memo"])
 def test_expansion_copies_the_last_branch_and_has_one_auxiliary_output_for_all_old_classes(trained, name):
     run = trained(name)
-    start, before = run.situation("T2-plain")[1].model, run.learner("T1")
+    start, before = run.context("T2-plain")[1].model, run.learner("T1")
     assert not moved(before.branches[1].state_dict(), start.branches[2].state_dict())
     assert torch.equal(start.head.weight[:4, : 2 * WIDTH], before.head.weight)
     learner, images, labels, losses = run.first_losses("T2-plain")
@@ -364,7 +364,7 @@ def test_expansion_copies_the_last_branch_and_has_one_auxiliary_output_for_all_o
 
 def test_memo_starts_as_the_backbone_cut_before_its_last_block(trained):
     run = trained("memo")
-    learner, images = run.situation("T0-plain")[1].model, run.images(0)[0]
+    learner, images = run.context("T0-plain")[1].model, run.images(0)[0]
     torch.testing.assert_close(learner.features(images), learner.backbone.class_token(images), atol=1e-5, rtol=1e-4)
     assert len(learner.trunk.blocks) == 2
 
@@ -404,7 +404,7 @@ def test_herding_against_a_literal_search(rng):
 
 def test_a_fixed_memory_cuts_earlier_lists_to_their_first_entries(trained):
     run = trained("memo", "learners.memo.memory=12", "strategies=[plain]")
-    second, third = (run.situation(f"T{task}-plain")[1].model.memory.exemplars() for task in (1, 2))
+    second, third = (run.context(f"T{task}-plain")[1].model.memory.exemplars() for task in (1, 2))
     assert (len(second), len(third)) == (12, 12)
     assert third[:6] == [*second[:3], *second[6:9]]
     assert run.data.split("train", 0).labels[third].tolist() == np.repeat(range(4), 3).tolist()
@@ -412,8 +412,8 @@ def test_a_fixed_memory_cuts_earlier_lists_to_their_first_entries(trained):
 
 def test_a_sampled_share_limits_the_steps_and_not_the_prototypes(trained):
     run = trained("adam-adapter", "data.sampled_share=0.25", "strategies=[plain]")
-    stage, situation = run.situation("T0-plain")
-    assert stage.phase.objective(situation).examples == 4
+    stage, context = run.context("T0-plain")
+    assert stage.phase.objective(context).examples == 4
     learner, (images, labels) = run.learner("T0"), run.images(0)
     torch.testing.assert_close(learner.prototypes[1], learner.features(images[labels == 1]).mean(dim=0))
 
@@ -424,9 +424,9 @@ def test_a_step_in_bfloat16_is_near_the_one_in_float32(trained, name):
     *_, stage = (each for each in planning.plan(run.recipe) if "teaching" in each.phase.tables)
     losses = []
     for precision in ("float32", "bfloat16"):
-        situation = run.situation(stage.name)[1]
-        runtime = replace(situation.runtime, precision=precision)
-        objective = stage.phase.objective(replace(situation, runtime=runtime))
+        context = run.context(stage.name)[1]
+        runtime = replace(context.runtime, precision=precision)
+        objective = stage.phase.objective(replace(context, runtime=runtime))
         with runtime.autocast():
             total = sum(objective.losses(Batch(torch.arange(8), torch.ones(8, 4, 8).cumsum(1).sin())).values())
         total.backward()

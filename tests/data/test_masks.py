@@ -12,8 +12,8 @@ from PIL import Image
 
 import slotlens
 from slotlens import SlotlensError
+from slotlens.analyses.context import AnalysisContext, EmbeddingSettings
 from slotlens.analyses.control_pools import pixels
-from slotlens.analyses.subject import EmbeddingSettings, Subject
 from slotlens.data.conventions import Conventions
 from slotlens.data.file_data import FileData
 from slotlens.data.framing import Framing
@@ -213,7 +213,7 @@ def extract(path, store, *options):
 
 def pixel_vectors(store):
     (lineage,) = find_lineages(list_extractions(Path(store)))
-    return pixels(Subject(lineage, [TaskPair.parse("E0/T0")], [2], 2, EmbeddingSettings())).slots
+    return pixels(AnalysisContext(lineage, [TaskPair.parse("E0/T0")], [2], 2, EmbeddingSettings())).slots
 
 
 @pytest.fixture(scope="module")

@@ -62,13 +62,13 @@ def test_it_reconstructs_the_last_blocks_patches_and_keeps_no_backbone_weights(t
     mean, deviation = torch.tensor([[0.4, 0.5, 0.6], [0.2, 0.25, 0.3]])[..., None, None]
     with theirs.layernorm.register_forward_pre_hook(lambda module, given: last.append(given[0][:, 1:])):
         theirs((images - mean) / deviation, interpolate_pos_encoding=True)
-    attempt = model.attempt(images, noise)
-    torch.testing.assert_close(attempt.losses["feature_mse"], (attempt.decoded.features - last[0]).square().mean())
-    attempt.losses["feature_mse"].backward()
+    output = model.training_step(images, noise)
+    torch.testing.assert_close(output.losses["feature_mse"], (output.decoded.features - last[0]).square().mean())
+    output.losses["feature_mse"].backward()
     assert all(each.grad is not None for each in model.parameters())
     assert {name.partition(".")[0] for name in model.state_dict()} == {"head", "start", "slot_module", "decoder"}
-    torch.testing.assert_close(model(images[:1], noise[:1])[1].masks, attempt.decoded.masks[:1])
+    torch.testing.assert_close(model(images[:1], noise[:1])[1].masks, output.decoded.masks[:1])
     with torch.autocast("cpu", torch.bfloat16):
-        assert model.attempt(images, noise).losses["feature_mse"].item() == pytest.approx(
-            attempt.losses["feature_mse"].item(), rel=0.05
+        assert model.training_step(images, noise).losses["feature_mse"].item() == pytest.approx(
+            output.losses["feature_mse"].item(), rel=0.05
         )

@@ -38,7 +38,7 @@ def test_learned_queries_change_the_start_and_nothing_else():
     torch.testing.assert_close(*rest)
     assert queried.slot_module.tracked_iterations == plain.slot_module.tracked_iterations == 3
     images, noise = inputs(plain)
-    assert torch.equal(*(queried.attempt(images, each, progress=0).grouping.slots for each in (noise, -noise)))
+    assert torch.equal(*(queried.training_step(images, each, progress=0).grouping.slots for each in (noise, -noise)))
     assert not torch.equal(*(plain(images, each)[0].slots for each in (noise, -noise)))
 
 
@@ -81,7 +81,7 @@ def test_monets_loss_equals_the_one_from_torchs_distributions():
     }
     scale = 2 * 0.36**2 / images.numel()
     torch.testing.assert_close(
-        model.attempt(images, noise).losses, {name: scale * each for name, each in expected.items()}
+        model.training_step(images, noise).losses, {name: scale * each for name, each in expected.items()}
     )
 
 
@@ -94,7 +94,9 @@ def test_the_vaes_loss_is_the_negative_elbo_and_it_has_one_wide_slot_and_no_mask
     elbo = (likelihood + math.log(0.1 * math.sqrt(2 * math.pi))).sum() - D.kl_divergence(
         posterior, D.Normal(0, 1)
     ).sum()
-    torch.testing.assert_close(sum(model.attempt(images, noise).losses.values()), -elbo * 2 * 0.1**2 / images.numel())
+    torch.testing.assert_close(
+        sum(model.training_step(images, noise).losses.values()), -elbo * 2 * 0.1**2 / images.numel()
+    )
     grouping, decoded = model(images, noise)
     assert torch.equal(grouping.slots, mean)
     assert (mean.shape, decoded.masks) == ((2, 1, 256), None)
@@ -116,11 +118,11 @@ def test_slot_mlp_has_the_layers_of_table_2():
 def test_every_weight_gets_a_gradient_and_images_interact_only_where_declared(name, recipe, size):
     model = build(name, recipe=recipe)
     images, noise = inputs(model, size)
-    together = model.attempt(images, noise)
+    together = model.training_step(images, noise)
     sum(together.losses.values()).backward()
     assert all(each.grad is not None and each.grad.isfinite().all() for each in model.parameters())
     with torch.no_grad():
-        alone = model.attempt(images[:1], noise[:1]).decoded.reconstruction
+        alone = model.training_step(images[:1], noise[:1]).decoded.reconstruction
     assert torch.allclose(alone, together.decoded.reconstruction[:1], atol=1e-3) != model.mixes_images
 
 

@@ -1,7 +1,6 @@
 """What users' programs rely on. A line may be added to `public_surface.txt`; once released, none may change or go."""
 
 import inspect
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
 
@@ -15,8 +14,15 @@ from slotlens.reports.style import VENUES, Names
 from slotlens.runs.kinds import KINDS
 from slotlens.settings import Settings, chosen
 from slotlens.shipped import shipped_checkpoints, shipped_recipes, shipped_studies
-from slotlens.store.opening import Stored
 from slotlens.studies.study import StudyFile
+
+MEMBERS = {
+    slotlens.Tracker: ["__call__", "measure"],
+    Recording: ["slots", "update_gate"],
+    slotlens.SlotSet: ["rows", "scores", "slots", "update_gate", "factors", "pictures", "units", "where", "neighbours"],
+    slotlens.Results: ["metrics", "notes", "provenance", "plot"],
+}
+"""The documented ones. The tests of each class read its attributes."""
 
 
 def call_form(function):
@@ -28,12 +34,11 @@ def call_form(function):
 def python_lines():
     for name in slotlens.__all__:
         value = getattr(slotlens, name)
-        yield f"slotlens.{name}" + ("" if value is slotlens.SlotlensError else call_form(value))
-    for kind in (slotlens.Tracker, Recording, Stored):
-        members = {each.name: None for each in fields(kind)} if is_dataclass(kind) else {}
-        for name, member in sorted((members | dict(vars(kind))).items()):
-            if not name.startswith("_") or name == "__call__":
-                yield f"{kind.__name__}.{name}" + (call_form(member) if inspect.isfunction(member) else "")
+        yield f"slotlens.{name}" + ("" if value in (slotlens.SlotlensError, slotlens.Results) else call_form(value))
+    for kind, names in MEMBERS.items():
+        for name in names:
+            member = getattr(kind, name, None)
+            yield f"{kind.__name__}.{name}" + (call_form(member) if inspect.isfunction(member) else "")
 
 
 def choices_in(kind):

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from slotlens.analyses.analyse import analyse
-from slotlens.analyses.subject import EmbeddingSettings
+from slotlens.analyses.analyse import analyse_store
+from slotlens.analyses.context import EmbeddingSettings
 from slotlens.runs.run import train
 from slotlens.task_pairs import parse_task_pairs
 from tests.support import AWKWARD_NAMES, run, tiny_recipe
@@ -16,7 +16,7 @@ SIX_NAMES = [*AWKWARD_NAMES, "_a rather long name for a variant of Slot Attentio
 @pytest.fixture(scope="session")
 def results(store):
     """The shipped model: two strategies and four task pairs."""
-    return analyse(store, None, None, EmbeddingSettings(points=400), lambda lineage: True)
+    return analyse_store(store, None, None, EmbeddingSettings(points=400), lambda lineage: True)
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +25,7 @@ def crowded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("crowded")
     paths = train(tiny_recipe("data.scenario=mst", "strategies=[sequential]"), folder, seed=0)
     assert run("extract", *(paths[task] for task in (0, 2, 4, 5)), "--store", folder / "slots", "--images", 20) == 0
-    one = analyse(
+    one = analyse_store(
         folder / "slots", parse_task_pairs(TWELVE_PAIRS), None, EmbeddingSettings("pca"), lambda lineage: True
     )
     tables = {name: pd.concat(table.assign(model=model) for model in SIX_NAMES) for name, table in one.tables.items()}

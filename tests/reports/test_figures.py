@@ -38,8 +38,8 @@ def test_no_text_is_small_clipped_or_covered_and_no_legend_lies_on_data(request,
     view = View(request.getfixturevalue(which), Style(width))
     with figure_style():
         for kind, draw in FIGURES.items():
-            for plate in itertools.islice(draw(view), 1):
-                figure, page = plate.figure, plate.figure.bbox.padded(0.5)
+            for drawn in itertools.islice(draw(view), 1):
+                figure, page = drawn.figure, drawn.figure.bbox.padded(0.5)
                 texts = drawn_texts(figure, monkeypatch)
                 assert figure.get_figwidth() == width
                 assert figure.get_figheight() < 7
@@ -92,10 +92,10 @@ def test_a_curve_shows_the_numbers_of_its_csv_and_of_the_metrics(store, report):
 
 def test_the_factor_color_is_drawn_in_its_own_colours_and_pairs_are_interleaved(results):
     with figure_style():
-        plate = next(FIGURES["embedding-factors"](View(results, Style(5.5))))
-    points = next(axes for axes in plate.figure.axes if axes.get_title() == "color").collections[0]
-    np.testing.assert_allclose(points.get_facecolors()[:, :3] * 255, PALETTE[plate.data["color"].to_numpy(int)])
-    assert (plate.data["task_pair"] != plate.data["task_pair"].shift()).mean() > 0.6
+        drawn = next(FIGURES["embedding-factors"](View(results, Style(5.5))))
+    points = next(axes for axes in drawn.figure.axes if axes.get_title() == "color").collections[0]
+    np.testing.assert_allclose(points.get_facecolors()[:, :3] * 255, PALETTE[drawn.data["color"].to_numpy(int)])
+    assert (drawn.data["task_pair"] != drawn.data["task_pair"].shift()).mean() > 0.6
 
 
 def test_task_pairs_have_the_papers_markers_and_each_its_own_look():

@@ -12,7 +12,7 @@ PURITY = "metric == 'purity' and by == 'shape' and variant == "
 
 
 def with_values(results, values):
-    metrics = results.metrics.copy()
+    metrics = results.measurements.copy()
     for rows, value in values.items():
         metrics.loc[metrics.eval(rows), "value"] = value
     return replace(results, tables=results.tables | {"metrics": metrics})

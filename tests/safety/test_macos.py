@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from slotlens.analyses import neighbours
+from slotlens.measures import neighbours
 from slotlens.reports.style import Style
 from slotlens.store.tracking import TRACKING_FILE
 from slotlens.studies.run import Places, run_study

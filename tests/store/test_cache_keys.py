@@ -13,18 +13,20 @@ import torch
 
 from slotlens import sources
 from slotlens.analyses import analyse
+from slotlens.analyses.catalogue import MEASURES, PICTURES, analyses_for
 from slotlens.cli.extract import extract
 from slotlens.cli.report import report
 from slotlens.errors import SlotlensError
 from slotlens.models.feature_cache import FeatureCache
 from slotlens.models.pretrained import load_vit
-from slotlens.store.admission import is_needed
 from slotlens.store.cache import cached
+from slotlens.store.overwrite import is_needed
 from slotlens.store.schema import Manifest
 from slotlens.store.writing import write_extraction
 from tests.own_project import project_fixture  # noqa: F401
 from tests.support import make_manifest, run
 
+ANALYSES = [*analyses_for(MEASURES), *PICTURES]
 EXTRACT_VALUES = {
     "checkpoints": [Path("moved.pt")],
     **{"store": Path("elsewhere"), "images": 3, "name": "other", "matching": "attention", "controls": True},
@@ -41,6 +43,7 @@ REPORT_VALUES = {
 }
 REPORT_EXEMPT = {
     "say where files are": {"store", "out", "force"},
+    "are in the keys of their own measures, which the tests of plug-ins check": {"plugins"},
     "are read anew each time": {"tracking"},
     "change only the look": {"venue", "width", "style", "figures", "explorer"},
 }
@@ -117,7 +120,7 @@ def analyses_of(monkeypatch, store, **options):
 
     def note_down(store, key, compute):
         found[key] = compute
-        if len(found) == len(analyse.ANALYSES):
+        if len(found) == len(ANALYSES):
             raise AnalysedError
         return {}
 
@@ -135,17 +138,17 @@ def test_each_option_of_a_report_changes_a_key(small_store, monkeypatch):
         assert set(analyses_of(monkeypatch, small_store, **{name: value})) != usual, name
 
 
-@pytest.mark.parametrize("name", analyse.ANALYSES | analyse.BRIEF_ANALYSES)
-def test_an_analysis_reads_no_setting_that_its_key_lacks(small_store, monkeypatch, name):
-    analysis, read = (analyse.ANALYSES | analyse.BRIEF_ANALYSES)[name], set()
-    subject = next(iter(analyses_of(monkeypatch, small_store).values())).args[0]
+@pytest.mark.parametrize("analysis", ANALYSES, ids=lambda analysis: analysis.name)
+def test_an_analysis_reads_no_setting_that_its_key_lacks(small_store, monkeypatch, analysis):
+    read = set()
+    context = next(iter(analyses_of(monkeypatch, small_store).values())).args[0]
 
-    class Watched(type(subject)):
+    class Watched(type(context)):
         def __getattribute__(self, attribute):
             read.add(attribute)
             return super().__getattribute__(attribute)
 
-    settings = {each.name: getattr(subject, each.name) for each in fields(subject)}
+    settings = {each.name: getattr(context, each.name) for each in fields(context)}
     analysis.run(Watched(**settings))
     assert "lineage" in read
     assert read & set(settings) <= {"lineage", "pairs", *analysis.settings}

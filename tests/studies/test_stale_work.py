@@ -9,8 +9,8 @@ import torch
 
 from slotlens.files import sole_use
 from slotlens.studies.grid import build_grid
+from slotlens.studies.stage_cache import StageCache
 from slotlens.studies.study import load_study
-from slotlens.studies.work import Work
 from tests.own_project import edit, perform, project_fixture  # noqa: F401
 from tests.support import read_metrics, run
 
@@ -29,7 +29,7 @@ def test_an_edit_retrains_and_undoing_it_does_not():
 
 
 def test_an_edit_while_the_study_runs_is_not_stored_under_the_earlier_key(here):
-    job = next(iter(build_grid(load_study("study.toml"), here / "out", Work(here / "work")).jobs.values()))
+    job = next(iter(build_grid(load_study("study.toml"), here / "out", StageCache(here / "work")).jobs.values()))
     edit("own_loss.py", "square()", "exp()")
     assert "edited while the study ran" in job()
     assert not list(Path("work").glob("*.pt"))

@@ -17,8 +17,8 @@ from slotlens.studies.executors.local import LocalExecutor
 from slotlens.studies.grid import build_grid
 from slotlens.studies.jobs import Training
 from slotlens.studies.run import Places, run_study
+from slotlens.studies.stage_cache import StageCache
 from slotlens.studies.study import load_study
-from slotlens.studies.work import Work
 from tests.support import TINY, TINY_OPTIONS, Inline, pick, read_metrics, run, tiny_recipe
 
 SCALE = """
@@ -151,7 +151,7 @@ class Crash(Training):
 
 
 def test_a_worker_that_dies_fails_its_job_alone(here):
-    job = next(iter(build_grid(load_study(write(), None, [0], TINY), here, Work(here)).jobs.values()))
+    job = next(iter(build_grid(load_study(write(), None, [0], TINY), here, StageCache(here)).jobs.values()))
     executor, outcomes = LocalExecutor(1, "cpu"), []
     for each in (Crash(**vars(job)), job):
         running = executor.submit(each)
@@ -243,7 +243,7 @@ SHRUNK = [
 
 @pytest.fixture(scope="module")
 def shared_work(tmp_path_factory):
-    return Work(tmp_path_factory.mktemp("work"))
+    return StageCache(tmp_path_factory.mktemp("work"))
 
 
 @pytest.mark.parametrize("scale", ["quick", pytest.param("paper", marks=pytest.mark.slow)])

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from slotlens.models.base import Attempt, Decoded
+from slotlens.models.base import Decoded, StepOutput
 from slotlens.training.aids import Aids, aid_losses, colour_spread, grouping_loss, logit_spread, mask_saturation
 
 
@@ -75,7 +75,7 @@ def test_flat_masks_asks_the_decoder_for_masks_that_end_at_the_object():
 
     def loss(covered):
         masks = F.one_hot((torch.arange(16) < covered).long().view(1, 4, 4)).permute(0, 3, 1, 2).float()
-        return aid_losses(Aids(flat_masks=2), images, Attempt({}, Decoded(images, masks)))["flat_masks"].item()
+        return aid_losses(Aids(flat_masks=2), images, StepOutput({}, Decoded(images, masks)))["flat_masks"].item()
 
     assert loss(2) == pytest.approx(0, abs=1e-9)
     # Four pixels, each 0.5 from their mean.

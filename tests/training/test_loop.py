@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.loop import Batch, Loop, Objective
 from slotlens.training.objectives import decoder_only, whole_model
-from slotlens.training.optimisers import Fit, OptimiserSettings, Pace
-from slotlens.training.phase import Situation
+from slotlens.training.optimisers import Budget, Fit, OptimiserSettings
+from slotlens.training.phase import PhaseContext
 from slotlens.training.recipe import Schedule
 from slotlens.training.runtime import Runtime, RuntimeSettings
 from slotlens.training.strategies.sequential import learn_task
@@ -22,10 +22,10 @@ CPU = Runtime(torch.device("cpu"), "float32", chunk=100)
 def gradient(recipe, runtime, channels_last=True):
     """Of the first batch, as one vector."""
     model = runtime.place(initial_model(recipe, 0)) if channels_last else initial_model(recipe, 0)
-    objective = learn_task(Situation(recipe, runtime, 0, 0, model, []))
-    batch = next(Loop(objective, Pace(1, 1), recipe.optimiser, CPU, 0).batches())
+    objective = learn_task(PhaseContext(recipe, runtime, 0, 0, model, []))
+    batch = next(Loop(objective, Budget(1, 1), recipe.optimiser, CPU, 0).batches())
     batch = Batch(batch.indices.to(runtime.device), batch.noise.to(runtime.device))
-    Loop(objective, Pace(1, 1), recipe.optimiser, runtime, 0).accumulate_gradients(batch)
+    Loop(objective, Budget(1, 1), recipe.optimiser, runtime, 0).accumulate_gradients(batch)
     return torch.cat([parameter.grad.flatten().cpu() for parameter in model.parameters()])
 
 
@@ -69,8 +69,8 @@ class HostReads(TorchDispatchMode):
 def steps_of(*assignments, build=whole_model):
     recipe = tiny_recipe(*assignments)
     runtime = Runtime.choose(recipe.runtime, recipe.data.size)
-    situation = Situation(recipe, runtime, 0, 0, runtime.place(initial_model(recipe, 0)), [])
-    return Loop(build(situation, [situation.training_images(0)]), Pace(6, 1e-3), recipe.optimiser, runtime, 0).run()
+    context = PhaseContext(recipe, runtime, 0, 0, runtime.place(initial_model(recipe, 0)), [])
+    return Loop(build(context, [context.training_images(0)]), Budget(6, 1e-3), recipe.optimiser, runtime, 0).run()
 
 
 STEPS = [
@@ -128,7 +128,7 @@ def line_fit(schedule, replayed=0, **settings):
         10, [weight], (2,), lambda batch: {"fit": (weight - targets[batch.indices]).square().mean()}, replayed
     )
     optimiser = OptimiserSettings(batch_size=4, **settings)
-    return Loop(objective, schedule.pace(10, optimiser), optimiser, replace(CPU, chunk=3), seed=0), weight, targets
+    return Loop(objective, schedule.budget(10, optimiser), optimiser, replace(CPU, chunk=3), seed=0), weight, targets
 
 
 def test_the_loop_equals_adam_with_clipping_and_a_schedule_by_hand():
@@ -177,7 +177,7 @@ def test_whole_epochs_of_sgd_are_torchs_own_with_its_scheduler_and_a_slowed_grou
     fit = Fit(epochs=5, batch_size=4, learning_rate=0.1, weight_decay=0.01, schedule=schedule, full_batches=True)
     ours, theirs = ([torch.nn.Parameter(torch.ones(())) for _ in range(2)] for _ in range(2))
     objective = Objective(10, ours, (0,), lambda batch: {"loss": (ours[0] + ours[1]) ** 2}, slowed=(ours[1:], 0.1))
-    assert len(list(Loop(objective, Pace(1, 1), fit, CPU, 0).run())) == 10
+    assert len(list(Loop(objective, Budget(1, 1), fit, CPU, 0).run())) == 10
     groups = [{"params": theirs[:1]}, {"params": theirs[1:], "lr": 0.01}]
     optimiser, schedulers = torch.optim.SGD(groups, 0.1, momentum=0.9, weight_decay=0.01), torch.optim.lr_scheduler
     scheduler = (

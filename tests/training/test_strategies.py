@@ -13,7 +13,7 @@ from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.run import train
 from slotlens.training import runtime as runtime_module
 from slotlens.training.loop import Batch, Loop
-from slotlens.training.phase import Situation
+from slotlens.training.phase import PhaseContext
 from slotlens.training.plan import plan
 from slotlens.training.strategies import STRATEGIES, ewc
 from tests.support import tiny_recipe
@@ -41,27 +41,27 @@ def situation_of(run, name, *changes):
     by_id = {checkpoint.id: checkpoint for checkpoint in run.values()}
     own, settings = run[name], recipe(*changes)
     parent, history = by_id[own.parent], [by_id[each] for each in own.history]
-    return Situation(settings, settings.choose_runtime(), 0, own.task, parent.model(), history, parent.helper)
+    return PhaseContext(settings, settings.choose_runtime(), 0, own.task, parent.model(), history, parent.helper)
 
 
 def batches(run, name, strategy, *changes):
     """For each batch of the strategy's last phase, where each image is from: a task's training set, or None."""
-    situation, phase = situation_of(run, name, "later_tasks.steps=7", *changes), STRATEGIES[strategy][-1]
-    real = {each.tobytes(): task for task in range(3) for each in situation.training_images(task)}
+    context, phase = situation_of(run, name, "later_tasks.steps=7", *changes), STRATEGIES[strategy][-1]
+    real = {each.tobytes(): task for task in range(3) for each in context.training_images(task)}
     seen = []
-    attempt = situation.model.attempt_from
+    output = context.model.training_step_from
 
     def spy(features, images, *rest):
         seen.append((images * 255).round().byte().permute(0, 2, 3, 1).contiguous().numpy())
-        return attempt(features, images, *rest)
+        return output(features, images, *rest)
 
-    situation.model.attempt_from = spy
+    context.model.training_step_from = spy
     list(
         Loop(
-            phase.objective(situation),
-            phase.pace(situation.recipe, 2),
-            situation.recipe.optimiser,
-            situation.runtime,
+            phase.objective(context),
+            phase.budget(context.recipe, 2),
+            context.recipe.optimiser,
+            context.runtime,
             0,
         ).run()
     )
@@ -127,12 +127,12 @@ def test_generative_replay_fills_half_of_each_batch_with_samples_of_a_vae_that_i
 
 
 def test_lwf_is_the_distance_to_the_old_decoders_drawing_of_the_current_slots(run):
-    situation = situation_of(run, "T2-lwf", "lwf.weight=3")
-    model, old = situation.model, run["T1-lwf"].model()
-    objective, batch = STRATEGIES["lwf"][0].objective(situation), Batch(torch.arange(2), torch.randn(2, 4, 64))
+    context = situation_of(run, "T2-lwf", "lwf.weight=3")
+    model, old = context.model, run["T1-lwf"].model()
+    objective, batch = STRATEGIES["lwf"][0].objective(context), Batch(torch.arange(2), torch.randn(2, 4, 64))
     assert objective.losses(batch)["lwf"] == 0
     model.load_state_dict(run["T2-lwf"].weights)
-    images = torch.from_numpy(situation.training_images(2)[:2]).permute(0, 3, 1, 2) / 255
+    images = torch.from_numpy(context.training_images(2)[:2]).permute(0, 3, 1, 2) / 255
     grouping, decoded = model(images, batch.noise)
     expected, found = (
         3 * F.mse_loss(decoded.reconstruction, old.decode(grouping.slots).reconstruction),
@@ -153,10 +153,10 @@ def test_the_ewc_penalty_by_hand(run):
             super().__init__()
             self.level = torch.nn.Parameter(torch.tensor([level]))
 
-        def attempt(self, images, noise, progress=1):
-            return ewc.Attempt({"mse": (self.level - images).square().mean()}, None)
+        def training_step(self, images, noise, progress=1):
+            return ewc.StepOutput({"mse": (self.level - images).square().mean()}, None)
 
-    class ByHand(Situation):
+    class ByHand(PhaseContext):
         def earlier_model(self, task):
             return Grey([0.1, 0.5][task])
 

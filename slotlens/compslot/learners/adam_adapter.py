@@ -8,7 +8,7 @@ from torch import Tensor
 from slotlens.compslot.learners.adapters import AdaptedVit, AdapterSettings
 from slotlens.compslot.learners.base import Step
 from slotlens.compslot.learners.simplecil import SimpleCil
-from slotlens.compslot.lesson import Lesson
+from slotlens.compslot.task_context import TaskContext
 from slotlens.training.loop import Objective
 
 
@@ -23,8 +23,8 @@ class AdamAdapter(SimpleCil):
         self.adapted = AdaptedVit(self.backbone, self.settings.bottleneck, self.task_sizes[0])
         self.register_buffer("prototypes", torch.empty(0, 2 * self.backbone.width))
 
-    def tune(self, lesson: Lesson) -> Objective:
-        return self.adapted.tuning(lesson, 0, lambda: self.add_prototypes(lesson))
+    def tune(self, context: TaskContext) -> Objective:
+        return self.adapted.tuning(context, 0, lambda: self.add_prototypes(context))
 
     def features(self, images: Tensor) -> Tensor:
         return torch.cat([self.backbone.class_token(images), self.adapted(images)], dim=1)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from slotlens.compslot.learners.base import LearnerSettings
 from slotlens.compslot.learners.heads import CosineHead
-from slotlens.compslot.lesson import Lesson, Shown, Terms, classification
+from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, classification
 from slotlens.models.backbone import Backbone
 from slotlens.training.loop import Objective
 
@@ -49,8 +49,8 @@ class AdaptedVit(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.backbone.on(images.device)(images, list(self.adapters))
 
-    def tuning(self, lesson: Lesson, first_class: int, finish: Callable[[], None]) -> Objective:
-        def terms(shown: Shown) -> Terms:
+    def tuning(self, context: TaskContext, first_class: int, finish: Callable[[], None]) -> Objective:
+        def terms(shown: LabelledBatch) -> Terms:
             return classification(self.head(self(shown.images)), shown.labels - first_class)
 
-        return lesson.practice().objective([self], terms, finish)
+        return context.training_set().objective([self], terms, finish)

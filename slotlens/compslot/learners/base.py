@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from slotlens.compslot.lesson import Lesson
+from slotlens.compslot.task_context import TaskContext
 from slotlens.models.backbone import Backbone
 from slotlens.training.loop import Objective
 from slotlens.training.optimisers import Fit
@@ -23,7 +23,7 @@ class Step(NamedTuple):
     """One phase of a task."""
 
     name: str
-    objective: Callable[[Any, Lesson], Objective]
+    objective: Callable[[Any, TaskContext], Objective]
     """A method of the learner."""
     fit: Fit | None = None
     """None for work in closed form."""
@@ -58,7 +58,7 @@ class Learner(nn.Module, ABC):
         """Add the parts for the task that has just begun."""
 
     @abstractmethod
-    def learn(self, lesson: Lesson) -> Objective: ...
+    def learn(self, context: TaskContext) -> Objective: ...
 
     @abstractmethod
     def features(self, images: Tensor) -> Tensor:

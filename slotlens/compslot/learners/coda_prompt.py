@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from slotlens.compslot.learners.base import Learner, LearnerSettings
 from slotlens.compslot.learners.heads import Heads, linear_head
-from slotlens.compslot.lesson import Lesson, Shown, Terms
+from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms
 from slotlens.errors import SlotlensError
 from slotlens.training.loop import Objective
 
@@ -48,15 +48,15 @@ class CodaPrompt(Learner):
         self.components.append(fresh)
         self.heads.append(linear_head(width, self.new))
 
-    def learn(self, lesson: Lesson) -> Objective:
-        def terms(shown: Shown) -> Terms:
+    def learn(self, context: TaskContext) -> Objective:
+        def terms(shown: LabelledBatch) -> Terms:
             logits = self.heads[-1](self.features(shown.images))
             losses = {"classes": F.cross_entropy(logits, shown.labels - self.old)}
             if weight := self.settings.orthogonality:
                 losses["orthogonality"] = weight * torch.stack([_overlap(self.all_of(part)) for part in PARTS]).sum()
             return Terms(losses, [logits])
 
-        return lesson.practice().objective([self.components[-1], self.heads[-1]], terms)
+        return context.training_set().objective([self.components[-1], self.heads[-1]], terms)
 
     def all_of(self, part: str) -> Tensor:
         """(blocks, components so far, size)."""

@@ -12,7 +12,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from slotlens.compslot.learners.base import Learner, LearnerSettings, Step
 from slotlens.compslot.learners.heads import Heads
-from slotlens.compslot.lesson import Lesson, Practice, Shown, Terms, classification, train_only
+from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, TrainingSet, classification, train_only
 from slotlens.training.loop import Batch, Objective
 from slotlens.training.optimisers import Fit
 
@@ -66,38 +66,38 @@ class CoFiMa(Learner):
         self.means = F.pad(self.means, (0, 0, 0, self.new))
         self.factors = F.pad(self.factors, (0, 0, 0, 0, 0, self.new))
 
-    def learn(self, lesson: Lesson) -> Objective:
-        practice, before = lesson.practice(), parameters_to_vector(self.vit.parameters()).detach()
+    def learn(self, context: TaskContext) -> Objective:
+        training_set, before = context.training_set(), parameters_to_vector(self.vit.parameters()).detach()
 
-        def terms(shown: Shown) -> Terms:
+        def terms(shown: LabelledBatch) -> Terms:
             return classification(self.heads[-1](self.vit(shown.images)), shown.labels - self.old)
 
         def finish() -> None:
-            fisher = self.measure_fisher(practice)
+            fisher = self.measure_fisher(training_set)
             if self.task:
                 tuned = parameters_to_vector(self.vit.parameters()).detach()
                 merged = merge(tuned, fisher, before, self.fisher, self.settings.new_weight)
                 vector_to_parameters(merged, self.vit.parameters())
             self.fisher.copy_(fisher)
-            self._describe_classes(lesson)
+            self._describe_classes(context)
             self.calibrated.load_state_dict(self.heads.state_dict())
 
         slowed = (list(self.vit.parameters()), self.settings.backbone_learning_rate / self.settings.learning_rate)
-        return replace(practice.objective([self.vit, self.heads[-1]], terms, finish), slowed=slowed)
+        return replace(training_set.objective([self.vit, self.heads[-1]], terms, finish), slowed=slowed)
 
-    def measure_fisher(self, practice: Practice) -> Tensor:
+    def measure_fisher(self, training_set: TrainingSet) -> Tensor:
         """The mean over batches of the squared gradient of the loss over all classes seen, capped."""
 
-        def terms(shown: Shown) -> Terms:
+        def terms(shown: LabelledBatch) -> Terms:
             return classification(self.heads(self.vit(shown.images)), shown.labels)
 
         total, batches = torch.zeros_like(self.fisher), 0
-        for _ in practice.gradients(practice.objective([self.vit], terms), self.settings):
+        for _ in training_set.gradients(training_set.objective([self.vit], terms), self.settings):
             total += parameters_to_vector(each.grad for each in self.vit.parameters() if each.grad is not None) ** 2
             batches += 1
         return (total / batches).clamp(max=FISHER_CAP)
 
-    def calibrate(self, lesson: Lesson) -> Objective:
+    def calibrate(self, context: TaskContext) -> Objective:
         """Retrain the heads on features drawn from each class's Gaussian. Older classes' means are shrunk."""
         tasks, means = self.task + 1, self.means.clone()
         for task in range(tasks):
@@ -120,8 +120,8 @@ class CoFiMa(Learner):
     def classify(self, features: Tensor) -> Tensor:
         return self.calibrated(features)
 
-    def _describe_classes(self, lesson: Lesson) -> None:
-        features, labels = lesson.encode(self.features)
+    def _describe_classes(self, context: TaskContext) -> None:
+        features, labels = context.encode(self.features)
         for label in labels.unique():
             own = features[labels == label].double()
             covariance = torch.cov(own.T, correction=int(len(own) > 1)) + COVARIANCE_FLOOR * torch.eye(own.shape[1])

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from slotlens.compslot.learners.base import Learner, LearnerSettings
 from slotlens.compslot.learners.heads import Heads, cosines, linear_head
-from slotlens.compslot.lesson import Lesson, Shown, Terms
+from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms
 from slotlens.errors import SlotlensError
 from slotlens.training.loop import Objective
 
@@ -45,10 +45,10 @@ class CPrompt(Learner):
         self.heads.append(linear_head(width, self.new))
         self.auxiliary = linear_head(width, self.new)
 
-    def learn(self, lesson: Lesson) -> Objective:
+    def learn(self, context: TaskContext) -> Objective:
         head = self.heads[-1]
 
-        def terms(shown: Shown) -> Terms:
+        def terms(shown: LabelledBatch) -> Terms:
             images, labels = shown.images, shown.labels - self.old
             own = self.prompted(images, torch.full_like(labels, self.task))
             logits, tasks = self.auxiliary(own), torch.randint_like(labels, self.task + 1)
@@ -64,7 +64,7 @@ class CPrompt(Learner):
             }
             return Terms(losses | ({"head consistency": self.smoothing(own)} if self.task else {}), [logits])
 
-        return lesson.practice().objective([self.prompts[-1], self.keys[-1], head, self.auxiliary], terms)
+        return context.training_set().objective([self.prompts[-1], self.keys[-1], head, self.auxiliary], terms)
 
     def smoothing(self, features: Tensor) -> Tensor:
         """Flattens each old head's output, for the images on which the current head does not beat it by the margin."""

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from slotlens.compslot.learners.base import Learner, LearnerSettings, Step
 from slotlens.compslot.learners.heads import linear_head
 from slotlens.compslot.learners.memory import Memory, MemorySettings
-from slotlens.compslot.lesson import Lesson, Practice, Shown, Terms, classification
+from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, TrainingSet, classification
 from slotlens.training.loop import Objective
 
 
@@ -45,15 +45,15 @@ class Der(Learner):
         self.head: nn.Linear = linear_head(width * (self.task + 1), self.seen, self.head if self.task else None)
         self.memory.grow(self.seen)
 
-    def learn(self, lesson: Lesson) -> Objective:
-        practice = lesson.practice(self.memory.exemplars())
+    def learn(self, context: TaskContext) -> Objective:
+        training_set = context.training_set(self.memory.exemplars())
         if self.task:
-            return self._expand(practice)
+            return self._expand(training_set)
 
-        def terms(shown: Shown) -> Terms:
+        def terms(shown: LabelledBatch) -> Terms:
             return classification(self(shown.images), shown.labels)
 
-        return practice.objective([self], terms, lambda: self.memory.remember(lesson, self.features))
+        return training_set.objective([self], terms, lambda: self.memory.remember(context, self.features))
 
     def shared(self, images: Tensor) -> Tensor:
         """What the branches get."""
@@ -65,7 +65,7 @@ class Der(Learner):
     def classify(self, features: Tensor) -> Tensor:
         return self.head(features)
 
-    def _expand(self, practice: Practice) -> Objective:
+    def _expand(self, training_set: TrainingSet) -> Objective:
         """The auxiliary head reads the newest branch alone, and has one output for all old classes."""
         *earlier, newest = self.branches
 
@@ -73,9 +73,9 @@ class Der(Learner):
             inputs = self.shared(images)
             return inputs, _side_by_side(earlier, inputs)
 
-        frozen = practice.fixed(frozen_part)
+        frozen = training_set.fixed(frozen_part)
 
-        def terms(shown: Shown) -> Terms:
+        def terms(shown: LabelledBatch) -> Terms:
             inputs, old_features = frozen(shown)
             own = newest(inputs)
             logits, auxiliary = self.head(torch.cat([old_features, own], dim=1)), self.auxiliary(own)
@@ -86,7 +86,7 @@ class Der(Learner):
             return Terms(losses, [logits, auxiliary])
 
         modules = [newest, self.head, self.auxiliary]
-        return practice.objective(modules, terms, lambda: self.memory.remember(practice.lesson, self.features))
+        return training_set.objective(modules, terms, lambda: self.memory.remember(training_set.context, self.features))
 
 
 def _side_by_side(branches: Iterable[nn.Module], inputs: Tensor) -> Tensor:

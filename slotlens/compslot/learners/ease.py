@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from slotlens.compslot.learners.adapters import AdaptedVit, AdapterSettings
 from slotlens.compslot.learners.base import Learner
 from slotlens.compslot.learners.heads import class_means, cosines
-from slotlens.compslot.lesson import Lesson
+from slotlens.compslot.task_context import TaskContext
 from slotlens.training.loop import Objective
 
 
@@ -30,14 +30,14 @@ class Ease(Learner):
         self.sets.append(AdaptedVit(self.backbone, self.settings.bottleneck, self.new))
         self.prototypes = F.pad(self.prototypes, (0, 0, 0, 1, 0, self.new))
 
-    def learn(self, lesson: Lesson) -> Objective:
+    def learn(self, context: TaskContext) -> Objective:
         def finish() -> None:
-            self.prototypes[self.old :].flatten(1).copy_(class_means(*lesson.encode(self.features)))
+            self.prototypes[self.old :].flatten(1).copy_(class_means(*context.encode(self.features)))
             self._synthesise()
 
         *_, newest = self.sets
         assert isinstance(newest, AdaptedVit)
-        return newest.tuning(lesson, self.old, finish)
+        return newest.tuning(context, self.old, finish)
 
     def features(self, images: Tensor) -> Tensor:
         return torch.cat([each(images) for each in self.sets], dim=1)

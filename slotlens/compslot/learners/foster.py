@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from slotlens.compslot.learners.base import Learner, Step
 from slotlens.compslot.learners.heads import linear_head
 from slotlens.compslot.learners.memory import Memory, MemorySettings
-from slotlens.compslot.lesson import Lesson, Practice, Shown, Terms, classification
+from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, TrainingSet, classification
 from slotlens.training.loop import Objective
 
 TEMPERATURE = 2
@@ -52,18 +52,18 @@ class Foster(Learner):
             self.student_head = linear_head(width, self.seen, self.frozen_head)
         self.memory.grow(self.seen)
 
-    def learn(self, lesson: Lesson) -> Objective:
-        def terms(shown: Shown) -> Terms:
+    def learn(self, context: TaskContext) -> Objective:
+        def terms(shown: LabelledBatch) -> Terms:
             return classification(self(shown.images), shown.labels)
 
-        return lesson.practice().objective([self], terms, lambda: self.memory.remember(lesson, self.features))
+        return context.training_set().objective([self], terms, lambda: self.memory.remember(context, self.features))
 
-    def boost(self, lesson: Lesson) -> Objective:
-        practice = lesson.practice(self.memory.exemplars())
-        weights = self._class_weights(practice, self.settings.boosting_balance)
-        frozen = practice.fixed(lambda images: [self.frozen(images)])
+    def boost(self, context: TaskContext) -> Objective:
+        training_set = context.training_set(self.memory.exemplars())
+        weights = self._class_weights(training_set, self.settings.boosting_balance)
+        frozen = training_set.fixed(lambda images: [self.frozen(images)])
 
-        def terms(shown: Shown) -> Terms:
+        def terms(shown: LabelledBatch) -> Terms:
             (old_features,), own = frozen(shown), self.booster(shown.images)
             logits, branch = self.head(torch.cat([old_features, own], dim=1)), self.booster_head(own)
             old_targets = (self.frozen_head(old_features) / TEMPERATURE).softmax(dim=1)
@@ -75,19 +75,19 @@ class Foster(Learner):
             return Terms(losses, [logits, branch])
 
         modules = [self.booster, self.booster_head, self.head]
-        return practice.objective(modules, terms, lambda: self.memory.remember(lesson, self.features))
+        return training_set.objective(modules, terms, lambda: self.memory.remember(context, self.features))
 
-    def compress(self, lesson: Lesson) -> Objective:
-        practice = lesson.practice(self.memory.exemplars())
-        weights = self._class_weights(practice, self.settings.compression_balance)
-        teacher = practice.fixed(lambda images: [self(images)])
+    def compress(self, context: TaskContext) -> Objective:
+        training_set = context.training_set(self.memory.exemplars())
+        weights = self._class_weights(training_set, self.settings.compression_balance)
+        teacher = training_set.fixed(lambda images: [self(images)])
 
-        def terms(shown: Shown) -> Terms:
+        def terms(shown: LabelledBatch) -> Terms:
             targets = F.normalize((teacher(shown)[0] / TEMPERATURE).softmax(dim=1) * weights, p=1, dim=1)
             logits = self.student_head(self.student(shown.images))
             return Terms({"distillation": F.cross_entropy(logits / TEMPERATURE, targets)}, [logits])
 
-        return practice.objective([self.student, self.student_head], terms)
+        return training_set.objective([self.student, self.student_head], terms)
 
     def features(self, images: Tensor) -> Tensor:
         return torch.cat([self.frozen(images), self.booster(images)], dim=1) if self.task else self.student(images)
@@ -95,8 +95,8 @@ class Foster(Learner):
     def classify(self, features: Tensor) -> Tensor:
         return (self.head if self.task else self.student_head)(features)
 
-    def _class_weights(self, practice: Practice, balance: float) -> Tensor:
+    def _class_weights(self, training_set: TrainingSet, balance: float) -> Tensor:
         """u_c = (1 - b) / (1 - b^n_c) with mean 1, where n_c counts the images at hand."""
-        counts = practice.lesson.runtime.upload(practice.examples.labels).bincount(minlength=self.seen)
+        counts = training_set.context.runtime.upload(training_set.examples.labels).bincount(minlength=self.seen)
         weights = (1 - balance) / (1 - balance ** counts.clamp(min=1))
         return weights / weights.mean()

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from slotlens.compslot.learners.base import Learner, LearnerSettings
 from slotlens.compslot.learners.heads import linear_head
-from slotlens.compslot.lesson import Lesson, Shown, Terms, classification
+from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, classification
 from slotlens.training.loop import Objective
 
 
@@ -19,11 +19,11 @@ class Linear(Learner):
     def grow(self) -> None:
         self.head = linear_head(self.backbone.width, self.seen, self.head)
 
-    def learn(self, lesson: Lesson) -> Objective:
-        def terms(shown: Shown) -> Terms:
+    def learn(self, context: TaskContext) -> Objective:
+        def terms(shown: LabelledBatch) -> Terms:
             return classification(self(shown.images), shown.labels)
 
-        return lesson.practice().objective([self], terms)
+        return context.training_set().objective([self], terms)
 
     def features(self, images: Tensor) -> Tensor:
         return self.backbone.class_token(images)

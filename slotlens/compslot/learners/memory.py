@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slotlens.compslot.learners.base import LearnerSettings
-from slotlens.compslot.lesson import Encoder, Lesson
+from slotlens.compslot.task_context import Encoder, TaskContext
 
 EMPTY = -1
 
@@ -48,11 +48,11 @@ class Memory(nn.Module):
         """Of the earlier tasks."""
         return [each for each in self.ids[: self.old].flatten().tolist() if each != EMPTY]
 
-    def remember(self, lesson: Lesson, encoder: Encoder) -> None:
-        features, labels = lesson.encode(encoder)
+    def remember(self, context: TaskContext, encoder: Encoder) -> None:
+        features, labels = context.encode(encoder)
         for label in labels.unique():
             own = labels == label
-            chosen = torch.from_numpy(lesson.new.ids)[own][herd(features[own], self._each(len(self.ids)))]
+            chosen = torch.from_numpy(context.new.ids)[own][herd(features[own], self._each(len(self.ids)))]
             self.ids[label, : len(chosen)] = chosen.to(self.ids.device)
 
     def _each(self, classes: int) -> int:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from slotlens.compslot.learners.adapters import AdaptedVit, AdapterSettings
 from slotlens.compslot.learners.base import Learner, Step
 from slotlens.compslot.learners.heads import cosines
-from slotlens.compslot.lesson import Lesson
+from slotlens.compslot.task_context import TaskContext
 from slotlens.seeds import random_stream
 from slotlens.training.loop import Objective
 
@@ -52,11 +52,11 @@ class RanPac(Learner):
     def grow(self) -> None:
         self.targets, self.solution = F.pad(self.targets, (0, self.new)), F.pad(self.solution, (0, 0, 0, self.new))
 
-    def tune(self, lesson: Lesson) -> Objective:
-        return self.adapted.tuning(lesson, 0, lambda: self._solve(lesson))
+    def tune(self, context: TaskContext) -> Objective:
+        return self.adapted.tuning(context, 0, lambda: self._solve(context))
 
-    def learn(self, lesson: Lesson) -> Objective:
-        return lesson.closed_form(lambda: self._solve(lesson))
+    def learn(self, context: TaskContext) -> Objective:
+        return context.closed_form(lambda: self._solve(context))
 
     def features(self, images: Tensor) -> Tensor:
         return (self.adapted(images) @ self.projection).relu()
@@ -64,9 +64,9 @@ class RanPac(Learner):
     def classify(self, features: Tensor) -> Tensor:
         return cosines(features, self.solution) if self.settings.scores == "cosine" else features @ self.solution.T
 
-    def _solve(self, lesson: Lesson) -> None:
-        features, labels = lesson.encode(self.features)
-        order = torch.from_numpy(random_stream(lesson.seed, "ridge").permutation(len(labels)))
+    def _solve(self, context: TaskContext) -> None:
+        features, labels = context.encode(self.features)
+        order = torch.from_numpy(random_stream(context.seed, "ridge").permutation(len(labels)))
         rows, targets = features[order].double(), F.one_hot(labels[order], self.seen).double()
         penalty = choose_penalty(rows, targets)
         rows, targets = _compressed(torch.cat([self.rows.cpu(), rows]), torch.cat([self.targets.cpu(), targets]))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from slotlens.compslot.learners.base import Learner, LearnerSettings, Step
 from slotlens.compslot.learners.heads import class_means, cosines
-from slotlens.compslot.lesson import Lesson
+from slotlens.compslot.task_context import TaskContext
 from slotlens.training.loop import Objective
 
 
@@ -25,11 +25,11 @@ class SimpleCil(Learner):
     def grow(self) -> None:
         self.prototypes = torch.cat([self.prototypes, torch.zeros(self.new, self.prototypes.shape[1])])
 
-    def learn(self, lesson: Lesson) -> Objective:
-        return lesson.closed_form(lambda: self.add_prototypes(lesson))
+    def learn(self, context: TaskContext) -> Objective:
+        return context.closed_form(lambda: self.add_prototypes(context))
 
-    def add_prototypes(self, lesson: Lesson) -> None:
-        self.prototypes[self.old :].copy_(class_means(*lesson.encode(self.features)))
+    def add_prototypes(self, context: TaskContext) -> None:
+        self.prototypes[self.old :].copy_(class_means(*context.encode(self.features)))
 
     def features(self, images: Tensor) -> Tensor:
         return self.backbone.class_token(images)

@@ -9,17 +9,17 @@ from matplotlib.ticker import NullLocator
 
 from slotlens.reports.comparison.lines import arms, facts, last_task
 from slotlens.reports.figures.curves import draw_curve, score_axis
-from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid, wrap
+from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid, wrap
 from slotlens.reports.style import GREY, PALETTE, nth_marker
 from slotlens.reports.text import compact, listed
-from slotlens.reports.view import SCORE_NAMES, Series, View, sentences, strategy_name
+from slotlens.reports.view import Series, View, sentences, strategy_name
 from slotlens.store.results import PAPER
 from slotlens.store.schema import SEQUENTIAL, file_safe
 
 PANEL_HEIGHT = 1.3
 
 
-def over_tasks(view: View) -> Iterator[Plate]:
+def over_tasks(view: View) -> Iterator[ReportFigure]:
     """A panel for each arm and score."""
     plain = {arm: [each for each in lines if not facts(view, each)["swept_key"]] for arm, lines in arms(view).items()}
     plain = {arm: lines for arm, lines in plain.items() if lines}
@@ -48,16 +48,16 @@ def over_tasks(view: View) -> Iterator[Plate]:
                 )
             axes.set_xticks(tasks, [f"T{task}" for task in tasks])
             axes.set_title(wrap(arm, view.style.width / columns - 0.3))
-            axes.set_ylabel(SCORE_NAMES[score] * (len(scores) > 1 or place % columns == 0))
+            axes.set_ylabel(view.label(score) * (len(scores) > 1 or place % columns == 0))
         for axes, (_, score) in zip(panels, cells, strict=True):
             score_axis(axes, score)
-        opening = f"{listed([SCORE_NAMES[score] for score in scores])} after each task, averaged over the tasks seen."
+        opening = f"{listed([view.label(score) for score in scores])} after each task, averaged over the tasks seen."
         data = pd.concat(tables).rename(columns={"x": "trained_up_to"})
         suffix = scores[0].replace("_", "-") if len(scores) == 1 else ""
-        yield Plate(figure, data, sentences(opening, view.uncertainty("bands"), view.setting), suffix)
+        yield ReportFigure(figure, data, sentences(opening, view.uncertainty("bands"), view.setting), suffix)
 
 
-def over_values(view: View) -> Iterator[Plate]:
+def over_values(view: View) -> Iterator[ReportFigure]:
     """For each arm, a column of panels for each sweep."""
     for arm, lines in arms(view).items():
         sweeps: dict[tuple[str, str], list[Series]] = {}
@@ -85,11 +85,11 @@ def over_values(view: View) -> Iterator[Plate]:
                     axes.axhline(
                         view.estimate(baseline, score, PAPER, pair).value, color=colour, linestyle="--", linewidth=0.7
                     )
-            axes.set(xlabel=f"{strategy_name(strategy)}: {key}", ylabel=SCORE_NAMES[score])
+            axes.set(xlabel=f"{strategy_name(strategy)}: {key}", ylabel=view.label(score))
             score_axis(axes, score)
         opening = f"Scores of {arm} on the first and the last task, after the last, against each swept setting."
         caption = sentences(opening, view.uncertainty("bands"), view.setting)
-        yield Plate(figure, pd.concat(tables), caption, file_safe(lines[0].model) * (len(arms(view)) > 1))
+        yield ReportFigure(figure, pd.concat(tables), caption, file_safe(lines[0].model) * (len(arms(view)) > 1))
 
 
 def _lay_out(axes: Axes, view: View, swept: list[Series]) -> tuple[list, list[Series]]:

@@ -6,10 +6,10 @@ import pandas as pd
 
 from slotlens.reports.comparison.lines import arms, fine_decimals, last_task, marked_arms
 from slotlens.reports.figures.forest import forest_plot
-from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
-from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, sentences, strategy_name
+from slotlens.reports.view import Estimate, Series, View, sentences, strategy_name
 from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN, PURITY, SIMILARITY
 
 INTERVALS = (
@@ -21,7 +21,7 @@ MOST_ROWS = 36
 def between_strategies(view: View) -> Table:
     places = {"E0": "E0"} if len(view.brief_scores) > 2 else {"E0": "E0", "mean": "seen"}  # as many as fit a page
     columns = {
-        f"{SCORE_NAMES[score]}, {name}": (score, PAPER, pair)
+        f"{view.label(score)}, {name}": (score, PAPER, pair)
         for score in view.brief_scores
         for name, pair in places.items()
     }
@@ -30,7 +30,7 @@ def between_strategies(view: View) -> Table:
             arm,
             _difference(view, series, baseline),
             str(own["seeds"].max()),
-            *(_cell(own, *key) for key in columns.values()),
+            *(_cell(view, own, *key) for key in columns.values()),
         ]
         for arm, series, baseline, own in _against_baselines(view)
     ]
@@ -44,10 +44,10 @@ def between_strategies(view: View) -> Table:
 def between_arms(view: View) -> Table:
     is_continual = any(last_task(view, series) for series in view.series)
     scores = ("fg_ari", "mbo_i", "mbo_c") if "mbo_c" in view.scores else ("fg_ari",)
-    columns = {f"{SCORE_NAMES[score]}, E0": (score, PAPER, "E0") for score in scores}
+    columns = {f"{view.label(score)}, E0": (score, PAPER, "E0") for score in scores}
     if is_continual:
         recovered = {
-            f"{SCORE_NAMES[each]} recovered": (f"{each}_recovered", PLAIN, "E0") for each in view.brief_scores[:2]
+            f"{view.label(each)} recovered": (f"{each}_recovered", PLAIN, "E0") for each in view.brief_scores[:2]
         }
         homogeneity = {
             "Similarity": (SIMILARITY, view.compared(PAPER), "all"),
@@ -66,7 +66,7 @@ def between_arms(view: View) -> Table:
                         arm,
                         _strategy(view, series.strategy),
                         str(own["seeds"].max()),
-                        *(_cell(own, *key) for key in columns.values()),
+                        *(_cell(view, own, *key) for key in columns.values()),
                     ]
                 )
     opening = (
@@ -87,7 +87,7 @@ def between_arms(view: View) -> Table:
     )
 
 
-def draw(view: View) -> Iterator[Plate]:
+def draw(view: View) -> Iterator[ReportFigure]:
     """One figure for each baseline."""
     found = list(_against_baselines(view))
     for baseline in dict.fromkeys(baseline for _, _, baseline, _ in found):
@@ -101,11 +101,11 @@ def draw(view: View) -> Iterator[Plate]:
             continue
         several_arms = len(arms(view)) > 1
         rows = [(series.label if several_arms else series.strategy_label, series.colour, own) for series, own in lines]
-        names = {score: f"{SCORE_NAMES[score]}, minus that of {_strategy(view, baseline)}" for score in scores}
+        names = {score: f"{view.label(score)}, minus that of {_strategy(view, baseline)}" for score in scores}
         figure = forest_plot(view.style, rows, names)
         opening = f"Each strategy minus {_strategy(view, baseline)}, in the mean over all tasks after the last."
         data = pd.concat(own[own["metric"].isin(scores)] for _, own in lines)
-        yield Plate(figure, data, sentences(opening, INTERVALS, view.setting), f"from-{baseline}")
+        yield ReportFigure(figure, data, sentences(opening, INTERVALS, view.setting), f"from-{baseline}")
 
 
 def _against_baselines(view: View) -> Iterator[tuple[str, Series, str, pd.DataFrame]]:
@@ -126,12 +126,12 @@ def _strategy(view: View, strategy: str) -> str:
     )
 
 
-def _cell(rows: pd.DataFrame, metric: str, variant: str, task_pair: str) -> str:
+def _cell(view: View, rows: pd.DataFrame, metric: str, variant: str, task_pair: str) -> str:
     found = rows[
         (rows["metric"] == metric) & (rows["variant"] == variant) & rows["task_pair"].str.startswith(task_pair)
     ]
     return (
-        Estimate(*found[["value", "low", "high"]].iloc[0]).text(fine_decimals(metric), interval=True)
+        Estimate(*found[["value", "low", "high"]].iloc[0]).text(fine_decimals(view, metric), interval=True)
         if len(found)
         else DASH
     )

@@ -49,9 +49,9 @@ def last_task(view: View, series: Series) -> int:
     return int(view.rows("lineages", series)["last_task"].iloc[0])
 
 
-def fine_decimals(metric: str) -> int:
+def fine_decimals(view: View, metric: str) -> int:
     """Good strategies differ in the fifth decimal of MSE."""
-    return 5 if metric == "mse" else 3
+    return view.decimals(metric) + 1 if metric == "mse" else 3
 
 
 def facts(view: View, series: Series) -> pd.Series:

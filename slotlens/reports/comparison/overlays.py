@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from slotlens.reports.comparison.lines import overlaid
 from slotlens.reports.figures import embedding, homogeneity
-from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.view import View
 from slotlens.store.results import PAPER
 
 
-def measures(view: View) -> Iterator[Plate]:
+def measures(view: View) -> Iterator[ReportFigure]:
     if (part := overlaid(view)).series:
         yield from homogeneity.draw(part, variants=(PAPER, "chance"))
 
 
-def embeddings(view: View) -> Iterator[Plate]:
+def embeddings(view: View) -> Iterator[ReportFigure]:
     return embedding.by_task_pair(overlaid(view))

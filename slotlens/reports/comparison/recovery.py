@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from matplotlib.lines import Line2D
 
-from slotlens.reports.figures.parts import Legend, Plate, panel_grid, point_key, wrap
+from slotlens.reports.figures.parts import Legend, ReportFigure, panel_grid, point_key, wrap
 from slotlens.reports.style import GREY, nth_colour, nth_marker
 from slotlens.reports.text import DAGGER, RHO, number
-from slotlens.reports.view import SCORE_NAMES, View, sentences
+from slotlens.reports.view import View, sentences
 from slotlens.store.results import PAPER
 from slotlens.task_pairs import TaskPair
 
 
-def draw(view: View) -> Iterator[Plate]:
+def draw(view: View) -> Iterator[ReportFigure]:
     everything = view.results.table("recovery")
     points = everything.dropna(subset=["purity", "recovered"])
     models = list(dict.fromkeys(everything["model"]))
@@ -52,7 +52,7 @@ def draw(view: View) -> Iterator[Plate]:
         if place >= len(cells) - len(measures):
             axes.set_xlabel(wrap(f"Purity by {name}", view.style.width / len(measures) - 0.2))
         if place % len(measures) == 0:
-            axes.set_ylabel(f"{SCORE_NAMES[score]} recovered")
+            axes.set_ylabel(f"{view.label(score)} recovered")
         axes.locator_params(nbins=4)
         axes.grid()
     caption = sentences(
@@ -66,7 +66,7 @@ def draw(view: View) -> Iterator[Plate]:
         view.marks,
         view.setting,
     )
-    yield Plate(figure, everything, caption)
+    yield ReportFigure(figure, everything, caption)
 
 
 def _correlations(row: dict[Any, Any]) -> list[str]:

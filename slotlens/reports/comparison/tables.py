@@ -3,7 +3,7 @@
 from slotlens.reports.comparison.lines import fine_decimals, last_task, marked_arms, unchanged_slots_caveat
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DAGGER, RHO
-from slotlens.reports.view import CROSS_CHECKPOINT, SCORE_NAMES, View, sentences
+from slotlens.reports.view import CROSS_CHECKPOINT, View, sentences
 from slotlens.store.results import (
     ALL,
     DIFFERENT,
@@ -27,18 +27,18 @@ def at_the_end(score: str, view: View) -> Table:
         for series in lines:
             last = last_task(view, series)
             pairs = ["E0/T0", *(f"E{task}/T{last}" for task in tasks), f"seen/T{last}"]
-            cells = [view.estimate(series, score, PAPER, pair).text(fine_decimals(score)) for pair in pairs]
+            cells = [view.estimate(series, score, PAPER, pair).text(fine_decimals(view, score)) for pair in pairs]
             recovered = view.estimate(series, f"{score}_recovered", PLAIN, f"E0/T{last}").text(2)
             rows.append([arm, series.strategy_title, str(len(series.seeds)), *cells, recovered])
     lasts = {last_task(view, series) for series in view.series}
     end = f"T{tasks[-1]}" if len(lasts) == 1 else "last"
     header = ["Arm", "Strategy", "Seeds", "E0/T0", *(f"E{task}/{end}" for task in tasks), "Mean", "Recovered"]
     opening = (
-        f"{SCORE_NAMES[score]} on the first task when it was learned, and on every task after the last, with their "
+        f"{view.label(score)} on the first task when it was learned, and on every task after the last, with their "
         "mean. Recovered: the share of what sequential training forgot of E0 that the strategy wins back."
     )
     if len(tasks) == 1:
-        header, rows, opening = header[:4], [row[:4] for row in rows], f"{SCORE_NAMES[score]} after the only task."
+        header, rows, opening = header[:4], [row[:4] for row in rows], f"{view.label(score)} after the only task."
     return filled_table(header, 3, rows, opening, star, over_seeds(view), view.setting)
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 
 from slotlens.reports.compslot import learner_figures, lens_figures, tables
-from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.tables import Table
 from slotlens.reports.view import View
 
-FIGURES: dict[str, Callable[[View], Iterator[Plate]]] = {
+FIGURES: dict[str, Callable[[View], Iterator[ReportFigure]]] = {
     "accuracy": learner_figures.accuracy,
     "gains": learner_figures.gains,
     "concept-stability": lens_figures.stability,

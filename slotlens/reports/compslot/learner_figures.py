@@ -9,7 +9,7 @@ from slotlens.reports.comparison.lines import arms, last_task
 from slotlens.reports.compslot.wording import SCORES, comparison, learner_setting, scaled
 from slotlens.reports.figures.curves import draw_curve
 from slotlens.reports.figures.forest import forest_plot
-from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid, wrap
+from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid, wrap
 from slotlens.reports.style import nth_marker
 from slotlens.reports.text import MINUS, listed
 from slotlens.reports.view import View, sentences
@@ -18,7 +18,7 @@ from slotlens.store.results import PAPER
 SHOWN_GAINS = ("aa", "ff", "hn")
 
 
-def accuracy(view: View) -> Iterator[Plate]:
+def accuracy(view: View) -> Iterator[ReportFigure]:
     """A panel a learner."""
     learners = view.learners
     if not (by_model := arms(learners)):
@@ -42,10 +42,10 @@ def accuracy(view: View) -> Iterator[Plate]:
         axes.grid(axis="y")
     opening = "Accuracy on all classes seen, after each task."
     caption = sentences(opening, learners.uncertainty("bands"), learner_setting(learners))
-    yield Plate(figure, pd.concat(tables).rename(columns={"x": "trained_up_to"}), caption)
+    yield ReportFigure(figure, pd.concat(tables).rename(columns={"x": "trained_up_to"}), caption)
 
 
-def gains(view: View) -> Iterator[Plate]:
+def gains(view: View) -> Iterator[ReportFigure]:
     learners = view.learners
     lines = {series: own for series in learners.series if len(own := learners.rows("differences", series))}
     if len(lines) < 2:
@@ -65,4 +65,6 @@ def gains(view: View) -> Iterator[Plate]:
     figure = forest_plot(view.style, rows, {score: f"{SCORES[score]}, points" for score in scores})
     baselines = listed(list(dict.fromkeys(name.partition(f" {MINUS} ")[2] for name in names)))
     opening = f"{names[0] if are_alike else f'Each line minus {baselines}'}. For FF, lower is better."
-    yield Plate(figure, data[data["metric"].isin(scores)], sentences(opening, INTERVALS, learner_setting(learners)))
+    yield ReportFigure(
+        figure, data[data["metric"].isin(scores)], sentences(opening, INTERVALS, learner_setting(learners))
+    )

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 
-from slotlens.reports.figures.parts import LINE_HEIGHT, Plate, even_columns, panel_grid, wrap
+from slotlens.reports.figures.parts import LINE_HEIGHT, ReportFigure, even_columns, panel_grid, wrap
 from slotlens.reports.style import SMALLEST_TEXT, nth_colour
 from slotlens.reports.view import Series, View, sentences
 from slotlens.store.results import PAPER, unpack_picture
@@ -18,7 +18,7 @@ MOST_NAMED_ROWS = 30
 UNSELECTED_BRIGHTNESS = 0.15
 
 
-def stability(view: View) -> Iterator[Plate]:
+def stability(view: View) -> Iterator[ReportFigure]:
     for series, table in _first_seeds(view, "stability"):
         snapshots = list(table["snapshot"].unique())
         if len(snapshots) < 2:
@@ -47,10 +47,10 @@ def stability(view: View) -> Iterator[Plate]:
             f"{series.label}: the cosine of each concept's mean slot at {snapshots[0]} to its own mean slot at each "
             "later snapshot, and on average to the other concepts'. Centred: after taking away the mean over concepts."
         )
-        yield Plate(figure, table, sentences(opening, _seed(table), view.setting), file_safe(series.model))
+        yield ReportFigure(figure, table, sentences(opening, _seed(table), view.setting), file_safe(series.model))
 
 
-def class_similarity(view: View) -> Iterator[Plate]:
+def class_similarity(view: View) -> Iterator[ReportFigure]:
     """Primitives beside the first learners' logits."""
     found = [
         (f"Primitives: {series.label}" if owner is view else f"Logits: {series.label}", table)
@@ -73,10 +73,10 @@ def class_similarity(view: View) -> Iterator[Plate]:
         "their names, so those with the same first concept are adjacent. Each panel has its own scale."
     )
     data = pd.concat(table for _, table in found)
-    yield Plate(figure, data, sentences(opening, _seed(data)))
+    yield ReportFigure(figure, data, sentences(opening, _seed(data)))
 
 
-def selection(view: View) -> Iterator[Plate]:
+def selection(view: View) -> Iterator[ReportFigure]:
     for series, table in _first_seeds(view, "selections"):
         shown = table.sort_values("image", kind="stable").head(4 if view.style.is_narrow else 8)
         side = (view.style.width - 0.2) / max(len(shown), 4)
@@ -94,7 +94,7 @@ def selection(view: View) -> Iterator[Plate]:
             "selection weight, relative to the brightest."
         )
         data = shown[["model", "seed", "task_pair", "image", "name"]]
-        yield Plate(figure, data, sentences(opening, _seed(table), view.setting), file_safe(series.model))
+        yield ReportFigure(figure, data, sentences(opening, _seed(table), view.setting), file_safe(series.model))
 
 
 def _tiles(pixels: np.ndarray, masks: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:

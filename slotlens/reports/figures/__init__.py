@@ -14,10 +14,10 @@ from slotlens.reports.figures import (
     sample_size,
     scores,
 )
-from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.view import View
 
-FIGURES: dict[str, Callable[[View], Iterator[Plate]]] = {
+FIGURES: dict[str, Callable[[View], Iterator[ReportFigure]]] = {
     "embedding-task-pairs": embedding.by_task_pair,
     "embedding-factors": embedding.by_factor,
     "homogeneity": homogeneity.draw,

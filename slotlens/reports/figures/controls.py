@@ -1,9 +1,12 @@
 """Each of the paper's three measures beside its controls."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from slotlens.reports.figures.dots import dot_plot
-from slotlens.reports.figures.parts import Plate
+from matplotlib.axes import Axes
+
+from slotlens.reports.figures.dots import dot_panel, dot_plot
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.text import RHO
 from slotlens.reports.variants import NEIGHBOUR_VARIANTS, RHO_VARIANTS, explain_variants, variant_name
 from slotlens.reports.view import Estimate, Series, View, label_name, sentences
@@ -12,31 +15,34 @@ from slotlens.store.results import ALL, DIFFERENT, PURITY, SAME, SIMILARITY, SLO
 NEIGHBOUR_ROWS = {variant: variant_name(variant) for variant in NEIGHBOUR_VARIANTS}
 
 
-def purity(view: View) -> Iterator[Plate]:
+def purity(view: View) -> Iterator[ReportFigure]:
     panels = {by: f"Purity by {label_name(by)}" for by in view.labels}
-    dots = dot_plot(
-        view,
-        panels,
-        NEIGHBOUR_ROWS,
-        lambda series, by, variant: view.estimate(series, PURITY, variant, ALL, by, view.k),
-    )
-    if dots:
-        yield Plate(
+    if dots := dot_plot(view, panels, NEIGHBOUR_ROWS, partial(_purity, view)):
+        yield ReportFigure(
             *dots, _caption(view, f"Purity at k = {view.k}, with its controls.", list(dots.data["row"]), view.marks)
         )
 
 
-def similarity(view: View) -> Iterator[Plate]:
+def purity_panel(axes: Axes, view: View, by: str | None = None) -> None:
+    by = view.choose(by, view.labels, "label")
+    dot_panel(axes, view, by, f"Purity by {label_name(by)}", NEIGHBOUR_ROWS, partial(_purity, view))
+
+
+def _purity(view: View, series: Series, by: str, variant: str) -> Estimate:
+    return view.estimate(series, PURITY, variant, ALL, by, view.k)
+
+
+def similarity(view: View) -> Iterator[ReportFigure]:
     def estimate(series: Series, metric: str, variant: str) -> Estimate:
         return view.estimate(series, metric, variant, ALL, "task_pair", view.k)
 
     panels = {SIMILARITY: "Inter-task similarity"}
     if len(view.pairs) > 1 and (dots := dot_plot(view, panels, NEIGHBOUR_ROWS, estimate)):
         opening = f"Mean cosine to the k = {view.k} nearest slots of other task pairs, with its controls."
-        yield Plate(*dots, _caption(view, opening, list(dots.data["row"]), view.marks))
+        yield ReportFigure(*dots, _caption(view, opening, list(dots.data["row"]), view.marks))
 
 
-def rho(view: View) -> Iterator[Plate]:
+def rho(view: View) -> Iterator[ReportFigure]:
     if not view.series:
         return
     pair = view.pairs[0]
@@ -57,7 +63,7 @@ def rho(view: View) -> Iterator[Plate]:
     panels = {SAME: f"{RHO}, same factors", DIFFERENT: f"{RHO}, different factors"}
     if dots := dot_plot(view, panels, rows, estimate, marked=False):
         opening = f"Mean Spearman {RHO} between slow-mode ranks over all pairs of slots at {pair}, with its controls."
-        yield Plate(*dots, _caption(view, opening, list(dots.data["row"]), ""))
+        yield ReportFigure(*dots, _caption(view, opening, list(dots.data["row"]), ""))
 
 
 def _caption(view: View, opening: str, variants: list[str], marks: str) -> str:

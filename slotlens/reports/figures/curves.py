@@ -16,12 +16,19 @@ def draw_curve(
     """Draw it, and return its numbers."""
     table = pd.DataFrame(estimates).assign(series=series.label, x=places)[["series", "x", "value", "low", "high", "n"]]
     table = table.dropna(subset="value")
-    axes.plot(table["x"], table["value"], **{"color": series.colour, **look})
+    axes.plot(table["x"], table["value"], **{"color": series.colour, "label": series.label, **look})
     if band:
         axes.fill_between(
             table["x"], table["low"], table["high"], color=look.get("color", series.colour), alpha=0.18, linewidth=0
         )
     return table if band else table.assign(low=np.nan, high=np.nan)
+
+
+def name_series(axes: Axes) -> None:
+    """A legend for a panel that stands alone, if it has more than one thing to tell apart."""
+    handles, labels = axes.get_legend_handles_labels()
+    if len(keys := dict(reversed(list(zip(labels, handles, strict=True))))) > 1:
+        axes.legend(list(keys.values())[::-1], list(keys)[::-1], frameon=False, fontsize="small")
 
 
 def score_axis(axes: Axes, score: str) -> None:

@@ -1,7 +1,7 @@
 """Dot plots: a row a variant, a panel a measure, a colour a series."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from slotlens.errors import SlotlensError
+from slotlens.reports.figures.curves import name_series
 from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, RoomyTicks, even_columns, panel_grid, point_key, wrap
 from slotlens.reports.style import nth_marker
 from slotlens.reports.view import Estimate, Series, View
@@ -32,18 +34,11 @@ def dot_plot(
     estimate: Callable[[Series, str, str], Estimate],
     *,
     marked: bool = True,
+    own_range: bool = False,
 ) -> Dots | None:
     """Plot `estimate(series, panel, row)`; both mappings go from key to label. Empty rows and panels are left out."""
-    found = [
-        {"panel": panel, "row": row, "place": place, "series": series.label, **value._asdict()}
-        for panel in panels
-        for row in rows
-        for place, series in enumerate(view.series)
-        if (value := estimate(series, panel, row)).exists
-    ]
-    if not found:
+    if (data := _estimates(view, panels, rows, estimate)).empty:
         return None
-    data = pd.DataFrame(found)
     shown_rows = [row for row in rows if row in set(data["row"])]
     shown_panels = list(dict.fromkeys(data["panel"]))
     columns = even_columns(len(shown_panels), 2 if view.style.is_narrow else 4)
@@ -57,25 +52,62 @@ def dot_plot(
         view.style, len(shown_panels), columns, height, Legend(keys, view.style.width, 0.8), sharey=True
     )
     for axes, panel in zip(grid, shown_panels, strict=True):
-        _draw_panel(axes, view, data[data["panel"] == panel], shown_rows)
+        _draw_panel(axes, view, data[data["panel"] == panel], {row: rows[row] for row in shown_rows}, own_range)
         axes.set_xlabel(wrap(panels[panel], (view.style.width - 1.3) / columns))
-    grid[0].set_yticks(range(len(shown_rows)), [rows[row] for row in shown_rows])
-    grid[0].set_ylim(len(shown_rows) - 0.5, -0.5)
     return Dots(figure, data[["panel", "row", "series", "value", "low", "high", "n"]])
 
 
-def _draw_panel(axes: Axes, view: View, data: pd.DataFrame, rows: list[str]) -> None:
+def dot_panel(
+    axes: Axes,
+    view: View,
+    panel: str,
+    label: str,
+    rows: Mapping[str, str],
+    estimate: Callable[[Series, str, str], Estimate],
+    own_range: bool = False,
+) -> None:
+    """One panel of `dot_plot`, on the caller's axes."""
+    if (data := _estimates(view, [panel], rows, estimate)).empty:
+        raise SlotlensError(f"These results have no value of {label}.")
+    _draw_panel(axes, view, data, {row: name for row, name in rows.items() if row in set(data["row"])}, own_range)
+    axes.set_xlabel(label)
+    name_series(axes)
+
+
+def _estimates(
+    view: View, panels: Iterable[str], rows: Iterable[str], estimate: Callable[[Series, str, str], Estimate]
+) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"panel": panel, "row": row, "place": place, "series": series.label, **value._asdict()}
+        for panel in panels
+        for row in rows
+        for place, series in enumerate(view.series)
+        if (value := estimate(series, panel, row)).exists
+    )
+
+
+def _draw_panel(axes: Axes, view: View, data: pd.DataFrame, rows: Mapping[str, str], own_range: bool) -> None:
     count = len(view.series)
     offsets = (np.arange(count) - (count - 1) / 2) * min(0.3, 0.8 / count)
     for place, series in enumerate(view.series):
         own = data[data["place"] == place]
-        heights = [rows.index(row) + offsets[place] for row in own["row"]]
+        heights = [list(rows).index(row) + offsets[place] for row in own["row"]]
         axes.hlines(heights, own["low"], own["high"], color=series.colour, linewidth=0.8)
         size = 3.6 if count < 4 else 3
-        axes.plot(own["value"], heights, nth_marker(place), color=series.colour, markersize=size, markeredgewidth=0)
+        axes.plot(
+            own["value"],
+            heights,
+            nth_marker(place),
+            color=series.colour,
+            markersize=size,
+            markeredgewidth=0,
+            label=series.label,
+        )
     for row in range(0, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
-    if data["panel"].iloc[0] in OWN_RANGE:
+    axes.set_yticks(range(len(rows)), list(rows.values()))
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    if own_range or data["panel"].iloc[0] in OWN_RANGE:
         axes.margins(x=0.08)
         axes.ticklabel_format(axis="x", style="plain", useOffset=False)
     else:

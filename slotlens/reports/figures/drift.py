@@ -3,27 +3,29 @@
 from collections.abc import Iterator
 
 from slotlens.reports.figures.dots import dot_plot
-from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.variants import DRIFT_METRICS, DRIFT_VARIANTS, PROBE_VARIANTS, PROBES_EXPLAINED, explain_variants
-from slotlens.reports.view import SCORE_NAMES, Estimate, Series, View, sentences
+from slotlens.reports.view import Estimate, Series, View, sentences
 from slotlens.store.results import PAPER
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS
 from slotlens.task_pairs import TaskPair
 
 
-def movement(view: View) -> Iterator[Plate]:
+def movement(view: View) -> Iterator[ReportFigure]:
     comparison = _first(view, "paired_cosine")
 
     def estimate(series: Series, metric: str, variant: str) -> Estimate:
         return view.estimate(series, metric, variant, comparison, k=view.k if metric == "mutual_knn" else None)
 
-    if dots := dot_plot(view, DRIFT_METRICS, DRIFT_VARIANTS, estimate, marked=False):
+    if dots := dot_plot(
+        view, {each: view.label(each) for each in DRIFT_METRICS}, DRIFT_VARIANTS, estimate, marked=False
+    ):
         opening = f"The same objects' slots at {comparison}; mutual k-NN at k = {view.k}."
         controls = explain_variants(list(dots.data["row"]))
-        yield Plate(*dots, sentences(opening, controls, view.uncertainty("bars"), view.setting))
+        yield ReportFigure(*dots, sentences(opening, controls, view.uncertainty("bars"), view.setting))
 
 
-def probes(view: View) -> Iterator[Plate]:
+def probes(view: View) -> Iterator[ReportFigure]:
     comparison = _first(view, "probe_accuracy")
 
     def estimate(series: Series, factor: str, variant: str) -> Estimate:
@@ -32,11 +34,11 @@ def probes(view: View) -> Iterator[Plate]:
     panels = {factor: f"Accuracy on {factor}" for factor in view.results.factors}
     if dots := dot_plot(view, panels, PROBE_VARIANTS, estimate, marked=False):
         seeds = view.uncertainty("bars")
-        yield Plate(*dots, sentences(f"Linear probes at {comparison}.", PROBES_EXPLAINED, seeds, view.setting))
+        yield ReportFigure(*dots, sentences(f"Linear probes at {comparison}.", PROBES_EXPLAINED, seeds, view.setting))
 
 
-def stitching(view: View) -> Iterator[Plate]:
-    stitched = view.results.metrics.query("variant == @EARLIER_DECODER")["task_pair"]
+def stitching(view: View) -> Iterator[ReportFigure]:
+    stitched = view.results.measurements.query("variant == @EARLIER_DECODER")["task_pair"]
     if not len(stitched):
         return
     pair = min(map(TaskPair.parse, stitched), key=lambda pair: (pair.evaluated, -pair.trained))
@@ -53,11 +55,11 @@ def stitching(view: View) -> Iterator[Plate]:
             return view.estimate(series, score, PAPER, f"E{pair.evaluated}/{old}")
         return view.estimate(series, score, row, str(pair))
 
-    if dots := dot_plot(view, {score: SCORE_NAMES[score] for score in view.scores}, rows, estimate, marked=False):
+    if dots := dot_plot(view, {score: view.label(score) for score in view.scores}, rows, estimate, marked=False):
         opening = (
             f"Decoder stitching on the images of task {pair.evaluated}: one checkpoint's slots under another's decoder."
         )
-        yield Plate(*dots, sentences(opening, view.uncertainty("bars"), view.setting))
+        yield ReportFigure(*dots, sentences(opening, view.uncertainty("bars"), view.setting))
 
 
 def _first(view: View, metric: str) -> str:

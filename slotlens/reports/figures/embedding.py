@@ -1,15 +1,17 @@
 """The joint embedding, coloured by task pair or by each factor."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.markers import MarkerStyle
 
-from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, Plate, even_columns, panel_grid, point_key, wrap
+from slotlens.errors import SlotlensError
+from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, ReportFigure, even_columns, panel_grid, point_key, wrap
 from slotlens.reports.style import GREY, as_keys, factor_colours, nth_colour, pair_colour, pair_marker
 from slotlens.reports.text import listed, span
-from slotlens.reports.view import Series, View, sentences
+from slotlens.reports.view import Series, View, label_name, sentences
 from slotlens.task_pairs import TaskPair
 
 METHOD_NAMES = {"tsne": "t-SNE", "umap": "UMAP", "pca": "PCA"}
@@ -18,7 +20,7 @@ MOST_KEYS = 32
 RARE = "#d9d9d9"
 
 
-def by_task_pair(view: View) -> Iterator[Plate]:
+def by_task_pair(view: View) -> Iterator[ReportFigure]:
     points = {series: rows for series in view.series if len(rows := view.rows("embedding", series))}
     if not points:
         return
@@ -33,10 +35,10 @@ def by_task_pair(view: View) -> Iterator[Plate]:
         _scatter(axes, rows, list(rows["task_pair"].map(pair_colour)), side)
         axes.set_title(title)
     caption = sentences("Slots coloured by task pair.", _method(view, list(points)), view.marks, view.setting)
-    yield Plate(figure, pd.concat(points.values()).drop(columns="picture"), caption)
+    yield ReportFigure(figure, pd.concat(points.values()).drop(columns="picture"), caption)
 
 
-def by_factor(view: View) -> Iterator[Plate]:
+def by_factor(view: View) -> Iterator[ReportFigure]:
     for series in view.series:
         rows = view.rows("embedding", series)
         factors = {
@@ -69,7 +71,22 @@ def by_factor(view: View) -> Iterator[Plate]:
             view.marks if series.mark else "",
             view.setting,
         )
-        yield Plate(figure, rows.drop(columns="picture"), caption, series.slug)
+        yield ReportFigure(figure, rows.drop(columns="picture"), caption, series.slug)
+
+
+def panel(axes: Axes, view: View, by: str = "task_pair") -> None:
+    """The slots of the first series, coloured by task pair or by a factor."""
+    rows = view.rows("embedding", view.series[0])
+    if not len(rows):
+        raise SlotlensError("These results have no embedding. Analyse without figures=False, and with 5 slots or more.")
+    colours: dict[Any, str] = {pair: pair_colour(pair) for pair in view.pairs}
+    if view.choose(by, ["task_pair", *(name for name in view.results.factors if name in rows)], "label") != "task_pair":
+        colours = factor_colours(view.results.factors[by])
+    labels = as_keys(rows[by], colours)
+    colours, side = _distinct(colours, labels), axes.bbox.height / axes.figure.dpi
+    _scatter(axes, rows, [colours.get(label, RARE) for label in labels], side)
+    axes.set_title(label_name(by))
+    _key(labels, colours, side).under(axes)
 
 
 def _distinct(colours: dict[int | str, str], labels: pd.Series) -> dict[int | str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid
+from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid
 from slotlens.reports.style import GREY, INK, nth_colour
 from slotlens.reports.text import RHO, listed, span
 from slotlens.reports.view import View, sentences
@@ -22,7 +22,7 @@ LINE_STYLES = {PAPER: "-", LAST_ITERATION: ":"}
 LABELS = {"task_pair": "task", SAME: "same factors", DIFFERENT: "different factors"}
 
 
-def draw(view: View) -> Iterator[Plate]:
+def draw(view: View) -> Iterator[ReportFigure]:
     tracking = view.results.table("tracking")
     if not len(tracking):
         return
@@ -30,7 +30,7 @@ def draw(view: View) -> Iterator[Plate]:
         branches = _branches(rows)
         for stages in branches:
             suffix = file_safe(str(run)) + (f"-{file_safe(stages[-1].lower())}" if len(branches) > 1 else "")
-            yield _plate(view, rows[rows["stage"].isin(stages)], str(run), suffix)
+            yield _figure(view, rows[rows["stage"].isin(stages)], str(run), suffix)
 
 
 def _branches(rows: pd.DataFrame) -> list[list[str]]:
@@ -46,7 +46,7 @@ def _branches(rows: pd.DataFrame) -> list[list[str]]:
     return branches
 
 
-def _plate(view: View, rows: pd.DataFrame, run: str, suffix: str) -> Plate:
+def _figure(view: View, rows: pd.DataFrame, run: str, suffix: str) -> ReportFigure:
     metrics = [metric for metric in PANELS if metric in set(rows["metric"])]
     # FG-ARI has a line for each task, and the other measures one for each label.
     rows = rows.assign(line=rows["by"].where(rows["metric"] != "fg_ari", rows["task_pair"]))
@@ -72,4 +72,4 @@ def _plate(view: View, rows: pd.DataFrame, run: str, suffix: str) -> Plate:
         f"Controls: purity and similarity without twins, and {RHO} of standardised gates.",
         f"k = {span(purity['k'])}; n = {span(purity['n'])} foreground slots." if len(purity) else "",
     )
-    return Plate(figure, rows.drop(columns="line"), caption, suffix)
+    return ReportFigure(figure, rows.drop(columns="line"), caption, suffix)

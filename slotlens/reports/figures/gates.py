@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from slotlens.reports.figures.parts import Legend, Plate, line_key
+from slotlens.errors import SlotlensError
+from slotlens.reports.figures.parts import Legend, ReportFigure, line_key
 from slotlens.reports.style import PALETTE
 from slotlens.reports.text import RHO, listed
 from slotlens.reports.view import View, sentences
@@ -15,7 +16,7 @@ from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, SAME
 PAIRINGS = {SAME: (PALETTE[5], "same factors"), DIFFERENT: (PALETTE[0], "different factors")}
 
 
-def draw(view: View) -> Iterator[Plate]:
+def draw(view: View) -> Iterator[ReportFigure]:
     for series in view.series:
         seed = series.seeds[0]
         types = view.rows("gates_by_type", series).query(f"seed == {seed}").dropna(axis=1, how="all")
@@ -44,7 +45,16 @@ def draw(view: View) -> Iterator[Plate]:
             "mean gates, for those of the last iteration, and for the mean without each dimension's bias.",
             view.setting,
         )
-        yield Plate(figure, pd.concat(tables), caption, series.slug)
+        yield ReportFigure(figure, pd.concat(tables), caption, series.slug)
+
+
+def map_panel(axes: Axes, view: View) -> None:
+    """The gates of the first series, by object type."""
+    types = view.rows("gates_by_type", view.series[0])
+    if not len(types):
+        raise SlotlensError("These results have no update gates with factors to sort them by.")
+    types = types[types["seed"] == view.series[0].seeds[0]].dropna(axis=1, how="all")
+    _heat_map(axes, types, [name for name in view.results.factors if name in types])
 
 
 def _heat_map(axes: Axes, types: pd.DataFrame, factors: list[str]) -> pd.DataFrame:

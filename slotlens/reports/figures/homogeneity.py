@@ -7,8 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, ScalarFormatter
 
-from slotlens.reports.figures.curves import draw_curve
-from slotlens.reports.figures.parts import Legend, Plate, even_columns, line_key, panel_grid
+from slotlens.errors import SlotlensError
+from slotlens.reports.figures.curves import draw_curve, name_series
+from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid
 from slotlens.reports.style import INK
 from slotlens.reports.view import Series, View, headline_variant, label_name, sentences
 from slotlens.store.results import ALL, PAPER, PURITY
@@ -18,7 +19,7 @@ LINES = {PAPER: ((), "purity"), "no_twins": ((4, 2), "without twins"), "chance":
 """Dash lengths in points, and names."""
 
 
-def draw(view: View, variants: Sequence[str] = tuple(LINES)) -> Iterator[Plate]:
+def draw(view: View, variants: Sequence[str] = tuple(LINES)) -> Iterator[ReportFigure]:
     if not view.labels:
         return
     has_density = len(view.results.table("similarity_histogram")) > 0
@@ -42,7 +43,21 @@ def draw(view: View, variants: Sequence[str] = tuple(LINES)) -> Iterator[Plate]:
         view.marks,
         view.setting,
     )
-    yield Plate(figure, pd.concat(tables)[["panel", "series", "variant", "x", "value", "low", "high", "n"]], caption)
+    yield ReportFigure(
+        figure, pd.concat(tables)[["panel", "series", "variant", "x", "value", "low", "high", "n"]], caption
+    )
+
+
+def density_panel(axes: Axes, view: View) -> None:
+    if not len(view.results.table("similarity_histogram")):
+        raise SlotlensError("Inter-task similarity needs two task pairs or more.")
+    _density(axes, view)
+    name_series(axes)
+
+
+def purity_panel(axes: Axes, view: View, by: str | None = None) -> None:
+    _purity(axes, view, view.choose(by, view.labels, "label"), tuple(LINES))
+    name_series(axes)
 
 
 def _density(axes: Axes, view: View) -> pd.DataFrame:
@@ -54,7 +69,7 @@ def _density(axes: Axes, view: View) -> pd.DataFrame:
     for series in view.series:
         if len(rows := view.rows("similarity_histogram", series)):
             density = np.histogram(rows["left"] + step / 2, edges, weights=rows["slots"], density=True)[0]
-            axes.stairs(density, edges, color=series.colour, linewidth=_line_width(view, series))
+            axes.stairs(density, edges, color=series.colour, linewidth=_line_width(view, series), label=series.label)
             numbers = {"x": edges[:-1] + width / 2, "value": density, "n": rows["slots"].sum()}
             tables.append(pd.DataFrame({"panel": "density", "series": series.label, "variant": PAPER, **numbers}))
     axes.set(xlabel=f"Inter-task similarity, k = {view.k}", ylabel="Density")
@@ -62,7 +77,7 @@ def _density(axes: Axes, view: View) -> pd.DataFrame:
 
 
 def _purity(axes: Axes, view: View, by: str, variants: Sequence[str]) -> pd.DataFrame:
-    ks = sorted(view.results.metrics.query("metric == 'purity'")["k"].unique())
+    ks = sorted(view.results.measurements.query("metric == 'purity'")["k"].unique())
     tables = []
     for series in view.series:
         width = _line_width(view, series)
@@ -74,6 +89,7 @@ def _purity(axes: Axes, view: View, by: str, variants: Sequence[str]) -> pd.Data
             # Dashes scale with the width, so this keeps those of coinciding lines in step.
             style = (0, tuple(length / width for length in dashes))
             look = {"linestyle": style, "linewidth": width, "marker": "o" if len(ks) == 1 else None}
+            look["label"] = series.label if variant == PAPER else LINES[variant][1]
             curve = draw_curve(axes, series, ks, estimates, band=variant != "chance", **look)
             tables.append(curve.assign(panel=f"purity by {by}", variant=shown))
     axes.set(xscale="log", xlabel="k", ylabel=f"Purity by {label_name(by)}", ylim=(-0.02, 1.02))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_rgb
 
-from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.tiles import first_and_last, one_run_each, tile_figure
 from slotlens.reports.style import nth_colour
 from slotlens.reports.view import View, sentences
@@ -19,7 +19,7 @@ OPACITY, LINES_ACROSS = 0.5, 150
 IGNORED_COLOUR = (0.0, 0.0, 0.0)
 
 
-def draw(view: View) -> Iterator[Plate]:
+def draw(view: View) -> Iterator[ReportFigure]:
     """A figure for each model, on the first and on the last task's images."""
     examples = view.results.table("examples")
     if "mbo_c" not in view.scores or "truth" not in examples:
@@ -41,7 +41,7 @@ def draw(view: View) -> Iterator[Plate]:
                 view.setting,
             )
             figure = tile_figure(view.style, _rows(shown), len(shown) + 2, TILE_INCHES)
-            yield Plate(figure, data, caption, f"{file_safe(lines[0].model)}-e{task}")
+            yield ReportFigure(figure, data, caption, f"{file_safe(lines[0].model)}-e{task}")
 
 
 def _rows(stages: dict[str, pd.DataFrame]) -> list[tuple[str, dict[str, np.ndarray]]]:

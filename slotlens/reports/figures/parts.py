@@ -23,7 +23,7 @@ LINE_HEIGHT = 0.115
 
 
 @dataclass(frozen=True)
-class Plate:
+class ReportFigure:
     figure: Figure
     data: pd.DataFrame
     """The plotted numbers."""

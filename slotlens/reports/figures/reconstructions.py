@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_rgb
 
-from slotlens.reports.figures.parts import Plate
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.tiles import first_and_last, one_run_each, tile_figure
 from slotlens.reports.style import nth_colour
 from slotlens.reports.view import Series, View, sentences
@@ -17,13 +17,13 @@ UNOWNED = 0.85
 """The grey of pixels outside a slot's mask."""
 
 
-def draw(view: View) -> Iterator[Plate]:
+def draw(view: View) -> Iterator[ReportFigure]:
     for lines in one_run_each(view):
         if stages := first_and_last(view, lines):
-            yield _plate(view, stages, lines)
+            yield _figure(view, stages, lines)
 
 
-def _plate(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) -> Plate:
+def _figure(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) -> ReportFigure:
     first = next(iter(stages.values()))
     images = list(first["image"][: max(1, min(*(len(rows) for rows in stages.values()), 6 // len(stages), 3))])
     lines = [(label, rows[rows["image"] == image].iloc[0]) for image in images for label, rows in stages.items()]
@@ -44,7 +44,7 @@ def _plate(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) ->
         f"Seed {data['seed'].iloc[0]}.",
         view.setting,
     )
-    return Plate(figure, data, caption, file_safe(series[0].model))
+    return ReportFigure(figure, data, caption, file_safe(series[0].model))
 
 
 def _tiles(example: pd.Series, objects: int) -> dict[str, np.ndarray]:

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 import pandas as pd
+from matplotlib.axes import Axes
 
-from slotlens.reports.figures.curves import draw_curve, score_axis
-from slotlens.reports.figures.parts import Legend, Plate, line_key, panel_grid
-from slotlens.reports.view import SCORE_NAMES, View, sentences
-from slotlens.store.results import PAPER
+from slotlens.reports.figures.curves import draw_curve, name_series, score_axis
+from slotlens.reports.figures.parts import Legend, ReportFigure, line_key, panel_grid
+from slotlens.reports.view import View, sentences
+from slotlens.store.results import PAPER, SCORES
 from slotlens.task_pairs import TaskPair
 
 
-def draw(view: View) -> Iterator[Plate]:
+def draw(view: View) -> Iterator[ReportFigure]:
     scored = {pair for series in view.series for pair in view.scored_pairs(series)}
     pairs = [TaskPair.parse(pair) for pair in scored if pair.startswith("E")]
     tasks = sorted({pair.trained for pair in pairs})
@@ -30,18 +31,34 @@ def draw(view: View) -> Iterator[Plate]:
         view.style, len(cells), len(sources) if view.style.is_narrow else max(len(shown), len(sources)), 1.35, legend
     )
 
-    tables = []
-    for axes, (source, score) in zip(panels, cells, strict=True):
-        for series in view.series:
-            estimates = [view.estimate(series, score, PAPER, f"{source}/T{task}") for task in tasks]
-            tables.append(draw_curve(axes, series, tasks, estimates, marker="o").assign(metric=score, data=source))
-        axes.set(xlabel="Trained up to", ylabel=f"{SCORE_NAMES[score]}{sources[source]}")
-        axes.set_xticks(tasks, [f"T{task}" for task in tasks])
-        score_axis(axes, score)
+    tables = [
+        _draw_panel(axes, view, score, source, sources[source], tasks)
+        for axes, (source, score) in zip(panels, cells, strict=True)
+    ]
     caption = sentences(
         "Scores after each task. FG-ARI ignores the background;",
         "mBO counts it against a slot that spills into it." if "mbo_c" in shown else "mSC and MSE do not.",
         view.uncertainty("bands"),
         view.setting,
     )
-    yield Plate(figure, pd.concat(tables).rename(columns={"x": "trained_up_to"}), caption)
+    yield ReportFigure(figure, pd.concat(tables).rename(columns={"x": "trained_up_to"}), caption)
+
+
+def panel(axes: Axes, view: View, score: str | None = None) -> None:
+    """A score on the first task's images."""
+    score = view.choose(score, [each for each in SCORES if view.measured(view.series[0], each)], "score")
+    pairs = [TaskPair.parse(pair) for pair in view.measured(view.series[0], score) if pair.startswith("E")]
+    first = f"E{min(pair.evaluated for pair in pairs)}"
+    _draw_panel(axes, view, score, first, f" on {first}", sorted({pair.trained for pair in pairs}))
+    name_series(axes)
+
+
+def _draw_panel(axes: Axes, view: View, score: str, source: str, ending: str, tasks: list[int]) -> pd.DataFrame:
+    tables = []
+    for series in view.series:
+        estimates = [view.estimate(series, score, PAPER, f"{source}/T{task}") for task in tasks]
+        tables.append(draw_curve(axes, series, tasks, estimates, marker="o"))
+    axes.set(xlabel="Trained up to", ylabel=view.label(score) + ending)
+    axes.set_xticks(tasks, [f"T{task}" for task in tasks])
+    score_axis(axes, score)
+    return pd.concat(tables).assign(metric=score, data=source)

@@ -2,20 +2,20 @@
 
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import decoder_only
-from slotlens.training.phase import Phase, Situation
-from slotlens.training.replay import buffer_needs, replay_pace, replay_set
+from slotlens.training.phase import Phase, PhaseContext
+from slotlens.training.replay import buffer_needs, replay_budget, replay_set
 from slotlens.training.strategies.sequential import TASK_TRAINING
 
 
-def replay_decoder(situation: Situation) -> Objective:
-    return decoder_only(situation, replay_set(situation))
+def replay_decoder(context: PhaseContext) -> Objective:
+    return decoder_only(context, replay_set(context))
 
 
 DECODER_REPLAY = Phase(
     "decoder replay",
     "replay",
     replay_decoder,
-    replay_pace,
+    replay_budget,
     ("replay.buffer", "replay.images"),
     lambda recipe: {"decoder", *buffer_needs(recipe)},
 )

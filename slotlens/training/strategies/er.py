@@ -2,15 +2,15 @@
 
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
-from slotlens.training.phase import Phase, Situation
+from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.replay import buffer_needs, buffers
-from slotlens.training.strategies.sequential import task_pace
+from slotlens.training.strategies.sequential import task_budget
 
 
-def learn_with_buffer(situation: Situation) -> Objective:
-    old = buffers(situation)
-    return whole_model(situation, [situation.training_images(situation.task), *old], replayed=sum(map(len, old)))
+def learn_with_buffer(context: PhaseContext) -> Objective:
+    old = buffers(context)
+    return whole_model(context, [context.training_images(context.task), *old], replayed=sum(map(len, old)))
 
 
 # As many steps as sequential training: Table 20's 50 epochs of half batches are its 100 of whole ones.
-PHASES = (Phase("er", "task", learn_with_buffer, task_pace, ("replay.buffer", "replay.images"), buffer_needs),)
+PHASES = (Phase("er", "task", learn_with_buffer, task_budget, ("replay.buffer", "replay.images"), buffer_needs),)

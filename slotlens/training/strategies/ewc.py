@@ -3,44 +3,44 @@
 import torch
 from torch import Tensor, nn
 
-from slotlens.models.base import Attempt, Model
+from slotlens.models.base import Model, StepOutput
 from slotlens.progress import progress_bar
 from slotlens.seeds import derive_seed
 from slotlens.training.images import Images
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import trainable, whole_model
-from slotlens.training.phase import Phase, Situation
-from slotlens.training.strategies.sequential import task_pace
+from slotlens.training.phase import Phase, PhaseContext
+from slotlens.training.strategies.sequential import task_budget
 
 
-def learn_with_anchors(situation: Situation) -> Objective:
+def learn_with_anchors(context: PhaseContext) -> Objective:
     """loss + weight / 2 * sum over earlier tasks and weights of F * (theta - theta at that task's end)^2."""
     anchors, fishers = [], []
-    for task in range(situation.task):
+    for task in range(context.task):
         # Only the flags say evaluation: eval() may fold an update into a weight, and so move it and stop its gradient.
-        earlier = situation.earlier_model(task)
+        earlier = context.earlier_model(task)
         for module in earlier.train().modules():
             module.training = False
         anchors.append(_flat(earlier).detach())
-        fishers.append(fisher_diagonal(situation, earlier, task))
+        fishers.append(fisher_diagonal(context, earlier, task))
     anchor, fisher = torch.stack(anchors), torch.stack(fishers)
 
-    def pull(images: Tensor, noise: Tensor, attempt: Attempt) -> dict[str, Tensor]:
-        return {"ewc": situation.recipe.ewc.weight / 2 * (fisher * (_flat(situation.model) - anchor).square()).sum()}
+    def pull(images: Tensor, noise: Tensor, output: StepOutput) -> dict[str, Tensor]:
+        return {"ewc": context.recipe.ewc.weight / 2 * (fisher * (_flat(context.model) - anchor).square()).sum()}
 
-    return whole_model(situation, [situation.training_images(situation.task)], penalty=pull)
+    return whole_model(context, [context.training_images(context.task)], penalty=pull)
 
 
-def fisher_diagonal(situation: Situation, model: Model, task: int) -> Tensor:
+def fisher_diagonal(context: PhaseContext, model: Model, task: int) -> Tensor:
     """(weights,): the mean over images of the squared gradient of each image's own loss, without aids."""
-    runtime, parameters = situation.runtime, trainable(model)
-    pixels = Images([situation.training_images(task, situation.recipe.ewc.images)], runtime)
-    stream = torch.Generator().manual_seed(derive_seed(situation.seed, "fisher", task))
+    runtime, parameters = context.runtime, trainable(model)
+    pixels = Images([context.training_images(task, context.recipe.ewc.images)], runtime)
+    stream = torch.Generator().manual_seed(derive_seed(context.seed, "fisher", task))
     noise = torch.randn(len(pixels), *model.noise_shape, generator=stream).to(runtime.device)
     total = torch.zeros_like(_flat(model))
     with progress_bar(f"Fisher information of task {task}", len(pixels)) as bar:
         for index in torch.arange(len(pixels), device=runtime.device).split(1):
-            loss = torch.stack(list(model.attempt(pixels[index], noise[index]).losses.values())).sum()
+            loss = torch.stack(list(model.training_step(pixels[index], noise[index]).losses.values())).sum()
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             total += torch.cat([gradient.flatten() for gradient in gradients]).square()
             bar.advance()
@@ -51,4 +51,4 @@ def _flat(model: nn.Module) -> Tensor:
     return torch.cat([parameter.flatten() for parameter in trainable(model)])
 
 
-PHASES = (Phase("ewc", "task", learn_with_anchors, task_pace, ("ewc",)),)
+PHASES = (Phase("ewc", "task", learn_with_anchors, task_budget, ("ewc",)),)

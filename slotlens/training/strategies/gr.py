@@ -12,56 +12,56 @@ from slotlens.seeds import derive_seed
 from slotlens.training.images import Images
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
-from slotlens.training.optimisers import Pace
-from slotlens.training.phase import Phase, Situation
+from slotlens.training.optimisers import Budget
+from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.recipe import Recipe
 from slotlens.training.runtime import as_pixels
-from slotlens.training.strategies.sequential import task_pace
+from slotlens.training.strategies.sequential import task_budget
 
 
-def teach_generator(situation: Situation) -> Objective:
+def teach_generator(context: PhaseContext) -> Objective:
     """On the task before this one. Coming here, and not at that task's end, leaves T0 common to all strategies."""
-    generator, ended = _generator(situation), situation.task - 1
-    old = [_samples(situation, generator, ended)] if ended else []
-    pixels = Images([situation.training_images(ended), *old], situation.runtime)
+    generator, ended = _generator(context), context.task - 1
+    old = [_samples(context, generator, ended)] if ended else []
+    pixels = Images([context.training_images(ended), *old], context.runtime)
     return Objective(
         len(pixels),
         list(generator.train().parameters()),
         generator.noise_shape,
-        lambda batch: generator.attempt(pixels[batch.indices], batch.noise).losses,
+        lambda batch: generator.training_step(pixels[batch.indices], batch.noise).losses,
         replayed=sum(map(len, old)),
         mixes_images=True,
         helper=generator,
     )
 
 
-def learn_with_samples(situation: Situation) -> Objective:
-    old = _samples(situation, _generator(situation), situation.task)
-    return whole_model(situation, [situation.training_images(situation.task), old], replayed=len(old))
+def learn_with_samples(context: PhaseContext) -> Objective:
+    old = _samples(context, _generator(context), context.task)
+    return whole_model(context, [context.training_images(context.task), old], replayed=len(old))
 
 
-def _generator(situation: Situation) -> Vae:
-    with global_seed(derive_seed(situation.seed, "generator")):
-        generator = Vae(situation.recipe.model, situation.recipe.data.size)
-    if situation.helper:
-        generator.load_state_dict(situation.helper)
-    return situation.runtime.place(generator)
+def _generator(context: PhaseContext) -> Vae:
+    with global_seed(derive_seed(context.seed, "generator")):
+        generator = Vae(context.recipe.model, context.recipe.data.size)
+    if context.helper:
+        generator.load_state_dict(context.helper)
+    return context.runtime.place(generator)
 
 
 @torch.no_grad()
-def _samples(situation: Situation, generator: Vae, tasks: int) -> np.ndarray:
+def _samples(context: PhaseContext, generator: Vae, tasks: int) -> np.ndarray:
     """From the prior, as many as the buffers of that many tasks would hold."""
-    stream = torch.Generator().manual_seed(derive_seed(situation.seed, "samples", tasks))
-    latents = torch.randn(tasks * situation.recipe.replay.buffer, *generator.noise_shape, generator=stream)
-    chunks = latents.to(situation.runtime.device).split(situation.runtime.chunk)
+    stream = torch.Generator().manual_seed(derive_seed(context.seed, "samples", tasks))
+    latents = torch.randn(tasks * context.recipe.replay.buffer, *generator.noise_shape, generator=stream)
+    chunks = latents.to(context.runtime.device).split(context.runtime.chunk)
     return np.concatenate([as_pixels(generator.eval().generate(chunk)).cpu().numpy() for chunk in chunks])
 
 
-def _generator_pace(recipe: Recipe, task: int) -> Pace:
-    return recipe.generator.pace(recipe.data.split_size(task - 1, "train"), recipe.optimiser)
+def _generator_budget(recipe: Recipe, task: int) -> Budget:
+    return recipe.generator.budget(recipe.data.split_size(task - 1, "train"), recipe.optimiser)
 
 
 PHASES = (
-    Phase("generator", "generator", teach_generator, _generator_pace, ("model.vae", "model.slots", "replay.buffer")),
-    Phase("gr", "task", learn_with_samples, task_pace, ("replay.buffer",)),
+    Phase("generator", "generator", teach_generator, _generator_budget, ("model.vae", "model.slots", "replay.buffer")),
+    Phase("gr", "task", learn_with_samples, task_budget, ("replay.buffer",)),
 )

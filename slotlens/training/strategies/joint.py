@@ -2,18 +2,18 @@
 
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
-from slotlens.training.optimisers import Pace
-from slotlens.training.phase import Phase, Situation
+from slotlens.training.optimisers import Budget
+from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.recipe import Recipe
 
 
-def learn_all_tasks(situation: Situation) -> Objective:
-    return whole_model(situation, [situation.training_images(task) for task in range(situation.task + 1)])
+def learn_all_tasks(context: PhaseContext) -> Objective:
+    return whole_model(context, [context.training_images(task) for task in range(context.task + 1)])
 
 
-def _pace(recipe: Recipe, task: int) -> Pace:
+def _budget(recipe: Recipe, task: int) -> Budget:
     images = sum(recipe.data.split_size(each, "train") for each in range(task + 1))
-    return recipe.later_tasks.pace(images, recipe.optimiser)
+    return recipe.later_tasks.budget(images, recipe.optimiser)
 
 
-PHASES = (Phase("joint", "task", learn_all_tasks, _pace),)
+PHASES = (Phase("joint", "task", learn_all_tasks, _budget),)

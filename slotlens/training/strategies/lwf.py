@@ -3,27 +3,29 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from slotlens.models.base import Attempt
+from slotlens.models.base import StepOutput
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
-from slotlens.training.phase import Phase, Situation
-from slotlens.training.strategies.sequential import task_pace
+from slotlens.training.phase import Phase, PhaseContext
+from slotlens.training.strategies.sequential import task_budget
 
 
-def learn_with_distillation(situation: Situation) -> Objective:
+def learn_with_distillation(context: PhaseContext) -> Objective:
     """loss + weight * MSE(decoder(slots), old decoder(slots)). Eq. 5 weights the first term instead.
 
     The gradient reaches the slots through both decoders. Through the new one alone, the slots chase a target that
     moves with them, and training diverges at large weights.
     """
-    earlier, weight = situation.earlier_model(situation.task - 1).requires_grad_(False), situation.recipe.lwf.weight
+    earlier, weight = context.earlier_model(context.task - 1).requires_grad_(False), context.recipe.lwf.weight
 
-    def distillation(images: Tensor, noise: Tensor, attempt: Attempt) -> dict[str, Tensor]:
-        slots = attempt.grouping.slots if attempt.grouping else None
-        target = situation.model.redraw(earlier, images, noise, slots)
-        return {"lwf": weight * F.mse_loss(attempt.decoded.output, target.output)}
+    def distillation(images: Tensor, noise: Tensor, output: StepOutput) -> dict[str, Tensor]:
+        slots = output.grouping.slots if output.grouping else None
+        target = context.model.redraw(earlier, images, noise, slots)
+        return {"lwf": weight * F.mse_loss(output.decoded.output, target.output)}
 
-    return whole_model(situation, [situation.training_images(situation.task)], penalty=distillation)
+    return whole_model(context, [context.training_images(context.task)], penalty=distillation)
 
 
-PHASES = (Phase("lwf", "task", learn_with_distillation, task_pace, ("lwf",), lambda _: {"decoder", "reconstruction"}),)
+PHASES = (
+    Phase("lwf", "task", learn_with_distillation, task_budget, ("lwf",), lambda _: {"decoder", "reconstruction"}),
+)

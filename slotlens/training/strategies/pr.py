@@ -2,23 +2,23 @@
 
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
-from slotlens.training.optimisers import Pace
-from slotlens.training.phase import Phase, Situation
+from slotlens.training.optimisers import Budget
+from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.recipe import Recipe
-from slotlens.training.replay import buffer_needs, replay_pace, replay_set
+from slotlens.training.replay import buffer_needs, replay_budget, replay_set
 from slotlens.training.strategies.sequential import TASK_TRAINING
 
 
-def replay_model(situation: Situation) -> Objective:
-    return whole_model(situation, replay_set(situation))
+def replay_model(context: PhaseContext) -> Objective:
+    return whole_model(context, replay_set(context))
 
 
-def _pace(recipe: Recipe, task: int) -> Pace:
-    pace = replay_pace(recipe, task)
-    return pace._replace(learning_rate=recipe.replay.pr_learning_rate or pace.learning_rate)
+def _budget(recipe: Recipe, task: int) -> Budget:
+    budget = replay_budget(recipe, task)
+    return budget._replace(learning_rate=recipe.replay.pr_learning_rate or budget.learning_rate)
 
 
 PHASES = (
     TASK_TRAINING,
-    Phase("post replay", "replay", replay_model, _pace, ("replay.buffer", "replay.images"), buffer_needs),
+    Phase("post replay", "replay", replay_model, _budget, ("replay.buffer", "replay.images"), buffer_needs),
 )

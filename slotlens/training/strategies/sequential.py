@@ -2,19 +2,19 @@
 
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
-from slotlens.training.optimisers import Pace
-from slotlens.training.phase import Phase, Situation
+from slotlens.training.optimisers import Budget
+from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.recipe import Recipe
 
 
-def learn_task(situation: Situation) -> Objective:
-    return whole_model(situation, [situation.training_images(situation.task)])
+def learn_task(context: PhaseContext) -> Objective:
+    return whole_model(context, [context.training_images(context.task)])
 
 
-def task_pace(recipe: Recipe, task: int) -> Pace:
+def task_budget(recipe: Recipe, task: int) -> Budget:
     schedule = recipe.later_tasks if task else recipe.first_task
-    return schedule.pace(recipe.data.split_size(task, "train"), recipe.optimiser)
+    return schedule.budget(recipe.data.split_size(task, "train"), recipe.optimiser)
 
 
-TASK_TRAINING = Phase("task", "task", learn_task, task_pace)
+TASK_TRAINING = Phase("task", "task", learn_task, task_budget)
 PHASES = (TASK_TRAINING,)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
-from slotlens.analyses.neighbours import search
+from slotlens.measures.neighbours import search
 from slotlens.seeds import random_stream
 
 

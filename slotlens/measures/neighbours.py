@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from slotlens import limits
-from slotlens.analyses.blocks import blocks
-from slotlens.analyses.products import Top, largest_products, select_with_numpy
 from slotlens.errors import SlotlensError
+from slotlens.measures.blocks import blocks
+from slotlens.measures.products import Top, largest_products, select_with_numpy
 from slotlens.seeds import random_stream
 
 Backend = Literal["faiss-gpu", "faiss-cpu", "numpy"]

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError, suggest
-from slotlens.interop.code import load_function, users_code
 from slotlens.interop.discovery import ROOT, grus_in
 from slotlens.interop.interface import CustomSettings, Interface, Output
 from slotlens.interop.noise import global_seed
@@ -24,11 +23,14 @@ from slotlens.interop.outputs import (
     only,
     unread_maps,
 )
-from slotlens.interop.ranges import better_range, from_unit, to_unit
-from slotlens.interop.recording import UNTRACED, Listener
+from slotlens.interop.ranges import Range, better_range, from_unit, to_unit
+from slotlens.interop.recording import UNTRACED, SlotHooks
 from slotlens.interop.slot_reading import in_order, read_slots
 from slotlens.interop.tensors import named_tensors, same, with_shapes
-from slotlens.models.base import Attempt, Decoded, Grouping, Model, resized
+from slotlens.interop.weights import load_strictly
+from slotlens.models.base import Decoded, Grouping, Model, Observation, StepOutput, resized
+from slotlens.progress import note
+from slotlens.user_code import hash_files, load_function, users_code
 
 CALL_CURE = (
     "slotlens calls model(images) with images of shape (images, 3, height, width). Check --size; "
@@ -54,22 +56,31 @@ def build_module(reference: str) -> nn.Module:
     return module
 
 
+def source_hash(build: str, *others: str | None, built: nn.Module | None = None) -> str:
+    """A hash of the functions' source, and of that of the layers, which a registry may choose without an import."""
+    references = [build, *filter(None, others)]
+
+    def modules_of_layers() -> set[str]:
+        for reference in references:
+            load_function(reference)
+        with global_seed(0):
+            module = build_module(build) if built is None else built
+        return {kind.__module__ for layer in module.modules() for kind in type(layer).__mro__}
+
+    return hash_files(references, modules_of_layers)
+
+
 def module_at_another_seed(interface: Interface) -> nn.Module:
     """Whatever this shares with a module built from any run's seed is not drawn at random."""
     with global_seed(2**32):
         return build_module(interface.build)
 
 
-class Observation(NamedTuple):
-    grouping: Grouping
-    decoded: Decoded
-    update_gate: Tensor | None
-
-
 class ForeignModel(Model):
     """The module draws its noise from the global generators, which each call seeds from the first image's noise."""
 
     noise_shape = (2,)
+    input_range: Range
     channels_last = False  # other people's code calls .view() on maps
 
     def __init__(self, interface: Interface) -> None:
@@ -77,10 +88,33 @@ class ForeignModel(Model):
         self.interface, self.module = interface, build_module(interface.build)
         self.names = {kind: getattr(interface, kind) for kind in ("slots", "masks", "attention", "reconstruction")}
         """Which output is which. The first call settles those that the user left open."""
-        self.doubts: dict[str, str] = {}
-        """Warnings on what could not be read, by the kind of output."""
+        self.input_range, self.slot_module_path = interface.input_range, interface.slot_module
         self._by_head: set[str] = set()
         self._takes_pairs = True
+
+    @property
+    def network(self) -> nn.Module:
+        return self.module
+
+    @property
+    def slots_output(self) -> str | None:
+        return self.interface.slots
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self.train()  # the mode that they were saved in: some layers hold other weights in evaluation mode
+        load_strictly(self.module, weights, "the checkpoint")
+
+    def read_like(self, trained: Self) -> None:
+        self.names, self.doubts = trained.names, dict(trained.doubts)
+
+    def first_look(self, name: str, observed: Observation, images: Tensor) -> None:
+        reconstruction = observed.decoded.reconstruction
+        if reconstruction is not None and (doubt := self.range_doubt(reconstruction, images)):
+            self.names["reconstruction"] = NONE
+            self.doubts["reconstruction"] = (
+                f"MSE is left out, because {doubt}. State its range with --output-range, or correct --input-range."
+            )
+        note(f"{name}: {self._reading(observed.grouping.slots, observed.update_gate)}")
 
     @property
     def mixes_images(self) -> bool:
@@ -101,20 +135,20 @@ class ForeignModel(Model):
         return Observation(Grouping(*map(_first, grouping)), Decoded(*map(_first, decoded)), _first(gates))
 
     def _observe(self, images: Tensor, noise: Tensor | None) -> Observation:
-        listener, returned = self._listener(), list[Any]()
-        listener.on_output = returned.append
-        with listener.listening():
+        hooks, returned = self._hooks(), list[Any]()
+        hooks.on_output = returned.append
+        with hooks.attached():
             given, output = self._call(images, noise)
-        if listener.deaf:
+        if hooks.ignores_output:
             has_slots = isinstance(output, Output) and output.slots is not None
-            listener.take(Output(slots=output.slots) if has_slots else output, type(self.module).__name__)
+            hooks.take(Output(slots=output.slots) if has_slots else output, type(self.module).__name__)
         is_named = self.interface.slot_module is not None
-        slots, gates, own_output, order = read_slots(listener, returned, output, len(images), is_named)
-        slots, self.names["slots"] = slots.to(images.device), listener.slots_name
-        if listener.grus and gates is None:
+        slots, gates, own_output, order = read_slots(hooks, returned, output, len(images), is_named)
+        slots, self.names["slots"] = slots.to(images.device), hooks.slots_name
+        if hooks.grus and gates is None:
             self.doubts["gates"] = GATES_LEFT_OUT
         tensors = dict(named_tensors(output, "output"))
-        inner = {} if listener.path == ROOT else dict(named_tensors(own_output, "slot_module"))
+        inner = {} if hooks.path == ROOT else dict(named_tensors(own_output, "slot_module"))
         self._settle_masks(output, tensors, inner, slots, given, None if gates is None else gates.shape[2])
 
         def maps(name: str) -> Tensor | None:
@@ -129,7 +163,7 @@ class ForeignModel(Model):
         decoded = Decoded(self._reconstruction(output, given), None if masks is None else resized(masks, size))
         return Observation(grouping, decoded, None if "gates" in self.doubts else gates)
 
-    def attempt(self, images: Tensor, noise: Tensor, progress: float = 1) -> Attempt:
+    def training_step(self, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
         given, output = self._call(images, noise)
         with users_code("The loss function", "It is called as loss(output, images)."):
             loss = self._loss(output, given)
@@ -137,16 +171,16 @@ class ForeignModel(Model):
         if not terms or not all(isinstance(term, Tensor) and term.numel() == 1 for term in terms.values()):
             raise SlotlensError("The loss function must return a tensor of one number, or a dict of such terms to add.")
         losses = {str(name): term.float().reshape(()) for name, term in terms.items()}
-        return Attempt(losses, Decoded(self._reconstruction(output, given)))
+        return StepOutput(losses, Decoded(self._reconstruction(output, given)))
 
     def redraw(self, other: Self, images: Tensor, noise: Tensor, slots: Tensor | None = None) -> Decoded:
         """Runs the whole module again with the same noise, since only its owner knows how to call the decoder."""
         with self._borrowing(other):
             return self.observe(images, noise).decoded
 
-    def reading(self, slots: Tensor, gates: Tensor | None) -> str:
+    def _reading(self, slots: Tensor, gates: Tensor | None) -> str:
         """What was found where, for the user to check."""
-        path = self._listener().path
+        path = self._hooks().path
         owner = "the model" if path == ROOT else path
         steps = "no GRU" if gates is None else f"{gates.shape[2]} GRU steps"
         if "gates" in self.doubts:
@@ -156,8 +190,7 @@ class ForeignModel(Model):
         return f"{slots.shape[1]} slots of width {slots.shape[2]} from {owner}, with {steps}; {outputs}"
 
     def range_doubt(self, reconstruction: Tensor, images: Tensor) -> str | None:
-        """Why the reconstruction may not be in the input's range, where that was only assumed."""
-        assumed = self.interface.input_range
+        assumed = self.input_range
         better = None if self.interface.output_range else better_range(reconstruction, images, assumed)
         return better and f"the reconstruction fits far better read as {better} than as {assumed}, like the input"
 
@@ -187,7 +220,7 @@ class ForeignModel(Model):
     def _call(self, images: Tensor, noise: Tensor | None) -> tuple[Tensor, Any]:
         """The images as the module takes them, and its output."""
         dtype = next((each.dtype for each in self.module.parameters() if each.is_floating_point()), images.dtype)
-        given = from_unit(images, self.interface.input_range).to(dtype).contiguous()
+        given = from_unit(images, self.input_range).to(dtype).contiguous()
         adapter = self._adapter
         seed = None if noise is None else int.from_bytes(noise[0].float().cpu().numpy().tobytes()) >> 1
         with (
@@ -200,11 +233,11 @@ class ForeignModel(Model):
                 raise SlotlensError(f"The adapter's Output.{name} is a {type(value).__name__}. Give a torch tensor.")
         return given, output
 
-    def _listener(self) -> Listener:
+    def _hooks(self) -> SlotHooks:
         # Without a GRU or a path to go by, the slots are looked for in what the adapter returns.
         searches_output = self.interface.slot_module is None and not grus_in(self.module)
         interface = self.interface
-        return Listener(
+        return SlotHooks(
             self.module, interface.slot_module, self.names["slots"], searches_output, bool(interface.adapter)
         )
 
@@ -260,7 +293,7 @@ class ForeignModel(Model):
         if self.names["reconstruction"] == NONE:
             return None
         found = named_reconstruction(tensors, self.names["reconstruction"], images)
-        return to_unit(found, self.interface.output_range or self.interface.input_range)
+        return to_unit(found, self.interface.output_range or self.input_range)
 
     @contextmanager
     def _borrowing(self, other: Self) -> Iterator[None]:

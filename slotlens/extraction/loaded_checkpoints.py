@@ -14,14 +14,12 @@ from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.hashes import digest
-from slotlens.interop.code import load_function
-from slotlens.interop.foreign import ForeignModel, module_at_another_seed
 from slotlens.interop.interface import Interface
 from slotlens.interop.loading import read_checkpoint_file
 from slotlens.interop.noise import global_seed
-from slotlens.interop.user_sources import forget_edited_code, source_hash
 from slotlens.interop.weights import choose_weights, load_weights, weight_tables, weights_digest
 from slotlens.models.base import Model
+from slotlens.models.foreign import ForeignModel, module_at_another_seed, source_hash
 from slotlens.progress import note
 from slotlens.runs.checkpoint_file import as_checkpoint, load_checkpoint
 from slotlens.settings import chosen
@@ -29,12 +27,13 @@ from slotlens.store.schema import CLASSIFIER, CONCEPTS, MID_TASK, PLAIN_LEARNER,
 from slotlens.training.checkpoint import Checkpoint, untrained_model
 from slotlens.training.plan import strategy_settings
 from slotlens.training.recipe import Recipe
+from slotlens.user_code import forget_edited_code, load_function
 
 CONCEPT_MODEL = "concept-module"
 
 
 @dataclass(frozen=True)
-class Candidate:
+class LoadedCheckpoint:
     path: Path
     facts: dict[str, Any]
     """The manifest's fields that describe the model and its lineage."""
@@ -48,7 +47,7 @@ class Candidate:
     """The model that ended each earlier task, for decoder stitching."""
 
 
-def open_candidates(paths: Sequence[Path], options: ExtractionOptions) -> list[Candidate]:
+def load_checkpoints(paths: Sequence[Path], options: ExtractionOptions) -> list[LoadedCheckpoint]:
     forget_edited_code()
     if "build" not in options.interface:
         checkpoints = {path: load_checkpoint(path) for path in paths}
@@ -67,7 +66,7 @@ def open_candidates(paths: Sequence[Path], options: ExtractionOptions) -> list[C
         note(f"Note: a learner in the middle of a task is not scored, so these are left out: {', '.join(skipped)}")
     checkpoints = {path: each for path, each in checkpoints.items() if not _is_half_taught(each)}
     return [
-        own_candidate(
+        own_checkpoint(
             path,
             _with_users_code(_with_data_at(checkpoint, options.data.path), path, options),
             _relatives(path, checkpoints),
@@ -77,9 +76,9 @@ def open_candidates(paths: Sequence[Path], options: ExtractionOptions) -> list[C
     ]
 
 
-def own_candidate(
+def own_checkpoint(
     path: Path, checkpoint: Checkpoint[Any], relatives: Sequence[Checkpoint], name: str | None
-) -> Candidate:
+) -> LoadedCheckpoint:
     recipe = checkpoint.recipe
     facts: dict[str, Any] = {
         **{"model": name or recipe.model_name, "strategy": checkpoint.strategy, "seed": checkpoint.seed},
@@ -87,7 +86,7 @@ def own_candidate(
         **{"trained_on": checkpoint.trained_on, "trained_from": recipe.full_hashes()},
     }
     if isinstance(recipe, CompslotRecipe):
-        return _compslot_candidate(path, checkpoint, facts | {"aids": []}, name)
+        return _compslot_checkpoint(path, checkpoint, facts | {"aids": []}, name)
     facts |= {
         **{"aids": recipe.aids_in_effect.in_use(), "aids_not_taken": recipe.aids_not_taken},
         "recipe": digest(recipe.without_full_hashes().experiment()),
@@ -103,19 +102,19 @@ def own_candidate(
         each.task: partial(each.model, recipe) for each in relatives if can_stitch and each.id in checkpoint.history
     }
     untrained = partial(untrained_model, recipe, checkpoint.seed)
-    return Candidate(path, facts, checkpoint.model, untrained, recipe, checkpoint.task, ancestors)
+    return LoadedCheckpoint(path, facts, checkpoint.model, untrained, recipe, checkpoint.task, ancestors)
 
 
-def _compslot_candidate(
+def _compslot_checkpoint(
     path: Path, saved: Checkpoint[CompslotRecipe], facts: dict[str, Any], name: str | None
-) -> Candidate:
+) -> LoadedCheckpoint:
     recipe, seed, task = saved.recipe, saved.seed, saved.task
     named = recipe.without_full_hashes()
     if saved.phase == CONCEPTS:
         settings = [named.data.identity(0), recipe.data.evaluate_on, recipe.common_settings(), chosen(recipe.concepts)]
         facts |= {"kind": CONCEPTS, "model": name or CONCEPT_MODEL, "strategy": SEQUENTIAL, "recipe": digest(settings)}
         untrained = partial(concept_model, recipe, seed)
-        return Candidate(path, facts, partial(untrained, task, saved), untrained, recipe, task)
+        return LoadedCheckpoint(path, facts, partial(untrained, task, saved), untrained, recipe, task)
     facts |= {
         **{"kind": CLASSIFIER, "recipe": digest([named.experiment(), recipe.evaluation()])},
         "strategy_settings": "" if saved.strategy.startswith(PLAIN_LEARNER) else digest(recipe.teaching),
@@ -124,7 +123,7 @@ def _compslot_candidate(
             "backbone": recipe.backbone.title,
         },
     }
-    return Candidate(path, facts, partial(learner_model, recipe, seed, task, saved), None, recipe, task)
+    return LoadedCheckpoint(path, facts, partial(learner_model, recipe, seed, task, saved), None, recipe, task)
 
 
 def _with_data_at(checkpoint: Checkpoint[Any], path: Path | None) -> Checkpoint[Any]:
@@ -174,7 +173,7 @@ def _with_users_code(checkpoint: Checkpoint, path: Path, options: ExtractionOpti
     return replace(checkpoint, recipe=recipe.model_copy(update={"model": model}))
 
 
-def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
+def _foreign(path: Path, content: Any, options: ExtractionOptions) -> LoadedCheckpoint:
     interface, seed = Interface(**options.interface), options.seed or 0
     place, weights = choose_weights(content, options.weights, str(path))
     if options.weights is None and (others := [each for each in weight_tables(content) if each != place]):
@@ -198,7 +197,7 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> Candidate:
         "users_code": source_hash(interface.build, interface.adapter, built=model.module),
         "warnings": not_loaded,
     }
-    return Candidate(path, facts, lambda: model, None if fresh == loaded else build)
+    return LoadedCheckpoint(path, facts, lambda: model, None if fresh == loaded else build)
 
 
 def _reading(interface: Interface) -> dict[str, str]:

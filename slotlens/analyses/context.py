@@ -1,21 +1,21 @@
 """What one analysis looks at: a lineage's chosen task pairs, under the user's settings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
 
-import numpy as np
-
-from slotlens.analyses.pool import Pool, contradiction, load_gates, load_pool
-from slotlens.analyses.sampling import query_share
+from slotlens.analyses.pairing import contradiction
+from slotlens.measures.embedding import EmbeddingMethod
+from slotlens.measures.sampling import query_share
+from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
 from slotlens.store.factors import common_factors
 from slotlens.store.lineage import Lineage
 from slotlens.store.schema import GIVEN, MAIN, FactorInfo
+from slotlens.store.slot_files import SlotFiles
+from slotlens.store.slot_set import SlotSet
 from slotlens.task_pairs import TaskPair
-
-EmbeddingMethod = Literal["tsne", "umap", "pca"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class EmbeddingSettings:
 
 
 @dataclass(frozen=True)
-class Subject:
+class AnalysisContext:
     lineage: Lineage
     pairs: list[TaskPair]
     ks: list[int]
@@ -36,6 +36,8 @@ class Subject:
     exact: bool = False
     equal_n: int | None = None
     """The number of slots at which the report's models are compared, where their pools differ in size."""
+    brief: bool = False
+    """For the many lineages of a study, whose seeds stand in for intervals: fewer controls, and every score."""
 
     @property
     def extractions(self) -> dict[TaskPair, Extraction]:
@@ -57,37 +59,31 @@ class Subject:
         return common_factors(extraction.manifest for extraction in self.extractions.values())
 
     @cached_property
-    def pool(self) -> Pool:
-        return load_pool(self.extractions)
+    def pool(self) -> SlotSet:
+        return self.read()
 
     @cached_property
     def query_share(self) -> float:
-        """Of the slots, that ask for their neighbours."""
+        """The share of the slots that serve as queries."""
         return 1 if self.exact else query_share(len(self.pool))
 
-    @cached_property
-    def gate_iterations(self) -> int:
-        """0 unless every task pair has gates, and of one shape."""
-        extractions = self.extractions.values()
-        if not all(each.has("update_gate") for each in extractions):
-            return 0
-        shapes = {each.array("update_gate").shape[1:] for each in extractions}
-        return shapes.pop()[0] if len(shapes) == 1 else 0
+    def slots_of(self, pair: TaskPair) -> SlotSet:
+        return self.pool.where(task_pair=pair)
 
-    def gates(self, control: str = MAIN, iteration: int | None = None) -> np.ndarray:
-        return load_gates(self.extractions.values(), control, iteration)
+    def read(self, control: str = MAIN, *, background: bool = False) -> SlotSet:
+        return SlotSet.read(SlotFiles.pooled(self.extractions.values(), control, background))
 
-    def control_pool(self, control: str) -> Pool | None:
+    def control_pool(self, control: str) -> SlotSet | None:
         """The slots of one of `extract`'s control passes, if every task pair has them."""
         gathered = all(extraction.has("slots", control) for extraction in self.extractions.values())
-        return load_pool(self.extractions, control) if gathered else None
+        return self.read(control) if gathered else None
 
     @cached_property
     def contradictions(self) -> dict[tuple[TaskPair, TaskPair], str]:
         """For imported task pairs of one task: why their image numbers cannot mean the same images."""
         if self.lineage.latest.matching != GIVEN:
             return {}
-        found = {pairs: contradiction(*map(self.pool.only, pairs)) for pairs in self._same_task()}
+        found = {pairs: contradiction(*map(self.slots_of, pairs)) for pairs in self._same_task()}
         return {pairs: cause for pairs, cause in found.items() if cause}
 
     def successions(self) -> list[tuple[TaskPair, TaskPair]]:
@@ -97,3 +93,21 @@ class Subject:
     def _same_task(self) -> list[tuple[TaskPair, TaskPair]]:
         by_data = sorted(self.pairs, key=lambda pair: (pair.evaluated, pair.trained))
         return [(first, second) for first, second in pairwise(by_data) if first.evaluated == second.evaluated]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Work that gives tables. As a measure's function it serves several at once, with variants of their own."""
+
+    name: str
+    run: Callable[[AnalysisContext], Tables]
+    settings: tuple[str, ...] = ()
+    """The fields of the context that it reads, and that its cache key therefore holds."""
+    reads_all: bool = False
+    """Whether it looks at every task pair of the lineage, and not only at the chosen ones."""
+    in_studies: bool = True
+    source: str | None = ""
+    """A hash of code from outside slotlens. None where there can be none, so that nothing is cached."""
+
+    def __call__(self, context: AnalysisContext) -> Tables:
+        return self.run(context)

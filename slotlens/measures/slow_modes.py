@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import rankdata
 
-from slotlens.analyses.blocks import blocks
+from slotlens.measures.blocks import blocks
 
 
 def rank_vectors(gates: np.ndarray) -> np.ndarray:

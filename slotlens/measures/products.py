@@ -11,8 +11,8 @@ from threading import Lock
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from slotlens.analyses.blocks import blocks
 from slotlens.machine import usable_cores
+from slotlens.measures.blocks import blocks
 
 TILE_QUERIES, TILE_ROWS = 128, 2**16
 MOST_THREADS = 16

@@ -7,9 +7,8 @@ import torch
 
 from slotlens.errors import SlotlensError
 from slotlens.hashes import file_digest
-from slotlens.interop.foreign import ForeignModel
-from slotlens.interop.user_sources import source_hash
 from slotlens.models.backbone import Backbone
+from slotlens.models.foreign import source_hash
 from slotlens.progress import note
 from slotlens.training.checkpoint import initial_model
 from slotlens.training.evaluation import evaluating
@@ -49,22 +48,21 @@ def require_unedited_code(recipe: BaseRecipe) -> None:
         raise SlotlensError("Your model's code was edited while the study ran. Undo the edit, or run the study again.")
 
 
-def check_fitness(recipe: Recipe) -> None:
+def check_recipe(recipe: Recipe) -> None:
     """slotlens's own models take every strategy. A user's module is tried on two images."""
     recipe.data.check()
     if not recipe.model.custom:
         return
     model = initial_model(recipe, 0)
-    assert isinstance(model, ForeignModel)
     for remark in model.doubts.values():
         note(f"Warning: {remark}")
-    if others := [name for name, value in model.module.state_dict().items() if not torch.is_tensor(value)]:
+    if others := [name for name, value in model.network.state_dict().items() if not torch.is_tensor(value)]:
         raise SlotlensError(f"The module's state {others[0]} is no tensor, so it cannot be saved. Make it a buffer.")
     images = as_input(torch.from_numpy(recipe.data.scenes(0, "validation").images[:2].copy()))
     noise = torch.zeros(len(images), *model.noise_shape)
     with evaluating(model):
         has = {"reconstruction": model(images, noise)[1].reconstruction is not None}
-        model.attempt(images, noise)
+        model.training_step(images, noise)
     has["decoder"] = any(map(trainable, model.decoders()))
     for strategy in recipe.strategies:
         for need in sorted(need for phase in STRATEGIES[strategy] for need in phase.needs(recipe)):

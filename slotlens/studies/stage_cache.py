@@ -14,17 +14,17 @@ from slotlens.errors import SlotlensError
 from slotlens.files import atomic_file, make_folder, write_json
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.training.checkpoint import Checkpoint
-from slotlens.training.fitness import require_unedited_code
-from slotlens.training.phase import Situation
+from slotlens.training.phase import PhaseContext
 from slotlens.training.plan import Stage
 from slotlens.training.recipe import BaseRecipe
 from slotlens.training.stage import StageFiles, Watcher, train_stage
+from slotlens.training.validation import require_unedited_code
 
 PROGRESS_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Work:
+class StageCache:
     """For each key: `.pt`, the checkpoint; `.csv`, its log; and `.json`, written last, which marks it finished.
 
     slotlens 0.1 kept stages under keys without the full hashes of data and code. Such a stage serves the first recipe
@@ -148,7 +148,7 @@ class _ProgressFile:
     earlier_steps: int
     written: float = 0
 
-    def start(self, situation: Situation, name: str, step: int) -> Watcher:
+    def start(self, context: PhaseContext, name: str, step: int) -> Watcher:
         return self._write
 
     def _write(self, step: int) -> None:

@@ -27,7 +27,7 @@ def identify_files(recipe: CompslotRecipe) -> dict[str, Any]:
     return {"data": data, "backbone": {"fingerprint": Backbone(recipe.backbone, recipe.data.size).fingerprint}}
 
 
-def check_fitness(recipe: CompslotRecipe) -> None:
+def check_recipe(recipe: CompslotRecipe) -> None:
     data = recipe.data
     evaluated = data.split(data.evaluate_on, 0)
     if len(set(evaluated.labels)) < data.classes:

@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ortho_group
 
 import slotlens
-from slotlens.analyses import blocks, neighbours, products
-from slotlens.analyses.homogeneity import Neighbourhoods, chance_purity
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
-from slotlens.analyses.neighbours import nearest_of_both, search, search_groups, unit_rows
+from slotlens.measures import blocks, neighbours, products
+from slotlens.measures.homogeneity import Neighbourhoods, chance_purity
+from slotlens.measures.neighbours import nearest_of_both, search, search_groups, unit_rows
 from tests.support import Cloud, make_pool
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score, jaccard_score
 
-from slotlens.analyses.segmentation import contingency, covering, foreground_ari, mean_best_overlap
+from slotlens.measures.segmentation import contingency, covering, foreground_ari, mean_best_overlap
 
 DEGENERATE = [
     ([1, 1, 1, 0], [2, 2, 2, 0]),

@@ -25,7 +25,7 @@ KEPT_FEATURE_BYTES = 2**30
 Encoder = Callable[[Tensor], Tensor]
 
 
-class Shown(NamedTuple):
+class LabelledBatch(NamedTuple):
     images: Tensor
     """(images, 3, size, size) in [0, 1], augmented."""
     labels: Tensor
@@ -68,7 +68,7 @@ def encode(
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TaskContext:
     """Earlier tasks' images can be had only by the ids that a learner kept of them."""
 
     learner: nn.Module
@@ -84,42 +84,45 @@ class Lesson:
         """The features and labels of all the task's images, on the CPU."""
         return encode(self.learner, encoder, self.new, self.runtime, "Encoding"), torch.from_numpy(self.new.labels)
 
-    def practice(self, exemplars: Iterable[int] = ()) -> "Practice":
+    def training_set(self, exemplars: Iterable[int] = ()) -> "TrainingSet":
         """The task's images, or a sample of each class, together with these earlier ones."""
         ids = self.new.ids
         if share := self.sampled_share:
             stream = random_stream(self.seed, "sample")
             classes = [ids[self.new.labels == label] for label in np.unique(self.new.labels)]
             ids = np.concatenate([stream.choice(own, max(1, round(share * len(own)))) for own in classes])
-        return Practice(self, self.recall(np.array([*ids, *exemplars])))
+        return TrainingSet(self, self.recall(np.array([*ids, *exemplars])))
 
     def closed_form(self, work: Callable[[], None]) -> Objective:
         return Objective(0, [], (0,), lambda batch: {}, mixes_images=True, finish=work)
 
 
 @dataclass(frozen=True)
-class Practice:
-    lesson: Lesson
+class TrainingSet:
+    context: TaskContext
     examples: ImageSet = field(repr=False)
 
     def objective(
-        self, modules: Sequence[nn.Module], terms: Callable[[Shown], Terms], finish: Callable[[], None] = lambda: None
+        self,
+        modules: Sequence[nn.Module],
+        terms: Callable[[LabelledBatch], Terms],
+        finish: Callable[[], None] = lambda: None,
     ) -> Objective:
         """Train these modules, and nothing else of the learner."""
-        lesson, teacher = self.lesson, self.lesson.teacher
-        labels = lesson.runtime.upload(self.examples.labels)
+        context, teacher = self.context, self.context.teacher
+        labels = context.runtime.upload(self.examples.labels)
 
         def losses(batch: Batch) -> dict[str, Tensor]:
-            images = as_input(lesson.runtime.upload(self.examples.pixels(batch.indices.tolist(), batch.seed)))
+            images = as_input(context.runtime.upload(self.examples.pixels(batch.indices.tolist(), batch.seed)))
             with global_seed(batch.seed, images.device):
-                own = terms(Shown(images, labels[batch.indices], batch.indices))
+                own = terms(LabelledBatch(images, labels[batch.indices], batch.indices))
             return own.losses | ({"alignment": teacher.loss(images, batch.noise, own.aligned)} if teacher else {})
 
-        parameters = train_only(lesson.learner, modules)
+        parameters = train_only(context.learner, modules)
         noise_shape = teacher.noise_shape if teacher else (0,)
         return Objective(len(self.examples), parameters, noise_shape, losses, mixes_images=True, finish=finish)
 
-    def fixed(self, frozen: Callable[[Tensor], Sequence[Tensor]]) -> Callable[[Shown], Sequence[Tensor]]:
+    def fixed(self, frozen: Callable[[Tensor], Sequence[Tensor]]) -> Callable[[LabelledBatch], Sequence[Tensor]]:
         """The outputs of a frozen part. Without augmentation they are computed once for each example, if they fit."""
         examples = self.examples
 
@@ -128,14 +131,14 @@ class Practice:
             if examples.transform.augmentation != "none":
                 return None
             parts = []
-            for images in image_batches(examples, self.lesson.runtime, "Frozen features"):
+            for images in image_batches(examples, self.context.runtime, "Frozen features"):
                 parts.append(frozen(images))
                 if sum(each[0].nbytes for each in parts[0]) * len(examples) > KEPT_FEATURE_BYTES:
                     return None
             return [torch.cat(each) for each in zip(*parts, strict=True)]
 
         @torch.no_grad()
-        def outputs(shown: Shown) -> Sequence[Tensor]:
+        def outputs(shown: LabelledBatch) -> Sequence[Tensor]:
             kept = tables()
             return frozen(shown.images) if kept is None else [each[shown.indices] for each in kept]
 
@@ -143,8 +146,8 @@ class Practice:
 
     def gradients(self, objective: Objective, fit: Fit) -> Iterator[None]:
         """Go through one epoch without taking a step. At each yield, the parameters hold one batch's gradient."""
-        seed = derive_seed(self.lesson.seed, "gradients")
-        loop = Loop(objective, fit.pace(objective.examples), fit, self.lesson.runtime, seed)
+        seed = derive_seed(self.context.seed, "gradients")
+        loop = Loop(objective, fit.budget(objective.examples), fit, self.context.runtime, seed)
         for batch in islice(loop.batches(), fit.batches_an_epoch(objective.examples)):
             loop.optimiser.zero_grad()
             loop.accumulate_gradients(batch)

@@ -3,12 +3,12 @@ import pytest
 from scipy.stats import spearmanr, zscore
 
 from slotlens.analyses.gate_measures import analyse_gates
-from slotlens.analyses.slow_modes import tie_share
-from tests.support import Cloud, make_subject, pick
+from slotlens.measures.slow_modes import tie_share
+from tests.support import Cloud, make_context, pick
 
 
 def gate_metrics(folder, clouds, **options):
-    return analyse_gates(make_subject(folder, clouds, **options))["metrics"]
+    return analyse_gates(make_context(folder, clouds, **options))["metrics"]
 
 
 def test_every_mean_rho_equals_scipy_over_all_pairs(tmp_path, rng):

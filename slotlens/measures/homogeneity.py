@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.blocks import blocks
-from slotlens.analyses.neighbours import most_excluded, search, search_within, unit_rows
 from slotlens.errors import SlotlensError
+from slotlens.measures.blocks import blocks
+from slotlens.measures.neighbours import most_excluded, search, search_within, unit_rows
 
 TIE_QUERIES, TIE_DEPTH = 200, 20
 

@@ -6,7 +6,7 @@ object o and to slot s. Object 0 is the background. An image without foreground 
 
 import numpy as np
 
-from slotlens.analyses.blocks import blocks
+from slotlens.measures.blocks import blocks
 
 CACHED_PIXELS = 2**16
 

@@ -3,10 +3,11 @@ import pytest
 from sklearn.metrics import silhouette_score
 from sklearn.neighbors import NearestNeighbors
 
-from slotlens.analyses import embedding
-from slotlens.analyses.embedding import METHODS, neighbour_recall
-from slotlens.analyses.neighbours import unit_rows
-from tests.support import Cloud, make_subject
+from slotlens.analyses.embedding import analyse_embedding
+from slotlens.measures import embedding
+from slotlens.measures.embedding import METHODS, neighbour_recall
+from slotlens.measures.neighbours import unit_rows
+from tests.support import Cloud, make_context
 
 
 @pytest.mark.parametrize("method", ["tsne", "pca", pytest.param("umap", marks=pytest.mark.slow)])
@@ -22,7 +23,7 @@ def test_a_point_without_a_place_is_left_out_and_counted(tmp_path, rng, monkeypa
     monkeypatch.setitem(
         METHODS, "tsne", lambda unit, _: np.where(np.arange(len(unit))[:, None] < 3, np.nan, unit[:, :2])
     )
-    tables = embedding.analyse_embedding(make_subject(tmp_path, {"E0/T0": Cloud(rng.normal(size=(30, 4)), {})}))
+    tables = analyse_embedding(make_context(tmp_path, {"E0/T0": Cloud(rng.normal(size=(30, 4)), {})}))
     assert len(tables["embedding"].dropna(subset="dimension_1")) == len(tables["embedding"]) == 27
     assert tables["embedding_fit"][["fitted", "unplaced"]].to_numpy().tolist() == [[30, 3]]
 

@@ -1,21 +1,25 @@
-"""A user's function, named as `package.module:function` or `file.py:function`."""
+"""Importing, running and hashing a user's code, named as `package.module:function` or `file.py:function`."""
 
 import importlib
 import importlib.util
 import sys
+import sysconfig
 import traceback
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from slotlens.errors import SlotlensError, suggest
-from slotlens.hashes import digest
+from slotlens.hashes import digest, file_digest
+from slotlens.sources import PACKAGE, files_of_module, with_imports
 
 _FOLDERS: set[Path] = set()
 """Those that users' code has been imported from."""
+_IMPORTED: list[dict[Path, str]] = []
+"""For each piece of code that this process has hashed, its files and their hashes at that time."""
 
 
 def load_module(reference: str) -> ModuleType:
@@ -60,14 +64,64 @@ def users_code(doing: str, cure: str) -> Iterator[None]:
     except SlotlensError:
         raise
     except (Exception, SystemExit) as error:
-        libraries = ("site-packages", "<frozen", "importlib", str(Path(__file__).parents[1]))
+        libraries = ("site-packages", "<frozen", "importlib", str(PACKAGE))
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if not any(library in frame.filename for library in libraries)]
         place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+        if isinstance(error, SyntaxError):
+            place = f" at {error.filename}, line {error.lineno}"
         text = " ".join(str(error).split())[:400].rstrip(".")
         raise SlotlensError(f"{doing} failed{place}: {type(error).__name__}: {text}. {cure}") from error
     finally:
         sys.argv = arguments
+
+
+def hash_files(references: Sequence[str], further: Callable[[], Iterable[str]] = tuple) -> str:
+    """Import the functions' modules as their files are now, and hash those and the local modules that they import.
+
+    `further` names more modules, once these are imported. The first reference's package counts even if installed.
+    """
+    forget_edited_code()
+    modules = [load_module(reference).__name__ for reference in references]
+    own_package = [] if ".py:" in references[0] else _package_folders(references[0])
+
+    def is_users(file: Path) -> bool:
+        is_own = not _is_installed(file) or any(map(file.is_relative_to, own_package))
+        return is_own and not file.is_relative_to(PACKAGE)
+
+    named = (file for module in (*modules, *further()) for file in _files_of(module))
+    hashes = {file: file_digest(file) for file in with_imports(filter(is_users, named), is_users)}
+    if hashes not in _IMPORTED:
+        _IMPORTED.append(hashes)
+    return digest(sorted((file.name, each) for file, each in hashes.items()))
+
+
+def forget_edited_code() -> None:
+    """Python imports a file once, so without this a long-lived process would run old code under the new hash."""
+    for hashes in list(_IMPORTED):
+        if edited := [file for file, known in hashes.items() if not file.is_file() or file_digest(file) != known]:
+            _IMPORTED.remove(hashes)
+            forget_modules(hashes)
+            for file in edited:
+                with suppress(OSError):  # bytecode knows its source only by the size and the second
+                    Path(importlib.util.cache_from_source(str(file))).unlink()
+
+
+def _files_of(module: str) -> Iterator[Path]:
+    if (file := getattr(sys.modules.get(module), "__file__", None)) and Path(file).is_file():
+        yield Path(file).resolve()
+    yield from map(Path.resolve, files_of_module(module))
+
+
+def _package_folders(reference: str) -> list[Path]:
+    """The package that builds the model is the user's, even where pip installed it."""
+    top = sys.modules[load_module(reference).__name__.partition(".")[0]]
+    return [Path(each).resolve() for each in getattr(top, "__path__", None) or [str(top.__file__)]]
+
+
+def _is_installed(file: Path) -> bool:
+    in_standard_library = file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+    return in_standard_library or not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
 
 
 def forget_modules(files: Collection[Path]) -> None:

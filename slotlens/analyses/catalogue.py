@@ -1,0 +1,83 @@
+"""The table of measures. Each has its facts here and nowhere else, and a plug-in's join the same table."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from slotlens import plugins
+from slotlens.analyses import scores
+from slotlens.analyses.applying import apply_measure
+from slotlens.analyses.concepts import analyse_concepts
+from slotlens.analyses.context import Analysis
+from slotlens.analyses.drift import analyse_drift
+from slotlens.analyses.embedding import analyse_embedding
+from slotlens.analyses.examples import analyse_examples
+from slotlens.analyses.gate_measures import analyse_gates
+from slotlens.analyses.probes import analyse_probes
+from slotlens.analyses.sample_size import analyse_equal_n, analyse_purity_against_n
+from slotlens.analyses.separation import analyse_separation
+from slotlens.hashes import digest
+from slotlens.plugins import Measure
+from slotlens.store.results import PURITY, SAMPLING_ERROR, SIMILARITY, SLOW_MODE_RHO
+
+NEIGHBOURS = Analysis("separation", analyse_separation, ("ks", "headline_k", "exact", "brief"))
+GATES = Analysis("slow modes", analyse_gates, ("brief",))
+DRIFT = Analysis("drift", analyse_drift, ("headline_k", "exact"), in_studies=False)
+PROBES = Analysis("probes", analyse_probes, in_studies=False)
+
+MEASURES = {
+    **scores.MEASURES,
+    SIMILARITY: Measure(NEIGHBOURS, "Inter-task similarity", (-1, 1)),
+    PURITY: Measure(NEIGHBOURS, "Purity", (0, 1), higher_is_better=True),
+    SLOW_MODE_RHO: Measure(GATES, "Slow-mode \N{GREEK SMALL LETTER RHO}", (-1, 1)),
+    "paired_cosine": Measure(DRIFT, "Paired cosine", (-1, 1)),
+    "cka": Measure(DRIFT, "Linear CKA", (0, 1)),
+    "mutual_knn": Measure(DRIFT, "Mutual k-NN", (0, 1)),
+    "probe_accuracy": Measure(PROBES, "Probe accuracy", (0, 1), higher_is_better=True),
+    "probe_r2": Measure(PROBES, "Probe R²", (-math.inf, 1), higher_is_better=True),
+}
+FURTHER = {
+    NEIGHBOURS: (
+        Analysis("equal n", analyse_equal_n, ("ks", "exact", "equal_n")),
+        Analysis("purity against n", analyse_purity_against_n, ("headline_k", "exact"), in_studies=False),
+    ),
+    PROBES: (Analysis("concepts", analyse_concepts, ("headline_k",), reads_all=True),),
+}
+"""What runs after an analysis, under a cache key of its own."""
+PICTURES = (
+    Analysis("examples", analyse_examples, in_studies=False),
+    Analysis("embedding", analyse_embedding, ("embedding",)),
+)
+"""These serve figures alone, and show one seed."""
+FACTS = (
+    *("foreground_slots", "match_iou", "poor_match_share", "checkpoints_pooled"),
+    *("gate_tie_share", "constant_gate_rows"),
+)
+"""Further names in the metrics table, which say how far the measures can be trusted."""
+
+
+def all_measures() -> dict[str, Measure]:
+    """The built-in ones, and those of the plug-ins in use."""
+
+    def is_reserved(name: str) -> bool:
+        return name in FACTS or name.endswith((SAMPLING_ERROR, "_forgetting", "_recovered"))
+
+    found = plugins.extended("measures", MEASURES, is_reserved)
+    return {
+        name: replace(each, label=each.label or name.replace("_", " ").capitalize()) for name, each in found.items()
+    }
+
+
+def analyses_for(measures: dict[str, Measure]) -> list[Analysis]:
+    """Each analysis that the measures need, once."""
+    analyses: list[Analysis] = []
+    for name, measure in measures.items():
+        if isinstance(measure.function, Analysis):
+            analyses += [measure.function, *FURTHER.get(measure.function, ())]
+            continue
+        source: str | None = ""
+        if plugin := plugins.owner("measures", name):
+            source = digest([plugin.source_hash, repr(measure.settings)]) if plugin.file else None
+        run = partial(apply_measure, name, measure)
+        analyses.append(Analysis(f"measure {name}", run, ("headline_k", "equal_n"), source=source))
+    return list(dict.fromkeys(analyses))

@@ -1,0 +1,154 @@
+"""`slotlens.analyse`, `slotlens.report` and `slotlens.figure`. None of them imports torch."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from slotlens import plugins as plugin_tables
+from slotlens.analyses.analyse import analyse_store
+from slotlens.analyses.context import EmbeddingSettings
+from slotlens.analyses.learners import with_learners
+from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
+from slotlens.errors import SlotlensError, suggest
+from slotlens.measures.embedding import METHODS, EmbeddingMethod
+from slotlens.plugins import Plugins
+from slotlens.reports.folder import check_destination, write_report
+from slotlens.reports.layout import STORE_LAYOUT
+from slotlens.reports.results import Results
+from slotlens.reports.study_layouts import comparison_layout
+from slotlens.reports.style import Style, figure_style
+from slotlens.reports.terminal import print_summary
+from slotlens.reports.view import View
+from slotlens.store import DEFAULT_STORE
+from slotlens.store.extraction import by_kind, list_extractions
+from slotlens.store.results import ResultTables
+from slotlens.store.tracking import read_tracking
+from slotlens.task_pairs import parse_task_pairs
+
+
+@public
+def analyse(
+    store: PathLike | None = None,
+    *,
+    task_pairs: str | Sequence[str] | None = None,
+    k: int | Sequence[int] | None = None,
+    embedding: EmbeddingMethod = "tsne",
+    points: int = 4000,
+    perplexity: float = 30,
+    fit_background: bool = False,
+    tracking: PathLike | Sequence[PathLike] | None = None,
+    exact: bool = False,
+    figures: bool = True,
+    plugins: Plugins = None,
+) -> Results:
+    """Measure a store, by default `slots`. The arguments are the options of `slotlens report`.
+
+    Analyses are cached in the store. With `figures=False`, the embedding and the example images are left out.
+    With `tracking`, and no store named or at hand, the results hold the tracked measures alone.
+    """
+    if not isinstance(perplexity, Real) or not perplexity >= 1:
+        raise SlotlensError(f"`perplexity` cannot be {perplexity!r}. Give a number from 1 up.")
+    method, points = one_of(embedding, "embedding", METHODS), whole_number(points, "points", 5)
+    settings = EmbeddingSettings(method, points, float(perplexity), bool(fit_background))
+    pairs = None if task_pairs is None else parse_task_pairs(",".join(map(str, as_list(task_pairs))))
+    ks = [whole_number(each, "k", -(2**32)) for each in as_list(k)] or None
+    files = [as_path(each, "tracking") for each in as_list(tracking)]
+    tracked = {"tracking": read_tracking(files)} if files else {}
+    found = ResultTables({})
+    if store is not None or not tracked or DEFAULT_STORE.exists():
+        folder = DEFAULT_STORE if store is None else as_path(store, "store")
+        slots, classifiers = by_kind(list_extractions(folder))
+        if slots:
+            found = analyse_store(folder, pairs, ks, settings, lambda _: figures, extractions=slots, exact=exact)
+        found = with_learners(found, classifiers)
+    return Results.of(replace(found, tables=found.tables | tracked, plugins=plugin_tables.active()))
+
+
+@public
+def report(
+    store: Results | PathLike | None = None,
+    out: PathLike = "report",
+    *,
+    venue: str = "iclr",
+    width: str | float = "full",
+    style: PathLike | None = None,
+    figures: bool = True,
+    explorer: bool = True,
+    force: bool = False,
+    plugins: Plugins = None,
+    **options: Any,
+) -> Path:
+    """Write figures, tables and `index.html` into the folder `out`, print the main table, and return the folder.
+
+    `store` is what `analyse` returned; or else a store, and further `options` are then those of `analyse`.
+    """
+    folder, look = as_path(out, "out"), _style(venue, width, style)
+    check_destination(folder, force)
+    for name in options:
+        one_of(name, "argument", analyse.__wrapped__.__kwdefaults__)  # type: ignore[attr-defined]
+    if isinstance(store, Results) and options:
+        raise SlotlensError(f"These results are already analysed. Give `{next(iter(options))}` to `analyse`.")
+    results = store if isinstance(store, Results) else analyse(store, figures=figures, **options)
+    with plugin_tables.using(results.plugins):
+        view = View(results, look)
+        layout = STORE_LAYOUT.extended(view)
+        write_report(view, folder, layout, figures=figures, explorer=explorer, force=force)
+    print_summary(view, folder, layout)
+    return folder
+
+
+@public
+def figure(
+    name: str,
+    store: PathLike | None = None,
+    *,
+    task_pairs: str | Sequence[str] | None = None,
+    k: int | Sequence[int] | None = None,
+    venue: str = "iclr",
+    width: str | float = "full",
+    style: PathLike | None = None,
+    embedding: EmbeddingMethod = "tsne",
+    tracking: PathLike | None = None,
+    exact: bool = False,
+    plugins: Plugins = None,
+) -> Figure:
+    """One of the report's figures, as a matplotlib figure at its printed size.
+
+    `name` is its file name without the suffix, such as `homogeneity`. The other arguments are the options of
+    `slotlens report`, whose cached analyses this shares.
+    """
+    kind, look = _kind_of(name, STORE_LAYOUT.figures), _style(venue, width, style)
+    if kind is None and _kind_of(name, comparison_layout("").figures):
+        raise SlotlensError(
+            f"{name!r} is a study's figure, and this draws only those of `slotlens report`. Run `slotlens study` again "
+            "with another venue, width or style, which trains nothing, or plot the CSV file beside the figure."
+        )
+    if kind is None and not plugin_tables.active():
+        raise SlotlensError(f"There is no figure {name!r}. {suggest(name, STORE_LAYOUT.figures)}")
+    pictures = kind is None or kind.startswith(("embedding", "reconstructions", "overlays"))
+    results = analyse(
+        store, task_pairs=task_pairs, k=k, embedding=embedding, tracking=tracking, exact=exact, figures=pictures
+    )
+    view = View(results, look)
+    drawings = STORE_LAYOUT.extended(view).figures
+    kind = one_of(name if name in drawings else kind or name, "figure", drawings)
+    with figure_style():
+        drawn = {each.name(kind): each.figure for each in drawings[kind](view)}
+    if not drawn:
+        raise SlotlensError(f"These task pairs have nothing for the figure {name!r}. Extract or choose more of them.")
+    if name in drawn or (name == kind and len(drawn) == 1):
+        return drawn.get(name) or next(iter(drawn.values()))
+    raise SlotlensError(f"{name!r} does not name one figure. {suggest(name, drawn)}")
+
+
+def _style(venue: str, width: str | float, file: PathLike | None) -> Style:
+    return Style.choose(str(venue), width, None if file is None else as_path(file, "style"))
+
+
+def _kind_of(name: str, kinds: Iterable[str]) -> str | None:
+    """A figure's name is its kind, alone or with a suffix after a hyphen."""
+    return next((kind for kind in kinds if f"{name}-".startswith(f"{kind}-")), None)

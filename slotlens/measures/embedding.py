@@ -1,0 +1,66 @@
+"""Unit slots (rows, width) as points in a plane (rows, 2). They are for looking at: no metric is computed on them."""
+
+import warnings
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from slotlens.machine import usable_cores
+from slotlens.measures.neighbours import search_within
+from slotlens.seeds import random_stream
+
+EmbeddingMethod = Literal["tsne", "umap", "pca"]
+UMAP_NEIGHBOURS = 15
+# From a PCA start, a high momentum reaches a lower KL divergence than openTSNE's defaults in half of their steps.
+TSNE_SCHEDULE = {"early_exaggeration_iter": 75, "n_iter": 275, "final_momentum": 0.9}
+POINTS_A_THREAD = 1_500
+
+
+def neighbour_recall(unit: np.ndarray, coordinates: np.ndarray, k: int) -> float:
+    """The share of each slot's k nearest by cosine that are also among its k nearest in the picture."""
+    from scipy.spatial import KDTree
+
+    drawn = KDTree(coordinates).query(coordinates, k + 1)[1]
+    others = drawn != np.arange(len(unit))[:, None]
+    drawn = drawn[others & (others.cumsum(axis=1) <= k)].reshape(-1, k)
+    return float((search_within(unit, k).rows[:, :, None] == drawn[:, None]).any(axis=2).mean())
+
+
+def _pca(unit: np.ndarray, perplexity: float = 0) -> np.ndarray:
+    from sklearn.decomposition import PCA
+
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # identical slots have no variance
+        return PCA(2, svd_solver="full").fit_transform(unit.astype(np.float64))
+
+
+def _tsne(unit: np.ndarray, perplexity: float) -> np.ndarray:
+    from openTSNE import TSNE, affinity, nearest_neighbors
+
+    found = search_within(unit, min(len(unit) - 1, int(np.ceil(3 * perplexity))))
+    # openTSNE squares the distances that it is given. This one makes its kernel exp(cosine / variance).
+    neighbours = nearest_neighbors.PrecomputedNeighbors(found.rows, np.sqrt(2 * found.distance.astype(float)))
+    affinities = affinity.PerplexityBasedNN(knn_index=neighbours, perplexity=perplexity)
+    start = _pca(unit)
+    # The jitter parts identical slots, which would otherwise feel no force between them.
+    start = 1e-4 * start / (start[:, 0].std() or 1) + random_stream("jitter").normal(0, 1e-6, start.shape)
+    threads = max(1, min(usable_cores(), len(unit) // POINTS_A_THREAD))
+    tsne = TSNE(n_jobs=threads, random_state=0, **TSNE_SCHEDULE)
+    return np.asarray(tsne.fit(affinities=affinities, initialization=start))
+
+
+def _umap(unit: np.ndarray, perplexity: float) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore", category=ImportWarning):
+        from umap import UMAP  # takes seconds
+
+    neighbours = min(UMAP_NEIGHBOURS, len(unit) - 1)
+    # The layout is named because its default is due to change.
+    umap = UMAP(
+        n_neighbors=neighbours, metric="cosine", init="pca", random_state=0, n_jobs=1, compatibility_layout=True
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*disconnected")  # the report counts such points itself
+        return umap.fit_transform(unit)
+
+
+METHODS: dict[EmbeddingMethod, Callable[[np.ndarray, float], np.ndarray]] = {"tsne": _tsne, "umap": _umap, "pca": _pca}

@@ -1,0 +1,174 @@
+"""Plug-ins: plain tables of additions, which hold for the call that names them and for nothing else."""
+
+import inspect
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from slotlens.errors import SlotlensError
+from slotlens.hashes import digest
+from slotlens.user_code import hash_files, load_module, users_code
+
+Table = Literal["measures", "updates", "strategies", "figures", "readers"]
+EntryT = TypeVar("EntryT")
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A function of a `SlotSet`, and the facts that a report needs about it.
+
+    The function returns one value a slot, with NaN for a slot that has none, or one number. If it has a parameter
+    `by`, it is called for each factor, with that column's name. If it has a parameter `k`, it gets the report's.
+    """
+
+    function: Callable[..., Any]
+    label: str = ""
+    """Its name in tables and figures."""
+    range: tuple[float, float] = (-math.inf, math.inf)
+    """The values that it can take. Intervals and axes stop there."""
+    higher_is_better: bool | None = None
+    decimals: int = 3
+    controls: Sequence[str] | None = None
+    """The control pools that it is also applied to, if not the usual ones."""
+    each_task_pair: bool = True
+    """Whether one number also has a meaning for a single task pair."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Further keyword arguments of the function."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plugin:
+    """Additions to slotlens, each under the name by which recipes, options and `metrics.csv` know it."""
+
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+    updates: Mapping[str, Any] = field(default_factory=dict)
+    strategies: Mapping[str, Any] = field(default_factory=dict)
+    figures: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    readers: Mapping[str, Any] = field(default_factory=dict)
+
+
+Plugins = str | os.PathLike | Plugin | Iterable[str | os.PathLike | Plugin] | None
+"""What the argument `plugins` takes: files that define `PLUGIN`, or such objects themselves."""
+
+
+@dataclass(frozen=True)
+class LoadedPlugin:
+    tables: Plugin
+    file: Path | None
+    """None for an object, as from a notebook. Its functions may read any global, so no cache can rely on its hash."""
+    source_hash: str
+
+    @property
+    def name(self) -> str:
+        return self.file.name if self.file else "a Plugin object"
+
+    def place_of(self, entry: str) -> str:
+        """The file, and the line that names an entry."""
+        lines = self.file.read_text(encoding="utf-8", errors="replace").splitlines() if self.file else []
+        found = [number for number, line in enumerate(lines, 1) if f'"{entry}"' in line or f"'{entry}'" in line]
+        return f"{self.file}, line {found[-1]}" if found else str(self.file or self.name)
+
+
+_ACTIVE: ContextVar[tuple[LoadedPlugin, ...]] = ContextVar("plugins", default=())
+
+
+@contextmanager
+def using(plugins: Plugins | Iterable[LoadedPlugin]) -> Iterator[None]:
+    """Inside the block, the tables also hold these plug-ins' entries. A file is read as it is now."""
+    loaded = list(_ACTIVE.get())
+    for each in [plugins] if isinstance(plugins, str | os.PathLike | Plugin) else plugins or ():
+        if not any(_is_same(each, other) for other in loaded):
+            loaded.append(each if isinstance(each, LoadedPlugin) else _load(each))
+    token = _ACTIVE.set(tuple(loaded))
+    try:
+        yield
+    finally:
+        _ACTIVE.reset(token)
+
+
+def active() -> tuple[LoadedPlugin, ...]:
+    return _ACTIVE.get()
+
+
+def extended(
+    table: Table, built_in: Mapping[str, EntryT], reserved: Callable[[str], bool] = lambda name: False
+) -> dict[str, EntryT]:
+    """A built-in table, and after it the entries of the plug-ins in use. `reserved` names further ones that clash."""
+    entries = dict(built_in)
+    for plugin in active():
+        for name, entry in getattr(plugin.tables, table).items():
+            if name in entries or reserved(name):
+                rival = "slotlens" if name in built_in or reserved(name) else "another plug-in"
+                raise SlotlensError(f"{plugin.place_of(name)}: {rival} has {name!r} among its {table}. Rename yours.")
+            entries[name] = entry
+    return entries
+
+
+def owner(table: Table, name: str) -> LoadedPlugin | None:
+    """The plug-in in use that brought an entry. None for a built-in one."""
+    return next((plugin for plugin in active() if name in getattr(plugin.tables, table)), None)
+
+
+def provenance() -> dict[str, Any]:
+    """What `provenance.json` says of the plug-ins in use."""
+    named = [{"name": plugin.name, "source_hash": plugin.source_hash} for plugin in active()]
+    return {"plugins": named} if named else {}
+
+
+def definition(code: Any) -> str:
+    """Where a function or class is defined, for a message about what it returned."""
+    with suppress(OSError, TypeError):
+        return f"{inspect.getsourcefile(code)}, line {inspect.getsourcelines(code)[1]}"
+    return repr(code)
+
+
+def _is_same(given: object, loaded: LoadedPlugin) -> bool:
+    if isinstance(given, str | os.PathLike):
+        return Path(given).resolve() == loaded.file
+    return given is loaded.tables or given is loaded
+
+
+def _load(given: str | os.PathLike | Plugin) -> LoadedPlugin:
+    if isinstance(given, Plugin):
+        return _checked(LoadedPlugin(given, None, digest([_source(entry) for _, _, entry in _entries(given)])))
+    if not isinstance(given, str | os.PathLike) or (file := Path(given)).suffix != ".py" or not file.is_file():
+        raise SlotlensError(f"There is no plug-in file {given}. Give the path of a .py file that defines PLUGIN.")
+    reference = f"{file}:PLUGIN"
+    source_hash = hash_files([reference])
+    with users_code(f"Reading PLUGIN of {file}", ""):
+        tables = getattr(load_module(reference), "PLUGIN", None)
+    if not isinstance(tables, Plugin):
+        raise SlotlensError(f"{file} defines no plug-in. End it with: PLUGIN = slotlens.Plugin(measures={{...}})")
+    return _checked(LoadedPlugin(tables, file.resolve(), source_hash))
+
+
+def _checked(plugin: LoadedPlugin) -> LoadedPlugin:
+    for table in (each.name for each in fields(Plugin)):
+        if not isinstance(getattr(plugin.tables, table), Mapping):
+            raise SlotlensError(f"{plugin.file or plugin.name}: `{table}` must be a dict from names to entries.")
+    for table, name, entry in _entries(plugin.tables):
+        if not (isinstance(name, str) and name.isascii() and name.replace("-", "_").replace("+", "_").isidentifier()):
+            raise SlotlensError(f"{plugin.place_of(name)}: {name!r} cannot be a name. Use letters, digits, _ and -.")
+        if table == "measures" and not (isinstance(entry, Measure) and callable(entry.function)):
+            raise SlotlensError(f"{plugin.place_of(name)}: write the measure {name!r} as slotlens.Measure(function).")
+        if table == "figures" and not callable(entry):
+            raise SlotlensError(f"{plugin.place_of(name)}: the figure {name!r} must be a function(results, ax).")
+    return plugin
+
+
+def _entries(plugin: Plugin) -> Iterator[tuple[str, str, Any]]:
+    for table in (each.name for each in fields(Plugin)):
+        if isinstance(entries := getattr(plugin, table), Mapping):
+            yield from ((table, name, entry) for name, entry in entries.items())
+
+
+def _source(entry: Any) -> str:
+    code = entry.function if isinstance(entry, Measure) else entry
+    with suppress(OSError, TypeError):
+        return inspect.getsource(code)
+    return getattr(code, "__qualname__", type(code).__qualname__)

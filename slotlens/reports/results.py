@@ -1,0 +1,53 @@
+"""What `slotlens.analyse` returns."""
+
+import html
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from slotlens import plugins
+from slotlens.reports.reading import general_notes, read
+from slotlens.reports.style import Style
+from slotlens.reports.view import View
+from slotlens.store.results import ResultTables
+from slotlens.wording import in_python_words
+
+
+class Results(ResultTables):
+    """The measures of a store. The documented members are `metrics`, `notes`, `provenance` and `plot`."""
+
+    @classmethod
+    def of(cls, tables: ResultTables) -> "Results":
+        return cls(**{each.name: getattr(tables, each.name) for each in fields(tables)})
+
+    def plot(self, name: str, ax: Axes | None = None, *, style: str | Path | None = None, **choices: Any) -> Axes:
+        """Draw one panel on `ax`, or on a new figure of pyplot's, under your own rcParams, and return the Axes.
+
+        `name` is a panel such as `embedding`, or a plug-in's measure or figure. `choices` pick among its panels:
+        `by` a factor, `model`, `strategy` or `score`. `style` is a style file.
+        """
+        from slotlens.reports.panels import draw_panel  # which hands these results to a plug-in's figure
+
+        with plugins.using(self.plugins):
+            return draw_panel(View(self, Style.choose(file=None if style is None else Path(style))), name, ax, choices)
+
+    def __repr__(self) -> str:
+        return "\n".join("\n  ".join([heading, *lines]) for heading, lines in self._summary().items())
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<p><b>{html.escape(heading)}</b></p><ul>{''.join(f'<li>{html.escape(line)}</li>' for line in lines)}</ul>"
+            for heading, lines in self._summary().items()
+        )
+
+    def _summary(self) -> dict[str, list[str]]:
+        view = View(self, Style.choose())
+        opening = [view.setting] if view.series else []
+        readings = {
+            label: [f"Warning: {each.text}" if each.is_warning else each.text for each in remarks]
+            for label, remarks in read(view).items()
+        }
+        notes = [f"Note: {in_python_words(each)}" for each in general_notes(view)]
+        return {f"Results: {len(self.metrics):,} values in .metrics": [*opening, *notes], **readings}

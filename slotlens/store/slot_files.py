@@ -1,0 +1,120 @@
+"""The files behind a `SlotSet`: chosen rows of several extractions, read only as they are asked for."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from slotlens.measures.blocks import blocks
+from slotlens.seeds import random_stream
+from slotlens.store.extraction import Extraction
+from slotlens.store.factors import common_factors
+from slotlens.store.schema import GIVEN, MAIN
+
+IMAGE_KEYS = ["model", "strategy", "seed", "task_pair", "image"]
+
+
+@dataclass(frozen=True)
+class SlotFiles:
+    extractions: list[Extraction]
+    control: str
+    owners: np.ndarray
+    """(rows,): the place of each row's extraction."""
+    numbers: np.ndarray
+    """(rows,): its row there."""
+
+    @classmethod
+    def of(cls, extractions: Iterable[Extraction], control: str = MAIN) -> "SlotFiles":
+        """Every row, in the stored order."""
+        extractions = list(extractions)
+        return cls._join(extractions, control, [np.arange(len(each.array("slots", control))) for each in extractions])
+
+    @classmethod
+    def pooled(cls, extractions: Iterable[Extraction], control: str = MAIN, background: bool = False) -> "SlotFiles":
+        """The rows that analyses use. Imported ones get an order of their own, so that none depends on a table's."""
+        extractions, parts = list(extractions), []
+        for extraction in extractions:
+            rows = extraction.table("rows", control)
+            slots = extraction.array("slots", control)
+            kept = np.flatnonzero(
+                slots.any(axis=1) if background else ~rows["background"]
+            )  # a dropped slot is all zero
+            if extraction.manifest.matching == GIVEN:
+                direction = random_stream("row order").normal(size=slots.shape[1])
+                places = np.concatenate([np.einsum("ij,j->i", slots[part], direction) for part in blocks(*slots.shape)])
+                kept = kept[np.lexsort((places[kept], rows["image"].to_numpy()[kept]))]
+            parts.append(kept)
+        return cls._join(extractions, control, parts)
+
+    def take(self, indices: np.ndarray) -> "SlotFiles":
+        return replace(self, owners=self.owners[indices], numbers=self.numbers[indices])
+
+    @property
+    def factors(self) -> list[str]:
+        """The columns that serve as labels in all of the extractions."""
+        return list(self._labels)
+
+    def rows(self) -> pd.DataFrame:
+        """This expects the rows of each extraction to lie together, as they do before any `take`."""
+        # A label that is a number in one table and text in another is text.
+        as_text = [name for name, values in self._labels.items() if isinstance(values[0], str)]
+        tables = [
+            self._table(each, "rows").iloc[self.numbers[self.owners == place]]
+            for place, each in enumerate(self.extractions)
+        ]
+        mixed = {name: "string" for name in as_text if len({table[name].dtype for table in tables}) > 1}
+        return pd.concat([table.astype(mixed) for table in tables], ignore_index=True)
+
+    def scores(self) -> pd.DataFrame:
+        tables = [self._table(each, "scores") for each in self.extractions if each.has("scores", self.control)]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=IMAGE_KEYS)
+
+    def slots(self) -> np.ndarray:
+        return self._gather("slots", self.control, self.numbers)
+
+    @cached_property
+    def gate_shape(self) -> tuple[int, ...]:
+        """(iterations, width), or (0, 0) unless every extraction has gates of one shape."""
+        return self._row_shape("update_gate", self.control) or (0, 0)
+
+    def update_gate(self) -> np.ndarray | None:
+        return self._gather("update_gate", self.control, self.numbers) if self.gate_shape[0] else None
+
+    def mean_gates(self, iterations: slice) -> np.ndarray:
+        """(rows, width) float64."""
+        return self._gather("update_gate", self.control, self.numbers, lambda z: z[:, iterations].mean(1, np.float64))
+
+    def of_images(self, name: str, images: np.ndarray) -> np.ndarray | None:
+        return None if self._row_shape(name, MAIN) is None else self._gather(name, MAIN, images)
+
+    @classmethod
+    def _join(cls, extractions: list[Extraction], control: str, parts: list[np.ndarray]) -> "SlotFiles":
+        return cls(extractions, control, np.repeat(range(len(parts)), list(map(len, parts))), np.concatenate(parts))
+
+    @property
+    def _labels(self) -> dict[str, list[int | str]]:
+        common = common_factors(each.manifest for each in self.extractions)
+        return {name: info.values for name, info in common.items() if info.values}
+
+    def _table(self, extraction: Extraction, name: str) -> pd.DataFrame:
+        table = extraction.table(name, self.control)
+        run = pd.DataFrame({key: getattr(extraction.manifest, key) for key in IMAGE_KEYS[:4]}, index=table.index)
+        return pd.concat([run, table], axis=1)
+
+    def _row_shape(self, name: str, control: str) -> tuple[int, ...] | None:
+        shapes = {each.array(name, control).shape[1:] if each.has(name, control) else None for each in self.extractions}
+        return shapes.pop() if len(shapes) == 1 else None
+
+    def _gather(
+        self, name: str, control: str, numbers: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> np.ndarray:
+        sample = reduce(self.extractions[0].array(name, control)[:1])
+        gathered = np.empty((len(numbers), *sample.shape[1:]), sample.dtype)
+        for place, extraction in enumerate(self.extractions):
+            own = np.flatnonzero(self.owners == place)
+            for block in blocks(len(own), extraction.array(name, control)[:1].size):
+                # Mapped anew each time, which gives back the pages that were read.
+                gathered[own[block]] = reduce(extraction.array(name, control)[numbers[own[block]]])
+        return gathered

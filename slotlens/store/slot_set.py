@@ -1,0 +1,243 @@
+"""A set of slots with their labels: what `open_store` returns, and what every measure takes."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from slotlens.errors import SlotlensError, suggest
+from slotlens.measures.homogeneity import joint_codes
+from slotlens.measures.intervals import SPLITS, halves
+from slotlens.measures.neighbours import Neighbours, search_within, unit_rows
+from slotlens.seeds import random_stream
+from slotlens.store.schema import UNMATCHED
+from slotlens.store.slot_files import IMAGE_KEYS, SlotFiles
+from slotlens.task_pairs import TaskPair
+
+
+class SlotSet:
+    """Slots, and a table with a row for each.
+
+    `rows` has the columns `task_pair`, `image`, `object` and those named in `factors`; `slots` is (rows, width).
+    The documented members are these three, `update_gate`, `scores`, `pictures`, `units`, `where` and `neighbours`.
+    """
+
+    def __init__(self, rows: pd.DataFrame, slots: Any, factors: Sequence[str] = (), update_gate: Any = None) -> None:
+        """Without the columns `task_pair`, `image` or `object`, each slot is its own image of E0/T0."""
+        self.slots, self.factors = np.asarray(slots), list(factors)
+        if self.slots.ndim != 2 or len(self.slots) != len(rows):
+            raise SlotlensError(
+                f"There are {len(rows)} rows, and slots of shape {self.slots.shape}. Give (rows, width)."
+            )
+        defaults: dict[str, Any] = {"task_pair": "E0/T0", "image": np.arange(len(rows)), "object": UNMATCHED}
+        self.rows = rows.reset_index(drop=True).assign(
+            **{name: each for name, each in defaults.items() if name not in rows}
+        )
+        self.pairs = sorted(map(TaskPair.parse, self.rows["task_pair"].unique()))
+        """The task pairs, also those of which a selection has left no slot."""
+        self._files: SlotFiles | None = None
+        self._neighbours: dict[tuple[int, bool], Neighbours] = {}
+        if update_gate is not None:
+            self.update_gate = np.asarray(update_gate)
+
+    @classmethod
+    def read(cls, files: SlotFiles) -> "SlotSet":
+        slot_set = cls(files.rows(), files.slots(), files.factors)
+        slot_set.pairs, slot_set._files = sorted({each.manifest.pair for each in files.extractions}), files
+        return slot_set
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        runs = [
+            f"{name} {', '.join(map(str, self.rows[name].unique()))}" for name in IMAGE_KEYS[:3] if name in self.rows
+        ]
+        background = int(self.rows["background"].sum()) if "background" in self.rows else 0
+        factors = [f"{name} ({self.rows[name].nunique()} values)" for name in self.factors]
+        lines = [
+            f"SlotSet of {len(self):,} slots of width {self.slots.shape[1]}, {background:,} of them background",
+            *runs,
+            f"task pairs {', '.join(self.rows['task_pair'].unique()) or 'none'}",
+            f"factors {', '.join(factors) or 'none'}",
+            f"update gates for {self.gate_iterations} iterations" if self.gate_iterations else "no update gates",
+        ]
+        return "\n  ".join(lines)
+
+    @cached_property
+    def update_gate(self) -> np.ndarray | None:
+        """(rows, iterations, width), the paper's z. None unless all slots have gates of one shape."""
+        return self._files.update_gate() if self._files else None
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """A row for each image that has a slot here, with its FG-ARI, MSE and so on."""
+        return self._scores_here(self._files.scores() if self._files else pd.DataFrame(columns=IMAGE_KEYS))
+
+    @cached_property
+    def pictures(self) -> np.ndarray | None:
+        """(rows, height, width, 3) uint8: a thumbnail of each slot's image, dimmed but for the pixels that it won."""
+        if (images := self.of_images("images")) is None:
+            return None
+        masks = self.of_images("slot_masks")
+        won = True if masks is None else masks[..., None] == self.rows["slot"].to_numpy()[:, None, None, None]
+        return np.where(won, images, 96 + images // 8)
+
+    @property
+    def units(self) -> np.ndarray:
+        """(rows,): a code for what is resampled as a whole, since its slots are not independent: the image."""
+        return self.images
+
+    def where(self, mask: Any = None, /, **columns: Any) -> "SlotSet":
+        """The slots that a boolean mask picks, and whose columns have these values: one each, or any of a list."""
+        chosen = np.ones(len(self), dtype=bool) if mask is None else np.asarray(mask)
+        if chosen.dtype != bool or chosen.shape != (len(self),):
+            raise SlotlensError(f"The mask is {chosen.dtype} of shape {chosen.shape}. Give {len(self)} booleans.")
+        for name, wanted in columns.items():
+            if name not in self.rows:
+                raise SlotlensError(f"The slots have no column {name!r}. {suggest(name, self.rows.columns)}")
+            values = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+            if name == "task_pair":
+                values = [str(TaskPair.parse(str(each))) for each in values]
+            chosen = chosen & self.rows[name].isin(values).to_numpy(bool)
+        return self.take(chosen)
+
+    def neighbours(self, k: int, *, copies: bool = False) -> Neighbours:
+        """Each slot's k nearest by cosine: `.rows` and `.similarity`, both (rows, k). A second call is free.
+
+        A slot is never its own neighbour. Nor is the same object as another checkpoint saw it, unless `copies`.
+        """
+        if (k, copies) not in self._neighbours:
+            runs = self.rows.filter(IMAGE_KEYS[:3]).drop_duplicates()
+            has_copies = self.repeats_images or len(runs) > 1
+            self._neighbours[k, copies] = search_within(
+                self.unit, k, self.objects if has_copies and not copies else None
+            )
+        return self._neighbours[k, copies]
+
+    def take(self, which: np.ndarray) -> "SlotSet":
+        """The rows given by a mask or by indices."""
+        indices = np.arange(len(self))[which]
+        part = self._changed(self.rows.iloc[indices].reset_index(drop=True), self.slots[indices])
+        part._files = self._files and self._files.take(indices)
+        if (gates := vars(self).get("update_gate")) is not None:
+            part.update_gate = gates[indices]
+        if "scores" in vars(self):
+            part.scores = part._scores_here(self.scores)
+        return part
+
+    def in_memory(self) -> "SlotSet":
+        """With the gates and scores read now, so that they outlast the store."""
+        self.update_gate, self.scores = self.update_gate, self.scores
+        return self
+
+    def with_slots(self, slots: np.ndarray) -> "SlotSet":
+        """The same rows with other vectors, as for a control."""
+        return self._changed(self.rows, slots)
+
+    def read_only(self) -> "SlotSet":
+        """A view for someone else's code, through which it cannot change these slots or rows."""
+        view = copy.copy(self)
+        view.rows, view.slots = self.rows.copy(), self.slots.view()
+        view.slots.flags.writeable = False
+        return view
+
+    def cut_to(self, count: int) -> "SlotSet":
+        """A seeded sample of `count` slots: whole images but for one, with each task keeping its share."""
+        if count >= len(self):
+            return self
+        stream, turns = random_stream("fewer images"), np.empty(self.units.max() + 1)
+        for task in np.unique(self.tasks):
+            own = np.unique(self.units[self.tasks == task])
+            turns[own] = (stream.permutation(len(own)) + 0.5) / len(own)
+        return self.take(np.sort(np.lexsort((self.units, turns[self.units]))[:count]))
+
+    def of_images(self, name: str) -> np.ndarray | None:
+        """(rows, ...): for each slot, its image's row of a stored array. None unless all have it in one shape."""
+        return self._files.of_images(name, self.rows["image"].to_numpy()) if self._files else None
+
+    @cached_property
+    def gate_iterations(self) -> int:
+        """How many iterations the gates have: 0 where there are none."""
+        if self._files and "update_gate" not in vars(self):
+            return self._files.gate_shape[0]
+        return 0 if self.update_gate is None else self.update_gate.shape[1]
+
+    def gates(self, iteration: int | None = None) -> np.ndarray:
+        """(rows, width): z at one iteration, or averaged over all, which need not fit in memory together."""
+        chosen = slice(None) if iteration is None else slice(iteration, iteration + 1 or None)
+        if self._files:
+            return self._files.mean_gates(chosen)
+        assert self.update_gate is not None
+        return self.update_gate[:, chosen].mean(axis=1, dtype=np.float64)
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """(rows, width): the slots at length 1."""
+        return unit_rows(self.slots)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """(rows,): the place of each slot's task pair in `pairs`."""
+        return pd.Index(map(str, self.pairs)).get_indexer(pd.Index(self.rows["task_pair"]))
+
+    @cached_property
+    def tasks(self) -> np.ndarray:
+        return np.array([pair.evaluated for pair in self.pairs])[self.groups]
+
+    @cached_property
+    def checkpoints(self) -> np.ndarray:
+        return np.array([pair.trained for pair in self.pairs])[self.groups]
+
+    @cached_property
+    def images(self) -> np.ndarray:
+        """One code an image, the same at every checkpoint that saw it."""
+        return joint_codes(self.tasks, self.rows["image"].to_numpy())
+
+    @cached_property
+    def halves(self) -> list[np.ndarray]:
+        """The splits behind its intervals: masks of rows, each for a random half of every task's units."""
+        return list(halves(self.units, self.tasks, SPLITS))
+
+    @cached_property
+    def factor_codes(self) -> dict[str, np.ndarray]:
+        return {name: pd.factorize(self.rows[name], use_na_sentinel=False)[0] for name in self.factors}
+
+    @cached_property
+    def object_types(self) -> np.ndarray:
+        """One code for each tuple of factor values: slots with the same one are twins."""
+        return joint_codes(np.zeros(len(self), dtype=np.int64), *self.factor_codes.values())
+
+    @cached_property
+    def objects(self) -> np.ndarray:
+        """One code an object of an image, the same at every checkpoint: slots with the same one are copies.
+
+        Where the rows do not number the objects, an image's slots with the same factors count as one object.
+        """
+        numbers = self.rows["object"].to_numpy()
+        return joint_codes(self.images, self.object_types if (numbers == UNMATCHED).any() else numbers)
+
+    @property
+    def is_first_of_task(self) -> np.ndarray:
+        """(rows,): true in each task's earliest task pair."""
+        first_pairs = {self.pairs[place].evaluated: place for place in np.unique(self.groups)[::-1]}
+        return np.isin(self.groups, list(first_pairs.values()))
+
+    @property
+    def repeats_images(self) -> bool:
+        """Whether several checkpoints saw the same task's images."""
+        return not self.is_first_of_task.all()
+
+    def _changed(self, rows: pd.DataFrame, slots: np.ndarray) -> "SlotSet":
+        """A set like this one, without anything that was derived from its rows or slots."""
+        changed = object.__new__(SlotSet)
+        changed.rows, changed.slots, changed.factors, changed.pairs = rows, slots, self.factors, self.pairs
+        changed._files, changed._neighbours = self._files, {}
+        return changed
+
+    def _scores_here(self, scores: pd.DataFrame) -> pd.DataFrame:
+        keys = [name for name in IMAGE_KEYS if name in self.rows]
+        return scores.merge(self.rows[keys].drop_duplicates(), on=keys) if len(scores) else scores
