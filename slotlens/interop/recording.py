@@ -79,7 +79,7 @@ class Recording:
 
 
 class SlotHooks:
-    """The hooks of one recording. A `ignores_output` one ignores the slot module's output, and is handed one through `take`.
+    """The hooks of one recording. One that `ignores_output` of the slot module is handed one through `take`.
 
     One that `follows_on` also watches the layers outside the slot module.
     """

@@ -174,6 +174,14 @@ class View:
     def decimals(self, metric: str) -> int:
         return self.results.measures[metric].decimals
 
+    def factor_name(self, by: str) -> str:
+        """What a reader sees for a factor, or for the label `task_pair`."""
+        return label_name(by)
+
+    def value_name(self, by: str, value: object) -> str:
+        """What a reader sees for one value of a factor."""
+        return str(value)
+
     def only(self, model: str | None, strategy: str | None) -> "View":
         """The series of one model, or of one strategy, each in the colour that it has among all."""
         series = self.series
