@@ -7,7 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from slotlens.api.extraction import extract, load
     from slotlens.api.reporting import analyse, figure, report
+    from slotlens.api.training import train
     from slotlens.compslot.losses import alignment_loss
     from slotlens.errors import SlotlensError
     from slotlens.extraction.tracking import Tracker
@@ -32,38 +34,40 @@ __all__ = [
     "alignment_loss",
     "analyse",
     "concept_teacher",
+    "extract",
     "figure",
     "inter_task_similarity",
+    "load",
     "open_store",
     "purity",
     "record",
     "report",
+    "train",
 ]
 
 _HOMES = {
-    "Measure": "slotlens.plugins",
-    "Plugin": "slotlens.plugins",
-    "Results": "slotlens.reports.results",
-    "SlotSet": "slotlens.store.slot_set",
-    "analyse": "slotlens.api.reporting",
-    "report": "slotlens.api.reporting",
-    "Output": "slotlens.interop.interface",
-    "SlotlensError": "slotlens.errors",
-    "Tracker": "slotlens.extraction.tracking",
-    "alignment_loss": "slotlens.compslot.losses",
-    "concept_teacher": "slotlens.runs.teacher",
-    "figure": "slotlens.api.reporting",
-    "inter_task_similarity": "slotlens.measures.homogeneity",
-    "open_store": "slotlens.store.opening",
-    "purity": "slotlens.measures.homogeneity",
-    "record": "slotlens.interop.recording",
+    "api.extraction": ("extract", "load"),
+    "api.reporting": ("analyse", "figure", "report"),
+    "api.training": ("train",),
+    "compslot.losses": ("alignment_loss",),
+    "errors": ("SlotlensError",),
+    "extraction.tracking": ("Tracker",),
+    "interop.interface": ("Output",),
+    "interop.recording": ("record",),
+    "measures.homogeneity": ("inter_task_similarity", "purity"),
+    "plugins": ("Measure", "Plugin"),
+    "reports.results": ("Results",),
+    "runs.teacher": ("concept_teacher",),
+    "store.opening": ("open_store",),
+    "store.slot_set": ("SlotSet",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'slotlens' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"slotlens.{home}"), name)
+    raise AttributeError(f"module 'slotlens' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,7 @@ from slotlens.errors import SlotlensError, suggest
 from slotlens.hashes import digest, file_digest
 from slotlens.sources import PACKAGE, files_of_module, with_imports
 
+GIVEN = "<your function>"
 _FOLDERS: set[Path] = set()
 """Those that users' code has been imported from."""
 _IMPORTED: list[dict[Path, str]] = []
@@ -38,6 +39,14 @@ def load_module(reference: str) -> ModuleType:
     importlib.invalidate_caches()
     with users_code(f"Importing {home}", "Check that it imports in Python, from this folder."):
         return _import_file(Path(home).resolve()) if is_file else importlib.import_module(home)
+
+
+def reference_to(function: Callable[..., Any], role: str) -> str:
+    """A name for a function that was given as an object. It holds until another function gets that role."""
+    module = sys.modules.setdefault(GIVEN, ModuleType(GIVEN))
+    module.__file__ = GIVEN
+    setattr(module, role, function)
+    return f"{GIVEN}:{role}"
 
 
 def load_function(reference: str) -> Callable[..., Any]:

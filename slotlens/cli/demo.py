@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
+import slotlens
 from slotlens.cli.options import Assignments, Force, Seed
-from slotlens.cli.report import report
 
 
 def demo(
@@ -17,11 +17,6 @@ def demo(
 
     Slot Attention learns two tasks, forgets the first, and gets it back by Decoder-only Post Replay.
     """
-    from slotlens.extraction.extract import extract
-    from slotlens.extraction.options import ExtractionOptions
-    from slotlens.runs.recipe_file import load_recipe
-    from slotlens.runs.run import train
-
-    checkpoints = train(load_recipe("tetrominoes-quick", assignments or ()), out / "run", seed, force=force)
-    extract(checkpoints, out / "slots", ExtractionOptions(force=force))
-    report(store=out / "slots", out=out / "report", force=force)
+    checkpoints = slotlens.train("tetrominoes-quick", out / "run", seed=seed, set=assignments, force=force)
+    slotlens.extract(checkpoints, out / "slots", force=force)
+    slotlens.report(out / "slots", out / "report", force=force)

@@ -3,7 +3,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from slotlens.cli.options import Factors, Force, Store, Trust
+import slotlens
+from slotlens.cli.options import Factors, Force, PluginFiles, Store, Trust
 from slotlens.interop.ranges import Range
 from slotlens.store import DEFAULT_STORE
 
@@ -67,34 +68,47 @@ def extract(
         Literal["apply", "ignore"] | None,
         typer.Option(help="Whether pictures are turned by their EXIF orientation.", show_default="apply"),
     ] = None,
+    plugins: PluginFiles = None,
 ) -> None:
     """Store the slots, gates and scores of checkpoints.
 
     slotlens's own need no options, and are run on every task. For anyone else's, give --model, --data and --task-pair;
     `slotlens inspect CKPT` suggests the command. Prints the folder of each task pair.
     """
-    from slotlens.extraction import extract as extraction
-    from slotlens.extraction.options import DataOptions, ExtractionOptions
-
-    interface = {
-        **{"build": model, "adapter": adapter, "input_range": input_range, "output_range": output_range},
-        **{"slot_module": slot_module, "slots": slots, "masks": masks, "attention": attention},
-        "reconstruction": reconstruction,
-    }
-    options = ExtractionOptions(
+    folders = slotlens.extract(
+        checkpoints,
+        store,
         images=images,
         name=name,
         matching=matching,
         controls=controls,
         device=device,
-        batch_size=batch_size or 0,
+        batch_size=batch_size,
         force=force,
-        data=DataOptions(data, task_pair, split, size, crop, factors, background, void, white, exif),
-        interface={key: value for key, value in interface.items() if value is not None},
+        model=model,
+        data=data,
+        task_pair=task_pair,
+        split=split,
+        size=size,
+        crop=crop,
+        factors=factors,
+        input_range=input_range,
+        output_range=output_range,
+        slot_module=slot_module,
+        slots=slots,
+        masks=masks,
+        attention=attention,
+        reconstruction=reconstruction,
+        adapter=adapter,
         weights=weights,
         strategy=strategy,
         seed=seed,
         trust=trust,
+        background=background,
+        void=void,
+        white=white,
+        exif=exif,
+        plugins=plugins,
     )
-    for folder in extraction.extract(checkpoints, store, options):
+    for folder in folders:
         print(folder)

@@ -44,8 +44,12 @@ class PlannedExtraction:
 
 def extract(paths: Sequence[Path], store: Path, options: ExtractionOptions) -> list[Path]:
     """Extract what the store lacks, and return the folders. Every input is checked before anything is written."""
+    return extract_loaded(load_checkpoints([*dict.fromkeys(map(find_checkpoint, paths))], options), store, options)
+
+
+def extract_loaded(checkpoints: Sequence[LoadedCheckpoint], store: Path, options: ExtractionOptions) -> list[Path]:
     jobs: dict[str, PlannedExtraction] = {}
-    for checkpoint in load_checkpoints([*dict.fromkeys(map(find_checkpoint, paths))], options):
+    for checkpoint in checkpoints:
         for job in plan_extractions(
             checkpoint, evaluation_sets(checkpoint, options.data, options.images), store, options
         ):

@@ -190,14 +190,25 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> LoadedChec
     if fresh == loaded:
         note(f"Note: {interface.build} already returns the trained weights, so there is no untrained control.")
 
+    checkpoint = foreign_checkpoint(path, model, None if fresh == loaded else build, options)
+    checkpoint.facts.update(
+        users_code=source_hash(interface.build, interface.adapter, built=model.module), warnings=not_loaded
+    )
+    return checkpoint
+
+
+def foreign_checkpoint(
+    path: Path, model: Model, untrained: Callable[[], Model] | None, options: ExtractionOptions
+) -> LoadedCheckpoint:
+    """A model without a recorded history. Its name, strategy and seed make its lineage."""
     facts = {
-        "model": options.name or type(getattr(model.module, "_orig_mod", model.module)).__name__,
-        **{"strategy": options.strategy or SEQUENTIAL, "seed": seed, "checkpoint": digest(loaded)},
-        **{"parent": None, "history": None, "aids": [], "recipe": "", "interface": _reading(interface)},
-        "users_code": source_hash(interface.build, interface.adapter, built=model.module),
-        "warnings": not_loaded,
+        "model": options.name or type(getattr(model.network, "_orig_mod", model.network)).__name__,
+        **{"strategy": options.strategy or SEQUENTIAL, "seed": options.seed or 0},
+        "checkpoint": digest(weights_digest(model.network.state_dict())),
+        **{"parent": None, "history": None, "aids": [], "recipe": ""},
+        "interface": _reading(interface) if (interface := getattr(model, "interface", None)) else {},
     }
-    return LoadedCheckpoint(path, facts, lambda: model, None if fresh == loaded else build)
+    return LoadedCheckpoint(path, facts, lambda: model, untrained)
 
 
 def _reading(interface: Interface) -> dict[str, str]:

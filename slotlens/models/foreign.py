@@ -83,9 +83,10 @@ class ForeignModel(Model):
     input_range: Range
     channels_last = False  # other people's code calls .view() on maps
 
-    def __init__(self, interface: Interface) -> None:
+    def __init__(self, interface: Interface, module: nn.Module | None = None) -> None:
         super().__init__()
-        self.interface, self.module = interface, build_module(interface.build)
+        self.interface, self.module = interface, build_module(interface.build) if module is None else module
+        self._adapter = load_function(interface.adapter) if interface.adapter else lambda module, given: module(given)
         self.names = {kind: getattr(interface, kind) for kind in ("slots", "masks", "attention", "reconstruction")}
         """Which output is which. The first call settles those that the user left open."""
         self.input_range, self.slot_module_path = interface.input_range, interface.slot_module
@@ -213,21 +214,18 @@ class ForeignModel(Model):
         assert isinstance(self.interface, CustomSettings)
         return load_function(self.interface.loss)
 
-    @cached_property
-    def _adapter(self) -> Callable[..., Any]:
-        return load_function(self.interface.adapter) if self.interface.adapter else lambda module, given: module(given)
-
     def _call(self, images: Tensor, noise: Tensor | None) -> tuple[Tensor, Any]:
         """The images as the module takes them, and its output."""
         dtype = next((each.dtype for each in self.module.parameters() if each.is_floating_point()), images.dtype)
         given = from_unit(images, self.input_range).to(dtype).contiguous()
-        adapter = self._adapter
         seed = None if noise is None else int.from_bytes(noise[0].float().cpu().numpy().tobytes()) >> 1
         with (
             nullcontext() if seed is None else global_seed(seed, images.device),
             users_code(f"Running the model on images of shape {tuple(images.shape)}", CALL_CURE),
         ):
-            output = adapter(self.module, given.clone())  # a copy, because some models change their input in place
+            output = self._adapter(
+                self.module, given.clone()
+            )  # a copy, because some models change their input in place
         for name, value in output._asdict().items() if isinstance(output, Output) else ():
             if not isinstance(value, Tensor | None):
                 raise SlotlensError(f"The adapter's Output.{name} is a {type(value).__name__}. Give a torch tensor.")

@@ -36,7 +36,11 @@ EXTRACT_VALUES = {
     **{"attention": "a", "reconstruction": "a", "weights": "a", "strategy": "a", "seed": 1},
     **{"background": "1", "void": "2", "white": 200, "exif": "ignore"},
 }
-EXTRACT_EXEMPT = {"trust": "only allows code to run", "device": "needs a second one; the manifest's test covers it"}
+EXTRACT_EXEMPT = {
+    "plugins": "a reader's or an update's hash is covered by the tests of plug-ins",
+    "trust": "only allows code to run",
+    "device": "needs a second one; the manifest's test covers it",
+}
 REPORT_VALUES = {
     **{"task_pairs": "E0/T0", "k": "2", "embedding": "tsne", "points": 20, "perplexity": 3},
     **{"fit_background": True, "exact": True},
