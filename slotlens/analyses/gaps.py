@@ -62,7 +62,7 @@ def gaps(context: AnalysisContext, with_controls: bool) -> Iterator[str]:
                 "run `slotlens extract` on the checkpoints."
             )
         elif not all(UNTRAINED in each.controls for each in manifests):
-            yield "For {}, there is no untrained control. That needs a --model which builds it without the trained weights."
+            yield "For {}, there is no untrained control. That needs a --model that builds it untrained."
         if all(each.has("true_masks") for each in extractions) and has_too_many_pixels(context):
             yield (
                 f"For {{}}, the pixel control is left out: it would hold over {MOST_PICTURES:,} pictures in memory. "

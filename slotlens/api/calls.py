@@ -1,7 +1,7 @@
 """What every public function shares: its plug-ins, and messages in the words of whoever called it."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from numbers import Integral
 from pathlib import Path
@@ -42,7 +42,7 @@ def as_list(value: Any) -> list[Any]:
     """One value, several, or None, as a list."""
     if value is None:
         return []
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
 
 
 def whole_number(value: Any, name: str, least: int = 1, most: int = 2**32 - 1) -> int:

@@ -158,6 +158,8 @@ def _as_file(data: PathLike | Mapping[str, Any] | None) -> Iterator[Path | None]
         yield None if data is None else as_path(data, "data")
         return
     with TemporaryDirectory() as folder:
-        arrays = {name: each.detach().cpu() if isinstance(each, Tensor) else each for name, each in data.items()}
+        arrays: dict[str, Any] = {
+            name: each.detach().cpu() if isinstance(each, Tensor) else each for name, each in data.items()
+        }
         np.savez(file := Path(folder, "arrays.npz"), **arrays)
         yield file
