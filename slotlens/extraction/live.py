@@ -8,6 +8,7 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from slotlens.errors import SlotlensError
 from slotlens.extraction.extract import extract_loaded
@@ -15,6 +16,7 @@ from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, foreign_che
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.interop.interface import Interface
 from slotlens.interop.noise import global_seed
+from slotlens.interop.weights import weights_digest
 from slotlens.models.base import Model
 from slotlens.models.foreign import ForeignModel
 from slotlens.training.evaluation import evaluating
@@ -59,6 +61,9 @@ def extract_module(module: nn.Module, store: Path, options: ExtractionOptions) -
 
     with evaluating(module):
         untrained = origin.untrained if origin else build if interface.build else None
+        if untrained and not any(map(is_lazy, (fresh := untrained()).parameters())):
+            is_trained = weights_digest(fresh.network.state_dict()) == weights_digest(module.state_dict())
+            untrained = None if is_trained else untrained
         loaded = foreign_checkpoint(Path(type(module).__name__), _Borrowed(interface, module), untrained, options)
         return extract_loaded([loaded], store, replace(options, device=device))
 

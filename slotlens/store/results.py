@@ -90,7 +90,8 @@ class ResultTables:
     def metrics(self) -> pd.DataFrame:
         """The table that a report writes as `metrics.csv`. Where that has an empty `by`, this has an empty string."""
         rows = self.measurements
-        return rows.loc[rows["k"].isna() | rows["k"].isin(self.ks), LINEAGE + MEASUREMENT].reset_index(drop=True)
+        shown = rows.loc[rows["k"].isna() | rows["k"].isin(self.ks), LINEAGE + MEASUREMENT]
+        return shown.astype({"k": float}).reset_index(drop=True)
 
     @property
     def measurements(self) -> pd.DataFrame:

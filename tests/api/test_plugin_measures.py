@@ -30,7 +30,9 @@ REPORT = ("report", "--plugin", "lab.py", "-k", 3, "--no-explorer", "--embedding
 @pytest.fixture
 def slots(here, rng):
     slots = rng.normal(size=(90, 4)).astype(np.float32)
-    make_context(here / "slots", {"E0/T0": Cloud(slots, {})})
+    np.save("slots.npy", slots)
+    Path("labels.csv").write_text("image\n" + "".join(f"{row // 3}\n" for row in range(90)))
+    assert run("import", "slots.npy", "--labels", "labels.csv", "--task-pair", "E0/T0") == 0
     return slots
 
 

@@ -68,6 +68,8 @@ def test_each_option_of_a_command_is_an_argument_of_its_function(name):
 
 def test_a_live_module_gives_its_checkpoints_slots_and_is_left_as_it_was(here):
     model, data = strangers.plain().train(), strangers.scenes()
+    with torch.no_grad():
+        next(model.parameters()).add_(0.01)  # or there would be no untrained control
     weights = copy.deepcopy(model.state_dict())
     torch.save(weights, "model.pt")
     np.savez("scenes.npz", **data)
@@ -85,9 +87,14 @@ def test_a_live_module_gives_its_checkpoints_slots_and_is_left_as_it_was(here):
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
 
 
+def test_a_live_modules_own_weights_are_no_untrained_control(here):
+    slotlens.extract(strangers.plain(), data=strangers.scenes(), task_pair="E0/T0", model=strangers.plain)
+    assert not list(Path("slots").glob("*/untrained.*"))
+
+
 def test_a_loaded_model_takes_unit_images_and_can_be_extracted_as_any_task_pair(here):
     assert run("data", "generate", "tetrominoes-quick", "--images", 12) == 0
-    (scenes,) = Path("data").glob("*0.npz")
+    (scenes,) = Path("data").glob("*task0*.npz")
     model = slotlens.load("tetrominoes-quick/T0.pt")
     images = torch.from_numpy(np.load(scenes)["image"]).permute(0, 3, 1, 2) / 255
     assert not model.training
