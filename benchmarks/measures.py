@@ -1,6 +1,5 @@
 """The metrics and the embedding, against scikit-learn and SciPy."""
 
-from dataclasses import replace
 from time import perf_counter
 from unittest.mock import patch
 
@@ -65,7 +64,8 @@ def homogeneity(slots: int = 60_000, k: int = 100, backend: neighbours.Backend =
 
     def ours() -> np.ndarray:
         with patch.object(neighbours, "best_backend", lambda: backend):
-            return NeighbourMeasures(replace(pool), range(1, k + 1)).values[:, 0]
+            means = NeighbourMeasures(pool.with_slots(pool.slots), range(1, k + 1)).means
+        return np.stack([each.values[0] for each in means.values()])
 
     def bare_search() -> None:
         index = faiss.IndexFlatIP(vectors.shape[1])

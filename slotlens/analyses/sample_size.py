@@ -25,7 +25,7 @@ from slotlens.store.results import (
 from slotlens.store.slot_set import SlotSet
 
 FEWEST = 10
-"""A value needs this many slots, or for rho this many pairs."""
+"""A value needs this many slots. Rho needs half as many pairs."""
 HALVINGS = 4
 FEWEST_ON_A_CURVE = 50
 
@@ -64,13 +64,14 @@ def analyse_purity_against_n(context: AnalysisContext) -> Tables:
 
 def without_handfuls(metrics: pd.DataFrame, measures: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
     """Empty the measures' values that rest on fewer than `FEWEST` slots. Return the table, and a note if any was."""
-    is_scant = metrics["metric"].isin(measures) & (metrics["n"] < FEWEST) & metrics["value"].notna()
+    slots = metrics["n"] * np.where(metrics["metric"] == SLOW_MODE_RHO, 2, 1)
+    is_scant = metrics["metric"].isin(measures) & (slots < FEWEST) & metrics["value"].notna()
     if not is_scant.any():
         return metrics, []
     emptied = metrics.assign(**{name: metrics[name].mask(is_scant) for name in ("value", "low", "high")})
     first = metrics[is_scant].iloc[0]
     return emptied, [
-        f"Values that would rest on fewer than {FEWEST} slots, or pairs of slots, are left empty: such as "
+        f"Values that would rest on fewer than {FEWEST} slots are left empty: such as "
         f"{first['metric']} ({first['variant']}) of {first['model']} at {first['task_pair']}, with n = {first['n']}. "
         "metrics.csv has the n of each. More images may fill them."
     ]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from slotlens import plugins as plugin_tables
 from slotlens.analyses.analyse import analyse_store
+from slotlens.analyses.catalogue import all_measures
 from slotlens.analyses.context import EmbeddingSettings
 from slotlens.analyses.learners import with_learners
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
@@ -58,7 +59,7 @@ def analyse(
     ks = [whole_number(each, "k", -(2**32)) for each in as_list(k)] or None
     files = [as_path(each, "tracking") for each in as_list(tracking)]
     tracked = {"tracking": read_tracking(files)} if files else {}
-    found = ResultTables({})
+    found = ResultTables({}, measures=all_measures())
     if store is not None or not tracked or DEFAULT_STORE.exists():
         folder = DEFAULT_STORE if store is None else as_path(store, "store")
         slots, classifiers = by_kind(list_extractions(folder))

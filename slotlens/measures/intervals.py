@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from slotlens.seeds import random_stream
 
@@ -15,7 +15,7 @@ def mean_interval(per_image: np.ndarray) -> tuple[float, float, float]:
     if len(per_image) < 2:
         return (float(per_image[0]) if len(per_image) else np.nan), np.nan, np.nan
     mean = per_image.mean()
-    margin = stats.t.ppf(0.975, len(per_image) - 1) * per_image.std(ddof=1) / len(per_image) ** 0.5
+    margin = stdtrit(len(per_image) - 1, 0.975) * per_image.std(ddof=1) / len(per_image) ** 0.5
     return mean, mean - margin, mean + margin
 
 
@@ -33,7 +33,7 @@ def half_sample_margin(
 
 def margin_between(differences: Sequence[np.ndarray | float]) -> np.ndarray:
     """The half-width that follows from a - b, a statistic's difference between the two halves of each split."""
-    return stats.t.ppf(0.975, len(differences)) * np.sqrt(np.square(np.array(differences)).mean(axis=0) / 4)
+    return stdtrit(len(differences), 0.975) * np.sqrt(np.square(np.array(differences)).mean(axis=0) / 4)
 
 
 def mean_margin(values: np.ndarray, images: np.ndarray, tasks: np.ndarray) -> float:

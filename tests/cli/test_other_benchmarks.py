@@ -26,9 +26,9 @@ from slotlens.training.evaluation import scene_batches
 from slotlens.training.phase import PhaseContext
 from slotlens.training.replay import buffers
 from slotlens.training.strategies import STRATEGIES
-from tests.analyses.test_segmentation import literal_best_overlap
 from tests.compslot.stand_ins import as_options
 from tests.data.stand_ins import write_clevrtex, write_coco, write_voc
+from tests.measures.test_segmentation import literal_best_overlap
 from tests.support import Inline, pick, read_metrics, real_input, run
 
 SHORT = {

@@ -153,7 +153,7 @@ def test_an_analysis_reads_no_setting_that_its_key_lacks(small_store, monkeypatc
             return super().__getattribute__(attribute)
 
     settings = {each.name: getattr(context, each.name) for each in fields(context)}
-    analysis.run(Watched(**settings))
+    analysis.run(Watched(**settings | {"equal_n": 30}))
     assert "lineage" in read
     assert read & set(settings) <= {"lineage", "pairs", *analysis.settings}
 
