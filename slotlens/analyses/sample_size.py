@@ -20,6 +20,7 @@ from slotlens.store.results import (
     ONE_CHECKPOINT,
     PAPER,
     PURITY,
+    SLOW_MODE_RHO,
     at_equal_n,
 )
 from slotlens.store.slot_set import SlotSet
