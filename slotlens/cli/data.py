@@ -95,17 +95,18 @@ def compose(
 
     Each class is a pair of source classes in a 2x2 grid. No source image appears in two splits.
     """
-    from slotlens.data.classes import compose as composing
+    from slotlens.kinds import load_part
 
-    wish = composing.Composition(concepts, classes, train, validation, test, few_shot, cell, seed)
-    composing.compose(source, out, wish, force)
+    composing = load_part("compslot", "data.compose")
+    settings = composing.Composition(concepts, classes, train, validation, test, few_shot, cell, seed)
+    composing.compose(source, out, settings, force)
     print(out)
 
 
 def _scenes_of(recipe: str, assignments: list[str] | None) -> Any:
+    from slotlens.data.scene_data import SceneData
     from slotlens.runs.recipe_file import load_recipe
-    from slotlens.training.recipe import Recipe
 
-    if not isinstance(settings := load_recipe(recipe, assignments or (), identified=False), Recipe):
+    if not isinstance(data := load_recipe(recipe, assignments or (), identified=False).data, SceneData):
         raise SlotlensError(f"{recipe} has no scenes to write: its images are the files in its data.path.")
-    return settings.data.model_copy(update=settings.data.identify())
+    return data.model_copy(update=data.identify())

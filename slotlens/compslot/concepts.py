@@ -1,4 +1,4 @@
-"""The concept module: slots on frozen patch features, and one primitive an image selected from them."""
+"""The concept module finds slots in frozen patch features, and selects one primitive for each image from them."""
 
 import math
 from collections.abc import Callable
@@ -23,11 +23,11 @@ SELECTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "sign": lambda scores, cosines: scores.sign() + (scores - scores.detach()),
     "cosine": lambda scores, cosines: cosines,
 }
-"""Each slot's weight, from its scaled score or its cosine with the key; all are (images, slots)."""
+"""A rule gives each slot's weight, from its scaled score or its cosine with the key; all are (images, slots)."""
 
 
 class ConceptSettings(Fit):
-    """The `[concepts]` table: the module, its losses, and its training."""
+    """The `[concepts]` table sets the module, its losses, and its training."""
 
     slots: SlotSettings = SlotSettings(count=10, width=128, iterations=5, mlp_width=128)
     decoder_layers: int = Field(default=3, ge=2, le=16)
@@ -35,7 +35,7 @@ class ConceptSettings(Fit):
     tau_t: PositiveFloat = 100
     tau_p: PositiveFloat = 10
     alpha: NonNegativeFloat = 10
-    """The weight of L_p."""
+    """This is the weight of L_p."""
 
     optimiser: Literal["sgd", "adam"] = "adam"
     epochs: int = Field(default=50, gt=0)
@@ -85,7 +85,7 @@ class MixingDecoder(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise(widths))
 
     def forward(self, slots: Tensor, attention: Tensor) -> Tensor:
-        """Slots (images, slots, width) and attention (images, slots, patches) to (images, patches, features)."""
+        """Map slots (images, slots, width) and attention (images, slots, patches) to (images, patches, features)."""
         first, *middle, last = self.layers
         # The first and last layers are linear, so they need not see every pair of slot and patch.
         hidden = (first(slots)[:, :, None] + F.linear(self.positions, first.get_parameter("weight"))).relu()
@@ -114,7 +114,7 @@ class ConceptModel(Autoencoder):
             return self.slot_module(features.to(noise.dtype), self.start(noise))
 
     def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
-        """L_re, the mean squared error of the features."""
+        """The loss L_re is the mean squared error of the features."""
         grouping = self.group(features, noise)
         error = F.mse_loss(self.decoder(grouping.slots, grouping.attention).float(), features.float())
         return StepOutput({"reconstruction": error}, Decoded(None), grouping)
@@ -127,5 +127,5 @@ class ConceptModel(Autoencoder):
 
     @torch.no_grad()
     def primitives(self, images: Tensor, noise: Tensor) -> Tensor:
-        """(images, width), without the decoder."""
+        """Return the primitives (images, width), without running the decoder."""
         return self.selector(self.group(self.encoder(images), noise).slots).primitives

@@ -1,4 +1,4 @@
-"""The compositional few-shot test: nearest class mean on a learner's frozen features."""
+"""The compositional few-shot test classifies by nearest class mean on a learner's frozen features."""
 
 from typing import Any
 
@@ -12,12 +12,12 @@ from slotlens.settings import Settings
 
 class FewShotSettings(Settings):
     episodes: int = Field(default=300, ge=0, le=100_000)
-    """For each suite. 0 leaves the test out."""
+    """Each suite gets this many. 0 leaves the test out."""
     ways: int = Field(default=10, ge=2)
     shots: PositiveInt = 10
     queries: PositiveInt = 10
     seed: int = 42
-    """Apart from the run's seed, so that all learners meet the same episodes."""
+    """This is apart from the run's seed, so that all learners meet the same episodes."""
 
     def __str__(self) -> str:
         return f"{self.episodes} episodes, {self.ways}-way {self.shots}-shot with {self.queries} queries a class"
@@ -36,7 +36,7 @@ class FewShotSettings(Settings):
 
 
 def draw_episodes(labels: np.ndarray, settings: FewShotSettings) -> np.ndarray:
-    """(episodes, ways, shots + queries): places of images, without replacement within an episode."""
+    """Return image indices (episodes, ways, shots + queries), drawn without replacement within an episode."""
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     stream, count = random_stream(settings.seed, "episodes"), settings.shots + settings.queries
     return np.array(
@@ -48,7 +48,7 @@ def draw_episodes(labels: np.ndarray, settings: FewShotSettings) -> np.ndarray:
 
 
 def episode_accuracies(features: np.ndarray, episodes: np.ndarray, shots: int, copies: Any = None) -> np.ndarray:
-    """(episodes,). A query goes to the largest dot product with the mean of a class's L2-normalised supports.
+    """Return (episodes,). A query goes to the largest dot product with the mean of a class's unit supports.
 
     `copies`, sparse (images, images), marks the supports that a query's means leave out, unless that is all of a class.
     """

@@ -1,4 +1,4 @@
-"""The two losses over the pairs of a batch. Both keep the diagonal, and are means over images."""
+"""CompSLOT has two losses over the pairs of a batch. Both keep the diagonal, and are means over images."""
 
 import math
 from typing import Literal
@@ -25,7 +25,7 @@ def primitive_loss(primitives: Tensor, labels: Tensor, tau: float) -> Tensor:
 def alignment_loss(
     primitives: Tensor, logits: Tensor, tau: float, *, similarity: Similarity = "dot", target_tau: float | None = None
 ) -> Tensor:
-    """CompSLOT's L_a, which pulls the similarities of a batch's logits towards those of its primitives.
+    """CompSLOT's L_a pulls the similarities of a batch's logits towards those of its primitives.
 
     L_a = mean over i of KL(P_i || softmax_j(tau l_i . l_j / sqrt(classes))). P_i is the row cos(s_i, s_j), scaled to
     run from 0 to 1 and then to sum to 1; a row of equal cosines becomes uniform.

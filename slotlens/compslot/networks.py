@@ -1,4 +1,4 @@
-"""The concept module and the learner: as a stage starts with them, and as a checkpoint holds them."""
+"""These functions build the concept module and the learner, either fresh or as a checkpoint holds them."""
 
 from torch import nn
 
@@ -25,7 +25,7 @@ def concept_model(recipe: CompslotRecipe, seed: int, task: int = 0, saved: Saved
 
 
 def learner_model(recipe: CompslotRecipe, seed: int, task: int, saved: Saved | None = None) -> Learner:
-    """Grown up to `task`, with the saved weights for as far as they go. New parts do not depend on the strategy."""
+    """The learner grows up to `task`, with saved weights as far as they go. New parts are alike in all strategies."""
     backbone = recipe.open_backbone()
     with global_seed(derive_seed(seed, "learner")):
         learner = LEARNERS[recipe.learner](recipe.learner_settings, backbone, recipe.data.task_sizes)

@@ -1,4 +1,4 @@
-"""The stages of a CompSLOT run.
+"""This module plans the stages of a CompSLOT run.
 
 The concept module does not depend on the learner, so all of its snapshots come first, and every learner shares them.
 At task t an aligned learner uses snapshot t, which has seen no later task.
@@ -9,6 +9,7 @@ from functools import partial
 
 from torch import Tensor
 
+from slotlens.compslot import COMPSLOT, PLAIN_LEARNER
 from slotlens.compslot.concepts import ConceptModel
 from slotlens.compslot.learners import LEARNERS
 from slotlens.compslot.learners.base import Learner, Step
@@ -18,7 +19,7 @@ from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.compslot.task_context import TaskContext, Teacher
 from slotlens.errors import SlotlensError, suggest
 from slotlens.seeds import derive_seed
-from slotlens.store.schema import COMPSLOT, CONCEPTS, MID_TASK, PLAIN_LEARNER
+from slotlens.store.schema import CONCEPTS, MID_TASK
 from slotlens.training.loop import Batch, Objective
 from slotlens.training.optimisers import Budget, Fit
 from slotlens.training.phase import Phase, PhaseContext
@@ -29,14 +30,14 @@ STRATEGIES = (PLAIN_LEARNER, COMPSLOT, CONCEPTS)
 
 
 def plan(recipe: CompslotRecipe) -> list[Stage]:
-    """Every stage that the recipe's strategies need, parents first."""
+    """Return every stage that the recipe's strategies need, parents first."""
     for strategy in recipe.strategies:
         if strategy not in STRATEGIES:
             raise SlotlensError(f"CompSLOT has no strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
     tasks = range(recipe.data.tasks)
     steps = [LEARNERS[recipe.learner].steps(recipe.learner_settings, task) for task in tasks]
-    taught = [task for task in tasks if any(step.is_aligned for step in steps[task])]
-    if COMPSLOT in recipe.strategies and not taught:
+    aligned_tasks = [task for task in tasks if any(step.is_aligned for step in steps[task])]
+    if COMPSLOT in recipe.strategies and not aligned_tasks:
         raise SlotlensError(
             f"{recipe.learner} takes no gradient step, so CompSLOT has nothing to align. Set strategies = [plain]."
         )
@@ -47,7 +48,7 @@ def plan(recipe: CompslotRecipe) -> list[Stage]:
     ends = [
         snapshots[-1]
         if strategy == CONCEPTS
-        else _last_stage(strategy, steps, snapshots[taught[-1]] if strategy == COMPSLOT else None)
+        else _last_stage(strategy, steps, snapshots[aligned_tasks[-1]] if strategy == COMPSLOT else None)
         for strategy in recipe.strategies
     ]
     return list(dict.fromkeys(stage for end in ends for stage in end.path))
@@ -65,7 +66,7 @@ def _last_stage(strategy: str, steps: list[list[Step]], last: Stage | None) -> S
 
 
 def learn_concepts(context: PhaseContext[CompslotRecipe, ConceptModel]) -> Objective:
-    """L_re + alpha L_p on the task's training images, with no replay."""
+    """The loss is L_re + alpha L_p on the task's training images, with no replay."""
     data, settings, model = context.recipe.data, context.recipe.concepts, context.model.train()
     examples, upload = data.of_task(data.split("train", context.seed), context.task), context.runtime.upload
     labels = upload(examples.labels)
@@ -98,7 +99,7 @@ def _learner_phase(step: Step, is_aligned: bool) -> Phase:
         step.name,
         partial(_objective, step, is_aligned),
         lambda recipe, task: step.fit.budget(recipe.data.expected_images(task)) if step.fit else Budget(0, 0),
-        ("learning", *["teaching"] * is_aligned),
+        ("learning", "teaching") if is_aligned else ("learning",),
         optimiser=lambda recipe, task: step.fit or Fit(),
         model=learner_model,
         scorers=lambda context: [],

@@ -1,15 +1,15 @@
-"""A CompSLOT recipe: a continual classifier on a pretrained ViT, with and without the concept module as its teacher."""
+"""A CompSLOT recipe trains a continual classifier on a ViT, with and without the concept module as its teacher."""
 
 from typing import Any, Literal
 
 from pydantic import Field, create_model, field_validator
 
 from slotlens.compslot.concepts import ConceptSettings
+from slotlens.compslot.data.class_data import ClassData
 from slotlens.compslot.few_shot import FewShotSettings
 from slotlens.compslot.learners import LEARNERS
 from slotlens.compslot.learners.base import LearnerSettings
 from slotlens.compslot.losses import Similarity
-from slotlens.data.classes.class_data import ClassData
 from slotlens.errors import suggest
 from slotlens.models.backbone import Backbone, BackboneSettings
 from slotlens.settings import Settings, chosen
@@ -21,7 +21,7 @@ LearnerTables = create_model("LearnerTables", __base__=Settings, **_TABLES)
 
 
 class AlignmentSettings(Settings):
-    """The form of L_a. Its strength belongs to each learner."""
+    """This table chooses the form of L_a. Its strength belongs to each learner."""
 
     similarity: Similarity = "dot"
     target: Literal["min-max", "softmax"] = "min-max"
@@ -36,7 +36,7 @@ class CompslotRecipe(BaseRecipe):
     concepts: ConceptSettings = ConceptSettings()
     alignment: AlignmentSettings = AlignmentSettings()
     learners: LearnerTables = LearnerTables()  # type: ignore[valid-type]
-    """A table for each; only that of `learner` is read."""
+    """Each learner has a table; only that of `learner` is read."""
     few_shot: FewShotSettings = FewShotSettings()
 
     @field_validator("learner")
@@ -56,13 +56,13 @@ class CompslotRecipe(BaseRecipe):
 
     @property
     def learning(self) -> list[Any]:
-        """What decides the bare learner, for hashing."""
+        """These settings identify the learner without its teacher, in hashes."""
         own = self.learner_settings.model_dump(exclude=STRENGTH, exclude_defaults=True)
         return [self.learner, own, self.data.sampled_share]
 
     @property
     def teaching(self) -> list[Any]:
-        """What CompSLOT adds to that."""
+        """These settings identify the teacher and its loss, in hashes."""
         return [self.learner_settings.model_dump(include=STRENGTH), chosen(self.alignment), chosen(self.concepts)]
 
     def open_backbone(self) -> Backbone:

@@ -1,4 +1,4 @@
-"""What a learner gets for one task, and how its losses become an objective of the one loop."""
+"""A learner gets a `TaskContext` for each task, which turns its losses into an objective of the training loop."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slotlens.data.classes.image_set import ImageSet
+from slotlens.compslot.data.image_set import ImageSet
 from slotlens.interop.noise import global_seed
 from slotlens.progress import progress_bar
 from slotlens.seeds import derive_seed, random_stream
@@ -23,6 +23,7 @@ from slotlens.training.runtime import Runtime, as_input
 ENCODING_BATCH = 32
 KEPT_FEATURE_BYTES = 2**30
 Encoder = Callable[[Tensor], Tensor]
+Finish = Callable[[], None]
 
 
 class LabelledBatch(NamedTuple):
@@ -34,24 +35,19 @@ class LabelledBatch(NamedTuple):
 
 class Terms(NamedTuple):
     losses: dict[str, Tensor]
-    """The learner's own."""
+    """These are the learner's own losses."""
     aligned: Sequence[Tensor]
-    """The logits that CompSLOT aligns, each (images, classes). Each gives a term of its own."""
-
-
-def classification(logits: Tensor, labels: Tensor) -> Terms:
-    """Cross-entropy, with the same logits aligned."""
-    return Terms({"classes": F.cross_entropy(logits, labels)}, [logits])
+    """CompSLOT aligns these logits, each (images, classes). Each gives a term of its own."""
 
 
 class Teacher(NamedTuple):
     noise_shape: tuple[int, ...]
     loss: Callable[[Tensor, Tensor, Sequence[Tensor]], Tensor]
-    """beta L_a, from a batch's images, its noise and the logits."""
+    """It computes beta L_a from a batch's images, its noise and the logits."""
 
 
 def image_batches(images: ImageSet, runtime: Runtime, title: str, batch: int = ENCODING_BATCH) -> Iterator[Tensor]:
-    """In order, and without augmentation."""
+    """The images come in order, and without augmentation."""
     with progress_bar(title, len(images)) as bar:
         for start in range(0, len(images), batch):
             places = range(start, min(start + batch, len(images)))
@@ -62,7 +58,7 @@ def image_batches(images: ImageSet, runtime: Runtime, title: str, batch: int = E
 def encode(
     model: nn.Module, encoder: Encoder, images: ImageSet, runtime: Runtime, title: str, batch: int = ENCODING_BATCH
 ) -> Tensor:
-    """(images, ...) on the CPU, in evaluation mode and in float32."""
+    """Return (images, ...) on the CPU, computed in evaluation mode and in float32."""
     with evaluating(model):
         return torch.cat([encoder(each).cpu() for each in image_batches(images, runtime, title, batch)])
 
@@ -73,7 +69,7 @@ class TaskContext:
 
     learner: nn.Module
     new: ImageSet
-    """The task's training images."""
+    """These are the task's training images."""
     recall: Callable[[np.ndarray], ImageSet]
     runtime: Runtime
     seed: int
@@ -81,11 +77,11 @@ class TaskContext:
     teacher: Teacher | None = None
 
     def encode(self, encoder: Encoder) -> tuple[Tensor, Tensor]:
-        """The features and labels of all the task's images, on the CPU."""
+        """Return the features and labels of all the task's images, on the CPU."""
         return encode(self.learner, encoder, self.new, self.runtime, "Encoding"), torch.from_numpy(self.new.labels)
 
     def training_set(self, exemplars: Iterable[int] = ()) -> "TrainingSet":
-        """The task's images, or a sample of each class, together with these earlier ones."""
+        """The set holds the task's images, or a sample of each class, together with these earlier ones."""
         ids = self.new.ids
         if share := self.sampled_share:
             stream = random_stream(self.seed, "sample")
@@ -93,7 +89,7 @@ class TaskContext:
             ids = np.concatenate([stream.choice(own, max(1, round(share * len(own)))) for own in classes])
         return TrainingSet(self, self.recall(np.array([*ids, *exemplars])))
 
-    def closed_form(self, work: Callable[[], None]) -> Objective:
+    def closed_form(self, work: Finish) -> Objective:
         return Objective(0, [], (0,), lambda batch: {}, mixes_images=True, finish=work)
 
 
@@ -103,10 +99,7 @@ class TrainingSet:
     examples: ImageSet = field(repr=False)
 
     def objective(
-        self,
-        modules: Sequence[nn.Module],
-        terms: Callable[[LabelledBatch], Terms],
-        finish: Callable[[], None] = lambda: None,
+        self, modules: Sequence[nn.Module], terms: Callable[[LabelledBatch], Terms], finish: Finish = lambda: None
     ) -> Objective:
         """Train these modules, and nothing else of the learner."""
         context, teacher = self.context, self.context.teacher
@@ -122,8 +115,19 @@ class TrainingSet:
         noise_shape = teacher.noise_shape if teacher else (0,)
         return Objective(len(self.examples), parameters, noise_shape, losses, mixes_images=True, finish=finish)
 
+    def classification(
+        self, modules: Sequence[nn.Module], network: Encoder, first_class: int = 0, finish: Finish = lambda: None
+    ) -> Objective:
+        """Train these modules by cross-entropy, and align the same logits. They start at the class `first_class`."""
+
+        def terms(batch: LabelledBatch) -> Terms:
+            logits = network(batch.images)
+            return Terms({"classes": F.cross_entropy(logits, batch.labels - first_class)}, [logits])
+
+        return self.objective(modules, terms, finish)
+
     def fixed(self, frozen: Callable[[Tensor], Sequence[Tensor]]) -> Callable[[LabelledBatch], Sequence[Tensor]]:
-        """The outputs of a frozen part. Without augmentation they are computed once for each example, if they fit."""
+        """Wrap a frozen part. Without augmentation its outputs are computed once for each example, if they fit."""
         examples = self.examples
 
         @cache
@@ -138,9 +142,9 @@ class TrainingSet:
             return [torch.cat(each) for each in zip(*parts, strict=True)]
 
         @torch.no_grad()
-        def outputs(shown: LabelledBatch) -> Sequence[Tensor]:
+        def outputs(batch: LabelledBatch) -> Sequence[Tensor]:
             kept = tables()
-            return frozen(shown.images) if kept is None else [each[shown.indices] for each in kept]
+            return frozen(batch.images) if kept is None else [each[batch.indices] for each in kept]
 
         return outputs
 

@@ -1,4 +1,4 @@
-"""A set of images with its ground truth."""
+"""Scenes are a set of images with their ground truth."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,23 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from slotlens.factors import Factor
 from slotlens.files import atomic_file
 
 IGNORED = -1
-"""In a mask: a pixel that no score counts, such as one of a crowd."""
+"""In a mask, this marks a pixel that no score counts, such as one of a crowd."""
 ID_OF_ZERO = 2**31 - 1
-"""The stored id of an object that its data set numbers 0, since a store keeps 0 for no object."""
+"""This is the stored id of an object that its data set numbers 0, since a store keeps 0 for no object."""
 CATEGORY = "category"
-"""The factor that gives each object's class, for mBO-c."""
-
-
-@dataclass(frozen=True)
-class Factor:
-    """A property of objects. Without `values` it is continuous, and serves as no label."""
-
-    values: tuple[int | str, ...] | None = None
-    colours: tuple[str, ...] | None = None
-    """For a factor that is itself a colour: each value's own, as `#rrggbb`."""
+"""This factor gives each object's class, for mBO-c."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +32,7 @@ class Scenes:
     class_masks: np.ndarray | None = None
     """Like `masks`, with a number for each category, if mBO-c needs other regions than those of the objects."""
     warnings: tuple[str, ...] = ()
-    """Signs that the data was misread. They were shown when it was read."""
+    """These are signs that the data was misread. They were shown when it was read."""
 
     def __len__(self) -> int:
         return len(self.images)
@@ -49,14 +41,14 @@ class Scenes:
         return None if self.masks is None else self.masks[part]
 
     def own_ids(self, numbers: np.ndarray, part: slice = slice(None)) -> np.ndarray:
-        """Object numbers (images, ...) as the data set's own ids. 0 and negative numbers stay."""
+        """Turn object numbers (images, ...) into the data set's own ids. 0 and negative numbers stay."""
         if self.ids is None:
             return numbers
         flat = numbers.reshape(len(numbers), -1)
         return np.where(flat > 0, np.take_along_axis(self.ids[part], flat.clip(1) - 1, 1), flat).reshape(numbers.shape)
 
     def classes(self, part: slice) -> np.ndarray | None:
-        """(images, objects): a number that is equal for objects of one category, and -1 for absent ones."""
+        """Return (images, objects): a number that is equal for objects of one category, and -1 for absent ones."""
         if CATEGORY not in self.labels or self.factors[CATEGORY].values is None:
             return None
         labels = self.labels[CATEGORY][part]
@@ -64,7 +56,7 @@ class Scenes:
 
 
 def save_scenes(scenes: Scenes, path: Path) -> None:
-    """As an `.npz` with `image`, `mask` and an (images, objects) array for each factor."""
+    """Write an `.npz` with `image`, `mask` and an (images, objects) array for each factor."""
     with atomic_file(path) as partial, partial.open("wb") as file:
         np.savez_compressed(
             file, allow_pickle=False, image=scenes.images, mask=np.asarray(scenes.masks), **scenes.labels

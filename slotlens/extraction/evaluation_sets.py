@@ -1,11 +1,10 @@
-"""The images that a checkpoint is run on."""
+"""This module chooses the images that a checkpoint is run on."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
-from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.data import conventions
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
@@ -18,12 +17,10 @@ from slotlens.data.readers import clevrtex, conventions_of, fingerprint
 from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit
 from slotlens.errors import SlotlensError
-from slotlens.extraction.labelled_sets import labelled_scenes
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint
 from slotlens.extraction.options import DEFAULT_IMAGES, DataOptions
 from slotlens.progress import note
 from slotlens.settings import validate
-from slotlens.store.schema import CLASSIFIER
 from slotlens.task_pairs import TaskPair, parse_task_pairs
 from slotlens.training.recipe import Recipe
 
@@ -35,20 +32,20 @@ class EvaluationSet:
     description: dict[str, int | str]
     tasks: int
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    """What else is known of the images, for the store."""
+    """These hold what else is known of the images, and go into the store."""
 
 
 def evaluation_sets(checkpoint: LoadedCheckpoint, options: DataOptions, images: int | None) -> list[EvaluationSet]:
-    """Those of the checkpoint's own recipe, unless other data is named together with its task pair."""
+    """The sets are those of the checkpoint's own recipe, unless other data is named together with its task pair."""
     recipe, task = checkpoint.recipe, checkpoint.task
     names = ("split", "size", "crop", "factors", *conventions.KEYS, "task_pairs")
     given = [name for name in names if getattr(options, name) is not None]
     flag = f"--{given[0].replace('task_pairs', 'task-pair')}" if given else None
-    if isinstance(recipe, CompslotRecipe) and task is not None:
+    if checkpoint.own_sets:
         if flag:
-            raise SlotlensError(f"A CompSLOT checkpoint is run on its recipe's tasks. Leave out {flag}.")
-        sets = _labelled_sets(checkpoint, recipe, task, images)
-    elif not isinstance(recipe, Recipe) or task is None or (options.path and options.task_pairs):
+            raise SlotlensError(f"{checkpoint.path} is run on its recipe's tasks. Leave out {flag}.")
+        sets = checkpoint.own_sets(images)
+    elif recipe is None or task is None or (options.path and options.task_pairs):
         sets = _from_file(checkpoint, options, images)
     else:
         if flag:
@@ -67,20 +64,6 @@ def recipe_set(data: Data, evaluated: int, trained: int, images: int | None) -> 
         else data.first_scenes(evaluated, "evaluation", DEFAULT_IMAGES)
     )
     return EvaluationSet(TaskPair(evaluated=evaluated, trained=trained), scenes, data.description(), data.tasks)
-
-
-def _labelled_sets(
-    checkpoint: LoadedCheckpoint, recipe: CompslotRecipe, trained: int, images: int | None
-) -> list[EvaluationSet]:
-    """A classifier gets all images of the tasks that it has seen. The concept module gets every task's."""
-    data, sets, is_classifier = recipe.data, [], checkpoint.facts["kind"] == CLASSIFIER
-    for task in range(trained + 1 if is_classifier else data.tasks):
-        most = images or (None if is_classifier else DEFAULT_IMAGES)
-        scenes, tables = labelled_scenes(data, checkpoint.facts["seed"], task, most)
-        sets.append(
-            EvaluationSet(TaskPair(evaluated=task, trained=trained), scenes, data.description(), data.tasks, tables)
-        )
-    return sets
 
 
 def _moved(data: Data, path: Path | None) -> Data:
@@ -153,7 +136,7 @@ def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int |
 def _photographs(
     kind: str, path: Path, options: DataOptions, size: int | str | None, checkpoint: LoadedCheckpoint
 ) -> PhotoData:
-    """The usual evaluation set, or the only one, scored as a recipe's would be."""
+    """The usual evaluation set, or the only one, is scored as a recipe's would be."""
     reader, sides = FORMATS[kind], Framing.parse(size, None).size
     if options.crop or options.factors or (sides and sides[0] != sides[1]) or (options.split or "whole") not in TASKS:
         raise SlotlensError(

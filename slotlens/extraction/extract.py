@@ -1,4 +1,4 @@
-"""Checkpoints to a store."""
+"""Extraction runs checkpoints on images, and writes what they give to a store."""
 
 import os
 from collections.abc import Sequence
@@ -7,36 +7,33 @@ from pathlib import Path
 from typing import Any
 
 from slotlens import __version__
-from slotlens.compslot.recipe import CompslotRecipe
-from slotlens.compslot.task_context import ENCODING_BATCH
 from slotlens.errors import SlotlensError
-from slotlens.extraction.classifying import write_few_shot, write_logits
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.extraction.passes import GatesLostError, Passes
 from slotlens.extraction.sanity import score_warnings, try_ranges
-from slotlens.extraction.stored_factors import factor_infos
-from slotlens.models.base import Model, Observation
+from slotlens.models.base import Model
 from slotlens.progress import note, progress_bar
 from slotlens.runs.checkpoint_file import find_checkpoint
 from slotlens.seeds import derive_seed
 from slotlens.sources import package_digest
 from slotlens.store.overwrite import is_needed, kept_remarks
-from slotlens.store.schema import CLASSIFIER, EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, UNTRAINED, Manifest
+from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, UNTRAINED, Manifest
 from slotlens.store.writing import ExtractionWriter, write_extraction
 from slotlens.training.evaluation import exact_inference, scene_batches
 from slotlens.training.runtime import Runtime, RuntimeSettings
 
 # A user's module draws its own noise, so its slots depend on the batch size. This one does not vary by device.
 FOREIGN_BATCH = 16
+SLOTLESS_BATCH = 32
 
 
 @dataclass(frozen=True)
 class PlannedExtraction:
     checkpoint: LoadedCheckpoint
     model: Any
-    """None for a classifier, which is large, and so built only when its turn comes."""
+    """This is None for a model without slots, which is large, and so is built only when its turn comes."""
     images: EvaluationSet
     manifest: Manifest
     runtime: Runtime
@@ -72,8 +69,8 @@ def plan_extractions(
     checkpoint: LoadedCheckpoint, sets: list[EvaluationSet], store: Path, options: ExtractionOptions
 ) -> list[PlannedExtraction]:
     """A slot model sees one batch, which shows what it offers."""
-    if checkpoint.facts.get("kind") == CLASSIFIER:
-        chunk = options.batch_size or ENCODING_BATCH
+    if checkpoint.write:
+        chunk = options.batch_size or SLOTLESS_BATCH
         runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32", chunk=chunk), 1)
         facts: dict[str, Any] = {"matching": "none", "scored_masks": "none", "factors": {}, "controls": []}
         return [
@@ -94,24 +91,23 @@ def plan_extractions(
     model.first_look(checkpoint.path.name, observed, images)
     warnings = list(model.doubts.values())
 
-    scored = (
-        "decoder"
-        if observed.decoded.masks is not None
-        else "attention"
-        if observed.grouping.attention is not None
-        else "none"
-    )
+    masks = {"decoder": observed.decoded.masks, "attention": observed.grouping.attention}
+    offered = [name for name, each in masks.items() if each is not None]
+    scored = offered[0] if offered else "none"
     interface = checkpoint.facts.get("interface", {}) | ({"batch_size": str(chunk)} if is_foreign else {})
     jobs = []
     for each in sets:
-        matching = "none" if each.scenes.masks is None else _matching(options.matching, observed, checkpoint) or scored
-        controls = [UNTRAINED] * bool(checkpoint.untrained) + [FRESH_NOISE]
-        controls += [EARLIER_DECODER, EARLIER_SLOTS] * (each.pair.evaluated in checkpoint.ancestors)
+        matching = "none" if each.scenes.masks is None else options.matching or scored
+        if matching not in (*offered, "none"):
+            raise SlotlensError(f"The model of {checkpoint.path} gives no {matching} masks. Leave out --matching.")
+        controls = [UNTRAINED, FRESH_NOISE] if checkpoint.untrained else [FRESH_NOISE]
+        if each.pair.evaluated in checkpoint.ancestors:
+            controls += [EARLIER_DECODER, EARLIER_SLOTS]
         manifest = _manifest(
             *(checkpoint, each, store, options, runtime),
             matching=matching,
             scored_masks=scored,
-            factors={} if matching == "none" else factor_infos(each.scenes.factors),
+            factors={} if matching == "none" else each.scenes.factors,
             controls=controls if options.controls else [],
             interface=interface,
             runs_users_code=is_foreign,
@@ -126,7 +122,7 @@ def run_extraction(job: PlannedExtraction, store: Path, force: bool) -> None:
         with write_extraction(store, job.manifest, force) as writer:
             for name, table in job.images.tables.items():
                 writer.put_table(name, table)
-            (_classify if job.manifest.kind == CLASSIFIER else _observe)(job, writer)
+            (job.checkpoint.write or _observe)(job, writer)
     except GatesLostError as error:
         job.model.doubts["gates"] = str(error)
         run_extraction(job, store, force)
@@ -157,14 +153,6 @@ def _manifest(
     )
 
 
-def _classify(job: PlannedExtraction, writer: ExtractionWriter) -> None:
-    learner, recipe = job.runtime.place(job.checkpoint.trained()), job.checkpoint.recipe
-    assert isinstance(recipe, CompslotRecipe)
-    write_logits(learner, job.images.scenes, job.runtime, writer, f"{job.checkpoint.path.name} {job.images.pair}")
-    if job.images.pair.evaluated == job.images.tasks - 1:
-        write_few_shot(learner, recipe, job.runtime, writer)
-
-
 def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
     checkpoint, manifest, scenes, place = job.checkpoint, job.manifest, job.images.scenes, job.runtime.place
     model = place(job.model)
@@ -190,12 +178,6 @@ def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
             passes.extract(alike(checkpoint.untrained()), seed, UNTRAINED)
         if EARLIER_DECODER in manifest.controls:
             passes.stitch(alike(checkpoint.ancestors[manifest.pair.evaluated]()), model, seed)
-
-
-def _matching(asked: str | None, observed: Observation, checkpoint: LoadedCheckpoint) -> str | None:
-    if asked and (observed.grouping.attention if asked == "attention" else observed.decoded.masks) is None:
-        raise SlotlensError(f"The model of {checkpoint.path} gives no {asked} masks. Leave out --matching.")
-    return asked
 
 
 def _relative(path: Path, store: Path) -> str:

@@ -1,16 +1,14 @@
-"""A checkpoint ready to be extracted: slotlens's own, or anyone's with the module that it belongs to."""
+"""A checkpoint is loaded for extraction here: slotlens's own, or anyone's with the module that it belongs to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.nn.parameter import is_lazy
 
-from slotlens.compslot.networks import concept_model, learner_model
-from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.hashes import digest
@@ -22,29 +20,36 @@ from slotlens.models.base import Model
 from slotlens.models.foreign import ForeignModel, module_at_another_seed, source_hash
 from slotlens.progress import note
 from slotlens.runs.checkpoint_file import as_checkpoint, load_checkpoint
-from slotlens.settings import chosen
-from slotlens.store.schema import CLASSIFIER, CONCEPTS, MID_TASK, PLAIN_LEARNER, SEQUENTIAL
+from slotlens.runs.kinds import kind_of
+from slotlens.store.schema import SEQUENTIAL
 from slotlens.training.checkpoint import Checkpoint, untrained_model
 from slotlens.training.plan import strategy_settings
-from slotlens.training.recipe import Recipe
+from slotlens.training.recipe import BaseRecipe
 from slotlens.user_code import forget_edited_code, load_function
 
-CONCEPT_MODEL = "concept-module"
+if TYPE_CHECKING:
+    from slotlens.extraction.evaluation_sets import EvaluationSet
+    from slotlens.extraction.extract import PlannedExtraction
+    from slotlens.store.writing import ExtractionWriter
 
 
 @dataclass(frozen=True)
 class LoadedCheckpoint:
     path: Path
     facts: dict[str, Any]
-    """The manifest's fields that describe the model and its lineage."""
+    """These fields of the manifest describe the model and its lineage."""
     trained: Callable[[], Any]
-    """A `Model`, or for a classifier a `Learner`."""
+    """It builds a `Model`, or any module that `write` knows how to run."""
     untrained: Callable[[], Model] | None
-    recipe: Recipe | CompslotRecipe | None = None
+    recipe: BaseRecipe | None = None
     task: int | None = None
     """Both are unknown for someone else's checkpoint."""
     ancestors: dict[int, Callable[[], Model]] = field(default_factory=dict)
-    """The model that ended each earlier task, for decoder stitching."""
+    """These build the model that ended each earlier task, for decoder stitching."""
+    own_sets: Callable[[int | None], list["EvaluationSet"]] | None = None
+    """A kind of recipe that chooses its evaluation images gives them here, up to a number a task."""
+    write: Callable[["PlannedExtraction", "ExtractionWriter"], None] | None = None
+    """For a model without slots, this stores its outputs in place of the usual passes."""
 
 
 def load_checkpoints(paths: Sequence[Path], options: ExtractionOptions) -> list[LoadedCheckpoint]:
@@ -62,31 +67,29 @@ def load_checkpoints(paths: Sequence[Path], options: ExtractionOptions) -> list[
     for flag, value in (("--strategy", options.strategy), ("--seed", options.seed), ("--weights", options.weights)):
         if value is not None:
             raise SlotlensError(f"{flag} is for other people's checkpoints: slotlens's own record it. Leave it out.")
-    if skipped := [path.name for path, each in checkpoints.items() if _is_half_taught(each)]:
+    scored = {path: each for path, each in checkpoints.items() if kind_of(each.recipe).is_scored(each)}
+    if skipped := [path.name for path in checkpoints if path not in scored]:
         note(f"Note: a learner in the middle of a task is not scored, so these are left out: {', '.join(skipped)}")
-    checkpoints = {path: each for path, each in checkpoints.items() if not _is_half_taught(each)}
     return [
         own_checkpoint(
-            path,
-            _with_users_code(_with_data_at(checkpoint, options.data.path), path, options),
-            _relatives(path, checkpoints),
-            options.name,
+            path, _with_users_code(each, path, options), _relatives(path, scored), options.name, options.data.path
         )
-        for path, checkpoint in checkpoints.items()
+        for path, each in scored.items()
     ]
 
 
 def own_checkpoint(
-    path: Path, checkpoint: Checkpoint[Any], relatives: Sequence[Checkpoint], name: str | None
+    path: Path, checkpoint: Checkpoint[Any], relatives: Iterable[Checkpoint], name: str | None, data: Path | None = None
 ) -> LoadedCheckpoint:
+    """`data` says where the recipe's images are now, if they have moved."""
     recipe = checkpoint.recipe
     facts: dict[str, Any] = {
         **{"model": name or recipe.model_name, "strategy": checkpoint.strategy, "seed": checkpoint.seed},
         **{"checkpoint": checkpoint.id, "parent": checkpoint.parent, "history": checkpoint.history},
         **{"trained_on": checkpoint.trained_on, "trained_from": recipe.full_hashes()},
     }
-    if isinstance(recipe, CompslotRecipe):
-        return _compslot_checkpoint(path, checkpoint, facts | {"aids": []}, name)
+    if open_checkpoint := kind_of(recipe).open:
+        return open_checkpoint(path, checkpoint, facts, name, data)
     facts |= {
         **{"aids": recipe.aids_in_effect.in_use(), "aids_not_taken": recipe.aids_not_taken},
         "recipe": digest(recipe.without_full_hashes().experiment()),
@@ -105,56 +108,19 @@ def own_checkpoint(
     return LoadedCheckpoint(path, facts, checkpoint.model, untrained, recipe, checkpoint.task, ancestors)
 
 
-def _compslot_checkpoint(
-    path: Path, saved: Checkpoint[CompslotRecipe], facts: dict[str, Any], name: str | None
-) -> LoadedCheckpoint:
-    recipe, seed, task = saved.recipe, saved.seed, saved.task
-    named = recipe.without_full_hashes()
-    if saved.phase == CONCEPTS:
-        settings = [named.data.identity(0), recipe.data.evaluate_on, recipe.common_settings(), chosen(recipe.concepts)]
-        facts |= {"kind": CONCEPTS, "model": name or CONCEPT_MODEL, "strategy": SEQUENTIAL, "recipe": digest(settings)}
-        untrained = partial(concept_model, recipe, seed)
-        return LoadedCheckpoint(path, facts, partial(untrained, task, saved), untrained, recipe, task)
-    facts |= {
-        **{"kind": CLASSIFIER, "recipe": digest([named.experiment(), recipe.evaluation()])},
-        "strategy_settings": "" if saved.strategy.startswith(PLAIN_LEARNER) else digest(recipe.teaching),
-        "interface": {
-            **{"learner": recipe.learner, "episodes": str(recipe.few_shot), "episode_seed": str(recipe.few_shot.seed)},
-            "backbone": recipe.backbone.title,
-        },
-    }
-    return LoadedCheckpoint(path, facts, partial(learner_model, recipe, seed, task, saved), None, recipe, task)
-
-
-def _with_data_at(checkpoint: Checkpoint[Any], path: Path | None) -> Checkpoint[Any]:
-    """For a CompSLOT checkpoint, --data says where its own images are now."""
-    recipe = checkpoint.recipe
-    if path is None or not isinstance(recipe, CompslotRecipe):
-        return checkpoint
-    data = recipe.data.model_copy(update={"path": str(path.resolve())})
-    return replace(checkpoint, recipe=recipe.model_copy(update={"data": data}))
-
-
-def _is_half_taught(checkpoint: Checkpoint[Any]) -> bool:
-    return isinstance(checkpoint.recipe, CompslotRecipe) and MID_TASK in checkpoint.strategy
-
-
-def _relatives(path: Path, given: dict[Path, Checkpoint]) -> list[Checkpoint]:
-    """For stitching: the checkpoints that were named too, and those of earlier tasks that lie beside this one."""
-    if not isinstance(given[path].recipe, Recipe):
-        return []
-    relatives = list(given.values())
+def _relatives(path: Path, given: dict[Path, Checkpoint]) -> Iterator[Checkpoint]:
+    """Stitching may use the checkpoints that were named too, and those of earlier tasks that lie beside this one."""
+    yield from given.values()
     for task in range(given[path].task):
         for neighbour in (*path.parent.glob(f"T{task}.pt"), *path.parent.glob(f"T{task}-*.pt")):
             with suppress(SlotlensError):
-                relatives.append(load_checkpoint(neighbour))
-    return relatives
+                yield load_checkpoint(neighbour)
 
 
 def _with_users_code(checkpoint: Checkpoint, path: Path, options: ExtractionOptions) -> Checkpoint:
     """A checkpoint may name code, but only the command line can have it run."""
     recipe, given = checkpoint.recipe, options.interface
-    custom = recipe.model.custom if isinstance(recipe, Recipe) else None
+    custom = kind_of(recipe).users_code(recipe)
     if custom is None:
         if given:
             flag = "--model" if "build" in given else f"--{next(iter(given)).replace('_', '-')}"
@@ -200,7 +166,7 @@ def _foreign(path: Path, content: Any, options: ExtractionOptions) -> LoadedChec
 def foreign_checkpoint(
     path: Path, model: Model, untrained: Callable[[], Model] | None, options: ExtractionOptions
 ) -> LoadedCheckpoint:
-    """A model without a recorded history. Its name, strategy and seed make its lineage."""
+    """This model has no recorded history. Its name, strategy and seed make its lineage."""
     facts = {
         "model": options.name or type(getattr(model.network, "_orig_mod", model.network)).__name__,
         **{"strategy": options.strategy or SEQUENTIAL, "seed": options.seed or 0},
@@ -212,5 +178,5 @@ def foreign_checkpoint(
 
 
 def _reading(interface: Interface) -> dict[str, str]:
-    """How the module is run and read, without the paths of its code."""
+    """These settings say how the module is run and read, without the paths of its code."""
     return interface.model_dump(include=set(Interface.model_fields) - {"build", "adapter"}, exclude_defaults=True)

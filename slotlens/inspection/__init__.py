@@ -1,4 +1,4 @@
-"""`slotlens inspect`: what a path holds, as named facts."""
+"""`slotlens inspect` says what a path holds, as named facts."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A summary of a checkpoint, or of a run's folder."""
+"""These functions summarise a checkpoint, or a run's folder."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,13 +8,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError
-from slotlens.inspection.facts import Facts, command, several
+from slotlens.inspection.facts import Facts, command, counted, first_few, several
 from slotlens.interop.loading import read_checkpoint_file
 from slotlens.interop.weights import TOP, WRAPPERS, Weights, choose_weights, likely_places, weight_tables
 from slotlens.runs.checkpoint_file import as_checkpoint, find_checkpoint, load_checkpoint
 from slotlens.runs.kinds import kind_of
 from slotlens.training.checkpoint import Checkpoint
-from slotlens.training.recipe import Recipe
 
 SHOWN_MODULES = 8
 
@@ -37,13 +36,14 @@ def describe_checkpoint(path: Path, trust: bool) -> Facts:
     usual = likely_places(tables)
     place, weights = choose_weights(content, usual[0] if usual else None, str(path))
     owners = list(dict.fromkeys(owner for _, owner, _ in _grus(weights)))
-    options = [
-        *("--model", "FILE.py:build", "--data", "DATA", "--task-pair", "E0/T0"),
-        *["--weights", place] * (len(usual) > 1),
-        *["--slot-module", owners[0] if owners else ""] * (len(owners) > 1),
-        *["--trust"] * trust,
-    ]
-    others = f"; others under {', '.join(each for each in tables if each != place)}" * (len(tables) > 1)
+    options = ["--model", "FILE.py:build", "--data", "DATA", "--task-pair", "E0/T0"]
+    if len(usual) > 1:
+        options += ["--weights", place]
+    if len(owners) > 1:
+        options += ["--slot-module", owners[0]]
+    if trust:
+        options.append("--trust")
+    others = f"; others under {', '.join(each for each in tables if each != place)}" if len(tables) > 1 else ""
     return [
         ("Checkpoint", _container(content, file)),
         ("Weights", ("at the top" if place == TOP else f"under {place}") + others),
@@ -68,7 +68,7 @@ def describe_run(folder: Path) -> Facts:
     ]
     files = [folder / f"{name}.pt" for name in checkpoints]
     return [
-        ("Run", f"{len(checkpoints)} checkpoint{'s' * (len(checkpoints) > 1)}"),
+        ("Run", counted(len(checkpoints), "checkpoint")),
         *_experiment(latest),
         *several("Stages", lines),
         ("Try", command("extract", *files, *_code_options(latest))),
@@ -80,14 +80,12 @@ def _experiment(checkpoint: Checkpoint[Any]) -> Facts:
     return [
         ("Model", f"{recipe.model_name}, seed {checkpoint.seed}"),
         ("Data", "{name} {scenario}, {size} px".format(**recipe.data.description())),
-        ("Aids", ", ".join(recipe.aids_in_effect.in_use()) or "none")
-        if isinstance(recipe, Recipe)
-        else ("Backbone", recipe.backbone.name),
+        kind_of(recipe).describe(recipe),
     ]
 
 
 def _code_options(checkpoint: Checkpoint[Any]) -> list[str]:
-    custom = checkpoint.recipe.model.custom if isinstance(checkpoint.recipe, Recipe) else None
+    custom = kind_of(checkpoint.recipe).users_code(checkpoint.recipe)
     return ["--model", custom.build, *(["--adapter", custom.adapter] if custom.adapter else [])] if custom else []
 
 
@@ -111,7 +109,7 @@ def _network(weights: Weights) -> Facts:
     )
     return [
         ("Size", f"{size:,} numbers in {len(tensors)} tensors, {', '.join(types)}"),
-        ("Modules", ", ".join(modules[:SHOWN_MODULES]) + ", ..." * (len(modules) > SHOWN_MODULES)),
+        ("Modules", first_few(modules, SHOWN_MODULES)),
         *several(
             "GRU", [f"{path}: {widths}" for path, _, widths in _grus(weights)] or ["none, so there will be no gates"]
         ),
@@ -119,7 +117,7 @@ def _network(weights: Weights) -> Facts:
 
 
 def _grus(weights: Weights) -> Iterator[tuple[str, str, str]]:
-    """Each one's path, its parent's, and its widths. A GRU's weights have three blocks, and an LSTM's four."""
+    """Yield each GRU's path, its parent's, and its widths. A GRU's weights have three blocks, and an LSTM's four."""
     for key, state in weights.items():
         found = re.fullmatch(r"(.*?)\.?weight_hh(_l0)?", key)
         inputs = weights.get(key.replace("weight_hh", "weight_ih"))

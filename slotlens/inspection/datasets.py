@@ -1,4 +1,4 @@
-"""A summary of a data set: its first images, or the tasks of a set of photographs."""
+"""These functions summarise a data set: its first images, or the tasks of a set of photographs."""
 
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,7 @@ from slotlens.data.photographs.tasks import TASKS, divide
 from slotlens.data.readers import conventions_of, data_format, read_records
 from slotlens.data.survey import Survey
 from slotlens.errors import SlotlensError
-from slotlens.inspection.facts import Facts, command, several
+from slotlens.inspection.facts import Facts, command, first_few, several
 from slotlens.reports.text import span
 
 SAMPLE = 200
@@ -35,17 +35,14 @@ def describe_data(path: Path) -> Facts:
     factors = choose_factors(
         {name: [each[name] for each in objects if name in each] for name in names}, None, str(path)
     )
-    lines = [
-        f"{name}: {', '.join(map(str, values[:SHOWN_VALUES]))}{', ...' * (len(values) > SHOWN_VALUES)}"
-        if (values := factor.values)
-        else f"{name}: continuous"
-        for name, (_, factor) in factors.items()
-    ]
+    lines = [f"{name}: {first_few(each.values or ['continuous'], SHOWN_VALUES)}" for name, (_, each) in factors.items()]
     try:
         doubts = survey.doubts()
     except SlotlensError as refusal:  # only `extract` has the option that it names
         doubts = [str(refusal)]
     extract = ["extract", "CKPT", "--model", "FILE.py:build", "--data", path, "--task-pair", "E0/T0"]
+    if len(sizes) > 1:
+        extract += ["--size", "128"]
     return [
         ("Data", str(data_format(path))),
         ("Images", f"{read}" if read < SAMPLE else f"{SAMPLE} or more; the rest describes the first {SAMPLE}"),
@@ -53,7 +50,7 @@ def describe_data(path: Path) -> Facts:
         ("Masks", f"{span(counts)} objects an image" if counts else "none"),
         *several("Factors", lines or ["none"]),
         *(("Warning", doubt) for doubt in doubts),
-        ("Try", command(*extract, *["--size", 128] * (len(sizes) > 1))),
+        ("Try", command(*extract)),
     ]
 
 

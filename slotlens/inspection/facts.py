@@ -1,10 +1,10 @@
-"""The form of a description."""
+"""A description is a list of named facts."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 Facts = list[tuple[str, str]]
-"""A name and a line of text. Further lines have no name."""
+"""A fact is a name and a line of text. Further lines have no name."""
 
 
 def several(name: str, lines: Iterable[str]) -> Facts:
@@ -13,3 +13,11 @@ def several(name: str, lines: Iterable[str]) -> Facts:
 
 def command(*words: object) -> str:
     return shlex.join(["slotlens", *map(str, words)])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}s" if number > 1 else f"{number} {noun}"
+
+
+def first_few(values: Sequence[object], most: int) -> str:
+    return ", ".join(map(str, [*values[:most], "..."] if len(values) > most else values))

@@ -1,10 +1,10 @@
-"""A summary of a store."""
+"""This function summarises a store."""
 
 from pathlib import Path
 
 import pandas as pd
 
-from slotlens.inspection.facts import Facts, command, several
+from slotlens.inspection.facts import Facts, command, counted, several
 from slotlens.store import DEFAULT_STORE
 from slotlens.store.extraction import Extraction
 from slotlens.store.factors import common_factors
@@ -12,7 +12,7 @@ from slotlens.store.lineage import find_lineages
 
 
 def describe_store(extractions: list[Extraction], store: Path) -> Facts:
-    facts = [("Store", f"{len(extractions)} extraction{'s' * (len(extractions) > 1)}")]
+    facts = [("Store", counted(len(extractions), "extraction"))]
     for lineage in find_lineages(extractions):
         lines = [str(lineage)]
         for pair, each in lineage.extractions.items():
@@ -33,4 +33,4 @@ def describe_store(extractions: list[Extraction], store: Path) -> Facts:
             )
         factors = common_factors(each.manifest for each in lineage.extractions.values())
         facts += several("Lineage", [*lines, f"  factors: {', '.join(factors) or 'none'}"])
-    return [*facts, ("Try", command("report", *["--store", store] * (store != DEFAULT_STORE)))]
+    return [*facts, ("Try", command("report") if store == DEFAULT_STORE else command("report", "--store", store))]

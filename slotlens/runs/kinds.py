@@ -1,51 +1,66 @@
-"""The kinds of recipe. They share the loop, the stages, the checkpoints and the studies."""
+"""The kinds of recipe share the loop, the stages, the checkpoints and the studies, and differ in what is here."""
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from slotlens.compslot import plan as compslot_plan
-from slotlens.compslot import validation as compslot_validation
-from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError
-from slotlens.training import plan
-from slotlens.training import validation as validation
+from slotlens.kinds import NAMES, ResultKind, load_part
+from slotlens.training import plan, validation
+from slotlens.training.checkpoint import Checkpoint
 from slotlens.training.plan import Stage
 from slotlens.training.recipe import BaseRecipe, Recipe
 from slotlens.training.strategies import STRATEGIES
+
+if TYPE_CHECKING:
+    from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint
 
 
 class RecipeKind(NamedTuple):
     recipe: type[Any]
     strategies: Collection[str]
     baselines: list[str]
-    """What a study compares the other strategies with, unless it says otherwise."""
+    """A study compares the other strategies with these, unless it says otherwise."""
     identify: Callable[[Any], dict[str, Any]]
-    """What a recipe's files hold, as changes to it."""
+    """It returns what a recipe's files hold, as changes to the recipe."""
     check: Callable[[Any], None]
-    """Refuses, before any training, a recipe that would fail later."""
+    """It refuses, before any training, a recipe that would fail later."""
     plan: Callable[[Any], list[Stage]]
+    describe: Callable[[Any], tuple[str, str]]
+    """It gives a heading and a line about a recipe, for `slotlens inspect`."""
+    users_code: Callable[[Any], Any] = lambda recipe: None
+    """It returns the recipe's table that names a module of the user's own, if there is one."""
+    recorded: Callable[[Any, dict[str, Any]], dict[str, Any]] = lambda recipe, settings: settings
+    """It keeps those of a recipe's settings that a study's provenance records."""
+    is_scored: Callable[[Checkpoint[Any]], bool] = lambda checkpoint: True
+    open: Callable[..., "LoadedCheckpoint"] | None = None
+    """It makes a checkpoint ready to be extracted. Without it, `extraction` treats the checkpoint as a slot model's."""
+    name: str | None = None
+
+    @property
+    def results(self) -> ResultKind | None:
+        """Without this, `studies` compares the checkpoints as slot models'."""
+        return load_part(self.name, "results").KIND if self.name else None
 
 
-KINDS: dict[str | None, RecipeKind] = {
-    None: RecipeKind(
-        Recipe, STRATEGIES, ["sequential", "dpr"], validation.identify_files, validation.check_recipe, plan.plan
-    ),
-    "compslot": RecipeKind(
-        CompslotRecipe,
-        compslot_plan.STRATEGIES,
-        ["plain"],
-        compslot_validation.identify_files,
-        compslot_validation.check_recipe,
-        compslot_plan.plan,
-    ),
-}
+SLOT_MODELS = RecipeKind(
+    Recipe,
+    STRATEGIES,
+    ["sequential", "dpr"],
+    validation.identify_files,
+    validation.check_recipe,
+    plan.plan,
+    describe=lambda recipe: ("Aids", ", ".join(recipe.aids_in_effect.in_use()) or "none"),
+    users_code=lambda recipe: recipe.model.custom,
+)
 
 
 def kind_named(name: Any) -> RecipeKind:
-    """By a recipe's key `kind`, which a slot model's lacks."""
-    if not isinstance(name, str | None) or name not in KINDS:
-        raise SlotlensError(f'There is no kind of recipe {name!r}. Write kind = "compslot", or leave the key out.')
-    return KINDS[name]
+    """`name` is a recipe's key `kind`, which a slot model's recipe lacks."""
+    if name is None:
+        return SLOT_MODELS
+    if name not in NAMES:
+        raise SlotlensError(f'There is no kind of recipe {name!r}. Write kind = "{NAMES[0]}", or leave the key out.')
+    return load_part(name, "kind").KIND
 
 
 def kind_of(recipe: BaseRecipe) -> RecipeKind:

@@ -1,4 +1,4 @@
-"""One folder of a store: one checkpoint's view of one task's images."""
+"""An extraction is one folder of a store: one checkpoint's view of one task's images."""
 
 import json
 from collections import defaultdict
@@ -53,7 +53,7 @@ class Extraction:
 
 
 def extractions_in(store: Path) -> list[Extraction]:
-    """One for each model, strategy, seed and task pair. A copy of a folder yields to the one that `extract` writes."""
+    """Each model, strategy, seed and task pair has one. A copied folder yields to the one that `extract` writes."""
     rivals = defaultdict(list)
     for path in sorted(store.glob(f"[!.]*/{MANIFEST}")):
         extraction = Extraction.open(path.parent)
@@ -74,7 +74,7 @@ def _original(name: str, rivals: list[Extraction]) -> Extraction:
 
 
 def list_extractions(store: Path) -> list[Extraction]:
-    """At least one."""
+    """A store without any extraction is refused."""
     if not (extractions := extractions_in(store)):
         raise SlotlensError(
             f"There are no extracted slots in {store}. Run `slotlens extract CHECKPOINT` first "
@@ -84,7 +84,7 @@ def list_extractions(store: Path) -> list[Extraction]:
 
 
 def by_kind(extractions: Sequence[Extraction]) -> tuple[list[Extraction], list[Extraction]]:
-    """Those that hold slots, and those of classifiers."""
+    """Return the extractions that hold slots, and those of classifiers."""
     classifiers = [each for each in extractions if each.manifest.kind == CLASSIFIER]
     return [each for each in extractions if each.manifest.kind != CLASSIFIER], classifiers
 

@@ -1,9 +1,10 @@
-"""The manifest of an extraction, and the names of its files."""
+"""A manifest describes an extraction, whose files have the names given here."""
 
 import re
 import unicodedata
 from typing import Literal
 
+from slotlens.factors import Factor
 from slotlens.hashes import digest
 from slotlens.settings import Settings
 from slotlens.task_pairs import TaskPair
@@ -12,19 +13,17 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SEQUENTIAL = "sequential"
 GIVEN = "given"
-"""The `matching` of imported slots, whose labels came with them."""
+"""This is the `matching` of imported slots, whose labels came with them."""
 UNMATCHED = -1
-"""The `object` of a slot that could not be matched to any."""
+"""This is the `object` of a slot that could not be matched to any."""
 MID_TASK = "-before-"
-"""Marks the strategy of a checkpoint that another phase of the same task follows: `dpr-before-replay`."""
+"""This marks the strategy of a checkpoint that another phase of the same task follows: `dpr-before-replay`."""
 
 ExtractionKind = Literal["slots", "concepts", "classifier"]
 CONCEPTS: ExtractionKind = "concepts"
-"""CompSLOT's concept module: the kind of its extractions, and the strategy of its checkpoints."""
+"""This is the kind of a concept module's extractions, and the strategy of its checkpoints."""
 CLASSIFIER: ExtractionKind = "classifier"
-"""Its extractions hold logits, and no slots."""
-PLAIN_LEARNER, COMPSLOT = "plain", "compslot"
-CONCEPT_FACTOR = "concept"
+"""A classifier's extractions hold logits, and no slots."""
 
 # Passes over the same images. Each has slots, gates, rows and scores; a control's files carry its name as a prefix.
 MAIN = ""
@@ -35,10 +34,7 @@ EARLIER_DECODER = "earlier_decoder"
 EARLIER_SLOTS = "earlier_slots"
 
 
-class FactorInfo(Settings):
-    values: list[int | str] | None = None
-    """Every value of the benchmark, so that each keeps one colour. None for a continuous factor."""
-    colours: list[str] | None = None
+FactorInfo = Factor
 
 
 class Manifest(Settings):
@@ -50,40 +46,40 @@ class Manifest(Settings):
     seed: int
     task_pair: str
     tasks: int
-    """How many the scenario has."""
+    """The scenario has this many tasks."""
     checkpoint: str
     parent: str | None
     history: list[str] | None
-    """Checkpoint ids: the one extracted, its parent, and the one that ended each earlier task. Other people's
+    """These ids name the checkpoint, its parent, and the one that ended each earlier task. Other people's
     checkpoints record no history."""
     checkpoint_file: str
     options: str
-    """Relative to the store, and the options of `extract`. They serve hints in messages, and reach no report."""
+    """The file is relative to the store, and the options are `extract`'s. Both serve hints, and reach no report."""
     data: dict[str, int | str]
     recipe: str
     strategy_settings: str = ""
-    """Hashes of the training settings that all strategies share, and of this one's own."""
+    """These two hash the training settings that all strategies share, and of this one's own."""
     interface: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """How a user's module was run, a hash of what was imported, or a model's backbone and learner."""
+    """This holds how a user's module was run, a hash of what was imported, or a model's backbone and learner."""
     runs_users_code: bool = False
     users_code: str = ""
-    """The hash of the source of a user's model and adapter."""
+    """This is the hash of the source of a user's model and adapter."""
     trained_on: dict[str, str] = {}  # noqa: RUF012
     trained_from: dict[str, str] = {}  # noqa: RUF012
-    """The checkpoint's device and precision, and the full hashes of its training data and code, if known."""
+    """These hold the checkpoint's device and precision, and the full hashes of its training data and code, if known."""
     extracted_with: dict[str, str] = {}  # noqa: RUF012
-    """The hash of `slotlens`'s source, the `device` and the `batch_size`. slotlens 0.1 and imports record none."""
+    """This holds `slotlens`'s source hash, the `device` and the `batch_size`. slotlens 0.1 and imports record none."""
     images: int
     matching: str
     scored_masks: str = "decoder"
-    """The masks that gave the labels, and the scores: `decoder`, `attention` or `none`."""
+    """These two name the masks that gave the labels, and the scores: `decoder`, `attention` or `none`."""
     aids: list[str]
     aids_not_taken: list[str] = []  # noqa: RUF012
     warnings: list[str] = []  # noqa: RUF012
-    factors: dict[str, FactorInfo]
+    factors: dict[str, Factor]
     controls: list[str]
     files: dict[str, str] = {}  # noqa: RUF012
-    """The hash of each file in the folder."""
+    """Each file in the folder has its hash here."""
 
     @property
     def pair(self) -> TaskPair:
@@ -91,7 +87,7 @@ class Manifest(Settings):
 
     @property
     def inputs(self) -> str:
-        """Equal for two extractions that give the same slots."""
+        """This hash is equal for two extractions that give the same slots."""
         return digest(self.model_dump(include={"checkpoint", "task_pair", "data", "images", "matching", "interface"}))
 
     @property
@@ -101,7 +97,7 @@ class Manifest(Settings):
 
 
 def file_safe(name: str) -> str:
-    """A name as part of a file name: safe on every system and in LaTeX, and distinct for distinct names.
+    """Turn a name into part of a file name: safe on every system and in LaTeX, and distinct for distinct names.
 
     >>> file_safe("slot-attention"), file_safe("../My model")[:9]
     ('slot-attention', 'my-model-')

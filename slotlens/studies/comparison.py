@@ -1,4 +1,4 @@
-"""From a finished grid to the results that its report shows."""
+"""A finished grid is analysed here, into the results that its report shows."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -11,11 +11,11 @@ import pandas as pd
 from slotlens.analyses.analyse import analyse_store
 from slotlens.analyses.context import EmbeddingSettings
 from slotlens.analyses.differences import paired_differences, recovery_points
-from slotlens.analyses.learners import with_learners
 from slotlens.errors import SlotlensError
+from slotlens.runs.kinds import kind_of
 from slotlens.runs.recipe_file import BACKBONES, FUNCTIONS, PATHS
 from slotlens.settings import merge, nested
-from slotlens.store.extraction import Extraction, by_kind
+from slotlens.store.extraction import Extraction
 from slotlens.store.results import ResultTables
 from slotlens.studies.grid import Grid
 from slotlens.studies.jobs import Extracting
@@ -47,25 +47,13 @@ def compare(
 
     extractions = [Extraction.open(folder) for folder in folders]
     analyse_briefly = partial(analyse_store, store, study.pairs, None, EMBEDDING, brief=True, exact=exact)
-    if study.is_compslot:
-        results = _compare_learners(study, extractions, analyse_briefly)
+    if kind := kind_of(study.lines[0].recipe).results:
+        results = kind.compare(study, extractions, analyse_briefly)
     else:
         results = _compare_slots(study, extractions, analyse_briefly, pictures)
     settings = {str(line): _settings(line) for line in study.lines}
     described = {"name": study.name, "scale": study.scale, "seeds": study.seeds, "recipes": settings}
     return replace(results, notes=[*notes, *results.notes], provenance=results.provenance | {"study": described})
-
-
-def _compare_learners(
-    study: Study, extractions: list[Extraction], analyse_briefly: Callable[..., ResultTables]
-) -> ResultTables:
-    concepts, classifiers = by_kind(extractions)
-    results = ResultTables({})
-    if concepts:
-        results = analyse_briefly(lambda _: False, extractions=concepts)
-        arms = pd.DataFrame({"model": list(dict.fromkeys(line.arm for line in study.lines))})
-        results = replace(results, tables=results.tables | {"lineages": arms.merge(results.table("lineages"))})
-    return with_learners(results, classifiers, [(line.arm, line.label) for line in study.lines], study.baselines)
 
 
 def _compare_slots(
@@ -90,7 +78,7 @@ def _compare_slots(
 
 
 def _overlaid(study: Study) -> list[Line]:
-    """The lines whose slots are drawn together: one for each arm, or else each strategy of the only arm."""
+    """These lines' slots are drawn together: one for each arm, or else each strategy of the only arm."""
     firsts = list({line.arm: line for line in reversed(study.lines)}.values())
     return firsts if len(firsts) > 1 else [line for line in study.lines if line in firsts or not line.sweep]
 
@@ -108,10 +96,7 @@ def _describe(line: Line, is_overlaid: bool) -> dict[str, Any]:
 
 
 def _settings(line: Line) -> dict[str, Any]:
-    """Without the paths of this machine."""
+    """The settings leave out the paths of this machine."""
     keys = (*PATHS, *FUNCTIONS, *BACKBONES)
     hidden: dict[str, Any] = reduce(merge, (nested(key, True) for key in keys), {})
-    settings = line.recipe.model_dump(exclude=hidden, exclude_defaults=True)
-    if "learners" in settings:
-        settings["learners"] = {line.recipe.learner: settings["learners"].get(line.recipe.learner, {})}
-    return settings
+    return kind_of(line.recipe).recorded(line.recipe, line.recipe.model_dump(exclude=hidden, exclude_defaults=True))

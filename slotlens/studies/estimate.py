@@ -1,4 +1,4 @@
-"""`slotlens study --dry-run`: what is left to do, and how long it would take here."""
+"""`slotlens study --dry-run` says what is left to do, and how long it would take here."""
 
 import time
 from collections.abc import Hashable
@@ -68,7 +68,7 @@ def _seconds(jobs: dict[Hashable, Training], threads: int) -> dict[Hashable, flo
 
 
 def _seconds_a_step(job: Training) -> float:
-    """On untrained weights. Work in closed form is not counted."""
+    """The steps are timed on untrained weights. Work in closed form is not counted."""
     recipe, stage = _cut_down(job.recipe), job.stage
     if not job.steps:
         return 0
@@ -86,7 +86,7 @@ def _seconds_a_step(job: Training) -> float:
 
 
 def _cut_down(recipe: Any) -> Any:
-    """With a buffer and a Fisher sample no larger than a few steps need."""
+    """The buffer and the Fisher sample become no larger than a few steps need."""
     if not isinstance(recipe, Recipe):
         return recipe
     replay = recipe.replay.model_copy(update={"buffer": min(recipe.replay.buffer, recipe.optimiser.batch_size)})

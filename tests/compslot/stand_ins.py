@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from slotlens.compslot.data.compose import Composition, compose
 from slotlens.compslot.learners import LEARNERS
-from slotlens.data.classes.compose import Composition, compose
 from slotlens.runs.recipe_file import load_recipe
 
 WIDTH, DEPTH, SIZE = 16, 3, 16

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from slotlens.data.classes.class_data import ClassData
-from slotlens.data.classes.compose import compose
-from slotlens.data.classes.image_set import Transform
-from slotlens.data.classes.layouts import cgqa_listing, read_catalogue
+from slotlens.compslot.data.class_data import ClassData
+from slotlens.compslot.data.compose import compose
+from slotlens.compslot.data.image_set import Transform
+from slotlens.compslot.data.labelled_scenes import labelled_scenes
+from slotlens.compslot.data.layouts import cgqa_listing, read_catalogue
 from slotlens.data.pictures import open_rgb
 from slotlens.errors import SlotlensError
-from slotlens.extraction.labelled_sets import labelled_scenes
 from tests.compslot.stand_ins import COMPOSITION, save_classes
 from tests.support import run
 

@@ -1,4 +1,4 @@
-"""The continual classifiers."""
+"""The learners are continual classifiers."""
 
 from slotlens.compslot.learners import (
     adam_adapter,

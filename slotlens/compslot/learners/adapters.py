@@ -1,6 +1,4 @@
-"""Bottleneck adapters beside the MLP of every frozen block, and their tuning on one task."""
-
-from collections.abc import Callable
+"""Bottleneck adapters sit beside the MLP of every frozen block, and are tuned on one task."""
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -8,7 +6,7 @@ from torch.nn import functional as F
 
 from slotlens.compslot.learners.base import LearnerSettings
 from slotlens.compslot.learners.heads import CosineHead
-from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, classification
+from slotlens.compslot.task_context import Finish, TaskContext
 from slotlens.models.backbone import Backbone
 from slotlens.training.loop import Objective
 
@@ -25,7 +23,7 @@ class AdapterSettings(LearnerSettings):
 
 
 class Adapter(nn.Module):
-    """0.1 Up(Dropout(ReLU(Down(h)))), which starts at zero."""
+    """An adapter computes 0.1 Up(Dropout(ReLU(Down(h)))), which starts at zero."""
 
     def __init__(self, width: int, bottleneck: int) -> None:
         super().__init__()
@@ -38,7 +36,7 @@ class Adapter(nn.Module):
 
 
 class AdaptedVit(nn.Module):
-    """The frozen backbone with a set of adapters, and the cosine head that serves only to tune them."""
+    """The frozen backbone gets a set of adapters, and a cosine head that serves only to tune them."""
 
     def __init__(self, backbone: Backbone, bottleneck: int, classes: int) -> None:
         super().__init__()
@@ -49,8 +47,5 @@ class AdaptedVit(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.backbone.on(images.device)(images, list(self.adapters))
 
-    def tuning(self, context: TaskContext, first_class: int, finish: Callable[[], None]) -> Objective:
-        def terms(shown: LabelledBatch) -> Terms:
-            return classification(self.head(self(shown.images)), shown.labels - first_class)
-
-        return context.training_set().objective([self], terms, finish)
+    def tuning(self, context: TaskContext, first_class: int, finish: Finish) -> Objective:
+        return context.training_set().classification([self], nn.Sequential(self, self.head), first_class, finish)

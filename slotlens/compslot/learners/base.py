@@ -1,4 +1,4 @@
-"""What every learner is. Its settings default to those of the CompSLOT paper on CGQA."""
+"""Every learner is a `Learner`. Its settings default to those of the CompSLOT paper on CGQA."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,19 +16,19 @@ from slotlens.training.optimisers import Fit
 class LearnerSettings(Fit):
     beta: NonNegativeFloat = 1
     tau_a: PositiveFloat = 0.05
-    """The weight and the temperature of L_a."""
+    """These two are the weight and the temperature of L_a."""
 
 
 class Step(NamedTuple):
-    """One phase of a task."""
+    """A step is one phase of a task."""
 
     name: str
     objective: Callable[[Any, TaskContext], Objective]
-    """A method of the learner."""
+    """This is a method of the learner."""
     fit: Fit | None = None
-    """None for work in closed form."""
+    """This is None for work in closed form."""
     is_aligned: bool = False
-    """Whether CompSLOT adds L_a to it."""
+    """This says whether CompSLOT adds L_a to it."""
 
 
 class Learner(nn.Module, ABC):
@@ -62,11 +62,11 @@ class Learner(nn.Module, ABC):
 
     @abstractmethod
     def features(self, images: Tensor) -> Tensor:
-        """(images, width): the input of its final classifier, which the few-shot test uses too."""
+        """Return (images, width): the input of its final classifier, which the few-shot test uses too."""
 
     @abstractmethod
     def classify(self, features: Tensor) -> Tensor:
-        """(images, classes seen)."""
+        """Return logits (images, classes seen)."""
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classify(self.features(images))
@@ -80,7 +80,7 @@ class Learner(nn.Module, ABC):
 
     @property
     def old(self) -> int:
-        """The number of classes before this task."""
+        """This is the number of classes before this task."""
         return self.classes_of(self.task).start
 
     @property

@@ -25,7 +25,7 @@ class CodaPrompt(Learner):
         batch_size: PositiveInt = 128
         blocks: PositiveInt = 5
         components: PositiveInt = 100
-        """For each block, shared evenly among the tasks."""
+        """Each block has this many, shared evenly among the tasks."""
         length: int = Field(default=8, gt=0, multiple_of=2)
         orthogonality: NonNegativeFloat = 0
 
@@ -49,9 +49,9 @@ class CodaPrompt(Learner):
         self.heads.append(linear_head(width, self.new))
 
     def learn(self, context: TaskContext) -> Objective:
-        def terms(shown: LabelledBatch) -> Terms:
-            logits = self.heads[-1](self.features(shown.images))
-            losses = {"classes": F.cross_entropy(logits, shown.labels - self.old)}
+        def terms(batch: LabelledBatch) -> Terms:
+            logits = self.heads[-1](self.features(batch.images))
+            losses = {"classes": F.cross_entropy(logits, batch.labels - self.old)}
             if weight := self.settings.orthogonality:
                 losses["orthogonality"] = weight * torch.stack([_overlap(self.all_of(part)) for part in PARTS]).sum()
             return Terms(losses, [logits])
@@ -59,11 +59,11 @@ class CodaPrompt(Learner):
         return context.training_set().objective([self.components[-1], self.heads[-1]], terms)
 
     def all_of(self, part: str) -> Tensor:
-        """(blocks, components so far, size)."""
+        """Return (blocks, components so far, size)."""
         return torch.cat(self._of_each_task(part), dim=1)
 
     def prefixes(self, queries: Tensor) -> Tensor:
-        """(blocks, images, length, width): the sum of the prompts, each weighted by cos(query * attention, key)."""
+        """Return (blocks, images, length, width): the prompts' sum, weighted by cos(query * attention, key)."""
         prompts, keys, attention = map(self.all_of, PARTS)
         weights = F.cosine_similarity(queries[:, None] * attention[:, None], keys[:, None], dim=3)
         return (weights @ prompts).unflatten(2, (self.settings.length, -1))
@@ -79,5 +79,5 @@ class CodaPrompt(Learner):
 
 
 def _overlap(rows: Tensor) -> Tensor:
-    """The sum over blocks of mean((M M' - I)^2)."""
+    """Return the sum over blocks of mean((M M' - I)^2)."""
     return (rows @ rows.mT - torch.eye(rows.shape[1], device=rows.device)).square().mean(dim=(1, 2)).sum()

@@ -12,14 +12,14 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from slotlens.compslot.learners.base import Learner, LearnerSettings, Step
 from slotlens.compslot.learners.heads import Heads
-from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, TrainingSet, classification, train_only
+from slotlens.compslot.task_context import TaskContext, TrainingSet, train_only
 from slotlens.training.loop import Batch, Objective
 from slotlens.training.optimisers import Fit
 
 FISHER_CAP, FISHER_FLOOR = 1e-4, 1e-20
 COVARIANCE_FLOOR = 1e-4
 DRAWS = 256
-"""Gaussian features for each class and epoch, and in a batch."""
+"""This many Gaussian features are drawn for each class and epoch, and make a batch."""
 LOGIT_NORM = 0.1
 
 
@@ -32,7 +32,7 @@ class CoFiMa(Learner):
         tau_a: PositiveFloat = 0.001
         backbone_learning_rate: PositiveFloat = 1e-4
         new_weight: float = Field(default=0.4, ge=0, le=1)
-        """Lambda, the new backbone's weight in the merge."""
+        """Lambda is the new backbone's weight in the merge."""
         calibration_epochs: PositiveInt = 3
         calibration_learning_rate: PositiveFloat = 0.01
 
@@ -49,7 +49,8 @@ class CoFiMa(Learner):
             batch_size=DRAWS,
             weight_decay=settings.weight_decay,
         )
-        return [*super().steps(settings, task), *[Step("calibration", cls.calibrate, fit)] * bool(task)]
+        steps = super().steps(settings, task)
+        return [*steps, Step("calibration", cls.calibrate, fit)] if task else steps
 
     def build(self) -> None:
         width, self.vit, self.heads = self.backbone.width, self.backbone.trainable_copy(), Heads()
@@ -69,9 +70,6 @@ class CoFiMa(Learner):
     def learn(self, context: TaskContext) -> Objective:
         training_set, before = context.training_set(), parameters_to_vector(self.vit.parameters()).detach()
 
-        def terms(shown: LabelledBatch) -> Terms:
-            return classification(self.heads[-1](self.vit(shown.images)), shown.labels - self.old)
-
         def finish() -> None:
             fisher = self.measure_fisher(training_set)
             if self.task:
@@ -83,16 +81,15 @@ class CoFiMa(Learner):
             self.calibrated.load_state_dict(self.heads.state_dict())
 
         slowed = (list(self.vit.parameters()), self.settings.backbone_learning_rate / self.settings.learning_rate)
-        return replace(training_set.objective([self.vit, self.heads[-1]], terms, finish), slowed=slowed)
+        modules = [self.vit, self.heads[-1]]
+        return replace(training_set.classification(modules, nn.Sequential(*modules), self.old, finish), slowed=slowed)
 
     def measure_fisher(self, training_set: TrainingSet) -> Tensor:
-        """The mean over batches of the squared gradient of the loss over all classes seen, capped."""
-
-        def terms(shown: LabelledBatch) -> Terms:
-            return classification(self.heads(self.vit(shown.images)), shown.labels)
+        """Return the mean over batches of the squared gradient of the loss over all classes seen, capped."""
 
         total, batches = torch.zeros_like(self.fisher), 0
-        for _ in training_set.gradients(training_set.objective([self.vit], terms), self.settings):
+        objective = training_set.classification([self.vit], nn.Sequential(self.vit, self.heads))
+        for _ in training_set.gradients(objective, self.settings):
             total += parameters_to_vector(each.grad for each in self.vit.parameters() if each.grad is not None) ** 2
             batches += 1
         return (total / batches).clamp(max=FISHER_CAP)

@@ -48,8 +48,8 @@ class CPrompt(Learner):
     def learn(self, context: TaskContext) -> Objective:
         head = self.heads[-1]
 
-        def terms(shown: LabelledBatch) -> Terms:
-            images, labels = shown.images, shown.labels - self.old
+        def terms(batch: LabelledBatch) -> Terms:
+            images, labels = batch.images, batch.labels - self.old
             own = self.prompted(images, torch.full_like(labels, self.task))
             logits, tasks = self.auxiliary(own), torch.randint_like(labels, self.task + 1)
             mixed, earlier = own.clone(), tasks < self.task
@@ -59,7 +59,7 @@ class CPrompt(Learner):
                 mixed[earlier] = others
             losses = {
                 "auxiliary": F.cross_entropy(logits, labels),
-                "keys": F.cross_entropy(self._key_cosines(images), shown.labels),
+                "keys": F.cross_entropy(self._key_cosines(images), batch.labels),
                 "prompt consistency": F.cross_entropy(head(mixed), labels),
             }
             return Terms(losses | ({"head consistency": self.smoothing(own)} if self.task else {}), [logits])
@@ -67,7 +67,7 @@ class CPrompt(Learner):
         return context.training_set().objective([self.prompts[-1], self.keys[-1], head, self.auxiliary], terms)
 
     def smoothing(self, features: Tensor) -> Tensor:
-        """Flattens each old head's output, for the images on which the current head does not beat it by the margin."""
+        """This loss flattens each old head's output where the current head does not beat it by the margin."""
         *old_heads, head = self.heads
         best, losses = head(features).amax(dim=1, keepdim=True), []
         for logits in (each(features) for each in old_heads):
@@ -77,7 +77,7 @@ class CPrompt(Learner):
         return torch.stack(losses).mean()
 
     def prompted(self, images: Tensor, tasks: Tensor) -> Tensor:
-        """(images, width), each image with the prompts of its entry in `tasks`."""
+        """Return features (images, width), each image with the prompts of its entry in `tasks`."""
         vit = self.backbone.on(images.device)
         prompts = torch.stack(list(self.prompts.parameters()))[tasks].chunk(2, dim=1)
         tokens = vit.embed(images)
@@ -88,7 +88,7 @@ class CPrompt(Learner):
         return tokens[:, 0]
 
     def features(self, images: Tensor) -> Tensor:
-        """With the prompts of the task whose key is nearest."""
+        """An image gets the prompts of the task whose key is nearest."""
         task_of_class = torch.repeat_interleave(torch.tensor(self.task_sizes[: self.task + 1], device=images.device))
         return self.prompted(images, task_of_class[self._key_cosines(images).argmax(dim=1)])
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from slotlens.compslot.learners.base import Learner, LearnerSettings, Step
 from slotlens.compslot.learners.heads import linear_head
 from slotlens.compslot.learners.memory import Memory, MemorySettings
-from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, TrainingSet, classification
+from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, TrainingSet
 from slotlens.training.loop import Objective
 
 
@@ -49,14 +49,10 @@ class Der(Learner):
         training_set = context.training_set(self.memory.exemplars())
         if self.task:
             return self._expand(training_set)
-
-        def terms(shown: LabelledBatch) -> Terms:
-            return classification(self(shown.images), shown.labels)
-
-        return training_set.objective([self], terms, lambda: self.memory.remember(context, self.features))
+        return training_set.classification([self], self, 0, lambda: self.memory.remember(context, self.features))
 
     def shared(self, images: Tensor) -> Tensor:
-        """What the branches get."""
+        """Return the input of the branches."""
         return images
 
     def features(self, images: Tensor) -> Tensor:
@@ -75,13 +71,13 @@ class Der(Learner):
 
         frozen = training_set.fixed(frozen_part)
 
-        def terms(shown: LabelledBatch) -> Terms:
-            inputs, old_features = frozen(shown)
+        def terms(batch: LabelledBatch) -> Terms:
+            inputs, old_features = frozen(batch)
             own = newest(inputs)
             logits, auxiliary = self.head(torch.cat([old_features, own], dim=1)), self.auxiliary(own)
             losses = {
-                "classes": F.cross_entropy(logits, shown.labels),
-                "auxiliary": F.cross_entropy(auxiliary, (shown.labels - self.old + 1).clamp(min=0)),
+                "classes": F.cross_entropy(logits, batch.labels),
+                "auxiliary": F.cross_entropy(auxiliary, (batch.labels - self.old + 1).clamp(min=0)),
             }
             return Terms(losses, [logits, auxiliary])
 

@@ -17,7 +17,7 @@ class Ease(Learner):
         epochs: PositiveInt = 20
         tau_a: PositiveFloat = 0.1
         others_weight: NonNegativeFloat = 0.1
-        """Of the sets that were not tuned on a class's own task, together."""
+        """The adapter sets that were not tuned on a class's own task share this weight."""
 
     prototypes: Tensor
     """(classes, sets, width)."""
@@ -43,7 +43,7 @@ class Ease(Learner):
         return torch.cat([each(images) for each in self.sets], dim=1)
 
     def classify(self, features: Tensor) -> Tensor:
-        """cos in the set of the class's own task, plus others_weight times the mean cos in the other sets."""
+        """A logit is the cosine in its own task's set, plus others_weight times the mean cosine in the other sets."""
         sets = range(self.task + 1)
         parts = features.chunk(len(sets), dim=1)
         by_set = torch.stack([cosines(parts[each], self.prototypes[:, each]) for each in sets], dim=2)

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from slotlens.compslot.learners.base import Learner, Step
 from slotlens.compslot.learners.heads import linear_head
 from slotlens.compslot.learners.memory import Memory, MemorySettings
-from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, TrainingSet, classification
+from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, TrainingSet
 from slotlens.training.loop import Objective
 
 TEMPERATURE = 2
@@ -53,23 +53,21 @@ class Foster(Learner):
         self.memory.grow(self.seen)
 
     def learn(self, context: TaskContext) -> Objective:
-        def terms(shown: LabelledBatch) -> Terms:
-            return classification(self(shown.images), shown.labels)
-
-        return context.training_set().objective([self], terms, lambda: self.memory.remember(context, self.features))
+        training_set = context.training_set()
+        return training_set.classification([self], self, 0, lambda: self.memory.remember(context, self.features))
 
     def boost(self, context: TaskContext) -> Objective:
         training_set = context.training_set(self.memory.exemplars())
         weights = self._class_weights(training_set, self.settings.boosting_balance)
         frozen = training_set.fixed(lambda images: [self.frozen(images)])
 
-        def terms(shown: LabelledBatch) -> Terms:
-            (old_features,), own = frozen(shown), self.booster(shown.images)
+        def terms(batch: LabelledBatch) -> Terms:
+            (old_features,), own = frozen(batch), self.booster(batch.images)
             logits, branch = self.head(torch.cat([old_features, own], dim=1)), self.booster_head(own)
             old_targets = (self.frozen_head(old_features) / TEMPERATURE).softmax(dim=1)
             losses = {
-                "classes": F.cross_entropy(logits / weights, shown.labels),
-                "branch": F.cross_entropy(branch, shown.labels),
+                "classes": F.cross_entropy(logits / weights, batch.labels),
+                "branch": F.cross_entropy(branch, batch.labels),
                 "distillation": F.cross_entropy(logits[:, : self.old] / TEMPERATURE, old_targets),
             }
             return Terms(losses, [logits, branch])
@@ -82,9 +80,9 @@ class Foster(Learner):
         weights = self._class_weights(training_set, self.settings.compression_balance)
         teacher = training_set.fixed(lambda images: [self(images)])
 
-        def terms(shown: LabelledBatch) -> Terms:
-            targets = F.normalize((teacher(shown)[0] / TEMPERATURE).softmax(dim=1) * weights, p=1, dim=1)
-            logits = self.student_head(self.student(shown.images))
+        def terms(batch: LabelledBatch) -> Terms:
+            targets = F.normalize((teacher(batch)[0] / TEMPERATURE).softmax(dim=1) * weights, p=1, dim=1)
+            logits = self.student_head(self.student(batch.images))
             return Terms({"distillation": F.cross_entropy(logits / TEMPERATURE, targets)}, [logits])
 
         return training_set.objective([self.student, self.student_head], terms)

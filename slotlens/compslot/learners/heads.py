@@ -1,4 +1,4 @@
-"""The classifiers that learners share."""
+"""The learners share these classifier heads."""
 
 import math
 
@@ -8,12 +8,12 @@ from torch.nn import functional as F
 
 
 def cosines(features: Tensor, directions: Tensor) -> Tensor:
-    """(images, width) and (classes, width) to (images, classes)."""
+    """Map (images, width) and (classes, width) to (images, classes)."""
     return F.normalize(features, dim=1) @ F.normalize(directions, dim=1).T
 
 
 def class_means(features: Tensor, labels: Tensor) -> Tensor:
-    """(classes, width): a prototype for each label, in order."""
+    """Return (classes, width): a prototype for each label, in order."""
     return torch.stack([features[labels == label].mean(dim=0) for label in labels.unique()])
 
 
@@ -42,7 +42,7 @@ class CosineHead(nn.Module):
 
 
 class Heads(nn.ModuleList):
-    """One head a task, side by side."""
+    """Each task has a head, and their logits stand side by side."""
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([head(features) for head in self], dim=1)

@@ -1,11 +1,11 @@
-"""The frozen class token and a linear head that gains outputs, with nothing against forgetting."""
+"""This learner puts a growing linear head on the frozen class token, and does nothing against forgetting."""
 
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from slotlens.compslot.learners.base import Learner, LearnerSettings
 from slotlens.compslot.learners.heads import linear_head
-from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms, classification
+from slotlens.compslot.task_context import TaskContext
 from slotlens.training.loop import Objective
 
 
@@ -20,10 +20,7 @@ class Linear(Learner):
         self.head = linear_head(self.backbone.width, self.seen, self.head)
 
     def learn(self, context: TaskContext) -> Objective:
-        def terms(shown: LabelledBatch) -> Terms:
-            return classification(self(shown.images), shown.labels)
-
-        return context.training_set().objective([self], terms)
+        return context.training_set().classification([self], self)
 
     def features(self, images: Tensor) -> Tensor:
         return self.backbone.class_token(images)

@@ -1,4 +1,4 @@
-"""The exemplars that FOSTER, DER and MEMO keep, chosen by herding."""
+"""FOSTER, DER and MEMO keep exemplars, which are chosen by herding."""
 
 import torch
 from pydantic import PositiveInt
@@ -13,13 +13,13 @@ EMPTY = -1
 
 class MemorySettings(LearnerSettings):
     exemplars: PositiveInt = 20
-    """For each class."""
+    """Each class keeps this many."""
     memory: PositiveInt | None = None
-    """In place of that: this many in all, shared evenly among the classes seen."""
+    """If this is set, the memory holds this many in all, shared evenly among the classes seen."""
 
 
 def herd(features: Tensor, count: int) -> list[int]:
-    """Rows of (images, width), each the one that brings the mean of the chosen nearest to the mean of all."""
+    """Choose rows of (images, width), each the one that brings the mean of the chosen nearest to the mean of all."""
     unit = F.normalize(features.double(), dim=1)
     chosen: list[int] = []
     for size in range(1, min(count, len(unit)) + 1):
@@ -45,7 +45,7 @@ class Memory(nn.Module):
         self.ids = torch.cat([earlier[:, :width], torch.full((seen - self.old, width), EMPTY)])
 
     def exemplars(self) -> list[int]:
-        """Of the earlier tasks."""
+        """Return the ids of the earlier tasks' exemplars."""
         return [each for each in self.ids[: self.old].flatten().tolist() if each != EMPTY]
 
     def remember(self, context: TaskContext, encoder: Encoder) -> None:

@@ -1,4 +1,4 @@
-"""What a labelled data set holds, without its pixels."""
+"""A catalogue lists what a labelled data set holds, without its pixels."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,14 +8,14 @@ import numpy as np
 
 MARKER = "composed.json"
 CELLS = 4
-"""Of a grid image, numbered from 1, row by row."""
+"""A grid image has this many cells, numbered from 1, row by row."""
 
 
 class Cell(NamedTuple):
     number: int
     concept: str
     source: str
-    """Names the crop, which other images may show too."""
+    """This names the crop, which other images may show too."""
 
 
 class Item(NamedTuple):
@@ -28,9 +28,9 @@ class Item(NamedTuple):
 class Catalogue:
     classes: list[str]
     splits: dict[str, list[Item]]
-    """`train`, `test` and perhaps `validation`."""
+    """The keys are `train`, `test` and perhaps `validation`."""
     suites: dict[str, list[Item]] = field(default_factory=dict)
-    """For the few-shot test. Each numbers its own classes."""
+    """These serve the few-shot test. Each numbers its own classes."""
     is_composed: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""The source images of a composed benchmark, shared out so that no two splits show the same one."""
+"""The source images of a composed benchmark are shared out so that no two splits show the same one."""
 
 import hashlib
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slotlens.data.classes.layouts import SPLITS, class_files
+from slotlens.compslot.data.layouts import SPLITS, class_files
 from slotlens.data.pictures import open_rgb
 from slotlens.errors import SlotlensError
 from slotlens.progress import note, progress_bar
@@ -19,18 +19,18 @@ SHARES = {"train": 0.5, "validation": 0.1, "test": 0.2, FEW_SHOT: 0.2}
 class Source(NamedTuple):
     file: Path
     kind: str
-    """The sub-folder of its class, if any."""
+    """This is the sub-folder of its class, if any."""
     content: str = ""
 
 
 Sources = dict[str, list[Source]]
-"""By class."""
+"""The keys are classes."""
 Pools = dict[str, dict[str, list[Source]]]
-"""By concept, then by use."""
+"""The keys are concepts, and then uses."""
 
 
 def read_sources(path: Path) -> Sources:
-    """Class folders. If they lie under train/, val/ and test/, those are pooled."""
+    """Read class folders. If they lie under train/, val/ and test/, those are pooled."""
     found: Sources = {}
     for top in [path / name for name in SPLITS.values() if (path / name).is_dir()] or [path]:
         for name, files in class_files(top).items():
@@ -63,7 +63,7 @@ def share_out(sources: Sources, concepts: list[str], seed: int, few_shot: int) -
 
 
 def _distinct(sources: Sources, concepts: list[str]) -> Sources:
-    """Without later copies of the same pixels, which could land in another split."""
+    """Leave out later copies of the same pixels, which could land in another split."""
     seen: set[str] = set()
     distinct: Sources = {concept: [] for concept in concepts}
     total = sum(len(sources[concept]) for concept in concepts)

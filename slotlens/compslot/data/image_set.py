@@ -1,4 +1,4 @@
-"""Labelled images that are read from their files a batch at a time, with or without augmentation."""
+"""Labelled images are read from their files a batch at a time, with or without augmentation."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from slotlens.data.classes.catalogue import Item, labels_of
+from slotlens.compslot.data.catalogue import Item, labels_of
 from slotlens.data.pictures import open_rgb
 from slotlens.seeds import random_stream
 
@@ -38,7 +38,7 @@ class Transform:
         return np.asarray(picture.resize((self.size, self.size), Image.Resampling.BICUBIC, box))
 
     def random_crop(self, picture: Image.Image, stream: np.random.Generator) -> np.ndarray:
-        """A box with a uniform share of the area and an aspect from 3/4 to 4/3; the whole image if none fits."""
+        """The box has a uniform share of the area and an aspect from 3/4 to 4/3, or is the whole image if none fits."""
         box = None
         for _ in range(CROP_ATTEMPTS):
             area = picture.width * picture.height * stream.uniform(self.smallest_area, 1)
@@ -70,7 +70,7 @@ class ImageSet:
         return replace(self, items=[self.items[place] for place in places], ids=self.ids[places])
 
     def pixels(self, places: Sequence[int] | np.ndarray, seed: int | None = None) -> np.ndarray:
-        """(images, size, size, 3) uint8. With a `seed` they are augmented."""
+        """Return (images, size, size, 3) uint8. With a `seed` they are augmented."""
 
         def view(place_in_batch: int) -> np.ndarray:
             file, kind = self.items[places[place_in_batch]].file, self.transform.augmentation

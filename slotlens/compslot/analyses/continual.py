@@ -1,4 +1,4 @@
-"""Continual classifiers: accuracy over tasks, the compositional few-shot scores, and differences between lines."""
+"""These functions score learners: accuracy over tasks, the few-shot suites, and differences between lines."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 from scipy.stats import hmean
 
-from slotlens.analyses.class_similarity import class_cosines
 from slotlens.analyses.differences import differences_over_seeds
 from slotlens.analyses.measurements import Measurement, as_table, mean_over_images
+from slotlens.compslot import CONTINUAL_SCORES, SUITE_SCORES
+from slotlens.compslot.analyses.similarity import class_cosines
 from slotlens.errors import SlotlensError
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
 from slotlens.store.lineage import Lineage
-from slotlens.store.results import ALL, CONTINUAL_SCORES, PAPER, SUITE_SCORES
+from slotlens.store.results import ALL, PAPER
 from slotlens.task_pairs import TaskPair
 
 NOVEL, REFERENCE = ("sys", "pro", "sub"), ("non", "noc")
@@ -36,7 +37,7 @@ def analyse_classifier(lineage: Lineage) -> Tables:
 
 
 def continual_scores(hits: Mapping[TaskPair, np.ndarray], tasks: int) -> Iterator[Measurement]:
-    """From whether each image of Ei was classified rightly at Tj, among all classes seen.
+    """`hits` says whether each image of Ei was classified rightly at Tj, among all classes seen.
 
     A_t pools all images seen. AA = A_T, CA = the mean of the A_t, and FF = the mean over all tasks but the last of
     (its best accuracy at any time - its last). A score that needs a missing checkpoint is left out.
@@ -59,7 +60,7 @@ def continual_scores(hits: Mapping[TaskPair, np.ndarray], tasks: int) -> Iterato
 
 
 def few_shot_scores(episodes: pd.DataFrame) -> Iterator[Measurement]:
-    """Each suite's mean; harmonic means Hn of sys, pro and any sub, Hr of non and noc, Ha of all; and R = Hn / Hr."""
+    """Give suite means; harmonic means Hn (sys, pro and any sub), Hr (non, noc) and Ha (all); and R = Hn / Hr."""
     means = {}
     for suite, own in episodes.groupby("suite", sort=False)["accuracy"]:
         means[suite] = own.mean()
@@ -72,7 +73,7 @@ def few_shot_scores(episodes: pd.DataFrame) -> Iterator[Measurement]:
 
 
 def learner_differences(metrics: pd.DataFrame, lineages: pd.DataFrame, baselines: Sequence[str]) -> pd.DataFrame:
-    """Each line minus the baseline of its own experiment, if both were scored alike.
+    """Return each line minus the baseline of its own experiment, if both were scored alike.
 
     The only line of an experiment is an ablation, and is compared with the first line of all if that is its learner.
     """

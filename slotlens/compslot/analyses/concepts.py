@@ -1,20 +1,19 @@
-"""The concept module's own measures, for each snapshot on all the images that it was run on."""
+"""The concept module's own measures are taken for each snapshot, on all the images that it was run on."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.class_similarity import class_cosines
 from slotlens.analyses.context import AnalysisContext
-from slotlens.analyses.copies import share_a_source
 from slotlens.analyses.measurements import Measurement, as_table
+from slotlens.compslot import CONCEPT_FACTOR, OTHER_SOURCES
+from slotlens.compslot.analyses.similarity import class_cosines, share_a_source
 from slotlens.measures.homogeneity import Neighbourhoods, chance_purity
 from slotlens.measures.neighbours import most_excluded, search_within, unit_rows
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
-from slotlens.store.results import OTHER_SOURCES, PAPER, PLAIN, pack_picture, versus
-from slotlens.store.schema import CONCEPT_FACTOR, CONCEPTS
+from slotlens.store.results import PAPER, PLAIN, pack_picture, versus
 from slotlens.store.slot_files import SlotFiles
 from slotlens.store.slot_set import SlotSet
 from slotlens.task_pairs import TaskPair
@@ -23,8 +22,6 @@ Snapshot = dict[TaskPair, Extraction]
 
 
 def analyse_concepts(context: AnalysisContext) -> Tables:
-    if context.lineage.latest.kind != CONCEPTS:
-        return {}
     snapshots: dict[str, Snapshot] = {}
     for pair, extraction in context.lineage.extractions.items():
         snapshots.setdefault(f"T{pair.trained}", {})[pair] = extraction
@@ -40,7 +37,7 @@ def analyse_concepts(context: AnalysisContext) -> Tables:
 
 
 def stability(pools: dict[str, SlotSet]) -> pd.DataFrame:
-    """The cosine of each concept's mean slot under the first snapshot to its own, and on average to the other
+    """Return the cosine of each concept's mean slot under the first snapshot to its own, and on average to the other
     concepts', under each snapshot.
 
     What all slots share makes any two means alike, so `centred` first takes away the mean of a snapshot's means.
@@ -53,7 +50,7 @@ def stability(pools: dict[str, SlotSet]) -> pd.DataFrame:
     first, tables = next(iter(means)), []
     for variant in (PAPER, "centred") if len(concepts) > 1 else ():
         shared = {name: each.loc[concepts] for name, each in means.items()}
-        unit = {name: unit_rows(each - each.mean() * (variant == "centred")) for name, each in shared.items()}
+        unit = {name: unit_rows(each if variant == PAPER else each - each.mean()) for name, each in shared.items()}
         for name in unit:
             cosines = unit[first] @ unit[name].T
             same, others = cosines.diagonal(), (cosines.sum(axis=1) - cosines.diagonal()) / (len(concepts) - 1)
@@ -104,7 +101,7 @@ def _primitive_purity(name: str, snapshot: Snapshot, k: int) -> Iterator[Measure
 def _purity(
     metric: str, name: str, unit: np.ndarray, labels: np.ndarray, k: int, variants: dict[str, np.ndarray | None]
 ) -> Iterator[Measurement]:
-    """Eq. 2. In each variant, rows with the same key are not each other's neighbours."""
+    """Purity is Eq. 2. In each variant, rows with the same key are not each other's neighbours."""
     for variant, keys in variants.items():
         if k <= len(unit) - (1 if keys is None else most_excluded(keys, keys)):
             value = float(Neighbourhoods.of_all(unit, k, keys).agreement(labels).mean(dtype=np.float64))
@@ -114,7 +111,7 @@ def _purity(
 
 
 def _selections(snapshot: Snapshot) -> pd.DataFrame:
-    """The first images of each task, with each slot's attention and selection weight."""
+    """The table holds the first images of each task, with each slot's attention and selection weight."""
     rows = [
         {
             **{"task_pair": str(pair), "image": image, "name": name, "pixels": pack_picture(pixels)},

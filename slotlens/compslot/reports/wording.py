@@ -1,4 +1,4 @@
-"""How CompSLOT's scores are named, scaled and explained."""
+"""This module says how CompSLOT's scores are named, scaled and explained."""
 
 from slotlens.reports.text import MINUS, listed, span
 from slotlens.reports.view import Estimate, Series, View
@@ -15,7 +15,7 @@ FEW_SHOT_EXPLAINED = (
 
 
 def scaled(estimate: Estimate, score: str) -> Estimate:
-    """In percent, unless it is the ratio R."""
+    """A score is in percent, unless it is the ratio R."""
     factor = 1 if score == "r" else 100
     value, low, high, deviation = (factor * each for each in estimate[:4])
     return Estimate(value, low, high, deviation, estimate.n)
@@ -26,7 +26,7 @@ def cell(estimate: Estimate, score: str, *, interval: bool = False) -> str:
 
 
 def comparison(learners: View, series: Series) -> str:
-    """What its paired differences are differences of."""
+    """Name the two lines whose paired differences a series holds."""
     model, strategy = learners.rows("differences", series)[["versus_model", "versus_strategy"]].iloc[0]
     other = next((each for each in learners.series if (each.model, each.strategy) == (model, strategy)), None)
     name = f"{model}, {strategy}" if other is None else other.strategy_title if model == series.model else other.label

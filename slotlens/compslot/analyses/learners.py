@@ -1,4 +1,4 @@
-"""A store's classifiers, as results beside those of its slots."""
+"""A store's classifiers get results beside those of its slots."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,13 +7,14 @@ from dataclasses import replace
 import pandas as pd
 
 from slotlens import __version__
-from slotlens.analyses.continual import analyse_classifier, learner_differences
-from slotlens.analyses.description import describe_learner, lineage_labels, lineage_provenance
+from slotlens.analyses.description import lineage_labels, lineage_provenance
+from slotlens.compslot import PLAIN_LEARNER
+from slotlens.compslot.analyses.continual import analyse_classifier, learner_differences
+from slotlens.hashes import digest
 from slotlens.store.caveats import caveats
-from slotlens.store.extraction import Extraction
+from slotlens.store.extraction import Extraction, by_kind
 from slotlens.store.lineage import Lineage, check_lineage, find_lineages
 from slotlens.store.results import ResultTables
-from slotlens.store.schema import PLAIN_LEARNER
 
 
 def with_learners(
@@ -22,15 +23,15 @@ def with_learners(
     order: Sequence[tuple[str, str]] = (),
     baselines: Sequence[str] = (PLAIN_LEARNER,),
 ) -> ResultTables:
-    """Adds their metrics, and the table `learners` in place of `lineages`. `order` is of (model, strategy)."""
-    lineages = sorted(find_lineages(extractions), key=lambda each: _place(each, order))
+    """Add the learners' metrics, and the table `learners` in place of `lineages`. `order` lists (model, strategy)."""
+    lineages = sorted(find_lineages(by_kind(extractions)[1]), key=lambda each: _place(each, order))
     if not lineages:
         return results
     parts, notes = defaultdict(list, {name: [table] for name, table in results.tables.items()}), list(results.notes)
     for lineage in lineages:
         check_lineage(lineage)
         labels = lineage_labels(lineage)
-        parts["learners"].append(labels.assign(**describe_learner(lineage)))
+        parts["learners"].append(labels.assign(**_describe(lineage)))
         for name, table in analyse_classifier(lineage).items():
             parts[name].append(labels.merge(table, how="cross"))
         if missing := sorted(set(range(lineage.latest.tasks)) - {pair.trained for pair in lineage.extractions}):
@@ -52,3 +53,21 @@ def with_learners(
 def _place(lineage: Lineage, order: Sequence[tuple[str, str]]) -> tuple[int, str, bool]:
     line = (lineage.model, lineage.strategy)
     return [*order, line].index(line) if order else 0, lineage.model, lineage.strategy != PLAIN_LEARNER
+
+
+def _describe(lineage: Lineage) -> dict[str, str | int]:
+    manifests, latest = [each.manifest for each in lineage.extractions.values()], lineage.latest
+    scored_images = sum(each.images for each in manifests if each.pair.trained == latest.pair.trained)
+    return {
+        "task_pairs": ",".join(map(str, lineage.extractions)),
+        "checkpoints": latest.checkpoint,
+        "last_task": latest.pair.trained,
+        "measured_strategy": latest.strategy,
+        "kind": latest.kind,
+        "data": "{name} {scenario}, {size} px".format(**latest.data),
+        "experiment": digest([latest.model, latest.recipe]),
+        "scoring": digest([latest.data, latest.interface, scored_images]),
+        **{key: latest.interface[key] for key in ("learner", "backbone", "episodes")},
+        "fewest_images": min(each.images for each in manifests),
+        "most_images": max(each.images for each in manifests),
+    }

@@ -1,7 +1,7 @@
-"""The learners' scores, and the concept module's."""
+"""These tables hold the learners' scores, and the concept module's."""
 
-from slotlens.reports.comparison.differences import INTERVALS
-from slotlens.reports.compslot.wording import (
+from slotlens.compslot import OTHER_SOURCES, SUITE_SCORES
+from slotlens.compslot.reports.wording import (
     CONTINUAL_EXPLAINED,
     FEW_SHOT_EXPLAINED,
     SCORES,
@@ -9,10 +9,11 @@ from slotlens.reports.compslot.wording import (
     comparison,
     learner_setting,
 )
+from slotlens.reports.comparison.differences import INTERVALS
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DASH, listed
 from slotlens.reports.view import Estimate, Series, View
-from slotlens.store.results import OTHER_SOURCES, PAPER, PLAIN, SUITE_SCORES, versus
+from slotlens.store.results import PAPER, PLAIN, versus
 
 HEADLINE = ("aa", "ca", "ff", "hn", "r")
 LABELS = ["Learner", "Strategy", "Seeds"]

@@ -1,23 +1,27 @@
-"""What is asked of a CompSLOT recipe before any training: what its files hold, and whether they will serve."""
+"""The core knows CompSLOT through this `RecipeKind`, which also checks a recipe's files before any training."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from slotlens.compslot import COMPSLOT, PLAIN_LEARNER
+from slotlens.compslot.data.catalogue import labels_of
+from slotlens.compslot.extraction import open_checkpoint
 from slotlens.compslot.networks import learner_model
+from slotlens.compslot.plan import STRATEGIES, plan
 from slotlens.compslot.recipe import CompslotRecipe
-from slotlens.data.classes.catalogue import labels_of
 from slotlens.data.pictures import open_rgb
 from slotlens.errors import SlotlensError
 from slotlens.models.backbone import Backbone
 from slotlens.progress import progress_bar
+from slotlens.runs.kinds import RecipeKind
+from slotlens.store.schema import MID_TASK
 
 _READABLE: set[tuple[str, str]] = set()
-"""The data that this process has checked, since each line of a study asks."""
+"""This process has checked these data already, and remembers so since each line of a study asks."""
 
 
 def identify_files(recipe: CompslotRecipe) -> dict[str, Any]:
-    """As changes to the recipe."""
     data = recipe.data.identify()
     if recipe.data.first_classes >= data["classes"]:
         raise SlotlensError(
@@ -46,3 +50,24 @@ def _read_all(files: list[Path]) -> None:
     with ThreadPoolExecutor() as threads, progress_bar("Checking images", len(files)) as bar:
         for _ in threads.map(lambda file: open_rgb(file).size, files):
             bar.advance()
+
+
+def _without_other_learners(recipe: CompslotRecipe, settings: dict[str, Any]) -> dict[str, Any]:
+    if "learners" not in settings:
+        return settings
+    return settings | {"learners": {recipe.learner: settings["learners"].get(recipe.learner, {})}}
+
+
+KIND = RecipeKind(
+    CompslotRecipe,
+    STRATEGIES,
+    [PLAIN_LEARNER],
+    identify_files,
+    check_recipe,
+    plan,
+    describe=lambda recipe: ("Backbone", recipe.backbone.name),
+    recorded=_without_other_learners,
+    is_scored=lambda checkpoint: MID_TASK not in checkpoint.strategy,
+    open=open_checkpoint,
+    name=COMPSLOT,
+)

@@ -1,4 +1,4 @@
-"""The `[data]` table of a CompSLOT recipe, and the tasks that it stands for."""
+"""The `[data]` table of a CompSLOT recipe divides labelled images into tasks."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from slotlens.data.classes.catalogue import Catalogue, labels_of
-from slotlens.data.classes.image_set import Augmentation, ImageSet, Transform
-from slotlens.data.classes.layouts import read_catalogue
+from slotlens.compslot.data.catalogue import Catalogue, labels_of
+from slotlens.compslot.data.image_set import Augmentation, ImageSet, Transform
+from slotlens.compslot.data.layouts import read_catalogue
 from slotlens.data.pictures import unreadable
 from slotlens.errors import SlotlensError
 from slotlens.fingerprints import files_fingerprint, is_same_data
@@ -23,9 +23,9 @@ class ClassData(Settings):
     size: int = Field(default=224, ge=8, le=2048)
     first_classes: PositiveInt = 10
     later_classes: PositiveInt = 10
-    """New classes in the first task, and in each later one. The last takes what is left."""
+    """The first task and each later one add this many classes. The last takes what is left."""
     order_seed: int | None = Field(default=None, ge=0, lt=2**32)
-    """Of the class order, in place of the run's seed."""
+    """This seeds the class order, in place of the run's seed."""
     augmentation: Augmentation = "flips"
     smallest_area: float = Field(default=0.05, gt=0, le=1)
     sampled_share: float | None = Field(default=None, gt=0, le=1)
@@ -44,7 +44,7 @@ class ClassData(Settings):
 
     @property
     def task_sizes(self) -> list[int]:
-        """The number of classes that each task adds."""
+        """Each task adds this number of classes."""
         ends = [*range(self.first_classes, self.classes, self.later_classes), self.classes]
         return np.diff([0, *ends]).tolist()
 
@@ -69,26 +69,26 @@ class ClassData(Settings):
         }
 
     def description(self) -> dict[str, int | str]:
-        scenario = self.scenario + " (validation images)" * (self.evaluate_on == "validation")
+        scenario = self.scenario if self.evaluate_on == "test" else f"{self.scenario} (validation images)"
         return {"name": self.name, "scenario": scenario, "size": self.size, "fingerprint": self.fingerprint}
 
     def identity(self, task: int) -> dict[str, Any]:
-        """What decides a task's training images, besides the run's seed."""
+        """These settings decide a task's training images, together with the run's seed."""
         return self.model_dump(exclude={"path", "name", "sampled_share", "evaluate_on"}, exclude_defaults=True)
 
     def expected_images(self, task: int) -> int:
-        """For training, if all classes were of one size."""
+        """A task would have this many training images if all classes were of one size."""
         return self.training_images * self.task_sizes[task] // self.classes
 
     def class_order(self, seed: int) -> np.ndarray:
-        """NumPy's legacy permutation, which the field's published class orders are."""
+        """The order is NumPy's legacy permutation, as the field's published class orders are."""
         return np.random.RandomState(seed if self.order_seed is None else self.order_seed).permutation(self.classes)
 
     def class_names(self, seed: int) -> list[str]:
         return [self.catalogue.classes[number] for number in self.class_order(seed)]
 
     def split(self, split: str, seed: int) -> ImageSet:
-        """All tasks' images, labelled by their class's place in the order."""
+        """Return all tasks' images, labelled by their class's place in the order."""
         if split not in self.catalogue.splits:
             raise SlotlensError(f"{self.path} has no {split} images. Put some in val/, or evaluate on the test images.")
         places = np.argsort(self.class_order(seed))

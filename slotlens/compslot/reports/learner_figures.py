@@ -1,12 +1,12 @@
-"""The learners' accuracy over tasks, and what CompSLOT changes."""
+"""These figures show the learners' accuracy over tasks, and what CompSLOT changes."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
+from slotlens.compslot.reports.wording import SCORES, comparison, learner_setting, scaled
 from slotlens.reports.comparison.differences import INTERVALS
 from slotlens.reports.comparison.lines import arms, last_task
-from slotlens.reports.compslot.wording import SCORES, comparison, learner_setting, scaled
 from slotlens.reports.figures.curves import draw_curve
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid, wrap
@@ -19,7 +19,7 @@ SHOWN_GAINS = ("aa", "ff", "hn")
 
 
 def accuracy(view: View) -> Iterator[ReportFigure]:
-    """A panel a learner."""
+    """Each learner has a panel."""
     learners = view.learners
     if not (by_model := arms(learners)):
         return
@@ -38,7 +38,7 @@ def accuracy(view: View) -> Iterator[ReportFigure]:
         ticks = tasks[:: -(-len(tasks) // 5)]
         axes.set_xticks(ticks, [f"T{task}" for task in ticks])
         axes.set_title(wrap(model, view.style.width / columns - 0.3))
-        axes.set(ylim=(0, 103), ylabel="Accuracy (%)" * (place % columns == 0))
+        axes.set(ylim=(0, 103), ylabel="" if place % columns else "Accuracy (%)")
         axes.grid(axis="y")
     opening = "Accuracy on all classes seen, after each task."
     caption = sentences(opening, learners.uncertainty("bands"), learner_setting(learners))

@@ -1,4 +1,4 @@
-"""The lens on the concept module. Each figure shows one seed, since seeds differ in their class order."""
+"""These figures look into the concept module. Each shows one seed, since seeds differ in their class order."""
 
 from collections.abc import Iterator
 
@@ -38,7 +38,7 @@ def stability(view: View) -> Iterator[ReportFigure]:
                 axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=SMALLEST_TEXT, color=colour)
             step = -(-count // 5)
             axes.set_xticks(range(0, count - 1, step), snapshots[1::step])
-            axes.set_title(by.replace("_", " ").capitalize() + "\ncentred" * (variant != PAPER))
+            axes.set_title(by.replace("_", " ").capitalize() + ("" if variant == PAPER else "\ncentred"))
             axes.tick_params(length=0)
         named = concepts if len(concepts) <= MOST_NAMED_ROWS else []
         panels[0].set_yticks(range(len(named)), named)
@@ -51,7 +51,7 @@ def stability(view: View) -> Iterator[ReportFigure]:
 
 
 def class_similarity(view: View) -> Iterator[ReportFigure]:
-    """Primitives beside the first learners' logits."""
+    """Primitives are drawn beside the first learners' logits."""
     found = [
         (f"Primitives: {series.label}" if owner is view else f"Logits: {series.label}", table)
         for owner in (view, view.learners)
@@ -85,7 +85,7 @@ def selection(view: View) -> Iterator[ReportFigure]:
             tiles = _tiles(*(unpack_picture(example[name]) for name in ("pixels", "masks", "weights")))
             for axes, (name, tile) in zip(panels[column :: len(shown)], tiles.items(), strict=True):
                 axes.imshow(tile, interpolation="nearest")
-                axes.set(xticks=[], yticks=[], frame_on=False, ylabel=name * (column == 0))
+                axes.set(xticks=[], yticks=[], frame_on=False, ylabel="" if column else name)
             title = "\n".join(wrap(part, side, SMALLEST_TEXT) for part in example["name"].split("+"))
             panels[column].set_title(title, size=SMALLEST_TEXT)
         opening = (

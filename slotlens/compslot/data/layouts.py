@@ -1,4 +1,4 @@
-"""Reading CGQA, COBJ and class folders."""
+"""This module reads CGQA, COBJ and class folders."""
 
 import json
 from collections.abc import Callable
@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from slotlens.data.classes.catalogue import CELLS, MARKER, Catalogue, Cell, Item, labels_of
+from slotlens.compslot.data.catalogue import CELLS, MARKER, Catalogue, Cell, Item, labels_of
 from slotlens.data.pictures import pictures_among
 from slotlens.errors import SlotlensError
 from slotlens.seeds import random_stream
 
 SPLITS = {"train": "train", "validation": "val", "test": "test"}
 SUITES = {"sys": "sys", "pro": "pro", "sub": "sub", "non": "non_novel", "noc": "non_comp"}
-"""Our names, and their folders."""
+"""These map our names to their folders."""
 TEST_SHARE = 0.2
 EXPECTED = (
     "Give one of: train/CLASS/ and test/CLASS/, or CLASS/ alone, with images; CGQA's continual/train/train.json; "
     "COBJ's annotations/O365_continual_train_crop.json. `slotlens data compose FOLDER` makes a benchmark like CGQA."
 )
 Entry = tuple[Path, tuple[str, ...], tuple[Cell, ...]]
-"""An image, the sorted concepts of its class, and its cells."""
+"""An entry is an image, the sorted concepts of its class, and its cells."""
 
 
 def read_catalogue(path: Path) -> Catalogue:
@@ -38,14 +38,14 @@ def read_catalogue(path: Path) -> Catalogue:
 
 
 def cgqa_listing(root: Path, part: str) -> Path:
-    """The JSON file of a split or a suite."""
+    """Return the JSON file of a split or a suite."""
     if part in SPLITS:
         return root / "continual" / SPLITS[part] / f"{SPLITS[part]}.json"
     return root / "fewshot" / SUITES[part] / f"{SUITES[part]}_fewshot.json"
 
 
 def class_files(folder: Path) -> dict[str, list[Path]]:
-    """The images below each of its folders."""
+    """Return the images below each of the folder's folders."""
     folders = sorted(each for each in folder.glob("[!._]*") if each.is_dir())
     return {each.name: pictures_among(each.rglob("*")) for each in folders}
 
@@ -137,7 +137,7 @@ def _class_folders(path: Path) -> Catalogue:
 
 
 def _held_out(files: dict[str, list[Path]]) -> dict[str, dict[str, list[Path]]]:
-    """A fifth of each class for testing, the same in every run."""
+    """A fifth of each class is held out for testing, the same in every run."""
     splits: dict[str, dict[str, list[Path]]] = {"train": {}, "test": {}}
     for name, own in files.items():
         shuffled = [own[place] for place in random_stream("held out", name).permutation(len(own))]

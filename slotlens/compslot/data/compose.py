@@ -1,4 +1,4 @@
-"""A benchmark in CGQA's layout from any labelled images: each class is a set of concepts, shown in a 2x2 grid."""
+"""Any labelled images can make a benchmark in CGQA's layout: each class is a set of concepts in a 2x2 grid."""
 
 import json
 import math
@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from slotlens.data.classes.catalogue import CELLS, MARKER
-from slotlens.data.classes.layouts import SPLITS, cgqa_listing
-from slotlens.data.classes.sources import FEW_SHOT, SHIFTED, Pools, read_sources, share_out
+from slotlens.compslot.data.catalogue import CELLS, MARKER
+from slotlens.compslot.data.layouts import SPLITS, cgqa_listing
+from slotlens.compslot.data.sources import FEW_SHOT, SHIFTED, Pools, read_sources, share_out
 from slotlens.data.pictures import open_rgb
 from slotlens.errors import SlotlensError
 from slotlens.files import atomic_folder, write_json
@@ -39,23 +39,23 @@ class Composition:
     seed: int
 
 
-def compose(source: Path, out: Path, wish: Composition, force: bool) -> None:
+def compose(source: Path, out: Path, settings: Composition, force: bool) -> None:
     sources = read_sources(source)
-    seen, unseen = _choose_concepts(list(sources), wish, source)
-    pools = share_out(sources, [*seen, *unseen], wish.seed, wish.few_shot)
-    parts = _choose_classes(seen, unseen, pools, wish)
+    seen, unseen = _choose_concepts(list(sources), settings, source)
+    pools = share_out(sources, [*seen, *unseen], settings.seed, settings.few_shot)
+    parts = _choose_classes(seen, unseen, pools, settings)
     drawn = {concept: {pool: [each.content for each in own[pool]] for pool in own} for concept, own in pools.items()}
-    record = {"format_version": 1, "settings": asdict(wish), "sources": digest(drawn), "concepts": seen}
+    record = {"format_version": 1, "settings": asdict(settings), "sources": digest(drawn), "concepts": seen}
     if not _is_needed(out, record, force):
         note(f"{out} already holds this benchmark")
         return
-    counts = {part: getattr(wish, part if part in SPLITS else "few_shot") for part in parts}
+    counts = {part: getattr(settings, part if part in SPLITS else "few_shot") for part in parts}
     total = sum(counts[part] * len(classes) for part, classes in parts.items())
     with atomic_folder(out, lambda: _is_needed(out, record, force)) as folder, progress_bar("Composing", total) as bar:
         for part, classes in parts.items():
             listing, records = cgqa_listing(folder, part), list[dict[str, Any]]()
             listing.parent.mkdir(parents=True)
-            for image, facts in _images(part, classes, counts[part], pools, wish, source):
+            for image, facts in _images(part, classes, counts[part], pools, settings, source):
                 name = listing.with_name(str(len(records)))
                 image.save(name.with_suffix(".jpg"), quality=95, subsampling=0)
                 records.append({"newImageName": name.relative_to(folder).as_posix(), **facts})
@@ -78,47 +78,47 @@ def _is_needed(out: Path, record: dict[str, Any], force: bool) -> bool:
     return True
 
 
-def _choose_concepts(available: list[str], wish: Composition, source: Path) -> tuple[list[str], list[str]]:
-    """Those of the training classes, and just enough others to pair up for `noc`."""
-    if math.comb(wish.concepts, 2) < 2 * wish.classes:
+def _choose_concepts(available: list[str], settings: Composition, source: Path) -> tuple[list[str], list[str]]:
+    """Return the concepts of the training classes, and just enough others to pair up for `noc`."""
+    if (pairs := math.comb(settings.concepts, 2)) < 2 * settings.classes:
         raise SlotlensError(
-            f"{wish.concepts} concepts make {math.comb(wish.concepts, 2)} pairs, and {wish.classes} classes need twice "
+            f"{settings.concepts} concepts make {pairs} pairs, and {settings.classes} classes need twice "
             "that many: half for training, half unseen. Raise --concepts, or lower --classes."
         )
-    others = next(count for count in range(2, wish.classes + 2) if math.comb(count, 2) >= wish.classes)
-    if len(available) < wish.concepts + others:
+    others = next(count for count in range(2, settings.classes + 2) if math.comb(count, 2) >= settings.classes)
+    if len(available) < settings.concepts + others:
         raise SlotlensError(
-            f"{source} has {len(available)} classes. This benchmark needs {wish.concepts} as concepts, and "
+            f"{source} has {len(available)} classes. This benchmark needs {settings.concepts} as concepts, and "
             f"{others} more that stay unseen. Lower --concepts and --classes."
         )
-    names = random_stream(wish.seed, "concepts").permutation(sorted(available)).tolist()
-    return sorted(names[: wish.concepts]), sorted(names[wish.concepts : wish.concepts + others])
+    names = random_stream(settings.seed, "concepts").permutation(sorted(available)).tolist()
+    return sorted(names[: settings.concepts]), sorted(names[settings.concepts : settings.concepts + others])
 
 
-def _choose_classes(seen: list[str], unseen: list[str], pools: Pools, wish: Composition) -> dict[str, Classes]:
-    stream = random_stream(wish.seed, "classes")
+def _choose_classes(seen: list[str], unseen: list[str], pools: Pools, settings: Composition) -> dict[str, Classes]:
+    stream = random_stream(settings.seed, "classes")
     pairs: Classes = list(combinations(seen, 2))
-    trained = _balanced(pairs, wish.classes, stream)
+    trained = _balanced(pairs, settings.classes, stream)
     if idle := set(seen) - {concept for each in trained for concept in each}:
         raise SlotlensError(
             f"{len(idle)} concepts would be in no training class. Lower --concepts, or raise --classes."
         )
     larger = sorted(
-        {tuple(sorted(stream.choice(seen, size, replace=False).tolist())) for size in (3, 4) * 20 * wish.classes}
+        {tuple(sorted(stream.choice(seen, size, replace=False).tolist())) for size in (3, 4) * 20 * settings.classes}
     )
     has_kinds = all(SHIFTED in pools[concept] for concept in seen)
     return {
         **dict.fromkeys(SPLITS, trained),
-        "sys": _balanced([each for each in pairs if each not in trained], wish.classes, stream),
-        "pro": _balanced(larger, wish.classes, stream),
+        "sys": _balanced([each for each in pairs if each not in trained], settings.classes, stream),
+        "pro": _balanced(larger, settings.classes, stream),
         **({"sub": trained} if has_kinds else {}),
         "non": trained,
-        "noc": _balanced(list(combinations(unseen, 2)), wish.classes, stream),
+        "noc": _balanced(list(combinations(unseen, 2)), settings.classes, stream),
     }
 
 
 def _balanced(candidates: Sequence[tuple[str, ...]], count: int, stream: np.random.Generator) -> Classes:
-    """One after another, each of the concepts that have been used least."""
+    """Choose classes one after another, each time the one whose concepts have been used least."""
     left, uses = [candidates[place] for place in stream.permutation(len(candidates))], Counter[str]()
     chosen: Classes = []
     while left and len(chosen) < count:
@@ -129,26 +129,23 @@ def _balanced(candidates: Sequence[tuple[str, ...]], count: int, stream: np.rand
 
 
 def _images(
-    part: str, classes: Classes, count: int, pools: Pools, wish: Composition, source: Path
+    part: str, classes: Classes, count: int, pools: Pools, settings: Composition, source: Path
 ) -> Iterator[tuple[Image.Image, dict[str, Any]]]:
     """A class repeats no source while there is an unused one, so an episode's queries are not among its supports."""
     pool = part if part in SPLITS else SHIFTED if part == "sub" else FEW_SHOT
     for concepts in classes:
-        stream = random_stream(wish.seed, part, *concepts)
+        stream = random_stream(settings.seed, part, *concepts)
         own = [pools[concept][pool] for concept in concepts]
         turns = [np.concatenate([stream.permutation(len(each)) for _ in range(-(-count // len(each)))]) for each in own]
         for turn in range(count):
-            image, objects = Image.new("RGB", (2 * wish.cell, 2 * wish.cell)), []
+            image, objects = Image.new("RGB", (2 * settings.cell, 2 * settings.cell)), []
             cells = stream.permutation(CELLS)[: len(concepts)].tolist()
             for concept, sources, order, cell in zip(concepts, own, turns, cells, strict=True):
                 chosen = sources[order[turn]]
                 picture = open_rgb(chosen.file)
-                corner = (cell % 2 * wish.cell, cell // 2 * wish.cell)
-                image.paste(picture.resize((wish.cell, wish.cell), Image.Resampling.BICUBIC), corner)
-                objects.append(
-                    {
-                        **{"imageName": chosen.file.relative_to(source).as_posix(), "objName": concept},
-                        **{"attributes": [chosen.kind] * bool(chosen.kind), "boundingBox": [0, 0, *picture.size]},
-                    }
-                )
+                corner = (cell % 2 * settings.cell, cell // 2 * settings.cell)
+                image.paste(picture.resize((settings.cell, settings.cell), Image.Resampling.BICUBIC), corner)
+                name, kinds = chosen.file.relative_to(source).as_posix(), [chosen.kind] if chosen.kind else []
+                box = [0, 0, *picture.size]
+                objects.append({"imageName": name, "objName": concept, "attributes": kinds, "boundingBox": box})
             yield image, {"comb": list(concepts), "position": [cell + 1 for cell in cells], "objects": objects}

@@ -1,15 +1,16 @@
-"""How alike the classes are, to the concept module and to a classifier."""
+"""These functions say how alike the classes are to a model, and which images show the same source crop."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from slotlens.store.extraction import Extraction
 
 
 def class_cosines(extractions: Sequence[Extraction], array: str) -> pd.DataFrame:
-    """For each two classes, the mean cosine of `array`'s rows over all pairs of different images."""
+    """For each two classes, return the mean cosine of `array`'s rows over all pairs of different images."""
     classes = pd.concat(each.table("classes") for each in extractions)
     vectors = np.concatenate([each.array(array) for each in extractions]).astype(np.float64)
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30)
@@ -20,3 +21,12 @@ def class_cosines(extractions: Sequence[Extraction], array: str) -> pd.DataFrame
     first, second = np.indices(pairs.shape).reshape(2, -1)
     cosines = (totals / np.where(pairs > 0, pairs, np.nan)).ravel()
     return pd.DataFrame({"of": array, "first": names[first], "second": names[second], "cosine": cosines})
+
+
+def share_a_source(
+    images: Sequence[int] | np.ndarray, sources: Sequence[str] | np.ndarray, count: int
+) -> sparse.csr_array:
+    """Return (count, count) booleans, given the image and the source crop of each cell."""
+    codes, names = pd.factorize(np.asarray(sources, dtype=object))
+    shown = sparse.csr_array((np.ones(len(codes)), (np.asarray(images, dtype=int), codes)), shape=(count, len(names)))
+    return shown @ shown.T > 0

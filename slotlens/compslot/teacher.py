@@ -1,4 +1,4 @@
-"""A concept checkpoint as a teacher in someone else's training loop."""
+"""A concept checkpoint can serve as a teacher in someone else's training loop."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +19,7 @@ RANGE_SLACK = 0.25
 
 
 def concept_teacher(checkpoint: str | Path, *, seed: int = 0) -> Callable[[Tensor], Tensor]:
-    """A function from images (images, 3, height, width) in [0, 1] to their primitives (images, width).
+    """Return a function from images (images, 3, height, width) in [0, 1] to their primitives (images, width).
 
     It runs on the images' device without gradients, and resizes them to the size that the module was trained at.
     Each call draws fresh slot noise from a generator of its own, so it leaves your random state alone.

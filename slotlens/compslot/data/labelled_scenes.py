@@ -1,19 +1,20 @@
-"""The labelled images that a CompSLOT checkpoint is run on."""
+"""A CompSLOT checkpoint is run on these labelled images."""
 
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
-from slotlens.data.classes.catalogue import CELLS, Item
-from slotlens.data.classes.class_data import ClassData
-from slotlens.data.scenes import Factor, Scenes
-from slotlens.store.schema import CONCEPT_FACTOR
+from slotlens.compslot import CONCEPT_FACTOR
+from slotlens.compslot.data.catalogue import CELLS, Item
+from slotlens.compslot.data.class_data import ClassData
+from slotlens.data.scenes import Scenes
+from slotlens.factors import Factor
 
 
 @lru_cache(maxsize=64)
 def labelled_scenes(data: ClassData, seed: int, task: int, most: int | None) -> tuple[Scenes, dict[str, pd.DataFrame]]:
-    """With the table `classes`, a row an image, and for grid images `cells`, a row a used cell.
+    """The scenes come with the table `classes`, a row an image, and for grid images `cells`, a row a used cell.
 
     Each used cell is a true mask with its concept, unless a crop has moved the cells.
     """
@@ -32,7 +33,7 @@ def labelled_scenes(data: ClassData, seed: int, task: int, most: int | None) -> 
 
 
 def _cells(items: list[Item], size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Masks (images, size, size) of cell numbers, and concepts (images, cells)."""
+    """Return masks (images, size, size) of cell numbers, and concepts (images, cells)."""
     half = (np.arange(size) >= size / 2).astype(np.uint8)
     grid = 2 * half[:, None] + half + 1
     concepts = np.full((len(items), CELLS), None, dtype=object)

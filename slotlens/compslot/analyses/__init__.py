@@ -1,0 +1,1 @@
+"""These analyses measure the concept module and the learners."""

@@ -1,0 +1,1 @@
+"""These tables and figures show the learners' scores and the concept module."""

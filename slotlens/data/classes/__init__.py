@@ -1,1 +1,0 @@
-"""Labelled images for class-incremental learning: their layouts on disk, tasks, and composed benchmarks."""

@@ -1,0 +1,43 @@
+"""The core reaches another kind of recipe than a slot model's only here, by name, and only when it needs one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from slotlens.analyses.context import AnalysisContext
+    from slotlens.reports.layout import Layout
+    from slotlens.store.cache import Tables
+    from slotlens.store.extraction import Extraction
+    from slotlens.store.results import ResultTables
+    from slotlens.studies.study import Study
+
+NAMES = ("compslot",)
+"""A recipe's key `kind` may have these values. Each is a package of slotlens."""
+OWNERS = {"concepts": "compslot", "classifier": "compslot"}
+"""This maps a manifest's `kind` to the kind of recipe whose checkpoints give such extractions."""
+
+
+class ResultKind(NamedTuple):
+    """This half of a `RecipeKind` analyses and reports its extractions, and runs without torch."""
+
+    analyse: Callable[["AnalysisContext"], "Tables"]
+    """It takes further measures of one lineage that has slots."""
+    add_results: Callable[["ResultTables", Sequence["Extraction"]], "ResultTables"]
+    """It adds the results of a store's extractions that have no slots."""
+    compare: Callable[["Study", Sequence["Extraction"], Callable[..., "ResultTables"]], "ResultTables"]
+    """It gives a study's results. The last argument analyses extractions that have slots."""
+    extend_layout: Callable[["Layout"], "Layout"]
+    """It adds its figures and tables to a store's report."""
+    study_layout: Callable[[str], "Layout"]
+
+
+def load_part(name: str, part: Literal["kind", "results", "data.compose"]) -> ModuleType:
+    """A kind's module `kind` holds its `RecipeKind`, and `results` its `ResultKind`, each as `KIND`."""
+    return import_module(f"slotlens.{name}.{part}")
+
+
+def result_kinds(stored: Iterable[str]) -> list[ResultKind]:
+    """Return the kinds that extractions need, given their manifests' `kind`. Slot models need none."""
+    return [load_part(name, "results").KIND for name in sorted({OWNERS[each] for each in stored if each in OWNERS})]
