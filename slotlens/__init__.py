@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from slotlens.api.reporting import analyse, figure, report
     from slotlens.api.training import train
     from slotlens.compslot.losses import alignment_loss
+    from slotlens.compslot.teacher import concept_teacher
     from slotlens.errors import SlotlensError
     from slotlens.extraction.tracking import Tracker
     from slotlens.interop.interface import Output
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from slotlens.measures.homogeneity import inter_task_similarity, purity
     from slotlens.plugins import Measure, Plugin
     from slotlens.reports.results import Results
-    from slotlens.runs.teacher import concept_teacher
     from slotlens.store.opening import open_store
     from slotlens.store.slot_set import SlotSet
 
@@ -50,6 +50,7 @@ _HOMES = {
     "api.reporting": ("analyse", "figure", "report"),
     "api.training": ("train",),
     "compslot.losses": ("alignment_loss",),
+    "compslot.teacher": ("concept_teacher",),
     "errors": ("SlotlensError",),
     "extraction.tracking": ("Tracker",),
     "interop.interface": ("Output",),
@@ -57,7 +58,6 @@ _HOMES = {
     "measures.homogeneity": ("inter_task_similarity", "purity"),
     "plugins": ("Measure", "Plugin"),
     "reports.results": ("Results",),
-    "runs.teacher": ("concept_teacher",),
     "store.opening": ("open_store",),
     "store.slot_set": ("SlotSet",),
 }

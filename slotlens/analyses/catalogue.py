@@ -7,7 +7,7 @@ from functools import partial
 from slotlens import plugins
 from slotlens.analyses import scores
 from slotlens.analyses.applying import apply_measure
-from slotlens.analyses.concepts import analyse_concepts
+from slotlens.analyses.by_kind import analyse_by_kind
 from slotlens.analyses.context import Analysis
 from slotlens.analyses.drift import analyse_drift
 from slotlens.analyses.embedding import analyse_embedding
@@ -41,7 +41,7 @@ FURTHER = {
         Analysis("equal n", analyse_equal_n, ("ks", "exact", "equal_n")),
         Analysis("purity against n", analyse_purity_against_n, ("headline_k", "exact"), in_studies=False),
     ),
-    PROBES: (Analysis("concepts", analyse_concepts, ("headline_k",), reads_all=True),),
+    PROBES: (Analysis("concepts", analyse_by_kind, ("headline_k",), reads_all=True),),
 }
 """What runs after an analysis, under a cache key of its own."""
 PICTURES = (

@@ -16,28 +16,6 @@ def lineage_labels(lineage: Lineage) -> pd.DataFrame:
     return pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
 
 
-def describe_learner(lineage: Lineage) -> dict[str, str | int]:
-    manifests, latest = [each.manifest for each in lineage.extractions.values()], lineage.latest
-    return {
-        "task_pairs": ",".join(map(str, lineage.extractions)),
-        "checkpoints": latest.checkpoint,
-        "last_task": latest.pair.trained,
-        "measured_strategy": latest.strategy,
-        "data": _name_data([latest.data]),
-        "experiment": digest([latest.model, latest.recipe]),
-        "scoring": digest(
-            [
-                latest.data,
-                latest.interface,
-                sum(each.images for each in manifests if each.pair.trained == latest.pair.trained),
-            ]
-        ),
-        **{key: latest.interface[key] for key in ("learner", "backbone", "episodes")},
-        "fewest_images": min(each.images for each in manifests),
-        "most_images": max(each.images for each in manifests),
-    }
-
-
 def describe_slots(context: AnalysisContext) -> dict[str, Any]:
     manifests = [extraction.manifest for extraction in context.extractions.values()]
     latest = context.lineage.latest

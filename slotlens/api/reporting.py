@@ -10,14 +10,15 @@ from matplotlib.figure import Figure
 
 from slotlens import plugins as plugin_tables
 from slotlens.analyses.analyse import analyse_store
+from slotlens.analyses.catalogue import all_measures
 from slotlens.analyses.context import EmbeddingSettings
-from slotlens.analyses.learners import with_learners
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
 from slotlens.errors import SlotlensError, suggest
+from slotlens.kinds import result_kinds
 from slotlens.measures.embedding import METHODS, EmbeddingMethod
 from slotlens.plugins import Plugins
 from slotlens.reports.folder import check_destination, write_report
-from slotlens.reports.layout import STORE_LAYOUT
+from slotlens.reports.layout import STORE_LAYOUT, store_layout
 from slotlens.reports.results import Results
 from slotlens.reports.study_layouts import comparison_layout
 from slotlens.reports.style import Style, figure_style
@@ -58,13 +59,14 @@ def analyse(
     ks = [whole_number(each, "k", -(2**32)) for each in as_list(k)] or None
     files = [as_path(each, "tracking") for each in as_list(tracking)]
     tracked = {"tracking": read_tracking(files)} if files else {}
-    found = ResultTables({})
+    found = ResultTables({}, measures=all_measures())
     if store is not None or not tracked or DEFAULT_STORE.exists():
         folder = DEFAULT_STORE if store is None else as_path(store, "store")
-        slots, classifiers = by_kind(list_extractions(folder))
-        if slots:
+        extractions = list_extractions(folder)
+        if slots := by_kind(extractions)[0]:
             found = analyse_store(folder, pairs, ks, settings, lambda _: figures, extractions=slots, exact=exact)
-        found = with_learners(found, classifiers)
+        for kind in result_kinds(each.manifest.kind for each in extractions):
+            found = kind.add_results(found, extractions)
     return Results.of(replace(found, tables=found.tables | tracked, plugins=plugin_tables.active()))
 
 
@@ -95,7 +97,7 @@ def report(
     results = store if isinstance(store, Results) else analyse(store, figures=figures, **options)
     with plugin_tables.using(results.plugins):
         view = View(results, look)
-        layout = STORE_LAYOUT.extended(view)
+        layout = store_layout(results.kinds).extended(view)
         write_report(view, folder, layout, figures=figures, explorer=explorer, force=force)
     print_summary(view, folder, layout)
     return folder
@@ -121,20 +123,21 @@ def figure(
     `name` is its file name without the suffix, such as `homogeneity`. The other arguments are the options of
     `slotlens report`, whose cached analyses this shares.
     """
-    kind, look = _kind_of(name, STORE_LAYOUT.figures), _style(venue, width, style)
+    layout = STORE_LAYOUT if _kind_of(name, STORE_LAYOUT.figures) else store_layout()
+    kind, look = _kind_of(name, layout.figures), _style(venue, width, style)
     if kind is None and _kind_of(name, comparison_layout("").figures):
         raise SlotlensError(
             f"{name!r} is a study's figure, and this draws only those of `slotlens report`. Run `slotlens study` again "
             "with another venue, width or style, which trains nothing, or plot the CSV file beside the figure."
         )
     if kind is None and not plugin_tables.active():
-        raise SlotlensError(f"There is no figure {name!r}. {suggest(name, STORE_LAYOUT.figures)}")
+        raise SlotlensError(f"There is no figure {name!r}. {suggest(name, layout.figures)}")
     pictures = kind is None or kind.startswith(("embedding", "reconstructions", "overlays"))
     results = analyse(
         store, task_pairs=task_pairs, k=k, embedding=embedding, tracking=tracking, exact=exact, figures=pictures
     )
     view = View(results, look)
-    drawings = STORE_LAYOUT.extended(view).figures
+    drawings = layout.extended(view).figures
     kind = one_of(name if name in drawings else kind or name, "figure", drawings)
     with figure_style():
         drawn = {each.name(kind): each.figure for each in drawings[kind](view)}

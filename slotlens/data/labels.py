@@ -12,8 +12,8 @@ import pandas as pd
 from slotlens.data.cells import NotANumberError, as_number, folded, letters_in_both_cases, meanings_of
 from slotlens.data.cells import Value as Value
 from slotlens.data.column_names import is_mark, role_of
-from slotlens.data.scenes import Factor
 from slotlens.errors import SlotlensError, suggest
+from slotlens.factors import Factor
 from slotlens.progress import note
 
 RESERVED = (

@@ -10,7 +10,8 @@ import numpy as np
 
 from slotlens.data.row_file import RowFile
 from slotlens.data.scenarios import Task
-from slotlens.data.scenes import Factor, Scenes
+from slotlens.data.scenes import Scenes
+from slotlens.factors import Factor
 from slotlens.seeds import random_stream
 
 SHAPES = {

@@ -9,9 +9,9 @@ import pandas as pd
 from slotlens.data.cells import NotANumberError, as_number
 from slotlens.data.column_names import is_mark, role_of
 from slotlens.data.labels import Value, as_stored, choose_factors, parse_column
-from slotlens.data.scenes import Factor
 from slotlens.errors import SlotlensError
 from slotlens.extraction.row_order import whole_numbers
+from slotlens.factors import Factor
 from slotlens.hashes import digest
 from slotlens.progress import note
 from slotlens.store.schema import UNMATCHED

@@ -12,13 +12,12 @@ import pandas as pd
 
 from slotlens import __version__
 from slotlens.data.labels import Value, marks_among, parse_factor_names
-from slotlens.data.scenes import Factor
 from slotlens.data.tables import read_table
 from slotlens.errors import SlotlensError
 from slotlens.extraction.arrays import read_array
 from slotlens.extraction.imported_rows import imported_rows, with_keys
 from slotlens.extraction.row_order import Pairing, check_pairing, pair_rows
-from slotlens.extraction.stored_factors import factor_infos
+from slotlens.factors import Factor
 from slotlens.hashes import digest
 from slotlens.progress import note
 from slotlens.store.extraction import extractions_in
@@ -96,7 +95,7 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
             matching=GIVEN,
             scored_masks="none",
             aids=[],
-            factors=factor_infos(factors),
+            factors=factors,
             controls=[],
             warnings=warnings,
         )

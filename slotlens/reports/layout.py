@@ -1,10 +1,10 @@
 """What a report holds. A store's report and a study's are two layouts over the same parts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from slotlens import plugins
-from slotlens.reports import compslot
+from slotlens.kinds import OWNERS, result_kinds
 from slotlens.reports.added import added_figures, added_tables
 from slotlens.reports.figures import FIGURES
 from slotlens.reports.figures.parts import ReportFigure
@@ -52,10 +52,9 @@ class Layout:
 
 STORE_LAYOUT = Layout(
     "slotlens report",
-    FIGURES | compslot.FIGURES,
-    TABLES | compslot.CONCEPT_TABLES,
+    FIGURES,
+    TABLES,
     {
-        **compslot.SECTIONS,
         "Scores": ("scores", "forgetting", "overlays", "reconstructions", "matching"),
         "Homogeneity": (
             *("embedding-task-pairs", "embedding-factors", "purity", "homogeneity", "sample-size"),
@@ -66,6 +65,13 @@ STORE_LAYOUT = Layout(
         "During training": ("emergence",),
     },
     RULES,
-    ("concepts", "scores", "controls"),
-    learner_tables=compslot.LEARNER_TABLES,
+    ("scores", "controls"),
 )
+
+
+def store_layout(stored: Iterable[str] = OWNERS) -> Layout:
+    """The layout has the figures and tables for these kinds of extraction, or by default for all."""
+    layout = STORE_LAYOUT
+    for kind in result_kinds(stored):
+        layout = kind.extend_layout(layout)
+    return layout

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from slotlens.reports import compslot
 from slotlens.reports import tables as store_tables
 from slotlens.reports.comparison import curves, differences, overlays, recovery, tables
 from slotlens.reports.comparison.lines import failure_caveat, unchanged_slots_caveat
@@ -47,11 +46,6 @@ def comparison_layout(title: str) -> Layout:
         ("fg-ari", "mse"),
         ("differences",),
     )
-
-
-def learner_layout(title: str) -> Layout:
-    parts = (compslot.FIGURES, compslot.CONCEPT_TABLES, compslot.SECTIONS)
-    return Layout(title, *parts, (), (), ("differences",), compslot.LEARNER_TABLES)
 
 
 def _with_caveats(draw: Drawing, *further: Callable[[View], str]) -> Drawing:

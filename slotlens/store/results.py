@@ -36,10 +36,7 @@ SAMPLING_ERROR = "_sampling_error"
 POOR_IOU = 0.5
 LEARNED = 0.8
 """The FG-ARI below which a task counts as not learned."""
-OTHER_SOURCES = "other_sources"
-"""The `variant` in which slots that show the same source crop are not each other's neighbours."""
 SCORES = ("fg_ari", "mse", "sc", "msc", "mbo_i", "mbo_c")
-CONTINUAL_SCORES, SUITE_SCORES = ("aa", "ca", "ff"), ("hn", "hr", "ha", "r")
 
 
 def versus(first: object, second: object) -> str:
@@ -82,6 +79,11 @@ class ResultTables:
     applied: tuple[str, ...] = ()
     """The measures that are a function of a `SlotSet`. Reports give each of them a table and a figure."""
     plugins: tuple[LoadedPlugin, ...] = ()
+
+    @property
+    def kinds(self) -> set[str]:
+        """These are the kinds of extraction that the results come from."""
+        return {kind for name in ("lineages", "learners") for kind in self.table(name).get("kind", ())}
 
     def table(self, name: str) -> pd.DataFrame:
         return self.tables.get(name, pd.DataFrame(columns=LINEAGE))

@@ -96,7 +96,7 @@ class SlotFiles:
     @property
     def _labels(self) -> dict[str, list[int | str]]:
         common = common_factors(each.manifest for each in self.extractions)
-        return {name: info.values for name, info in common.items() if info.values}
+        return {name: list(info.values) for name, info in common.items() if info.values}
 
     def _table(self, extraction: Extraction, name: str) -> pd.DataFrame:
         table = extraction.table(name, self.control)

@@ -9,7 +9,7 @@ from slotlens.errors import SlotlensError, require_format
 from slotlens.files import sole_use, write_json
 from slotlens.progress import note
 from slotlens.reports.folder import check_destination, write_report
-from slotlens.reports.study_layouts import comparison_layout, learner_layout
+from slotlens.reports.study_layouts import comparison_layout
 from slotlens.reports.style import Style
 from slotlens.reports.terminal import print_summary
 from slotlens.reports.view import View
@@ -64,8 +64,9 @@ def run_study(
             failures = run_grid(grid, executor)
         grid, left_out = alike_runs(grid, places.work, failures)
         results = compare(study, grid, failures, places.out / "slots", figures, exact)
-    view = View(replace(results, notes=[*left_out, *results.notes]), style, colour_by_strategy=not study.is_compslot)
-    layout = (learner_layout if study.is_compslot else comparison_layout)(f"{study.title} ({study.scale} scale)")
+    kind = kind_of(study.lines[0].recipe).results
+    view = View(replace(results, notes=[*left_out, *results.notes]), style, colour_by_strategy=kind is None)
+    layout = (kind.study_layout if kind else comparison_layout)(f"{study.title} ({study.scale} scale)")
     layout = layout.extended(view)
     write_report(view, places.report, layout, figures=figures, explorer=False, force=force)
     print_summary(view, places.report, layout)

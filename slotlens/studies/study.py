@@ -9,7 +9,6 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt, StringConstraints
 
 from slotlens import limits
-from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError, require_format, suggest
 from slotlens.reports.text import compact
 from slotlens.runs.kinds import kind_of
@@ -94,10 +93,6 @@ class Study:
     pairs: list[TaskPair]
     lines: list[Line]
     baselines: list[str]
-
-    @property
-    def is_compslot(self) -> bool:
-        return isinstance(self.lines[0].recipe, CompslotRecipe)
 
     @property
     def seeds(self) -> list[int]:

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from slotlens.analyses.concepts import stability
-from slotlens.analyses.continual import continual_scores, few_shot_scores, learner_differences
-from slotlens.analyses.copies import share_a_source
 from slotlens.analyses.measurements import as_table
+from slotlens.compslot.analyses.concepts import stability
+from slotlens.compslot.analyses.continual import continual_scores, few_shot_scores, learner_differences
+from slotlens.compslot.analyses.similarity import share_a_source
 from slotlens.compslot.few_shot import FewShotSettings, draw_episodes, episode_accuracies
 from slotlens.task_pairs import TaskPair
 from tests.support import Cloud, make_pool, pick

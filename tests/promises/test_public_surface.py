@@ -9,13 +9,16 @@ import typer
 import slotlens
 from slotlens.cli import app
 from slotlens.interop.recording import Recording
-from slotlens.reports.layout import STORE_LAYOUT
+from slotlens.kinds import NAMES
+from slotlens.reports.layout import store_layout
 from slotlens.reports.style import VENUES, Names
-from slotlens.runs.kinds import KINDS
+from slotlens.runs.kinds import kind_named
 from slotlens.settings import Settings, chosen
 from slotlens.shipped import shipped_checkpoints, shipped_recipes, shipped_studies
 from slotlens.studies.study import StudyFile
 
+KINDS = {name: kind_named(name) for name in (None, *NAMES)}
+STORE_LAYOUT = store_layout()
 MEMBERS = {
     slotlens.Tracker: ["__call__", "measure"],
     Recording: ["slots", "update_gate"],

@@ -3,9 +3,9 @@
 from fnmatch import fnmatch
 from typing import Literal, get_args, get_origin
 
+from slotlens.compslot.data.class_data import ClassData
 from slotlens.compslot.learners import LEARNERS
 from slotlens.compslot.recipe import CompslotRecipe
-from slotlens.data.classes.class_data import ClassData
 from slotlens.models.catalogue import MODELS
 from slotlens.runs.kinds import kind_of
 from slotlens.runs.recipe_file import load_recipe

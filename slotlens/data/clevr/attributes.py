@@ -1,6 +1,6 @@
 """What an object of Continual-CLEVR can be, from the paper's appendix C.3."""
 
-from slotlens.data.scenes import Factor
+from slotlens.factors import Factor
 
 SHAPES = (
     *("cube", "sphere", "cylinder", "cone", "spl", "hourglass", "pudding", "tetrahedron", "octahedron"),

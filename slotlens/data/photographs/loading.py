@@ -10,8 +10,9 @@ from slotlens.data.framing import Framing
 from slotlens.data.photographs.album import Album, Photo, Truth
 from slotlens.data.pictures import Picture, as_rgb, open_picture, orientation_doubt
 from slotlens.data.row_file import RowFile
-from slotlens.data.scenes import CATEGORY, Factor, Scenes
+from slotlens.data.scenes import CATEGORY, Scenes
 from slotlens.errors import SlotlensError
+from slotlens.factors import Factor
 from slotlens.progress import note, progress_bar
 
 AT_ONCE = 64
