@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from slotlens.interop.interface import Output
     from slotlens.interop.recording import record
     from slotlens.measures.homogeneity import inter_task_similarity, purity
-    from slotlens.plugins import Measure, Plugin
+    from slotlens.plugins import Measure, Plugin, Strategy
     from slotlens.reports.results import Results
     from slotlens.runs.teacher import concept_teacher
     from slotlens.store.opening import open_store
@@ -30,6 +30,7 @@ __all__ = [
     "Results",
     "SlotSet",
     "SlotlensError",
+    "Strategy",
     "Tracker",
     "alignment_loss",
     "analyse",
@@ -55,7 +56,7 @@ _HOMES = {
     "interop.interface": ("Output",),
     "interop.recording": ("record",),
     "measures.homogeneity": ("inter_task_similarity", "purity"),
-    "plugins": ("Measure", "Plugin"),
+    "plugins": ("Measure", "Plugin", "Strategy"),
     "reports.results": ("Results",),
     "runs.teacher": ("concept_teacher",),
     "store.opening": ("open_store",),

@@ -7,15 +7,25 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
+from types import CodeType
 from typing import Any, Literal, TypeVar
+
+from pydantic import create_model
 
 from slotlens.errors import SlotlensError
 from slotlens.hashes import digest
+from slotlens.settings import Settings
 from slotlens.user_code import hash_files, load_module, users_code
 
 Table = Literal["measures", "updates", "strategies", "figures", "readers"]
 EntryT = TypeVar("EntryT")
+CALLED_AS = {
+    "figures": "the figure {} must be a function(results, ax)",
+    "readers": "the reader {} must be a function(path)",
+    "updates": "the update rule {} must be a class of torch.nn.Module, and no instance",
+}
 
 
 @dataclass(frozen=True)
@@ -41,15 +51,27 @@ class Measure:
     """Further keyword arguments of the function."""
 
 
+@dataclass(frozen=True)
+class Strategy:
+    """A strategy is the phases that a model goes through on each task after the first."""
+
+    phases: Sequence[Any]
+    """Each is a function(context, **settings) that says what to train, or the name of a built-in strategy."""
+    label: str = ""
+    """Its name in tables and figures."""
+    settings: Mapping[str, Any] | type[Settings] = field(default_factory=dict)
+    """The keys and defaults of its table in a recipe, which has the strategy's name."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plugin:
     """Additions to slotlens, each under the name by which recipes, options and `metrics.csv` know it."""
 
     measures: Mapping[str, Measure] = field(default_factory=dict)
-    updates: Mapping[str, Any] = field(default_factory=dict)
-    strategies: Mapping[str, Any] = field(default_factory=dict)
+    updates: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    strategies: Mapping[str, Strategy] = field(default_factory=dict)
     figures: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    readers: Mapping[str, Any] = field(default_factory=dict)
+    readers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
 Plugins = str | os.PathLike | Plugin | Iterable[str | os.PathLike | Plugin] | None
@@ -72,6 +94,14 @@ class LoadedPlugin:
         lines = self.file.read_text(encoding="utf-8", errors="replace").splitlines() if self.file else []
         found = [number for number, line in enumerate(lines, 1) if f'"{entry}"' in line or f"'{entry}'" in line]
         return f"{self.file}, line {found[-1]}" if found else str(self.file or self.name)
+
+
+class PluginUse(Settings):
+    """What a recipe records of a plug-in's entry that it uses. The file is only ever named, in messages."""
+
+    file: str
+    source_hash: str
+    label: str = ""
 
 
 _ACTIVE: ContextVar[tuple[LoadedPlugin, ...]] = ContextVar("plugins", default=())
@@ -127,6 +157,22 @@ def definition(code: Any) -> str:
     return repr(code)
 
 
+def described(value: Any) -> str:
+    """What a plug-in returned, for a message."""
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return f"{str(value.dtype).removeprefix('torch.')} of shape {tuple(value.shape)}"
+    return "nothing" if value is None else f"a {type(value).__name__}"
+
+
+def settings_table(defaults: Mapping[str, Any] | type[Settings]) -> type[Settings]:
+    """The table in which each key has its default's type. A default of None allows any."""
+    if isinstance(defaults, type):
+        return defaults
+    kinds = {key: type(each) if type(each) in (bool, int, float, str, list) else Any for key, each in defaults.items()}
+    keys: dict[str, Any] = {key: (kinds[key], each) for key, each in defaults.items()}
+    return create_model("OwnSettings", __base__=Settings, **keys)
+
+
 def _is_same(given: object, loaded: LoadedPlugin) -> bool:
     if isinstance(given, str | os.PathLike):
         return Path(given).resolve() == loaded.file
@@ -135,7 +181,7 @@ def _is_same(given: object, loaded: LoadedPlugin) -> bool:
 
 def _load(given: str | os.PathLike | Plugin) -> LoadedPlugin:
     if isinstance(given, Plugin):
-        return _checked(LoadedPlugin(given, None, digest([_source(entry) for _, _, entry in _entries(given)])))
+        return _checked(LoadedPlugin(given, None, digest([_source(entry, set()) for _, _, entry in _entries(given)])))
     if not isinstance(given, str | os.PathLike) or (file := Path(given)).suffix != ".py" or not file.is_file():
         raise SlotlensError(f"There is no plug-in file {given}. Give the path of a .py file that defines PLUGIN.")
     reference = f"{file}:PLUGIN"
@@ -156,9 +202,23 @@ def _checked(plugin: LoadedPlugin) -> LoadedPlugin:
             raise SlotlensError(f"{plugin.place_of(name)}: {name!r} cannot be a name. Use letters, digits, _ and -.")
         if table == "measures" and not (isinstance(entry, Measure) and callable(entry.function)):
             raise SlotlensError(f"{plugin.place_of(name)}: write the measure {name!r} as slotlens.Measure(function).")
-        if table == "figures" and not callable(entry):
-            raise SlotlensError(f"{plugin.place_of(name)}: the figure {name!r} must be a function(results, ax).")
+        if table == "strategies" and not _is_strategy(entry):
+            raise SlotlensError(
+                f"{plugin.place_of(name)}: write the strategy {name!r} as "
+                'slotlens.Strategy([function, ...], label="...", settings={...}).'
+            )
+        if table in CALLED_AS and not (callable(entry) and not hasattr(type(entry), "state_dict")):
+            raise SlotlensError(f"{plugin.place_of(name)}: {CALLED_AS[table].format(repr(name))}.")
     return plugin
+
+
+def _is_strategy(entry: Any) -> bool:
+    if not (isinstance(entry, Strategy) and isinstance(entry.phases, list | tuple) and isinstance(entry.label, str)):
+        return False
+    has_phases = bool(entry.phases) and all(callable(each) or isinstance(each, str) for each in entry.phases)
+    if not isinstance(entry.settings, Mapping):
+        return has_phases and isinstance(entry.settings, type) and issubclass(entry.settings, Settings)
+    return has_phases and all(isinstance(key, str) and key[:1].isalpha() for key in entry.settings)
 
 
 def _entries(plugin: Plugin) -> Iterator[tuple[str, str, Any]]:
@@ -167,8 +227,35 @@ def _entries(plugin: Plugin) -> Iterator[tuple[str, str, Any]]:
             yield from ((table, name, entry) for name, entry in entries.items())
 
 
-def _source(entry: Any) -> str:
-    code = entry.function if isinstance(entry, Measure) else entry
-    with suppress(OSError, TypeError):
-        return inspect.getsource(code)
-    return getattr(code, "__qualname__", type(code).__qualname__)
+def _source(value: Any, modules: set[str], seen: tuple[int, ...] = ()) -> Any:
+    """What identifies an entry without a file: its bytecode, and the plain values and own functions that it names.
+
+    A notebook keeps no source of a class. Only the code of the first module met is followed, which `modules` gets.
+    """
+    if value is None or isinstance(value, str | bytes | int | float):
+        return repr(value)
+    parts: Iterable[Any] = ()
+    if isinstance(value, CodeType):
+        parts = [value.co_code, value.co_consts, value.co_names]
+    elif isinstance(value, list | tuple | Mapping):
+        parts = value.items() if isinstance(value, Mapping) else value
+    elif isinstance(value, Measure | Strategy):
+        parts = vars(value).values()
+    elif isinstance(value, partial):
+        parts = [value.func, value.args, value.keywords]
+    elif inspect.isfunction(value) or inspect.isclass(value):
+        if not modules:
+            modules.add(value.__module__)
+        if value.__module__ in modules and inspect.isclass(value):
+            parts = [*value.__bases__, *(each for key, each in vars(value).items() if key != "__firstlineno__")]
+        elif value.__module__ in modules:
+            named = [value.__globals__.get(name) for name in _names_in(value.__code__)]
+            enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+            parts = [value.__code__, value.__defaults__, value.__kwdefaults__, named, enclosed]
+    inner = [] if id(value) in seen else [_source(each, modules, (*seen, id(value))) for each in parts]
+    return [getattr(value, "__qualname__", type(value).__qualname__), inner]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _names_in(each))
+    return [*code.co_names, *inner]

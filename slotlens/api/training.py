@@ -11,9 +11,9 @@ from slotlens.api.calls import PathLike, as_list, as_path, public, whole_number
 from slotlens.errors import SlotlensError
 from slotlens.extraction.run_tracking import track_run
 from slotlens.interop.noise import global_seed
-from slotlens.plugins import Plugins
+from slotlens.plugins import Plugins, using
 from slotlens.runs import run
-from slotlens.runs.recipe_file import load_recipe
+from slotlens.runs.recipe_file import load_recipe, recipe_plugins
 from slotlens.settings import nested
 
 
@@ -35,8 +35,10 @@ def train(
     """
     name, seed = str(as_path(recipe, "recipe")), whole_number(seed, "seed", 0)
     folder = Path("runs", f"{Path(name).stem}-seed{seed}") if out is None else as_path(out, "out")
-    with global_seed(seed):  # which leaves the caller's generators as they were
-        settings = load_recipe(name, _changes(set))
+    changes = _changes(set)
+    # global_seed leaves the caller's generators as they were.
+    with global_seed(seed), using(recipe_plugins(name, changes)):
+        settings = load_recipe(name, changes)
         watch = None if track is None else track_run(settings, folder, whole_number(track, "track"))
         return run.train(settings, folder, seed, force=force, watch=watch)
 

@@ -9,6 +9,7 @@ from slotlens.cli.options import (
     ExecutorName,
     Figures,
     Force,
+    PluginFiles,
     Slurm,
     StyleFile,
     Venue,
@@ -41,11 +42,13 @@ def study(
     exact: Exact = False,
     figures: Figures = True,
     force: Force = False,
+    plugins: PluginFiles = None,
 ) -> None:
     """Train a grid of models, strategies and seeds, and write one comparison report.
 
     After an interruption, the same command carries on. If a run fails, the rest are reported, with exit status 1.
     """
+    from slotlens.plugins import using
     from slotlens.reports.style import Style
     from slotlens.studies.estimate import describe_work
     from slotlens.studies.executors.cluster import DEFAULT_JOBS, ClusterExecutor
@@ -55,12 +58,14 @@ def study(
     from slotlens.studies.study import load_study
 
     check_slurm(executor, slurm)
-    loaded = load_study(name, scale, None if seeds is None else parse_numbers("--seeds", seeds), assignments or ())
+    with using(plugins):
+        loaded = load_study(name, scale, None if seeds is None else parse_numbers("--seeds", seeds), assignments or ())
     places, look = Places.choose(loaded, out, work, report), Style.choose(venue, width, style)
     local = LocalExecutor(workers, loaded.lines[0].recipe.runtime.device)
     if dry_run:
         at_once = local.capacity if executor == "local" else workers or DEFAULT_JOBS
-        print("\n".join(describe_work(build_grid(loaded, places.out, places.work), at_once, local.threads)))
+        with using(loaded.plugins):
+            print("\n".join(describe_work(build_grid(loaded, places.out, places.work), at_once, local.threads)))
         return
     chosen = local if executor == "local" else ClusterExecutor(places.out / "slurm", workers, slurm or ())
     if not run_study(loaded, places, chosen, look, exact=exact, figures=figures, force=force):

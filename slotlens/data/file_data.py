@@ -93,7 +93,7 @@ class FileData(SceneData):
         return {**common, "values": split and [split.factor, *sorted(split.tasks[task])]}
 
     def split_size(self, task: int, split: Split) -> int:
-        return len(_read(self, split, None)[task])
+        return len(self.scenes(task, split))
 
     def training_images(self, task: int, count: int | None = None) -> np.ndarray:
         images = self.scenes(task, "train").images
@@ -103,7 +103,7 @@ class FileData(SceneData):
         return {"fingerprint": readers.fingerprint(Path(self.path))}
 
     def scenes(self, task: int, split: Split, count: int | None = None) -> Scenes:
-        return _read(self, split, count)[task]
+        return _read(self, split, count, *readers.reader_hash(self.path).values())[task]
 
     def _split_of(self, place: int) -> Split:
         cycle, turn = divmod(place, CYCLE)
@@ -113,7 +113,8 @@ class FileData(SceneData):
 
 
 @lru_cache(maxsize=6)
-def _read(data: FileData, split: Split, count: int | None) -> dict[int, Scenes]:
+def _read(data: FileData, split: Split, count: int | None, reader_hash: str = "") -> dict[int, Scenes]:
+    """The hash of a plug-in's reader is an argument so that the data is read again after an edit."""
     path = Path(data.path)
     if data.fingerprint and not is_same_data(readers.fingerprint(path), data.fingerprint):
         raise SlotlensError(f"{path} is not the data that this run was trained on. Use the file as it was then.")

@@ -1,6 +1,8 @@
 """`slotlens train --track`: a tracker for each stage, on the validation images of every task."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +11,8 @@ from torch import Tensor
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.tracking import Tracker
-from slotlens.models.base import resized
+from slotlens.models.base import Decoded, Model, resized
+from slotlens.models.updates import plugin_cell
 from slotlens.store.tracking import TRACKING_FILE
 from slotlens.training.phase import PhaseContext
 from slotlens.training.recipe import BaseRecipe, Recipe
@@ -19,7 +22,36 @@ from slotlens.training.stage import Watcher, WatcherFactory
 NEEDS_MASKS = "--track needs true masks in the data, and a model whose decoder gives masks. Train without it."
 
 
+class _Observer:
+    """Stands in for a recording where a plug-in's rule returns the gates, which no hook on a GRU could read."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.seen: list[tuple[Tensor, Any]] = []
+
+    def decode(self, images: Tensor) -> Decoded:
+        grouping, decoded, gates = self._model.observe(images)
+        self.seen.append((grouping.slots.float().cpu(), gates))
+        return decoded
+
+    @property
+    def slots(self) -> Tensor:
+        return torch.cat([slots for slots, _ in self.seen])
+
+    @property
+    def update_gate(self) -> Tensor | None:
+        return None if self.seen[0][1] is None else torch.cat([gates for _, gates in self.seen])
+
+
 class _StageTracker(Tracker):
+    observer: _Observer | None = None
+
+    def _recording(self) -> AbstractContextManager[Any]:
+        if self.observer is None:
+            return super()._recording()
+        self.observer.seen.clear()
+        return nullcontext(self.observer)
+
     def _reach(self, step: int, stage: str) -> None:
         """The strategies of a run branch and share their steps, so `train` itself says which stages are stale."""
 
@@ -34,9 +66,10 @@ def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
         if probes[0].masks is None:
             raise SlotlensError(NEEDS_MASKS)
         masks = np.concatenate([np.asarray(scenes.masks) for scenes in probes])
+        observer = _Observer(model) if plugin_cell(model) else None
 
         def predict_masks(images: Tensor) -> Tensor:
-            if (predicted := model(images)[1].masks) is None:
+            if (predicted := (observer.decode(images) if observer else model(images)[1]).masks) is None:
                 raise SlotlensError(NEEDS_MASKS)
             return resized(predicted, masks.shape[1:])
 
@@ -58,6 +91,7 @@ def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
             module=model.slot_module_path,
             slots=model.slots_output,
         )
+        tracker.observer = observer
         # A stage's start is measured whatever its step: it marks the boundary, and is where the last stage ended.
         tracker.measure(first_step, stage)
         return lambda step: tracker(step, stage)

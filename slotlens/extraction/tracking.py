@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -81,10 +82,13 @@ class Tracker:
             rewind_tracked(self._path, stage, step)
         self._found_file, self._last_step = False, step
 
+    def _recording(self) -> AbstractContextManager[Any]:
+        return record(self._model, self._module, self._slots)
+
     def _rows(self) -> pd.DataFrame:
         device = next(self._model.parameters()).device
         matches, ari = [], []
-        with record(self._model, self._module, self._slots) as recording:
+        with self._recording() as recording:
             for start in range(0, len(self._images), self._batch_size):
                 part = slice(start, start + self._batch_size)
                 predicted, true = self._predict_masks(self._images[part].to(device)), self._masks[part]

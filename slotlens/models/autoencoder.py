@@ -8,7 +8,7 @@ from slotlens.models.decoders import DECODERS
 from slotlens.models.encoders import ConvEncoder
 from slotlens.models.initialisers import GaussianStart, QueryStart
 from slotlens.models.parts import Parts
-from slotlens.models.slot_attention import SlotAttention, Update
+from slotlens.models.slot_attention import SlotAttention
 
 
 class SlotAutoencoder(Autoencoder):
@@ -20,7 +20,7 @@ class SlotAutoencoder(Autoencoder):
         image_size: int,
         tracked_iterations: int | None = None,
         *,
-        update: Update = "gru",
+        update: str | None = None,
         queries: bool = False,
         fade: float = 0,
     ) -> None:
@@ -29,7 +29,9 @@ class SlotAutoencoder(Autoencoder):
         self.noise_shape = (slots.count, slots.width)
         self.encoder = ConvEncoder(parts.encoder, image_size)
         gaussian = GaussianStart(slots.width, slots.start)
-        self.slot_module = SlotAttention(slots, parts.encoder.features, tracked_iterations, update)
+        self.slot_module = SlotAttention(
+            slots, parts.encoder.features, tracked_iterations, update or parts.update, parts.update_settings
+        )
         self.decoder = DECODERS[parts.decoder.kind](parts.decoder, slots.width, image_size)
         # The queries are drawn last, so that with one seed all other weights start as Slot Attention's do.
         self.start = QueryStart(gaussian(torch.randn(self.noise_shape)), fade) if queries else gaussian

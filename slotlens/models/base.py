@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from slotlens.interop.discovery import grus_in
 from slotlens.interop.ranges import Range
 from slotlens.interop.recording import record
+from slotlens.models.updates import plugin_cell
 
 
 class Grouping(NamedTuple):
@@ -90,7 +91,7 @@ class Model(nn.Module, ABC):
     @property
     def mixes_images(self) -> bool:
         """Whether the images of a batch interact. Such a batch is never chunked or sharded."""
-        return any(isinstance(each, nn.BatchNorm2d) for each in self.modules())
+        return any(isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d) for each in self.modules())
 
     @abstractmethod
     def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Grouping, Decoded]:
@@ -109,7 +110,11 @@ class Model(nn.Module, ABC):
         """The modules that come after the slots."""
 
     def observe(self, images: Tensor, noise: Tensor | None = None) -> Observation:
-        """One forward pass, with the update gates if there is a GRU."""
+        """One forward pass, with the update gates if there is a GRU, or a plug-in's rule that returns them."""
+        if cell := plugin_cell(self):
+            with cell.keeping_gates() as gates:
+                grouping, decoded = self(images, noise)
+            return Observation(grouping, decoded, cell.stacked(gates, grouping.slots))
         if not grus_in(self):
             grouping, decoded = self(images, noise)
             return Observation(grouping, decoded, None)

@@ -13,6 +13,7 @@ from slotlens.models.slot_mlp import SlotMlp
 from slotlens.models.vae import Vae
 
 COMMON = ("encoder", "slots", "decoder")
+UPDATE = ("update", "update_settings")
 
 
 class ModelKind(NamedTuple):
@@ -30,15 +31,15 @@ def _bo_qsa(parts: Parts, image_size: int, tracked_iterations: int | None) -> Au
 
 
 MODELS = {
-    "slot-attention": ModelKind(SlotAutoencoder),
+    "slot-attention": ModelKind(SlotAutoencoder, (*COMMON, *UPDATE)),
     "no-gru": ModelKind(partial(SlotAutoencoder, update="replace")),
     "residual": ModelKind(partial(SlotAutoencoder, update="add")),
-    "learned-queries": ModelKind(partial(SlotAutoencoder, queries=True)),
-    "bo-qsa": ModelKind(_bo_qsa, (*COMMON, "bo_qsa"), ("attention", "masks")),
+    "learned-queries": ModelKind(partial(SlotAutoencoder, queries=True), (*COMMON, *UPDATE)),
+    "bo-qsa": ModelKind(_bo_qsa, (*COMMON, *UPDATE, "bo_qsa"), ("attention", "masks")),
     "slot-mlp": ModelKind(lambda parts, size, _: SlotMlp(parts, size), (*COMMON, "slot_mlp"), ("masks",)),
     "monet": ModelKind(
         lambda parts, size, _: Monet(parts, size), ("slots", "decoder", "monet"), ("attention", "masks")
     ),
     "vae": ModelKind(lambda parts, size, _: Vae(parts, size), ("slots", "vae"), ()),
-    "dinosaur": ModelKind(Dinosaur, ("backbone", "slots", "dinosaur"), ("iterations",)),
+    "dinosaur": ModelKind(Dinosaur, ("backbone", "slots", *UPDATE, "dinosaur"), ("iterations",)),
 }

@@ -29,7 +29,7 @@ class Dinosaur(Autoencoder):
             nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, slots.width)
         )
         self.start = GaussianStart(slots.width, slots.start)
-        self.slot_module = SlotAttention(slots, slots.width, tracked_iterations)
+        self.slot_module = SlotAttention(slots, slots.width, tracked_iterations, parts.update, parts.update_settings)
         self.decoder = FEATURE_DECODERS[parts.dinosaur.decoder](
             parts.dinosaur, slots.width, width, backbone.patch_count
         )

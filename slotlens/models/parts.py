@@ -1,6 +1,6 @@
 """The sizes of a model's parts: the tables under a recipe's `[model]`. Defaults are the paper's."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -9,6 +9,7 @@ from slotlens.models.decoders import DecoderSettings
 from slotlens.models.encoders import EncoderSettings
 from slotlens.models.feature_decoders import DinosaurSettings
 from slotlens.models.slot_attention import SlotSettings
+from slotlens.models.updates import GRU
 from slotlens.settings import Settings
 
 
@@ -49,6 +50,9 @@ class DinosaurBackbone(BackboneSettings):
 
 
 class Parts(Settings):
+    update: str = GRU
+    update_settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """The update rule of Slot Attention, and its own settings."""
     encoder: EncoderSettings = EncoderSettings()
     slots: SlotSettings = SlotSettings()
     decoder: DecoderSettings = DecoderSettings()

@@ -1,16 +1,17 @@
 """Slot Attention (Locatello et al., 2020)."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from slotlens.models.base import Grouping
+from slotlens.models.updates import GRU, PluginCell, build_cell
 from slotlens.settings import Settings
 
 EPSILON = 1e-8
-Update = Literal["gru", "replace", "add"]
 
 
 class SlotSettings(Settings):
@@ -23,16 +24,19 @@ class SlotSettings(Settings):
 
 
 class SlotAttention(nn.Module):
-    """Slots compete for features, and a GRU updates each slot with what it won.
-
-    In the ablations, what a slot won replaces it, or is added to it.
+    """Slots compete for features, and an update rule, by default a GRU, updates each slot with what it won.
 
     With `tracked_iterations`, only that many last iterations are differentiated, and their gradient passes
     straight through to the start. The output does not depend on it.
     """
 
     def __init__(
-        self, settings: SlotSettings, feature_width: int, tracked_iterations: int | None = None, update: Update = "gru"
+        self,
+        settings: SlotSettings,
+        feature_width: int,
+        tracked_iterations: int | None = None,
+        update: str = GRU,
+        update_settings: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         width = settings.width
@@ -43,9 +47,8 @@ class SlotAttention(nn.Module):
         self.query = nn.Linear(width, width, bias=False)
         self.key = nn.Linear(feature_width, width, bias=False)
         self.value = nn.Linear(feature_width, width, bias=False)
-        self.update = update
-        if update == "gru":
-            self.gru = nn.GRUCell(width, width)
+        self._cell_name = GRU if update == GRU else "cell"  # checkpoints hold `slot_module.gru.*`
+        self.add_module(self._cell_name, build_cell(update, width, update_settings or {}))
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, settings.mlp_width), nn.ReLU(), nn.Linear(settings.mlp_width, width)
         )
@@ -53,17 +56,17 @@ class SlotAttention(nn.Module):
     def forward(self, features: Tensor, start: Tensor) -> Grouping:
         """Features (images, positions, channels) and a start (images, slots, width) to final slots."""
         features = self.feature_norm(features)
-        slots = start
+        slots, state = start, None
         if self.tracked_iterations < self.iterations:
             with torch.no_grad():
                 for _ in range(self.iterations - self.tracked_iterations):
-                    slots = self.step(features, slots).slots
+                    (slots, _, _), state = self.step(features, slots, state)
             slots = slots + (start - start.detach())
         for _ in range(self.tracked_iterations - 1):
-            slots = self.step(features, slots).slots
-        return self.step(features, slots)
+            (slots, _, _), state = self.step(features, slots, state)
+        return self.step(features, slots, state)[0]
 
-    def step(self, features: Tensor, slots: Tensor) -> Grouping:
+    def step(self, features: Tensor, slots: Tensor, state: Any = None) -> tuple[Grouping, Any]:
         """attention = softmax over slots of q k / sqrt(width); update = its weighted mean of v."""
         # The key and value maps are linear, so they act on the few slots instead of the many positions.
         queries = self.query(self.slot_norm(slots)) @ self.key.weight / slots.shape[-1] ** 0.5
@@ -71,8 +74,7 @@ class SlotAttention(nn.Module):
         attention = logits.softmax(dim=1)
         weights = attention + EPSILON
         updates = self.value(weights @ features / weights.sum(dim=2, keepdim=True))
-        if self.update == "gru":
-            slots = self.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view_as(slots)
-        else:
-            slots = slots + updates if self.update == "add" else updates
-        return Grouping(slots + self.mlp(slots), attention, logits)
+        cell, rows = getattr(self, self._cell_name), (updates.flatten(0, 1), slots.flatten(0, 1))
+        updated, state = cell(*rows, state) if isinstance(cell, PluginCell) else (cell(*rows), None)
+        slots = updated.reshape(slots.shape)
+        return Grouping(slots + self.mlp(slots), attention, logits), state

@@ -8,9 +8,9 @@ from typing import Any
 from slotlens.errors import SlotlensError, require_format
 from slotlens.interop.loading import UntrustedError, read_checkpoint_file
 from slotlens.runs.kinds import kind_named
-from slotlens.settings import validate
 from slotlens.shipped import shipped_checkpoints
 from slotlens.training.checkpoint import FORMAT, FORMAT_VERSION, Checkpoint
+from slotlens.training.own_settings import read_recipe
 from slotlens.training.recipe import Recipe
 
 
@@ -50,11 +50,12 @@ def as_checkpoint(content: Any, path: Path) -> Checkpoint[Any] | None:
     try:
         values: dict[str, Any] = {each.name: ({"helper": {}} | content)[each.name] for each in fields(Checkpoint)}
         kind = kind_named(values["recipe"].get("kind"))
-        recipe = validate(kind.recipe, values["recipe"], f"The recipe in {path}")
+        recipe = read_recipe(kind.recipe, values["recipe"], f"The recipe in {path}", is_stored=True)
         checkpoint = Checkpoint(**{**values, "recipe": recipe})
+        # The others need more than the file.
         if isinstance(recipe, Recipe) and not (
-            recipe.model.custom or recipe.model.has_backbone
-        ):  # those need more than the file
+            recipe.model.custom or recipe.model.has_backbone or recipe.uses("updates")
+        ):
             checkpoint.model()
     except (AttributeError, KeyError, RuntimeError, TypeError) as error:
         raise SlotlensError(

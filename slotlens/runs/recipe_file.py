@@ -1,15 +1,17 @@
 """Reading a recipe: a shipped one or a TOML file, with changes laid over it."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 from slotlens.data.kinds import switched
 from slotlens.errors import SlotlensError, require_format, suggest
+from slotlens.plugins import using
 from slotlens.runs.kinds import kind_named, kind_of
-from slotlens.settings import merge, nested, parse_assignment, read_toml, validate
+from slotlens.settings import merge, nested, parse_assignment, read_toml
 from slotlens.shipped import shipped_recipes
+from slotlens.training.own_settings import read_recipe
 from slotlens.training.recipe import FORMAT_VERSION
 
 Table = dict[str, Any]
@@ -24,27 +26,46 @@ def load_recipe(name: str, assignments: Sequence[str | Table] = (), *, identifie
 
     An `identified` recipe also records what its files hold, since work is known by that and not by their names.
     """
+    table, changes = _read(name, assignments)
+    with using(recipe_plugins(name, assignments)):
+        return _build(name, table, changes, identified)
+
+
+def recipe_plugins(name: str, assignments: Sequence[str | Table] = ()) -> list[str]:
+    """The plug-in files that a recipe names. A change replaces the list."""
+    table, changes = _read(name, assignments)
+    return reduce(merge, changes, table).get("plugins", [])
+
+
+def _read(name: str, assignments: Sequence[str | Table]) -> tuple[Table, list[Table]]:
     shipped = shipped_recipes()
     if name not in shipped and not Path(name).is_file():
         raise SlotlensError(f"{name!r} is neither a TOML file nor a shipped recipe. {suggest(name, shipped)}")
     path = shipped.get(name, Path(name))
     table = with_full_paths(read_toml(path), path.parent)
     require_format(table.get("format_version", 1), FORMAT_VERSION, f"The recipe {name}")
+    changes = (parse_assignment(each) if isinstance(each, str) else each for each in assignments)
+    return table, [with_full_paths(each, Path()) for each in changes]
 
+
+def _build(name: str, table: Table, changes: list[Table], identified: bool) -> Any:
+    shipped = shipped_recipes()
     base = table.pop("extends", None)
     if base is not None and str(base) not in shipped:
         raise SlotlensError(f"{name} extends {base!r}, which is no shipped recipe. {suggest(str(base), shipped)}")
     start = load_recipe(base, identified=False) if base else kind_named(table.get("kind")).recipe()
-    changes = [
-        with_full_paths(parse_assignment(each) if isinstance(each, str) else each, Path()) for each in assignments
-    ]
     kind, table = kind_of(start), _change_all(_change_all(start.model_dump(), [table]), changes)
-    recipe = validate(kind.recipe, table, f"Recipe {name}")
-    return validate(kind.recipe, merge(table, kind.identify(recipe)), f"Recipe {name}") if identified else recipe
+    table.pop("plugins", None)
+    read = partial(read_recipe, kind.recipe, source=f"Recipe {name}")
+    return read(merge(table, kind.identify(read(table)))) if identified else read(table)
 
 
 def with_full_paths(table: Table, folder: Path) -> Table:
-    """So that a checkpoint finds its data and code from any working folder."""
+    """Make paths absolute, so that a checkpoint finds its data and code from any working folder."""
+    if "plugins" in table:
+        if not (isinstance(files := table["plugins"], list) and all(isinstance(each, str) for each in files)):
+            raise SlotlensError(f'plugins cannot be {files!r}. Give a list of files: plugins = ["lab.py"]')
+        table = {**table, "plugins": [str(folder.absolute() / Path(each).expanduser()) for each in files]}
     for *parents, key in (*PATHS, *FUNCTIONS, *BACKBONES):
         inner: Any = table
         for parent in parents:

@@ -77,7 +77,7 @@ def _sort_out(
             if stage.key(saved.recipe, saved.seed) in keys and saved.parent == parent:
                 finished[stage] = saved
                 continue
-            is_edited = saved.recipe.full_hashes().get("code") not in (None, recipe.full_hashes().get("code"))
+            is_edited = saved.recipe.code_hash() not in ("", recipe.code_hash())
             apart_from_code = stage.key(saved.recipe.without_code_hash(), saved.seed)
             if is_edited and apart_from_code == stage.key(recipe.without_code_hash(), seed):
                 edited[stage] = saved
@@ -108,7 +108,7 @@ def _set_aside(edited: Checkpoints, files: Files) -> None:
     """An edit may be no more than a comment, so it costs no checkpoint."""
     for stage, saved in edited.items():
         own = files[stage]
-        folder = own.checkpoint.with_name(f"before-edit-{saved.recipe.full_hashes()['code'][:6]}")
+        folder = own.checkpoint.with_name(f"before-edit-{saved.recipe.code_hash()[:6]}")
         make_folder(folder)
         for path in filter(Path.exists, (own.log, own.checkpoint)):
             path.replace(folder / path.name)

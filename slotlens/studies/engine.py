@@ -31,8 +31,11 @@ def run_grid(grid: Grid, executor: Executor, title: str = "Study") -> dict[Hasha
             left = sum(job.weight for job in waiting.values()) + sum(
                 max(1, job.weight - job.weight_done()) for job in map(grid.jobs.__getitem__, running)
             )
-            status = f"{len(running)} running, {len(waiting)} waiting" + f", {len(failures)} failed" * bool(failures)
+            status = f"{len(running)} running, {len(waiting)} waiting"
+            if failures:
+                status += f", {len(failures)} failed"
             bar.advance(total - left - shown, status)
             shown = total - left
-            time.sleep(POLL_SECONDS * bool(running))
+            if running:
+                time.sleep(POLL_SECONDS)
     return failures

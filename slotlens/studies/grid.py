@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from slotlens.store.schema import file_safe
 from slotlens.studies.job import Job
 from slotlens.studies.jobs import Extracting, Training
 from slotlens.studies.stage_cache import StageCache
@@ -42,7 +43,8 @@ def build_grid(study: Study, out: Path, work: StageCache) -> Grid:
                     pooled = (pair.evaluated for pair in study.pairs if pair.trained == stage.task)
                     tasks = tuple(sorted({*range(stage.task + 1), *pooled}))
                     name = (line.arm, label, seed, stage.task)
-                    job = Extracting(f"{title} (extraction)", *common, out, line.arm, label, tasks, study.images)
+                    stem = stage.name if stage.is_common else f"T{stage.task}-{file_safe(label)}"
+                    job = Extracting(f"{title} (extraction)", *common, out, line.arm, label, tasks, study.images, stem)
                     grid.jobs.setdefault(name, job)
                     grid.parents[name] = key
                     extracting.append(name)

@@ -1,6 +1,7 @@
 """A study's jobs: training a stage, and extracting it."""
 
 import json
+from abc import abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from slotlens.extraction.loaded_checkpoints import own_checkpoint
 from slotlens.extraction.options import DataOptions, ExtractionOptions
 from slotlens.files import write_json
 from slotlens.hashes import digest, file_digest
+from slotlens.plugins import using
 from slotlens.runs.kinds import kind_of
 from slotlens.sources import package_digest
 from slotlens.store.extraction import Extraction
@@ -40,6 +42,15 @@ class StageJob(Job):
     def stage(self) -> Stage:
         return kind_of(self.recipe).plan(self.recipe)[self.place]
 
+    def run(self) -> None:
+        """A worker reads the plug-ins of the study's recipe from their files, and no checkpoint's."""
+        with using(use.file for use in self.recipe.uses().values() if use.file):
+            require_unedited_code(self.recipe)
+            self._run()
+
+    @abstractmethod
+    def _run(self) -> None: ...
+
 
 @dataclass(frozen=True)
 class Training(StageJob):
@@ -60,7 +71,7 @@ class Training(StageJob):
     def is_finished(self) -> bool:
         return self.work.is_finished(self.recipe, self.seed, self.stage)
 
-    def run(self) -> None:
+    def _run(self) -> None:
         self.work.train(self.recipe, self.seed, self.stage)
 
 
@@ -74,11 +85,12 @@ class Extracting(StageJob):
     tasks: tuple[int, ...]
     """For a slot model. A concept module gets every task, and a classifier all images of those that it has seen."""
     images: int
+    name: str
+    """The stem of the checkpoint's file."""
 
     @property
     def file(self) -> Path:
-        name = stage.name if (stage := self.stage).is_common else f"T{stage.task}-{file_safe(self.label)}"
-        return self.out / "runs" / file_safe(self.arm) / f"seed{self.seed}" / f"{name}.pt"
+        return self.out / "runs" / file_safe(self.arm) / f"seed{self.seed}" / f"{self.name}.pt"
 
     @property
     def log(self) -> Path:
@@ -107,9 +119,8 @@ class Extracting(StageJob):
             return False
         return True
 
-    def run(self) -> None:
+    def _run(self) -> None:
         stage, store = self.stage, self.out / "slots"
-        require_unedited_code(self.recipe)
         self.file.with_suffix(".json").unlink(missing_ok=True)
         checkpoint = self.work.checkpoints(self.recipe, self.seed, stage.path, self.label)[stage]
         checkpoint.save(self.file)

@@ -5,8 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from slotlens.analyses.catalogue import all_measures
 from slotlens.errors import SlotlensError, require_format
 from slotlens.files import sole_use, write_json
+from slotlens.plugins import using
 from slotlens.progress import note
 from slotlens.reports.folder import check_destination, write_report
 from slotlens.reports.study_layouts import comparison_layout, learner_layout
@@ -54,21 +56,25 @@ def run_study(
 ) -> bool:
     """Return whether every run succeeded. The report is written either way."""
     check_destination(places.report, force)
-    for line in study.lines:
-        kind_of(line.recipe).check(line.recipe)
-    grid = build_grid(study, places.out, places.work)
-    with sole_use(places.out, "study"):
-        _claim(places.out, study, force)
-        _adopt_earlier_stages(study, places.work)
-        with closing(executor):
-            failures = run_grid(grid, executor)
-        grid, left_out = alike_runs(grid, places.work, failures)
-        results = compare(study, grid, failures, places.out / "slots", figures, exact)
-    view = View(replace(results, notes=[*left_out, *results.notes]), style, colour_by_strategy=not study.is_compslot)
-    layout = (learner_layout if study.is_compslot else comparison_layout)(f"{study.title} ({study.scale} scale)")
-    layout = layout.extended(view)
-    write_report(view, places.report, layout, figures=figures, explorer=False, force=force)
-    print_summary(view, places.report, layout)
+    with using(study.plugins):
+        all_measures()  # refuses a clash of names before any training
+        for line in study.lines:
+            kind_of(line.recipe).check(line.recipe)
+        grid = build_grid(study, places.out, places.work)
+        with sole_use(places.out, "study"):
+            _claim(places.out, study, force)
+            _adopt_earlier_stages(study, places.work)
+            with closing(executor):
+                failures = run_grid(grid, executor)
+            grid, left_out = alike_runs(grid, places.work, failures)
+            results = compare(study, grid, failures, places.out / "slots", figures, exact)
+        view = View(
+            replace(results, notes=[*left_out, *results.notes]), style, colour_by_strategy=not study.is_compslot
+        )
+        layout = (learner_layout if study.is_compslot else comparison_layout)(f"{study.title} ({study.scale} scale)")
+        layout = layout.extended(view)
+        write_report(view, places.report, layout, figures=figures, explorer=False, force=force)
+        print_summary(view, places.report, layout)
     return not failures
 
 

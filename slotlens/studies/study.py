@@ -11,9 +11,10 @@ from pydantic import Field, PositiveInt, StringConstraints
 from slotlens import limits
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError, require_format, suggest
+from slotlens.plugins import LoadedPlugin, active, using
 from slotlens.reports.text import compact
 from slotlens.runs.kinds import kind_of
-from slotlens.runs.recipe_file import load_recipe, with_full_paths
+from slotlens.runs.recipe_file import load_recipe, recipe_plugins, with_full_paths
 from slotlens.settings import Settings, read_toml, validate
 from slotlens.shipped import shipped_recipes, shipped_studies
 from slotlens.task_pairs import TaskPair
@@ -58,6 +59,7 @@ class Sweep(Settings):
 class StudyFile(Settings):
     format_version: int = FORMAT_VERSION
     title: Name | None = None
+    plugins: list[str] = []  # noqa: RUF012
     strategies: list[str] | None = None
     """By default `sequential` and `dpr`, or for CompSLOT `plain` and `compslot`."""
     baselines: list[str] | None = None
@@ -94,6 +96,8 @@ class Study:
     pairs: list[TaskPair]
     lines: list[Line]
     baselines: list[str]
+    plugins: tuple[LoadedPlugin, ...] = ()
+    """Those that were in use when it was read, and those that it and its recipes name."""
 
     @property
     def is_compslot(self) -> bool:
@@ -114,7 +118,7 @@ def load_study(
     path = shipped.get(name, Path(name))
     table = read_toml(path)
     require_format(table.get("format_version", 1), FORMAT_VERSION, f"The study {name}")
-    file = validate(StudyFile, table, f"Study {name}")
+    file = validate(StudyFile, with_full_paths(table, path.parent), f"Study {name}")
     scale = scale or next(iter(file.scales))
     mentioned = [each for arm in file.arms for each in (*(arm.scales or ()), *arm.set_at, *arm.seeds_at)]
     mentioned += [each for sweep in file.sweeps for each in sweep.scales or ()]
@@ -126,29 +130,27 @@ def load_study(
     recipe = size.recipe if size.recipe in shipped_recipes() else str(path.parent / size.recipe)
     arms = [arm for arm in file.arms if scale in (arm.scales or [scale])]
     limits.RUNS.check(_count_runs(file, scale, arms, seeds), f"Study {name}", "Use fewer arms, values or seeds.")
-    lines = []
-    for arm in arms or [
-        Arm(name=load_recipe(recipe, [with_full_paths(size.set, path.parent), *assignments]).model_name)
-    ]:
-        changes = [
-            *(with_full_paths(each, path.parent) for each in (size.set, arm.set, arm.set_at.get(scale, {}))),
-            *assignments,
-        ]
-        try:
-            lines += _lines(file, scale, arm, recipe, changes, list(seeds or arm.seeds_at.get(scale, size.seeds)))
-        except SlotlensError as error:
-            raise SlotlensError(f"Study {name}, arm {arm.name}: {error}") from error
-    if not lines:
-        raise SlotlensError(f"Study {path.stem} has nothing to train. Give it strategies or sweeps.")
-    study = Study(
-        path.stem,
-        file.title or path.stem,
-        scale,
-        size.images,
-        sorted({TaskPair.parse(pair) for pair in file.task_pairs}),
-        lines,
-        kind_of(lines[0].recipe).baselines if file.baselines is None else file.baselines,
-    )
+    common = with_full_paths(size.set, path.parent)
+
+    def changes(arm: Arm) -> list[Any]:
+        own = (with_full_paths(each, path.parent) for each in (arm.set, arm.set_at.get(scale, {})))
+        return [common, *own, *assignments]
+
+    named = (each for arm in arms or [Arm(name="only")] for each in recipe_plugins(recipe, changes(arm)))
+    with using([*file.plugins, *named]):
+        lines = []
+        for arm in arms or [Arm(name=load_recipe(recipe, [common, *assignments]).model_name)]:
+            try:
+                lines += _lines(
+                    file, scale, arm, recipe, changes(arm), list(seeds or arm.seeds_at.get(scale, size.seeds))
+                )
+            except SlotlensError as error:
+                raise SlotlensError(f"Study {name}, arm {arm.name}: {error}") from error
+        if not lines:
+            raise SlotlensError(f"Study {path.stem} has nothing to train. Give it strategies or sweeps.")
+        pairs = sorted({TaskPair.parse(pair) for pair in file.task_pairs})
+        baselines = kind_of(lines[0].recipe).baselines if file.baselines is None else file.baselines
+        study = Study(path.stem, file.title or path.stem, scale, size.images, pairs, lines, baselines, active())
     _check(study)
     return study
 
@@ -203,7 +205,8 @@ def _check(study: Study) -> None:
         raise SlotlensError(f"Study {study.name} has the {repeats.most_common(1)[0][0]} twice. List each once.")
     if not all(0 <= seed < 2**32 for seed in study.seeds):
         raise SlotlensError(f"A seed must be from 0 to {2**32 - 1}. Correct --seeds.")
-    strategies = kind_of(study.lines[0].recipe).strategies
+    added = (name for plugin in study.plugins for name in plugin.tables.strategies)
+    strategies = [*kind_of(study.lines[0].recipe).strategies, *added]
     for baseline in study.baselines:
         if baseline not in strategies:
             raise SlotlensError(

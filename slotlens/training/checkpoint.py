@@ -1,6 +1,7 @@
 """slotlens's own checkpoints: tensors and plain values, which `torch.load(weights_only=True)` opens."""
 
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,10 +18,13 @@ from slotlens.interop.noise import global_seed
 from slotlens.interop.weights import choose_weights, load_weights, weights_digest
 from slotlens.models.base import Model
 from slotlens.models.foreign import module_at_another_seed
+from slotlens.models.updates import plugin_cell
 from slotlens.training.recipe import Recipe, RecipeT
+from slotlens.user_code import users_code
 
 FORMAT = "slotlens-checkpoint"
 FORMAT_VERSION = 1
+EDITED_RULE = "Use the plug-in as it was in training, or train again."
 # Spelt out, because stored checkpoints name each other by id: a new setting must not change the old ids.
 DATA_KEYS_IN_ID = {
     *("name", "scenario", "size", "positions", "seed", "fingerprint", "split", "crop"),
@@ -62,7 +66,9 @@ class Checkpoint(Generic[RecipeT]):
     def model(self: "Checkpoint[Recipe]", recipe: Recipe | None = None) -> Model:
         """Built from its own recipe, or from another with the same network."""
         model = untrained_model(recipe or self.recipe, self.seed)
-        model.load_weights(self.weights)
+        cell = plugin_cell(model)
+        with users_code(f"{cell.title}: loading its weights", EDITED_RULE) if cell else nullcontext():
+            model.load_weights(self.weights)
         return model
 
     def save(self, path: Path) -> None:

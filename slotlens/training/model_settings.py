@@ -10,6 +10,7 @@ from slotlens.models.base import Model
 from slotlens.models.catalogue import MODELS
 from slotlens.models.foreign import ForeignModel
 from slotlens.models.parts import Parts
+from slotlens.models.updates import GRU
 
 CUSTOM = "custom"
 
@@ -24,6 +25,9 @@ class ModelSettings(Parts):
             raise ValueError(f"there is no model {self.name!r}. {suggest(self.name, [*MODELS, CUSTOM])}")
         if (self.name == CUSTOM) != (self.custom is not None):
             raise ValueError(f'a module of your own needs both name = "{CUSTOM}" and the table [model.custom].')
+        if self.update != GRU and "update" not in self._tables:
+            takers = ", ".join(name for name, kind in MODELS.items() if "update" in kind.tables)
+            raise ValueError(f"{self.name} has no GRU for the update rule {self.update!r} to replace. Use: {takers}.")
         return self
 
     @property
@@ -53,7 +57,7 @@ class ModelSettings(Parts):
             "vae": self.vae.decoder.size_multiple,
             "monet": self.monet.unet_patch << (self.monet.unet_blocks - 1),
         }
-        return max(needs.get(table, 1) for table in (*self._tables, *["vae"] * with_vae))
+        return max(needs.get(table, 1) for table in ((*self._tables, "vae") if with_vae else self._tables))
 
     @property
     def _tables(self) -> tuple[str, ...]:

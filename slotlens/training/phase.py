@@ -70,7 +70,7 @@ class Phase:
     budget: Callable[[Any, int], Budget]
     """Its planned length and its learning rate, from the recipe and the task."""
     tables: tuple[str, ...] = ()
-    """What it reads of the recipe besides the data, the common settings and its pace. Work is known by these."""
+    """The recipe keys that identify its checkpoint, besides the data, the common settings and its budget."""
     needs: Callable[[Recipe], set[str]] = lambda recipe: set()
     """What a user's module must have: a `decoder`, a `reconstruction`."""
     optimiser: Callable[[Any, int], Optimising] = lambda recipe, task: recipe.optimiser
@@ -78,6 +78,7 @@ class Phase:
     """What it trains, from the recipe, the seed, the task and the parent."""
     scorers: Callable[[PhaseContext[Any, Any]], list[Scorer]] = _slot_scorers
     """For the log: one for each task seen, on its validation images."""
-
-
-Strategy = tuple[Phase, ...]
+    own: str = ""
+    """The strategy whose own settings it reads."""
+    plugin: str = ""
+    """The plug-in's strategy that it belongs to, whose settings and source hash also identify its checkpoint."""

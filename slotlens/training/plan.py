@@ -4,14 +4,13 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from slotlens.errors import SlotlensError, suggest
 from slotlens.hashes import digest
 from slotlens.settings import chosen
 from slotlens.store.schema import MID_TASK
 from slotlens.training.optimisers import Budget
 from slotlens.training.phase import Phase
 from slotlens.training.recipe import BaseRecipe, Recipe
-from slotlens.training.strategies import STRATEGIES
+from slotlens.training.strategies import STRATEGIES, phases_of
 from slotlens.training.strategies.sequential import TASK_TRAINING
 
 
@@ -51,41 +50,50 @@ class Stage:
             for stage in self.path
         ]
         settings = [*recipe.common_settings(), steps]
-        # Left to `auto`, the precision is the machine's, and work may move between machines.
-        return digest([seed, *settings, *[recipe.runtime.precision] * (recipe.runtime.precision != "auto")])
+        if recipe.runtime.precision != "auto":  # left to the machine, it does not stop work moving between machines
+            settings.append(recipe.runtime.precision)
+        return digest([seed, *settings])
 
 
 def plan(recipe: Recipe) -> list[Stage]:
     """Every stage that the recipe's strategies need, parents first."""
-    for strategy in recipe.strategies:
-        if strategy not in STRATEGIES:
-            raise SlotlensError(f"There is no strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
     known: dict[Stage, Stage] = {}
-    ends = {strategy: _last_stage(strategy, recipe.data.tasks, known) for strategy in STRATEGIES}
+    ends = {strategy: _last_stage(strategy, recipe.data.tasks, known) for strategy in (*STRATEGIES, *recipe.strategies)}
     needed = {stage for strategy in recipe.strategies for stage in ends[strategy].path}
     return [stage for stage in known if stage in needed]
 
 
 def strategy_settings(recipe: Recipe, strategy: str) -> str:
     """A hash of the settings that only some strategies read, as far as this one does."""
-    phases = STRATEGIES.get(strategy.partition(MID_TASK)[0], ())
+    if use := recipe.uses("strategies").get(f"strategies.{(name := strategy.partition(MID_TASK)[0])}"):
+        return digest([use.source_hash, recipe.model_extra, chosen(recipe.replay), chosen(recipe.generator)])
+    phases = STRATEGIES[name].phases if name in STRATEGIES else ()
     return digest([[phase.budget(recipe, 1), _tables(recipe, phase)] for phase in phases if recipe.data.tasks > 1])
 
 
-def _tables(recipe: BaseRecipe, phase: Phase) -> list[Any]:
-    return [chosen(attrgetter(table)(recipe)) for table in phase.tables]
+def _tables(recipe: Any, phase: Phase) -> list[Any]:
+    tables = [chosen(attrgetter(table)(recipe)) for table in phase.tables]
+    if phase.own:
+        tables.append(recipe.own_table(phase.own))
+    if phase.plugin:
+        use = recipe.uses().get(f"strategies.{phase.plugin}")
+        tables += [phase.plugin, recipe.own_table(phase.plugin), use and use.source_hash]
+    return tables
 
 
 def _last_stage(strategy: str, tasks: int, known: dict[Stage, Stage]) -> Stage:
     """A stage that is already `known` keeps the name that it has. New ones are added."""
     # Algorithm 1 also replays after the first task, with an empty buffer. Without that, all strategies share T0.
     first = Stage(0, TASK_TRAINING, None, strategy, (), is_common=True)
-    last, phases = known.setdefault(first, first), STRATEGIES[strategy]
+    last, phases = known.setdefault(first, first), phases_of(strategy)
+    # A model in the middle of a task must not be reported as the strategy's result.
+    labels: list[str] = []
+    for place, following in enumerate(phases[1:], 2):
+        label = f"{strategy}{MID_TASK}{following.kind}"
+        labels.append(f"{label}-{place}" if label in labels else label)
     for task in range(1, tasks):
         history = (*last.history, last)
-        for phase, following in zip(phases, [*phases[1:], None], strict=True):
-            # A model in the middle of a task must not be reported as the strategy's result.
-            label = f"{strategy}{MID_TASK}{following.kind}" if following else strategy
+        for phase, label in zip(phases, [*labels, strategy], strict=True):
             stage = Stage(task, phase, last, label, history)
             last = known.setdefault(stage, stage)
     return last

@@ -1,16 +1,22 @@
 """A recipe: everything that decides a training run, apart from its seed."""
 
+import shlex
 from abc import abstractmethod
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 from typing_extensions import TypeVar
 
+from slotlens import plugins
 from slotlens.data.benchmark import TetrominoData
 from slotlens.data.kinds import Data
+from slotlens.errors import SlotlensError
 from slotlens.fingerprints import sampled_part
+from slotlens.hashes import digest
 from slotlens.models.base import Model
-from slotlens.settings import Settings, chosen
+from slotlens.models.updates import GRU
+from slotlens.plugins import PluginUse
+from slotlens.settings import Settings, SettingsT, chosen
 from slotlens.training.aids import Aids
 from slotlens.training.model_settings import ModelSettings
 from slotlens.training.optimisers import Budget, OptimiserSettings
@@ -43,16 +49,6 @@ class ReplaySettings(Schedule):
     images: Literal["reconstructed", "real"] = "reconstructed"
     pr_learning_rate: PositiveFloat | None = None
     """For Post Replay, which tunes the whole model, in place of `learning_rate`."""
-
-
-class LwfSettings(Settings):
-    weight: NonNegativeFloat = 1
-
-
-class EwcSettings(Settings):
-    weight: NonNegativeFloat = 1e4
-    images: PositiveInt = 1_000
-    """From each task, for its Fisher information."""
 
 
 class LogSettings(Settings):
@@ -91,8 +87,16 @@ class BaseRecipe(Settings):
         fingerprints = self.data.model_dump(include=FINGERPRINTS)
         return {key: each for key, each in fingerprints.items() if each != sampled_part(each)}
 
+    def code_hash(self) -> str:
+        """The hash of the user's model and plug-ins. It is empty without any."""
+        return ""
+
     def without_code_hash(self) -> Self:
         return self
+
+    def uses(self, *tables: plugins.Table) -> dict[str, PluginUse]:
+        """The plug-ins' entries that it trains with, as `updates.lstm`: all of them, or those of some tables."""
+        return {}
 
     def without_full_hashes(self) -> Self:
         """The recipe as slotlens 0.1 read it, which gives the ids and keys that it stored."""
@@ -108,7 +112,12 @@ class BaseRecipe(Settings):
 
 
 class Recipe(BaseRecipe):
-    """A slot model that learns to reconstruct one task's images after another."""
+    """A slot model that learns to reconstruct one task's images after another.
+
+    Its further tables are the strategies' own settings, which `read_recipe` checks.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     strategies: list[str] = Field(default=["sequential", "dpr"], min_length=1)
     data: Data = TetrominoData()
@@ -118,9 +127,9 @@ class Recipe(BaseRecipe):
     later_tasks: Schedule = Schedule(epochs=100)
     replay: ReplaySettings = ReplaySettings(epochs=50)
     generator: Schedule = Schedule(epochs=100)
-    lwf: LwfSettings = LwfSettings()
-    ewc: EwcSettings = EwcSettings()
     aids: Aids = Aids()
+    plugins_used: dict[str, PluginUse] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Filled in when the recipe is read."""
 
     @model_validator(mode="after")
     def _fitting_size(self) -> Self:
@@ -130,7 +139,7 @@ class Recipe(BaseRecipe):
 
     @property
     def model_name(self) -> str:
-        return self.model.name
+        return self.model.name if self.model.update == GRU else f"{self.model.name}-{self.model.update}"
 
     @property
     def aids_in_effect(self) -> Aids:
@@ -146,14 +155,41 @@ class Recipe(BaseRecipe):
         return self.replay.images == "reconstructed" and not self.model.has_backbone
 
     def full_hashes(self) -> dict[str, str]:
-        code = self.model.custom and self.model.custom.source_hash
+        code = self.code_hash("updates", "readers")  # a strategy's code decides only its own stages
         return super().full_hashes() | ({"code": code} if code else {})
+
+    def code_hash(self, *tables: plugins.Table) -> str:
+        own = self.model.custom.source_hash if self.model.custom else ""
+        used = {key: each.source_hash for key, each in self.uses(*tables).items() if each.source_hash}
+        return digest([own, used]) if used else own
 
     def without_code_hash(self) -> Self:
         custom = self.model.custom and self.model.custom.model_copy(update={"source_hash": ""})
-        return self.model_copy(update={"model": self.model.model_copy(update={"custom": custom})})
+        used = {key: each.model_copy(update={"source_hash": ""}) for key, each in self.plugins_used.items()}
+        return self.model_copy(update={"model": self.model.model_copy(update={"custom": custom}), "plugins_used": used})
+
+    def uses(self, *tables: plugins.Table) -> dict[str, PluginUse]:
+        return {key: each for key, each in self.plugins_used.items() if not tables or key.partition(".")[0] in tables}
+
+    def require_plugins(self, table: plugins.Table) -> None:
+        """A checkpoint names its plug-ins, but only the caller can have them run."""
+        for key, use in self.uses(table).items():
+            if not plugins.owner(table, name := key.partition(".")[2]):
+                cure = f"--plugin {shlex.quote(use.file)}" if use.file else "--plugin, with the Plugin that has it"
+                raise SlotlensError(
+                    f"The checkpoint was trained with {name!r} from a plug-in's {table}, and slotlens runs no code on "
+                    f"a checkpoint's word. If this is your code, add: {cure}"
+                )
+
+    def own_table(self, strategy: str) -> dict[str, Any]:
+        """A strategy's own settings, without their defaults."""
+        return (self.model_extra or {}).get(strategy, {})
+
+    def own_settings(self, strategy: str, table: type[SettingsT]) -> SettingsT:
+        return table(**self.own_table(strategy))
 
     def build_model(self) -> Model:
+        self.require_plugins("updates")
         return self.model.build(self.data.size, self.aids_in_effect.implicit_gradient or None)
 
     def choose_runtime(self) -> Runtime:
@@ -164,11 +200,13 @@ class Recipe(BaseRecipe):
         )
 
     def remarks(self) -> list[str]:
-        refused = ", ".join(self.aids_not_taken)
-        return [f"{self.model.name} cannot take these aids, and trains without them: {refused}"] * bool(refused)
+        if refused := ", ".join(self.aids_not_taken):
+            return [f"{self.model.name} cannot take these aids, and trains without them: {refused}"]
+        return []
 
     def common_settings(self) -> list[Any]:
-        return [self.model.identity(), chosen(self.aids_in_effect), chosen(self.optimiser)]
+        code = [[key, each.source_hash] for key, each in self.uses("updates", "readers").items()]
+        return [self.model.identity(), chosen(self.aids_in_effect), chosen(self.optimiser), *code]
 
     def experiment(self) -> list[Any]:
         tables = (self.aids_in_effect, self.optimiser, self.first_task, self.later_tasks)

@@ -52,7 +52,7 @@ def variants(table, above=""):
         if isinstance(value, Settings):
             inner = variants(value, f"{above}{name}.")
             yield from ((key, table.model_copy(update={name: each})) for key, each in inner)
-        elif name != "custom":
+        elif name not in ("custom", "plugins_used"):
             yield above + name, table.model_copy(update={name: other_value(name, value, field.annotation)})
 
 

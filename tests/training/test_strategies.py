@@ -46,7 +46,7 @@ def situation_of(run, name, *changes):
 
 def batches(run, name, strategy, *changes):
     """For each batch of the strategy's last phase, where each image is from: a task's training set, or None."""
-    context, phase = situation_of(run, name, "later_tasks.steps=7", *changes), STRATEGIES[strategy][-1]
+    context, phase = situation_of(run, name, "later_tasks.steps=7", *changes), STRATEGIES[strategy].phases[-1]
     real = {each.tobytes(): task for task in range(3) for each in context.training_images(task)}
     seen = []
     output = context.model.training_step_from
@@ -122,14 +122,14 @@ def test_generative_replay_fills_half_of_each_batch_with_samples_of_a_vae_that_i
     origins, images = batches(run, "T2-gr", "gr")
     assert origins == [[2] * 4 + [None] * 4] * 7
     assert set(images.reshape(7, 8, -1)[:, 4:].flat) == {51}
-    teaching = STRATEGIES["gr"][0].objective(situation_of(run, "T2-gr-before-task"))
+    teaching = STRATEGIES["gr"].phases[0].objective(situation_of(run, "T2-gr-before-task"))
     assert (teaching.examples, teaching.replayed) == (16 + 8, 8)
 
 
 def test_lwf_is_the_distance_to_the_old_decoders_drawing_of_the_current_slots(run):
     context = situation_of(run, "T2-lwf", "lwf.weight=3")
     model, old = context.model, run["T1-lwf"].model()
-    objective, batch = STRATEGIES["lwf"][0].objective(context), Batch(torch.arange(2), torch.randn(2, 4, 64))
+    objective, batch = STRATEGIES["lwf"].phases[0].objective(context), Batch(torch.arange(2), torch.randn(2, 4, 64))
     assert objective.losses(batch)["lwf"] == 0
     model.load_state_dict(run["T2-lwf"].weights)
     images = torch.from_numpy(context.training_images(2)[:2]).permute(0, 3, 1, 2) / 255

@@ -4,9 +4,11 @@ import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from slotlens import plugins
 from slotlens.data.conventions import USUAL, Conventions, option
-from slotlens.data.readers import clevrtex, folder, hdf5, npz, tfrecords
+from slotlens.data.readers import clevrtex, folder, hdf5, npz, plugged, tfrecords
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 from slotlens.fingerprints import files_fingerprint
@@ -21,8 +23,22 @@ READERS: dict[str, Callable[[Path, Conventions], Iterator[Record]]] = {
 }
 
 
+def plugin_reader(path: Path) -> str:
+    """The name of the plug-in's reader that takes this path, which is its suffix. It is empty if there is none."""
+    names = (name for name in plugins.extended("readers", READERS) if name not in READERS)
+    return next((name for name in names if path.suffix.lower() == f".{name.lower()}"), "")
+
+
+def reader_hash(path: Path | str | None) -> dict[str, str]:
+    """The source hash of the plug-in that reads this path, if one does, for keys."""
+    plugin = plugins.owner("readers", name := plugin_reader(Path(path or "")))
+    return {f"readers.{name}": plugin.source_hash} if plugin else {}
+
+
 def data_format(path: Path) -> str | None:
-    """By content, since TFRecord files often have no suffix."""
+    """The built-in formats are known by content, since TFRecord files often have no suffix."""
+    if name := plugin_reader(path):
+        return name
     if path.is_dir():
         return "CLEVRTex" if clevrtex.is_in(path) else "image folder"
     with path.open("rb") as file:
@@ -52,14 +68,20 @@ def conventions_of(path: Path, stated: Conventions = USUAL) -> Conventions:
 def read_records(path: Path, conventions: Conventions) -> Iterator[Record]:
     _require(path)
     if (kind := data_format(path)) is None:
-        raise SlotlensError(f"{path} is in no data format that slotlens reads. Give one of: {', '.join(READERS)}.")
-    return READERS[kind](path, conventions)
+        raise SlotlensError(
+            f"{path} is in no data format that slotlens reads. Give one of: {', '.join(READERS)}. "
+            "Or add a --plugin with a reader for its suffix."
+        )
+    reader: Callable[..., Any] = plugins.extended("readers", READERS)[kind]
+    return reader(path, conventions) if kind in READERS else plugged.read(kind, reader, path, conventions)
 
 
 def fingerprint(path: Path) -> str:
     _require(path)
     if not path.is_dir():
         return files_fingerprint([path], path)
+    if plugin_reader(path):
+        return files_fingerprint(sorted(filter(Path.is_file, path.rglob("*"))), path)
     return files_fingerprint((clevrtex if clevrtex.is_in(path) else folder).files_of(path), path)
 
 

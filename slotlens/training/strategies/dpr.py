@@ -4,14 +4,13 @@ from slotlens.training.loop import Objective
 from slotlens.training.objectives import decoder_only
 from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.replay import buffer_needs, replay_budget, replay_set
-from slotlens.training.strategies.sequential import TASK_TRAINING
 
 
 def replay_decoder(context: PhaseContext) -> Objective:
     return decoder_only(context, replay_set(context))
 
 
-DECODER_REPLAY = Phase(
+PHASE = Phase(
     "decoder replay",
     "replay",
     replay_decoder,
@@ -19,4 +18,3 @@ DECODER_REPLAY = Phase(
     ("replay.buffer", "replay.images"),
     lambda recipe: {"decoder", *buffer_needs(recipe)},
 )
-PHASES = (TASK_TRAINING, DECODER_REPLAY)

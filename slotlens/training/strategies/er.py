@@ -13,4 +13,4 @@ def learn_with_buffer(context: PhaseContext) -> Objective:
 
 
 # As many steps as sequential training: Table 20's 50 epochs of half batches are its 100 of whole ones.
-PHASES = (Phase("er", "task", learn_with_buffer, task_budget, ("replay.buffer", "replay.images"), buffer_needs),)
+PHASE = Phase("er", "task", learn_with_buffer, task_budget, ("replay.buffer", "replay.images"), buffer_needs)

@@ -1,16 +1,24 @@
 """Elastic Weight Consolidation (the paper's Eq. 7): weights that mattered to a task are pulled back to it."""
 
 import torch
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from slotlens.models.base import Model, StepOutput
 from slotlens.progress import progress_bar
 from slotlens.seeds import derive_seed
+from slotlens.settings import Settings
 from slotlens.training.images import Images
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import trainable, whole_model
 from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.strategies.sequential import task_budget
+
+
+class EwcSettings(Settings):
+    weight: NonNegativeFloat = 1e4
+    images: PositiveInt = 1_000
+    """From each task, for its Fisher information."""
 
 
 def learn_with_anchors(context: PhaseContext) -> Objective:
@@ -24,9 +32,10 @@ def learn_with_anchors(context: PhaseContext) -> Objective:
         anchors.append(_flat(earlier).detach())
         fishers.append(fisher_diagonal(context, earlier, task))
     anchor, fisher = torch.stack(anchors), torch.stack(fishers)
+    weight = context.recipe.own_settings("ewc", EwcSettings).weight
 
     def pull(images: Tensor, noise: Tensor, output: StepOutput) -> dict[str, Tensor]:
-        return {"ewc": context.recipe.ewc.weight / 2 * (fisher * (_flat(context.model) - anchor).square()).sum()}
+        return {"ewc": weight / 2 * (fisher * (_flat(context.model) - anchor).square()).sum()}
 
     return whole_model(context, [context.training_images(context.task)], penalty=pull)
 
@@ -34,7 +43,7 @@ def learn_with_anchors(context: PhaseContext) -> Objective:
 def fisher_diagonal(context: PhaseContext, model: Model, task: int) -> Tensor:
     """(weights,): the mean over images of the squared gradient of each image's own loss, without aids."""
     runtime, parameters = context.runtime, trainable(model)
-    pixels = Images([context.training_images(task, context.recipe.ewc.images)], runtime)
+    pixels = Images([context.training_images(task, context.recipe.own_settings("ewc", EwcSettings).images)], runtime)
     stream = torch.Generator().manual_seed(derive_seed(context.seed, "fisher", task))
     noise = torch.randn(len(pixels), *model.noise_shape, generator=stream).to(runtime.device)
     total = torch.zeros_like(_flat(model))
@@ -51,4 +60,4 @@ def _flat(model: nn.Module) -> Tensor:
     return torch.cat([parameter.flatten() for parameter in trainable(model)])
 
 
-PHASES = (Phase("ewc", "task", learn_with_anchors, task_budget, ("ewc",)),)
+PHASE = Phase("ewc", "task", learn_with_anchors, task_budget, own="ewc")

@@ -16,4 +16,4 @@ def _budget(recipe: Recipe, task: int) -> Budget:
     return recipe.later_tasks.budget(images, recipe.optimiser)
 
 
-PHASES = (Phase("joint", "task", learn_all_tasks, _budget),)
+PHASE = Phase("joint", "task", learn_all_tasks, _budget)

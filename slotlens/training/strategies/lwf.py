@@ -1,13 +1,19 @@
 """Learning without Forgetting (Eq. 5): the decoder is held to what the old one draws from the same slots."""
 
+from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
 from slotlens.models.base import StepOutput
+from slotlens.settings import Settings
 from slotlens.training.loop import Objective
 from slotlens.training.objectives import whole_model
 from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.strategies.sequential import task_budget
+
+
+class LwfSettings(Settings):
+    weight: NonNegativeFloat = 1
 
 
 def learn_with_distillation(context: PhaseContext) -> Objective:
@@ -16,7 +22,8 @@ def learn_with_distillation(context: PhaseContext) -> Objective:
     The gradient reaches the slots through both decoders. Through the new one alone, the slots chase a target that
     moves with them, and training diverges at large weights.
     """
-    earlier, weight = context.earlier_model(context.task - 1).requires_grad_(False), context.recipe.lwf.weight
+    earlier = context.earlier_model(context.task - 1).requires_grad_(False)
+    weight = context.recipe.own_settings("lwf", LwfSettings).weight
 
     def distillation(images: Tensor, noise: Tensor, output: StepOutput) -> dict[str, Tensor]:
         slots = output.grouping.slots if output.grouping else None
@@ -26,6 +33,6 @@ def learn_with_distillation(context: PhaseContext) -> Objective:
     return whole_model(context, [context.training_images(context.task)], penalty=distillation)
 
 
-PHASES = (
-    Phase("lwf", "task", learn_with_distillation, task_budget, ("lwf",), lambda _: {"decoder", "reconstruction"}),
+PHASE = Phase(
+    "lwf", "task", learn_with_distillation, task_budget, needs=lambda _: {"decoder", "reconstruction"}, own="lwf"
 )

@@ -6,7 +6,6 @@ from slotlens.training.optimisers import Budget
 from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.recipe import Recipe
 from slotlens.training.replay import buffer_needs, replay_budget, replay_set
-from slotlens.training.strategies.sequential import TASK_TRAINING
 
 
 def replay_model(context: PhaseContext) -> Objective:
@@ -18,7 +17,4 @@ def _budget(recipe: Recipe, task: int) -> Budget:
     return budget._replace(learning_rate=recipe.replay.pr_learning_rate or budget.learning_rate)
 
 
-PHASES = (
-    TASK_TRAINING,
-    Phase("post replay", "replay", replay_model, _budget, ("replay.buffer", "replay.images"), buffer_needs),
-)
+PHASE = Phase("post replay", "replay", replay_model, _budget, ("replay.buffer", "replay.images"), buffer_needs)

@@ -17,4 +17,3 @@ def task_budget(recipe: Recipe, task: int) -> Budget:
 
 
 TASK_TRAINING = Phase("task", "task", learn_task, task_budget)
-PHASES = (TASK_TRAINING,)

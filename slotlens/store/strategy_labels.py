@@ -1,0 +1,20 @@
+"""The names of strategies in reports. A manifest records its strategy's, since reports run without its code."""
+
+from collections.abc import Mapping
+from typing import Any
+
+UNRECORDED = {name.lower(): name for name in ("DPR", "PR", "DRwT", "ER", "GR", "LwF", "EWC", "CompSLOT")}
+"""For manifests that record none: those of slotlens 0.1, of CompSLOT, and of other people's checkpoints or slots."""
+
+
+def strategy_label(strategy: str, provenance: Mapping[str, Any]) -> str:
+    """Return the label that the analysed manifests give the strategy, followed by a sweep's value.
+
+    >>> strategy_label("lwf+dpr (weight 2)", {}), strategy_label("dpr-before-replay", {})
+    ('LwF+DPR (weight 2)', 'dpr-before-replay')
+    """
+    name, space, rest = strategy.partition(" ")
+    manifests = (each for lineage in provenance.get("lineages", ()) for each in lineage["extractions"])
+    recorded = (each.get("strategy_label") for each in manifests if each["strategy"].partition(" ")[0] == name)
+    label = next(filter(None, recorded), None) or "+".join(UNRECORDED.get(part, part) for part in name.split("+"))
+    return label + space + rest
