@@ -248,7 +248,7 @@ def _source(value: Any, modules: set[str], seen: tuple[int, ...] = ()) -> Any:
             modules.add(value.__module__)
         if value.__module__ in modules and inspect.isclass(value):
             parts = [*value.__bases__, *(each for key, each in vars(value).items() if key != "__firstlineno__")]
-        elif value.__module__ in modules:
+        elif value.__module__ in modules and inspect.isfunction(value):
             named = [value.__globals__.get(name) for name in _names_in(value.__code__)]
             enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
             parts = [value.__code__, value.__defaults__, value.__kwdefaults__, named, enclosed]

@@ -1,13 +1,15 @@
 """The tables of a recipe that belong to a strategy or an update rule, and whose keys only that one knows."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
-from pydantic import ConfigDict, create_model
+from pydantic import create_model
 
 from slotlens import plugins
+from slotlens.errors import SlotlensError
 from slotlens.models.updates import rule_settings
-from slotlens.settings import chosen, nested, validate
+from slotlens.settings import Settings, chosen, validate
 from slotlens.training.recipe import Recipe
 from slotlens.training.strategies import STRATEGIES, all_strategies
 
@@ -16,10 +18,15 @@ def with_strategy_tables(kind: type[Any], strategies: Mapping[str, plugins.Strat
     """Return the class of a recipe as its file is written: with a table for each strategy that has settings."""
     if not issubclass(kind, Recipe):
         return kind
-    tables = {name: plugins.settings_table(each.settings) for name, each in strategies.items() if each.settings}
-    fields: dict[str, Any] = {name: (table, table()) for name, table in tables.items()}
-    closed = type(kind.__name__, (kind,), {"model_config": ConfigDict(extra="forbid"), "__module__": __name__})
-    return create_model(kind.__name__, __base__=closed, **fields)
+    return _with_tables(
+        kind, *((name, plugins.settings_table(each.settings)) for name, each in strategies.items() if each.settings)
+    )
+
+
+@lru_cache(maxsize=8)
+def _with_tables(kind: type[Any], *tables: tuple[str, type[Settings]]) -> type[Any]:
+    fields: dict[str, Any] = {name: (table, table()) for name, table in tables}
+    return create_model(kind.__name__, __base__=kind, __cls_kwargs__={"extra": "forbid"}, **fields)
 
 
 def read_recipe(kind: type[Any], table: Mapping[str, Any], source: str, *, is_stored: bool = False) -> Any:
@@ -44,8 +51,7 @@ def read_recipe(kind: type[Any], table: Mapping[str, Any], source: str, *, is_st
 
 
 def _update_settings(recipe: Recipe, source: str) -> dict[str, Any]:
-    model, keys = recipe.model, ["model", "update_settings"]
-    # Under its full key, by which a message names a setting.
-    inner = create_model("Model", __base__=plugins.settings_table({}), update_settings=rule_settings(model.update))
-    outer = create_model("Recipe", __base__=plugins.settings_table({}), model=inner)
-    return chosen(validate(outer, nested(keys, model.update_settings), source).model.update_settings)  # type: ignore[attr-defined]
+    rule, given = recipe.model.update, recipe.model.update_settings
+    if not (table := rule_settings(rule)).model_fields and given:
+        raise SlotlensError(f"{source}: the update rule {rule!r} has no settings. Leave out model.update_settings.")
+    return chosen(validate(table, given, f"{source}, in [model.update_settings]"))

@@ -23,7 +23,7 @@ def inputs(model, size=32):
 def test_the_updates_without_a_gru(name, carried):
     module = build(name, "model.slots.iterations=2").slot_module
     features, slots = torch.randn(2, 9, 64), torch.randn(2, 4, 64)
-    found, normed = module(features, slots)[0].slots, module.feature_norm(features)
+    found, normed = module(features, slots).slots, module.feature_norm(features)
     for _ in range(2):
         attention = (module.query(module.slot_norm(slots)) @ module.key(normed).mT / 8).softmax(dim=1)
         slots = carried * slots + attention / attention.sum(dim=2, keepdim=True) @ module.value(normed)
@@ -53,7 +53,7 @@ def test_bo_qsa_adds_fading_noise_and_a_straight_through_gradient_to_learned_que
     module = bo_qsa.slot_module
     features, slots = module.feature_norm(bo_qsa.encoder(images)), queries.expand(2, -1, -1)
     for _ in range(module.iterations - 1):
-        slots = module.step(features, slots).slots
+        slots = module.step(features, slots)[0].slots
     before_last = slots.detach().requires_grad_()
     (expected,) = torch.autograd.grad(module.step(features, before_last)[0].slots.square().sum(), before_last)
     (found,) = torch.autograd.grad(bo_qsa(images, noise)[0].slots.square().sum(), queries)

@@ -4,9 +4,11 @@ import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+import slotlens
 from slotlens.plugins import active, using
 from slotlens.studies.grid import build_grid
 from slotlens.studies.stage_cache import StageCache
@@ -23,7 +25,11 @@ def test_the_example_runs_in_a_worker_process(here):
     )
     lines = {(model, strategy) for model in ("GRU", "LSTM") for strategy in ("sequential", "dpr", "anchor")}
     assert set(zip(norms["model"], norms["strategy"], strict=True)) == lines
-    assert norms["value"].nunique() == 4  # DPR leaves the slots as they were
+    stored = slotlens.open_store("out/slots", model="LSTM", strategy="anchor")
+    slots = stored.slots[stored.rows["object"].to_numpy() > 0]
+    (reported,) = norms.query("model == 'LSTM' and strategy == 'anchor'")["value"]
+    assert reported == pytest.approx(np.linalg.norm(slots, axis=1).mean(), rel=1e-5)
+    assert stored.update_gate.shape[1:] == (2, slots.shape[1])
     assert "LSTM, L2 anchor" in Path("out/report/tables/norm.md").read_text(encoding="utf-8")
     assert "lab.py" in Path("out/report/provenance.json").read_text(encoding="utf-8")
 

@@ -17,6 +17,7 @@ from slotlens.data.benchmark import TetrominoData
 from slotlens.plugins import using
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.store.strategy_labels import strategy_label
+from slotlens.store.tracking import TRACKING_FILE
 from slotlens.training.plan import plan
 from slotlens.training.strategies import STRATEGIES
 from tests.support import ROOT, TINY, examples, run, tiny_recipe
@@ -96,7 +97,7 @@ def test_a_copy_of_the_gru_gives_its_weights_gates_and_tracked_measures(lab):
     own = train("strategies=[sequential]", "model.update=copy", track=2)["T1"].weights
     usual = train("strategies=[sequential]", out="usual", track=2)["T1"].weights
     torch.testing.assert_close({key.replace("cell.rule", "gru"): each for key, each in own.items()}, usual)
-    tracked = [pd.read_csv(f"{out}/homogeneity.csv") for out in ("run", "usual")]
+    tracked = [pd.read_csv(Path(out, TRACKING_FILE)) for out in ("run", "usual")]
     pd.testing.assert_frame_equal(*tracked, atol=1e-4)
 
     slotlens.extract(["run/T0.pt", "usual/T0.pt"], images=6, controls=False, plugins="lab.py")
@@ -236,7 +237,10 @@ RULE, STRATEGY, DATA = "model.update=copy", "strategies=[distil]", "data.path=sc
         ("1 - keep.sigmoid()", "kept", RULE, r"lab.py, line 12: NameError"),
         ("", "", "distil.wieght=2", r"unknown key 'distil.wieght'.*weight"),
         ("", "", "lwf.weight=-1", r"lwf.weight cannot be -1"),
-        ("", "", "model.update_settings.x=1", r"unknown key 'model.update_settings.x'"),
+        ("", "", "model.update_settings.x=1", r"'gru' has no settings"),
+        ("", "", "model={update='copy',update_settings={x=1}}", r"'copy' has no settings"),
+        ("", "", "model.update=cpoy", r"no update rule 'cpoy'.*copy"),
+        ("", "", "model={name='vae',update='copy'}", r"vae has no GRU"),
         ("", "", "plugins=lab.py", r"Give a list of files"),
         ("dict(np.load(path))", "[]", DATA, r"line 27\) returned a list"),
         ("dict(np.load(path))", "1 / 0", DATA, r"lab.py, line 28: ZeroDivisionError"),

@@ -40,6 +40,8 @@ def other_value(name, value, kind):
             return 2 * value + 1
         case list() | tuple():
             return value * 2 or [1]
+        case dict():
+            return {**value, "x": 1}
         case str():
             return OTHER_TEXT.get(name, f"{value}x")
     return "x" if str in get_args(kind) else 7

@@ -80,8 +80,11 @@ class StrategyContext:
     def _checked(self, parts: Sequence[Any]) -> Sequence[np.ndarray]:
         size = self._context.recipe.data.size
         for part in parts if len(parts) else [None]:
-            is_array = isinstance(part, np.ndarray) and part.dtype == np.uint8
-            if not (is_array and part.shape[1:] == (size, size, 3) and len(part)):
+            if not (
+                isinstance(part, np.ndarray)
+                and (part.dtype, part.shape[1:]) == (np.uint8, (size, size, 3))
+                and len(part)
+            ):
                 raise SlotlensError(
                     f"{self._title} gave {plugins.described(part)} to train on. Give one or more uint8 arrays of "
                     f"shape (images, {size}, {size}, 3)."
