@@ -53,6 +53,7 @@ def evaluation_sets(checkpoint: LoadedCheckpoint, options: DataOptions, images: 
     else:
         if flag:
             raise SlotlensError(f"{flag} describes other data than the recipe's. Give both --data and --task-pair.")
+        recipe.require_plugins("readers")
         sets = [recipe_set(_moved(recipe.data, options.path), each, task, images) for each in range(recipe.data.tasks)]
     for each in sets:
         if images and len(each.scenes) < images:

@@ -9,6 +9,7 @@ from typing import Any
 from slotlens import __version__
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.compslot.task_context import ENCODING_BATCH
+from slotlens.data.readers import reader_hash
 from slotlens.errors import SlotlensError
 from slotlens.extraction.classifying import write_few_shot, write_logits
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
@@ -144,6 +145,8 @@ def _manifest(
     runtime: Runtime,
     **facts: Any,
 ) -> Manifest:
+    data = options.data.path or getattr(checkpoint.recipe and checkpoint.recipe.data, "path", None)
+    facts["plugins"] = checkpoint.facts.get("plugins", {}) | reader_hash(data)
     return Manifest(
         slotlens_version=__version__,
         task_pair=str(images.pair),

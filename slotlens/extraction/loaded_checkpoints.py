@@ -27,6 +27,7 @@ from slotlens.store.schema import CLASSIFIER, CONCEPTS, MID_TASK, PLAIN_LEARNER,
 from slotlens.training.checkpoint import Checkpoint, untrained_model
 from slotlens.training.plan import strategy_settings
 from slotlens.training.recipe import Recipe
+from slotlens.training.validation import plugin_facts
 from slotlens.user_code import forget_edited_code, load_function
 
 CONCEPT_MODEL = "concept-module"
@@ -91,6 +92,7 @@ def own_checkpoint(
         **{"aids": recipe.aids_in_effect.in_use(), "aids_not_taken": recipe.aids_not_taken},
         "recipe": digest(recipe.without_full_hashes().experiment()),
         "strategy_settings": strategy_settings(recipe, checkpoint.strategy),
+        **plugin_facts(recipe, checkpoint.strategy),
     }
     if recipe.model.custom:
         facts["interface"] = _reading(recipe.model.custom)

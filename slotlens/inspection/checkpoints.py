@@ -60,11 +60,12 @@ def describe_run(folder: Path) -> Facts:
     if not checkpoints:
         return [("Run", f"{', '.join(started)} is unfinished. The command that started it carries on.")]
     latest = max(checkpoints.values(), key=lambda each: each.steps)
+    planned = [] if latest.recipe.uses("strategies") else kind_of(latest.recipe).plan(latest.recipe)
     lines = [
         f"{name}: {checkpoints[name].steps:,} steps"
         if name in checkpoints
         else f"{name}: {'unfinished' if name in started else 'not trained'}"
-        for name in dict.fromkeys([*(stage.name for stage in kind_of(latest.recipe).plan(latest.recipe)), *checkpoints])
+        for name in dict.fromkeys([*(stage.name for stage in planned), *checkpoints, *started])
     ]
     files = [folder / f"{name}.pt" for name in checkpoints]
     return [
@@ -88,7 +89,9 @@ def _experiment(checkpoint: Checkpoint[Any]) -> Facts:
 
 def _code_options(checkpoint: Checkpoint[Any]) -> list[str]:
     custom = checkpoint.recipe.model.custom if isinstance(checkpoint.recipe, Recipe) else None
-    return ["--model", custom.build, *(["--adapter", custom.adapter] if custom.adapter else [])] if custom else []
+    options = ["--model", custom.build, *(["--adapter", custom.adapter] if custom.adapter else [])] if custom else []
+    files = dict.fromkeys(use.file or "FILE.py" for use in checkpoint.recipe.uses("updates", "readers").values())
+    return [*options, *(word for file in files for word in ("--plugin", file))]
 
 
 def _container(content: Any, file: Path) -> str:

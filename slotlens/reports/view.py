@@ -25,18 +25,9 @@ from slotlens.store.results import (
     sampling_errors,
 )
 from slotlens.store.schema import GIVEN, file_safe
+from slotlens.store.strategy_labels import strategy_label as recorded_label
 from slotlens.task_pairs import TaskPair
 
-STRATEGY_NAMES = {
-    "dpr": "DPR",
-    "pr": "PR",
-    "drwt": "DRwT",
-    "er": "ER",
-    "gr": "GR",
-    "lwf": "LwF",
-    "ewc": "EWC",
-    "compslot": "CompSLOT",
-}
 MATCHINGS = {
     "decoder": "matched by decoder masks",
     "attention": "matched by attention masks",
@@ -67,7 +58,7 @@ class Series:
 
     @property
     def strategy_title(self) -> str:
-        return self.strategy_label or strategy_name(self.strategy)
+        return self.strategy_label or recorded_label(self.strategy, {})
 
     @property
     def mark(self) -> str:
@@ -308,6 +299,9 @@ class View:
             found.setdefault(tuple(row[:7]), []).append(tuple(row[7:]))
         return found
 
+    def strategy_name(self, strategy: str) -> str:
+        return recorded_label(strategy, self.results.provenance)
+
     def _dressed(self, plain: list[Series]) -> list[Series]:
         """With the user's names, colours and order."""
         names, nothing = self.style.names, Appearance()
@@ -317,7 +311,7 @@ class View:
             own = names.models.get(f"{series.model}/{series.strategy}", nothing)
             model, strategy = (names.models.get(series.model, nothing), names.strategies.get(series.strategy, nothing))
             label = model.name or series.model
-            strategy_label = strategy.name or strategy_name(series.strategy)
+            strategy_label = strategy.name or self.strategy_name(series.strategy)
             if lines_of[series.model] == 1 and set(self.rows("lineages", series)["measured_strategy"]) == {
                 "sequential"
             }:
@@ -354,15 +348,6 @@ class View:
 def checkpoint_mark(*pairs: str) -> str:
     """A dagger where the task pairs, given alone or as `A vs B`, come from more than one checkpoint."""
     return DAGGER if len({TaskPair.parse(pair).trained for text in pairs for pair in text.split(" vs ")}) > 1 else ""
-
-
-def strategy_name(strategy: str) -> str:
-    """
-    >>> strategy_name("lwf+dpr (weight 2)"), strategy_name("dpr-before-replay")
-    ('LwF+DPR (weight 2)', 'dpr-before-replay')
-    """
-    methods, space, rest = strategy.partition(" ")
-    return "+".join(STRATEGY_NAMES.get(method, method) for method in methods.split("+")) + space + rest
 
 
 def headline_variant(by: str) -> str:

@@ -63,6 +63,10 @@ class Manifest(Settings):
     recipe: str
     strategy_settings: str = ""
     """Hashes of the training settings that all strategies share, and of this one's own."""
+    strategy_label: str = ""
+    """The strategy's name in reports, which run without the code that defines it."""
+    plugins: dict[str, str] = {}  # noqa: RUF012
+    """The source hash of each plug-in's entry that the slots depend on, under a name such as `updates.lstm`."""
     interface: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
     """How a user's module was run, a hash of what was imported, or a model's backbone and learner."""
     runs_users_code: bool = False

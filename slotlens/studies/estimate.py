@@ -90,7 +90,7 @@ def _cut_down(recipe: Any) -> Any:
     if not isinstance(recipe, Recipe):
         return recipe
     replay = recipe.replay.model_copy(update={"buffer": min(recipe.replay.buffer, recipe.optimiser.batch_size)})
-    return recipe.model_copy(update={"replay": replay, "ewc": recipe.ewc.model_copy(update={"images": 1})})
+    return recipe.model_copy(update={"replay": replay, "ewc": {"images": 1}})
 
 
 def _duration(seconds: float) -> str:

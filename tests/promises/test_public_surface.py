@@ -15,6 +15,7 @@ from slotlens.runs.kinds import KINDS
 from slotlens.settings import Settings, chosen
 from slotlens.shipped import shipped_checkpoints, shipped_recipes, shipped_studies
 from slotlens.studies.study import StudyFile
+from slotlens.training.own_settings import with_strategy_tables
 
 MEMBERS = {
     slotlens.Tracker: ["__call__", "measure"],
@@ -81,7 +82,7 @@ def key_lines(table, path):
 
 
 def file_lines():
-    files = {f"{name or 'slot'} recipe": kind.recipe for name, kind in KINDS.items()}
+    files = {f"{name or 'slot'} recipe": with_strategy_tables(kind.recipe) for name, kind in KINDS.items()}
     for name, table in (files | {"study": StudyFile, "style": Names}).items():
         yield from key_lines(table, f"{name}: ")
 

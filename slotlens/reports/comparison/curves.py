@@ -12,7 +12,7 @@ from slotlens.reports.figures.curves import draw_curve, score_axis
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid, wrap
 from slotlens.reports.style import GREY, PALETTE, nth_marker
 from slotlens.reports.text import compact, listed
-from slotlens.reports.view import Series, View, sentences, strategy_name
+from slotlens.reports.view import Series, View, sentences
 from slotlens.store.results import PAPER
 from slotlens.store.schema import SEQUENTIAL, file_safe
 
@@ -85,7 +85,7 @@ def over_values(view: View) -> Iterator[ReportFigure]:
                     axes.axhline(
                         view.estimate(baseline, score, PAPER, pair).value, color=colour, linestyle="--", linewidth=0.7
                     )
-            axes.set(xlabel=f"{strategy_name(strategy)}: {key}", ylabel=view.label(score))
+            axes.set(xlabel=f"{view.strategy_name(strategy)}: {key}", ylabel=view.label(score))
             score_axis(axes, score)
         opening = f"Scores of {arm} on the first and the last task, after the last, against each swept setting."
         caption = sentences(opening, view.uncertainty("bands"), view.setting)
