@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from slotlens.interop.interface import Output
     from slotlens.interop.recording import record
     from slotlens.measures.homogeneity import inter_task_similarity, purity
-    from slotlens.plugins import Measure, Plugin
+    from slotlens.plugins import Measure, Plugin, Strategy
     from slotlens.reports.results import Results
     from slotlens.store.opening import open_store
     from slotlens.store.slot_set import SlotSet
@@ -30,6 +30,7 @@ __all__ = [
     "Results",
     "SlotSet",
     "SlotlensError",
+    "Strategy",
     "Tracker",
     "alignment_loss",
     "analyse",
@@ -56,7 +57,7 @@ _HOMES = {
     "interop.interface": ("Output",),
     "interop.recording": ("record",),
     "measures.homogeneity": ("inter_task_similarity", "purity"),
-    "plugins": ("Measure", "Plugin"),
+    "plugins": ("Measure", "Plugin", "Strategy"),
     "reports.results": ("Results",),
     "store.opening": ("open_store",),
     "store.slot_set": ("SlotSet",),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from slotlens import __version__
+from slotlens.data.readers import reader_hash
 from slotlens.errors import SlotlensError
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
@@ -140,6 +141,8 @@ def _manifest(
     runtime: Runtime,
     **facts: Any,
 ) -> Manifest:
+    data = options.data.path or getattr(checkpoint.recipe and checkpoint.recipe.data, "path", None)
+    facts["plugins"] = checkpoint.facts.get("plugins", {}) | reader_hash(data)
     return Manifest(
         slotlens_version=__version__,
         task_pair=str(images.pair),

@@ -53,9 +53,9 @@ def test_bo_qsa_adds_fading_noise_and_a_straight_through_gradient_to_learned_que
     module = bo_qsa.slot_module
     features, slots = module.feature_norm(bo_qsa.encoder(images)), queries.expand(2, -1, -1)
     for _ in range(module.iterations - 1):
-        slots = module.step(features, slots).slots
+        slots = module.step(features, slots)[0].slots
     before_last = slots.detach().requires_grad_()
-    (expected,) = torch.autograd.grad(module.step(features, before_last).slots.square().sum(), before_last)
+    (expected,) = torch.autograd.grad(module.step(features, before_last)[0].slots.square().sum(), before_last)
     (found,) = torch.autograd.grad(bo_qsa(images, noise)[0].slots.square().sum(), queries)
     torch.testing.assert_close(found, expected.sum(dim=0), atol=1e-3, rtol=1e-3)
 

@@ -16,6 +16,7 @@ from slotlens.runs.kinds import kind_named
 from slotlens.settings import Settings, chosen
 from slotlens.shipped import shipped_checkpoints, shipped_recipes, shipped_studies
 from slotlens.studies.study import StudyFile
+from slotlens.training.own_settings import with_strategy_tables
 
 KINDS = {name: kind_named(name) for name in (None, *NAMES)}
 STORE_LAYOUT = store_layout()
@@ -84,7 +85,7 @@ def key_lines(table, path):
 
 
 def file_lines():
-    files = {f"{name or 'slot'} recipe": kind.recipe for name, kind in KINDS.items()}
+    files = {f"{name or 'slot'} recipe": with_strategy_tables(kind.recipe) for name, kind in KINDS.items()}
     for name, table in (files | {"study": StudyFile, "style": Names}).items():
         yield from key_lines(table, f"{name}: ")
 

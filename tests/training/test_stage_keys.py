@@ -40,6 +40,8 @@ def other_value(name, value, kind):
             return 2 * value + 1
         case list() | tuple():
             return value * 2 or [1]
+        case dict():
+            return {**value, "x": 1}
         case str():
             return OTHER_TEXT.get(name, f"{value}x")
     return "x" if str in get_args(kind) else 7
@@ -52,7 +54,7 @@ def variants(table, above=""):
         if isinstance(value, Settings):
             inner = variants(value, f"{above}{name}.")
             yield from ((key, table.model_copy(update={name: each})) for key, each in inner)
-        elif name != "custom":
+        elif name not in ("custom", "plugins_used"):
             yield above + name, table.model_copy(update={name: other_value(name, value, field.annotation)})
 
 
