@@ -39,6 +39,10 @@ class Measure:
     """Whether one number also has a meaning for a single task pair."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Further keyword arguments of the function."""
+    on_request: bool = False
+    """Whether a report computes it only if `--measures` names it, or is `all`."""
+    caption: str = ""
+    """The sentences that open the caption of its table and figure."""
 
 
 @dataclass(frozen=True, kw_only=True)

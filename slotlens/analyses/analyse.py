@@ -10,7 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 from slotlens import __version__
+from slotlens.analyses.agreement import peers_of
 from slotlens.analyses.catalogue import PICTURES, all_measures, analyses_for
+from slotlens.analyses.choosing import Choice
 from slotlens.analyses.context import Analysis, AnalysisContext, EmbeddingSettings
 from slotlens.analyses.description import describe_slots, lineage_labels, lineage_provenance
 from slotlens.analyses.gaps import gaps
@@ -19,6 +21,7 @@ from slotlens.analyses.sample_size import equal_sizes, without_handfuls
 from slotlens.analyses.scores import recovered_shares
 from slotlens.errors import SlotlensError
 from slotlens.hashes import digest
+from slotlens.plugins import Measure
 from slotlens.progress import progress_bar
 from slotlens.sources import package_digest
 from slotlens.store.cache import Tables, cached
@@ -43,14 +46,16 @@ def analyse_store(
     extractions: Sequence[Extraction] | None = None,
     brief: bool = False,
     exact: bool = False,
+    measures: Sequence[str] = (),
 ) -> ResultTables:
     """Analyse `pairs`, or all that each lineage has, at `ks`, or at defaults that fit the store.
 
     `draws` says which lineages get pictures, and `extractions` limits the store to those. With `exact`, every slot
-    of a large pool is a query.
+    of a large pool is a query. `measures` names those that are wanted besides the usual ones, or is `all`.
     """
-    measures = all_measures()
-    analyses = [each for each in (*analyses_for(measures), *PICTURES) if each.in_studies or not brief]
+    known = all_measures()
+    choice = Choice.of(measures, known)
+    analyses = [each for each in (*analyses_for(known, choice.asked), *PICTURES) if each.in_studies or not brief]
     lineages, notes = select(find_lineages(extractions or list_extractions(store)), pairs or [], store)
     chosen = [sorted(pairs or shared_pairs(lineage, lineages)) for lineage in lineages]
     for lineage, own in zip(lineages, chosen, strict=True):
@@ -60,7 +65,17 @@ def analyse_store(
     pools = [[each.extractions[pair] for pair in own] for each, own in zip(lineages, chosen, strict=True)]
     k_values, sizes = choose_ks(pools, ks), equal_sizes(pools)
     contexts = [
-        AnalysisContext(lineage, own, k_values.computed, k_values.headline, embedding, exact, size, brief)
+        AnalysisContext(
+            lineage,
+            own,
+            k_values.computed,
+            k_values.headline,
+            embedding,
+            exact,
+            size,
+            brief,
+            peers_of(lineage, lineages),
+        )
         for lineage, own, size in zip(lineages, chosen, sizes, strict=True)
     ]
     if any(sizes):
@@ -93,7 +108,11 @@ def analyse_store(
                 bar.advance(status="")
 
     tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
-    metrics, emptied = without_handfuls(tables["metrics"], [name for name in measures if name not in SCORES])
+    metrics, emptied = without_handfuls(tables["metrics"], [name for name in known if name not in SCORES])
+    left_out = tables.pop("left_out")
+    lacks = [gap.replace("{}", ", ".join(dict.fromkeys(models)), 1) for gap, models in lacking.items()]
+    choice.require(metrics, left_out, [*lacks, *emptied])
+    applied, by_task_pair = _applied(known, choice, metrics)
     metrics = metrics.merge(tables["lineages"][[*LINEAGE, "root"]], on=LINEAGE)
     tables["metrics"] = pd.concat([metrics, recovered_shares(metrics)], ignore_index=True).drop(columns="root")
     return ResultTables(
@@ -103,7 +122,8 @@ def analyse_store(
         k_values.headline,
         [
             *dict.fromkeys(notes),
-            *(gap.replace("{}", ", ".join(dict.fromkeys(models)), 1) for gap, models in lacking.items()),
+            *lacks,
+            *choice.notes(left_out),
             *k_values.notes,
             *emptied,
             *_notes(tables, embedding),
@@ -112,6 +132,7 @@ def analyse_store(
             "slotlens": __version__,
             "libraries": {name: version(name) for name in LIBRARIES},
             "k": k_values.reported,
+            **({"measures": list(choice.asked)} if choice.asked else {}),
             "sampled_queries": not sampling_errors(tables["metrics"]).empty,
             "embedding": asdict(embedding) if any(map(draws, lineages)) else None,
             "lineages": [
@@ -119,9 +140,21 @@ def analyse_store(
                 for lineage, own in zip(lineages, chosen, strict=True)
             ],
         },
-        measures,
-        tuple(name for name, each in measures.items() if not isinstance(each.function, Analysis)),
+        known,
+        applied,
+        by_task_pair=by_task_pair,
     )
+
+
+def _applied(
+    known: dict[str, Measure], choice: Choice, metrics: pd.DataFrame
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The measures that get the general table and figure, and those of them that are measured by task pair."""
+    present = set(metrics.loc[metrics["task_pair"] == ALL, "metric"])
+    functions = {name: each.function for name, each in known.items() if not each.on_request or name in choice.asked}
+    analyses = {name: each for name, each in functions.items() if isinstance(each, Analysis)}
+    by_task_pair = tuple(name for name, each in analyses.items() if each.by_task_pair and name in present)
+    return tuple(name for name in functions if name in by_task_pair or name not in analyses), by_task_pair
 
 
 def _check(lineage: Lineage, pairs: list[TaskPair]) -> None:

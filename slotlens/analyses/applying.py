@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from slotlens.analyses.context import AnalysisContext
-from slotlens.analyses.control_pools import CONTROL_POOLS
+from slotlens.analyses.control_pools import CONTROL_POOLS, shuffled
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.errors import SlotlensError, suggest
 from slotlens.measures.intervals import margin_between
 from slotlens.plugins import Measure, definition
-from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
 from slotlens.store.results import ALL, EACH_TASK_ONCE, ONE_CHECKPOINT, PLAIN, at_equal_n
 from slotlens.store.schema import UNTRAINED
@@ -41,9 +40,7 @@ def _pools(name: str, measure: Measure, context: AnalysisContext, is_by_factor: 
     if context.equal_n:
         yield at_equal_n(PLAIN), pool.cut_to(context.equal_n)
     if is_by_factor:
-        shuffled, order = pool.with_slots(pool.slots), random_stream("shuffled").permutation(len(pool))
-        shuffled.rows = pool.rows.assign(**{factor: pool.rows[factor].array[order] for factor in pool.factors})
-        yield "shuffled", shuffled
+        yield "shuffled", shuffled(pool)
     for variant in USUAL_CONTROLS if measure.controls is None else measure.controls:
         if variant not in CONTROL_POOLS:
             raise SlotlensError(f"The measure {name!r} names no control {variant!r}. {suggest(variant, CONTROL_POOLS)}")

@@ -1,11 +1,11 @@
 """The table of measures. Each has its facts here and nowhere else, and a plug-in's join the same table."""
 
-import math
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
 from slotlens import plugins
-from slotlens.analyses import scores
+from slotlens.analyses import agreement, contents, persistence, scores
 from slotlens.analyses.applying import apply_measure
 from slotlens.analyses.concepts import analyse_concepts
 from slotlens.analyses.context import Analysis
@@ -18,7 +18,7 @@ from slotlens.analyses.sample_size import analyse_equal_n, analyse_purity_agains
 from slotlens.analyses.separation import analyse_separation
 from slotlens.hashes import digest
 from slotlens.plugins import Measure
-from slotlens.store.results import PURITY, SAMPLING_ERROR, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.results import PERSISTENCE, PURITY, SAMPLING_ERROR, SIMILARITY, SLOW_MODE_RHO
 
 NEIGHBOURS = Analysis("separation", analyse_separation, ("ks", "headline_k", "exact", "brief"))
 GATES = Analysis("slow modes", analyse_gates, ("brief",))
@@ -31,12 +31,14 @@ MEASURES = {
     PURITY: Measure(NEIGHBOURS, "Purity", (0, 1), higher_is_better=True),
     SLOW_MODE_RHO: Measure(GATES, "Slow-mode \N{GREEK SMALL LETTER RHO}", (-1, 1)),
     "paired_cosine": Measure(DRIFT, "Paired cosine", (-1, 1)),
-    "cka": Measure(DRIFT, "Linear CKA", (0, 1)),
     "mutual_knn": Measure(DRIFT, "Mutual k-NN", (0, 1)),
-    "probe_accuracy": Measure(PROBES, "Probe accuracy", (0, 1), higher_is_better=True),
-    "probe_r2": Measure(PROBES, "Probe R²", (-math.inf, 1), higher_is_better=True),
+    **contents.MEASURES,
+    **agreement.MEASURES,
+    PERSISTENCE: persistence.MEASURE,
 }
+"""`cka` and the probes are on request. Their values between checkpoints come with the drift, in every report."""
 FURTHER = {
+    DRIFT: (PROBES,),
     NEIGHBOURS: (
         Analysis("equal n", analyse_equal_n, ("ks", "exact", "equal_n")),
         Analysis("purity against n", analyse_purity_against_n, ("headline_k", "exact"), in_studies=False),
@@ -68,16 +70,26 @@ def all_measures() -> dict[str, Measure]:
     }
 
 
-def analyses_for(measures: dict[str, Measure]) -> list[Analysis]:
-    """Each analysis that the measures need, once."""
+def analyses_for(measures: dict[str, Measure], asked: Collection[str] = ()) -> list[Analysis]:
+    """Each analysis that the measures need, once. A measure on request counts only if it is `asked` for."""
     analyses: list[Analysis] = []
     for name, measure in measures.items():
+        if measure.on_request and name not in asked:
+            continue
         if isinstance(measure.function, Analysis):
-            analyses += [measure.function, *FURTHER.get(measure.function, ())]
+            analysis = replace(measure.function, in_studies=True) if name in asked else measure.function
+            analyses += [analysis, *_after(measure.function)]
             continue
         source: str | None = ""
         if plugin := plugins.owner("measures", name):
             source = digest([plugin.source_hash, repr(measure.settings)]) if plugin.file else None
         run = partial(apply_measure, name, measure)
         analyses.append(Analysis(f"measure {name}", run, ("headline_k", "equal_n"), source=source))
-    return list(dict.fromkeys(analyses))
+    return [
+        each for each in dict.fromkeys(analyses) if each.in_studies or replace(each, in_studies=True) not in analyses
+    ]
+
+
+def _after(analysis: Analysis) -> Iterator[Analysis]:
+    for each in FURTHER.get(analysis, ()):
+        yield from (each, *_after(each))

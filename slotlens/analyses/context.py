@@ -38,6 +38,8 @@ class AnalysisContext:
     """The number of slots at which the report's models are compared, where their pools differ in size."""
     brief: bool = False
     """For the many lineages of a study, whose seeds stand in for intervals: fewer controls, and every score."""
+    peers: tuple[Lineage, ...] = ()
+    """The other seeds and models that its slots are compared with."""
 
     @property
     def extractions(self) -> dict[TaskPair, Extraction]:
@@ -108,6 +110,8 @@ class Analysis:
     in_studies: bool = True
     source: str | None = ""
     """A hash of code from outside slotlens. None where there can be none, so that nothing is cached."""
+    by_task_pair: bool = False
+    """Whether it measures within each task pair, and its measures have no table or figure of their own."""
 
     def __call__(self, context: AnalysisContext) -> Tables:
         return self.run(context)

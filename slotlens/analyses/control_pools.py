@@ -95,6 +95,24 @@ def procrustes(context: AnalysisContext) -> SlotSet | None:
     return pool.with_slots(slots)
 
 
+def shuffled(pool: SlotSet, within: np.ndarray | None = None) -> SlotSet:
+    """Each object gets the factors of another, of its own group if `within` gives groups.
+
+    An object of a clip keeps them through its frames, which are near copies and would otherwise lower the chance level.
+    """
+    stream, order = random_stream("shuffled"), np.arange(len(pool))
+    for group in [0] if within is None else np.unique(within):
+        rows = np.arange(len(pool)) if within is None else np.flatnonzero(within == group)
+        _, tracks, sizes = np.unique(pool.tracks[rows], return_inverse=True, return_counts=True)
+        by_track, starts = np.argsort(tracks, kind="stable"), sizes.cumsum() - sizes
+        steps = np.argsort(by_track) - starts[tracks]
+        donors = stream.permutation(len(sizes))[tracks]
+        order[rows] = rows[by_track[starts[donors] + steps % sizes[donors]]]
+    relabelled, names = pool.with_slots(pool.slots), [*pool.factors, *pool.continuous_factors]
+    relabelled.rows = pool.rows.assign(**{name: pool.rows[name].array[order] for name in names})
+    return relabelled
+
+
 def latest_checkpoint(pool: SlotSet) -> SlotSet | None:
     """Only the latest checkpoint's task pairs, between which no rotation can lie."""
     latest = pool.checkpoints == pool.checkpoints.max()

@@ -53,6 +53,7 @@ def describe_slots(context: AnalysisContext) -> dict[str, Any]:
         "backbone": latest.interface.get("backbone", ""),
         "fewest_images": min(manifest.images for manifest in manifests),
         "most_images": max(manifest.images for manifest in manifests),
+        "has_clips": context.pool.has_clips,
         "equal_n": context.equal_n or 0,
         "matching": manifests[0].matching,
         "aids": ", ".join(latest.aids),
@@ -66,7 +67,12 @@ def _name_data(descriptions: list[dict[str, int | str]]) -> str:
         " and ".join(dict.fromkeys(str(each[key]) for each in descriptions if key in each))
         for key in ("name", "scenario", "size", "mask_size")
     )
-    return f"{name} {scenario}".strip() + f", {size} px" * bool(size) + f" scored at {mask_size} px" * bool(mask_size)
+    text = f"{name} {scenario}".strip()
+    if size:
+        text += f", {size} px"
+    if mask_size:
+        text += f" scored at {mask_size} px"
+    return text
 
 
 def lineage_provenance(lineage: Lineage, pairs: list[TaskPair]) -> dict[str, Any]:

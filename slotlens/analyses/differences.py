@@ -10,6 +10,8 @@ from slotlens.measures.intervals import mean_interval
 from slotlens.store.results import (
     ALL,
     LINEAGE,
+    LINEAR,
+    MLP,
     ONE_CHECKPOINT,
     PAPER,
     PLAIN,
@@ -38,9 +40,8 @@ def paired_differences(
     last = dict(zip(lineages["model"], lineages["last_task"], strict=True))
     lines = list(dict.fromkeys(zip(lineages["model"], lineages["strategy"], strict=True)))
     pooled = metrics[metrics["metric"].isin(further) & (metrics["task_pair"] == ALL)]
-    keys = list(
-        pooled.loc[pooled["variant"] == compared_variant(metrics, PLAIN), KEY].drop_duplicates().itertuples(False)
-    )
+    variants = [compared_variant(metrics, variant) for variant in (PLAIN, LINEAR, MLP)]
+    keys = list(pooled.loc[pooled["variant"].isin(variants), KEY].drop_duplicates().itertuples(False))
     comparisons = ((line, other, [*own, *keys]) for line, other, own in _comparisons(lines, baselines, last, metrics))
     return differences_over_seeds(metrics, comparisons, k)
 

@@ -9,6 +9,7 @@ from slotlens.measures.homogeneity import neighbour_tie_share
 from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED
 
 MOST_TIES = 0.25
+FEWEST_CLIPS = 10
 
 
 def gaps(context: AnalysisContext, with_controls: bool) -> Iterator[str]:
@@ -45,6 +46,13 @@ def gaps(context: AnalysisContext, with_controls: bool) -> Iterator[str]:
             "probes, Procrustes and purity without copies are left out. Import both with an `image` column that "
             "names each image, or report one checkpoint with --task-pairs."
         )
+    if context.pool.has_clips:
+        yield (
+            "For {}, the slots come from clips, whose frames are near copies and so each other's neighbours. Read "
+            "purity in the variant other_clips, against its own chance level."
+        )
+        if (clips := context.pool.units.max() + 1) < FEWEST_CLIPS:
+            yield f"For {{}}, the intervals rest on too few clips ({clips}), and may be too narrow or missing."
     if neighbour_tie_share(context.pool.unit) > MOST_TIES:
         yield (
             "For {}, many different slots are equally near, as quantised or collapsed ones are. A seeded draw "
@@ -53,7 +61,10 @@ def gaps(context: AnalysisContext, with_controls: bool) -> Iterator[str]:
     if dropped := sorted({name for each in manifests for name in each.factors} - set(context.factors)):
         listed = ", ".join(dropped).replace("{}", "{ }")
         yield f"For {{}}, some task pairs lack these factors, so they are left out: {listed}."
-    if matching != GIVEN and not all("mse" in each.table("scores") for each in extractions):
+    scores = [] if matching == GIVEN else [each.table("scores") for each in extractions]
+    if any("fg_ari" in table and "miou" not in table for table in scores):
+        yield "For {}, ARI and mIoU are left out: an older slotlens made the extractions. Extract again with --force."
+    if not all("mse" in table for table in scores):
         yield "For {}, there is no reconstruction of the images, and so no MSE."
     if matching != GIVEN and with_controls:
         if not all(FRESH_NOISE in each.controls for each in manifests):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from slotlens.measures.intervals import mean_interval
+from slotlens.measures.intervals import clip_margin, mean_interval
 from slotlens.store.results import MEASUREMENT
 
 
@@ -26,10 +26,16 @@ class Measurement(NamedTuple):
         return self._replace(low=low, high=high)
 
 
-def mean_over_images(metric: str, variant: str, task_pair: str, per_image: np.ndarray) -> Measurement:
-    """The mean and its interval. Images without a value are left out, and `n` counts the rest."""
-    values = per_image[~np.isnan(per_image)]
+def mean_over_images(
+    metric: str, variant: str, task_pair: str, per_image: np.ndarray, clips: np.ndarray | None = None
+) -> Measurement:
+    """The mean and its interval, which is over `clips` if they are given. `n` counts the images that have a value."""
+    has_value = ~np.isnan(per_image)
+    values = per_image[has_value]
     mean, low, high = mean_interval(values)
+    if clips is not None:
+        margin = clip_margin(values, clips[has_value])
+        low, high = mean - margin, mean + margin
     return Measurement(metric, variant, task_pair, mean, len(values), low=low, high=high)
 
 

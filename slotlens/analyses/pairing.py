@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from slotlens.store.schema import UNMATCHED
+from slotlens.store.slot_files import clip_names
 from slotlens.store.slot_set import SlotSet
 
 
 def image_folds(*pools: SlotSet) -> list[np.ndarray]:
-    """For each pool, (rows,): 0 or 1, by turns through the images in the order of their numbers."""
-    numbers = [pool.rows["image"].to_numpy() for pool in pools]
+    """For each pool, (rows,): 0 or 1, by turns through the images in the order of their numbers, or through clips."""
+    if all(pool.has_clips for pool in pools):
+        numbers = [clip_names(pool.rows).to_numpy(str) for pool in pools]
+    else:
+        numbers = [pool.rows["image"].to_numpy() for pool in pools]
     everything = np.unique(np.concatenate(numbers))
     return [np.searchsorted(everything, each) % 2 for each in numbers]
 
@@ -18,15 +23,16 @@ def image_folds(*pools: SlotSet) -> list[np.ndarray]:
 def contradiction(first: SlotSet, second: SlotSet) -> str | None:
     """Why two task pairs of one task cannot be numbering the same images and objects, if their factors show that."""
     left, right = same_objects(first, second)
-    for name in first.factors:
-        ones, others = first.rows[name].to_numpy()[left], second.rows[name].to_numpy()[right]
+    factors = _shared_factors(first, second)
+    for name in factors:
+        ones, others = _as_text(first, [name])[name].to_numpy()[left], _as_text(second, [name])[name].to_numpy()[right]
         if (differs := ones != others).any():
             image, number = first.rows[["image", "object"]].to_numpy()[left[differs.argmax()]]
             return f"{differs.sum():,} objects differ in their {name}, the first being object {number} of image {image}"
-    if len(left) or not first.factors:
+    if len(left) or not factors:
         return None
     # Without object numbers: one side may miss objects of an image, but seldom does each show one that the other lacks.
-    one, other = (pool.rows.groupby(["image", *pool.factors]).size() for pool in (first, second))
+    one, other = (_as_text(pool, factors).groupby(["image", *factors]).size() for pool in (first, second))
     surplus = one.sub(other, fill_value=0).groupby("image").agg(["min", "max"])
     unlike = (surplus["min"] < 0) & (surplus["max"] > 0)
     return f"{unlike.sum():,} of {len(unlike):,} images show other objects" if unlike.mean() > 0.5 else None
@@ -43,3 +49,24 @@ def same_objects(first: SlotSet, second: SlotSet, columns: Sequence[str] = ()) -
     )
     both = left.merge(right, on=keys)
     return both["row_x"].to_numpy(), both["row_y"].to_numpy()
+
+
+def same_types(first: SlotSet, second: SlotSet) -> tuple[np.ndarray, np.ndarray]:
+    """As `same_objects`, for one task pair without object numbers: objects that their labels tell apart in an image."""
+    factors = _shared_factors(first, second)
+    left, right = (
+        _as_text(pool, factors).drop_duplicates(keep=False).reset_index(names="row") for pool in (first, second)
+    )
+    both = left.merge(right, on=["image", *factors])
+    if not factors:
+        both = both[:0]
+    return both["row_x"].to_numpy(), both["row_y"].to_numpy()
+
+
+def _shared_factors(first: SlotSet, second: SlotSet) -> list[str]:
+    return [name for name in first.factors if name in second.factors]
+
+
+def _as_text(pool: SlotSet, factors: Sequence[str]) -> pd.DataFrame:
+    """The images and their labels. One model's table may have 1 and `Red` where another's has `1` and `red`."""
+    return pool.rows[["image"]].assign(**{name: pool.rows[name].astype(str).str.casefold() for name in factors})

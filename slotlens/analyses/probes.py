@@ -6,16 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import r2_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.pairing import image_folds
 from slotlens.measures.intervals import half_sample_margin
+from slotlens.measures.probes import fit_guess, fit_linear, probe_score
 from slotlens.store.cache import Tables
 from slotlens.store.results import versus
 from slotlens.store.slot_set import SlotSet
@@ -40,7 +36,7 @@ def analyse_probes(context: AnalysisContext) -> Tables:
 
 
 def probe(before: SlotSet, after: SlotSet, factor: str, name: str) -> Iterator[Measurement]:
-    """Accuracy for a label, or R^2 for a continuous factor. Images go by turns to fitting and to testing.
+    """Accuracy for a label, or R^2 for a continuous factor. Images, or clips, go by turns to fitting and to testing.
 
     The interval is over the test images, for the probe as it was fitted.
     """
@@ -51,29 +47,23 @@ def probe(before: SlotSet, after: SlotSet, factor: str, name: str) -> Iterator[M
     (old_fit, old_test), (new_fit, new_test) = map(_split, (before, after), targets, image_folds(before, after))
     if min(len(np.unique(part.targets)) for part in (old_fit, old_test, new_fit, new_test)) < 2:
         return
-    old, new = (
-        make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000) if is_label else Ridge()).fit(*part[:2])
-        for part in (old_fit, new_fit)
-    )
-    guess = (DummyClassifier() if is_label else DummyRegressor()).fit(*new_fit[:2])
+    old, new, guess = fit_linear(*old_fit[:2]), fit_linear(*new_fit[:2]), fit_guess(*new_fit[:2])
     trials = {
         "source": (old, old_test),
         "carried": (old, new_test),
         "refit": (new, new_test),
         "chance": (guess, new_test),
     }
-    for variant, (model, test) in trials.items():
-        score = partial(_score, model.predict(test.slots), test.targets, is_label)
+    for variant, (predict, test) in trials.items():
+        score = partial(_score, predict(test.slots), test.targets)
         margin = half_sample_margin(score, test.images, np.zeros_like(test.images))
         value = score(np.ones(len(test.images), dtype=bool))
         row = Measurement("probe_accuracy" if is_label else "probe_r2", variant, name, value, len(test.images), factor)
         yield row.within(float(margin), floor=0 if is_label else -np.inf)
 
 
-def _score(predicted: np.ndarray, targets: np.ndarray, is_label: bool, rows: np.ndarray) -> float:
-    if rows.sum() < 2:
-        return np.nan
-    return (predicted == targets)[rows].mean() if is_label else r2_score(targets[rows], predicted[rows])
+def _score(predicted: np.ndarray, targets: np.ndarray, rows: np.ndarray) -> float:
+    return probe_score(predicted[rows], targets[rows])
 
 
 def _split(pool: SlotSet, targets: np.ndarray, folds: np.ndarray) -> list[Fold]:

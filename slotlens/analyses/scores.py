@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from slotlens.analyses.context import Analysis, AnalysisContext
+from slotlens.analyses.fitting import LeftOut, left_out_table
 from slotlens.analyses.measurements import Measurement, as_table, mean_over_images
 from slotlens.plugins import Measure
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
-from slotlens.store.results import ALL, LINEAGE, PAPER, PLAIN, POOR_IOU, SCORES
+from slotlens.store.results import ALL, LINEAGE, PAPER, PLAIN, POOR_IOU, SCORES, VIDEO_FG_ARI
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, MAIN, SEQUENTIAL, UNTRAINED
+from slotlens.store.slot_files import clip_names
 from slotlens.task_pairs import TaskPair
 
 
@@ -23,7 +25,8 @@ def analyse_scores(context: AnalysisContext) -> Tables:
     shown = context.lineage.extractions if context.brief else shown
     scores = {pair: extraction.table("scores") for pair, extraction in shown.items() if extraction.has("scores")}
     rows = [row for pair, extraction in shown.items() for row in _means(pair, extraction)]
-    return {"metrics": as_table([*rows, *_seen_averages(scores), *_forgetting(scores), *_pool_facts(context)])}
+    rows += [*_seen_averages(scores), *_forgetting(scores), *_pool_facts(context)]
+    return {"metrics": as_table(rows), **left_out_table(_left_out(scores))}
 
 
 ANALYSIS = Analysis("scores", analyse_scores, ("brief",), reads_all=True)
@@ -34,6 +37,9 @@ MEASURES = {
     "msc": Measure(ANALYSIS, "mSC", (0, 1), higher_is_better=True),
     "mbo_i": Measure(ANALYSIS, "mBO-i", (0, 1), higher_is_better=True),
     "mbo_c": Measure(ANALYSIS, "mBO-c", (0, 1), higher_is_better=True),
+    "ari": Measure(ANALYSIS, "ARI", (-1, 1), higher_is_better=True),
+    "miou": Measure(ANALYSIS, "mIoU", (0, 1), higher_is_better=True),
+    VIDEO_FG_ARI: Measure(ANALYSIS, "Video FG-ARI", (-1, 1), higher_is_better=True),
 }
 
 
@@ -70,12 +76,41 @@ def _means(pair: TaskPair, extraction: Extraction) -> Iterator[Measurement]:
         if extraction.has("scores", control):
             table = extraction.table("scores", control)
             for name in _scores_in(table):
-                yield _bounded(mean_over_images(name, control or PAPER, str(pair), table[name].to_numpy()))
-            for variant in ("attention", "chance"):
-                if control == MAIN and f"{variant}_fg_ari" in table:
-                    yield _bounded(
-                        mean_over_images("fg_ari", variant, str(pair), table[f"{variant}_fg_ari"].to_numpy())
-                    )
+                yield _bounded(_mean(name, control or PAPER, str(pair), table[name], table))
+            for variant in ("attention", "chance") if control == MAIN else ():
+                for name in SCORES:
+                    if f"{variant}_{name}" in table:
+                        yield _bounded(_mean(name, variant, str(pair), table[f"{variant}_{name}"], table))
+
+
+def _mean(metric: str, variant: str, pair: str, values: pd.Series, table: pd.DataFrame) -> Measurement:
+    """`values` belong to the rows of `table`. A score of whole clips is read from each clip's first row."""
+    values = values.reindex(table.index)
+    if "video" not in table:
+        return mean_over_images(metric, variant, pair, values.to_numpy())
+    clips = clip_names(table)
+    if metric.startswith(VIDEO_FG_ARI):
+        values = values.mask(clips.duplicated())
+    return mean_over_images(metric, variant, pair, values.to_numpy(), clips.to_numpy(str))
+
+
+def _left_out(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[LeftOut]:
+    for name in SCORES:
+        if scores and all(name in table for table in scores.values()):
+            continue
+        if not scores:
+            reason = "Imported slots come without masks or pictures."
+        elif name == "mse":
+            reason = "The model does not reconstruct the images."
+        elif not all("fg_ari" in table for table in scores.values()):
+            reason = "It needs both the model's masks and true ones."
+        elif name == VIDEO_FG_ARI:
+            reason = "It needs masks that were extracted from clips."
+        elif name.startswith("mbo"):
+            reason = "It needs objects with a factor `category`."
+        else:
+            reason = "An older slotlens made these extractions. Extract them again with --force."
+        yield LeftOut(name, reason)
 
 
 def _seen_averages(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
@@ -84,7 +119,7 @@ def _seen_averages(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement
         seen = [TaskPair(evaluated=task, trained=trained) for task in range(trained + 1)]
         if all(pair in scores for pair in seen):
             for name in _scores_in(*(scores[pair] for pair in seen)):
-                means = [mean_over_images(name, PAPER, "", scores[pair][name].to_numpy()) for pair in seen]
+                means = [_mean(name, PAPER, "", scores[pair][name], scores[pair]) for pair in seen]
                 value, images = sum(mean.value for mean in means) / len(means), sum(mean.n for mean in means)
                 margin = np.linalg.norm([mean.high - mean.value for mean in means]) / len(means)
                 yield _bounded(Measurement(name, PAPER, f"seen/T{trained}", value, images, high=value + float(margin)))
@@ -96,8 +131,8 @@ def _forgetting(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
         learned = scores.get(TaskPair(evaluated=pair.evaluated, trained=pair.evaluated))
         if pair.evaluated < pair.trained and learned is not None:
             for name in _scores_in(learned, later):
-                loss = _sign(name) * (learned[name] - later[name]).to_numpy()
-                yield mean_over_images(f"{name}_forgetting", PLAIN, str(pair), loss)
+                loss = _sign(name) * (learned[name] - later[name])
+                yield _mean(f"{name}_forgetting", PLAIN, str(pair), loss, later)
 
 
 def _pool_facts(context: AnalysisContext) -> Iterator[Measurement]:
@@ -121,5 +156,5 @@ def _sign(score: str) -> int:
 
 
 def _bounded(row: Measurement) -> Measurement:
-    """With its interval cut to the score's range."""
+    """Return the row with its interval cut to the score's range."""
     return row.within(row.high - row.value, *MEASURES[row.metric].range)

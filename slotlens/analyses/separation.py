@@ -12,7 +12,7 @@ from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
-from slotlens.store.results import ALL, NO_COPIES, ONE_CHECKPOINT, PAPER
+from slotlens.store.results import ALL, NO_COPIES, ONE_CHECKPOINT, OTHER_CLIPS, PAPER
 from slotlens.store.schema import FRESH_NOISE
 
 DENSITY_EDGES = np.linspace(-1, 1, 8001)
@@ -32,12 +32,14 @@ def analyse_separation(context: AnalysisContext) -> Tables:
 
 
 def barring(context: AnalysisContext, paper: NeighbourMeasures) -> dict[str, NeighbourMeasures]:
-    """The variants that keep every slot, and bar some neighbours: its own copies, or all of its twins."""
+    """The variants that keep every slot, and bar some neighbours: its own copies, its twins, or its clip."""
     pool, variants = paper.pool, {}
     if not context.contradictions:
         variants[NO_COPIES] = replace(paper, keys=pool.objects) if pool.repeats_images else paper
     if pool.factors:
         variants["no_twins"] = replace(paper, keys=pool.object_types)
+    if pool.has_clips:
+        variants[OTHER_CLIPS] = replace(paper, keys=pool.units)
     return variants
 
 

@@ -13,6 +13,11 @@ _ROLES = {
     "row": rf"id|idx|index|level_0|row({_ID})?|#|\.\.\.1|unnamed: \d+(\.\d+)?",
     "other": rf"batch|epoch|(batch|frame|video|episode|track|mask|ann|annotation){_ID}",
 }
+_CLIP_ROLES = {
+    "video": rf"(video|clip)({_ID}|[ _.-]?name)?",
+    "frame": rf"frame({_ID})?",
+    "track": rf"track{_ID}",
+}
 NO_VALUE = frozenset(
     {
         *("na", "n/a", "<na>", "nan", "-nan", "none", "null", "nil", "missing", "\\n", "-", "--", "?"),
@@ -32,6 +37,16 @@ def role_of(name: str) -> str | None:
     """
     name = name.lower().removeprefix("# ")  # as numpy.savetxt starts a header
     return next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, name)), None)
+
+
+def clip_role_of(name: str) -> str | None:
+    """What a column of this name records, in a table of slots that come from clips.
+
+    >>> clip_role_of("clip_id"), clip_role_of("Frame"), clip_role_of("frame_colour")
+    ('video', 'frame', None)
+    """
+    name = name.lower().removeprefix("# ")
+    return next((role for role, pattern in _CLIP_ROLES.items() if re.fullmatch(pattern, name)), None)
 
 
 def is_mark(text: str) -> bool:

@@ -16,6 +16,7 @@ from slotlens.data.scenes import Factor
 from slotlens.data.tables import read_table
 from slotlens.errors import SlotlensError
 from slotlens.extraction.arrays import read_array
+from slotlens.extraction.imported_clips import FRAME, VIDEO, clip_columns, with_clips
 from slotlens.extraction.imported_rows import imported_rows, with_keys
 from slotlens.extraction.row_order import Pairing, check_pairing, pair_rows
 from slotlens.extraction.stored_factors import factor_infos
@@ -48,8 +49,11 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
     if not options.name.strip() or not options.strategy.strip():
         raise SlotlensError("--name or --strategy is empty. Give the name that reports should show.")
     given = read_array(source, ("slots",), are_slots=True)
-    if given.ndim not in (2, 3) or given.shape[-1] < 2 or not given.size:
-        raise SlotlensError(f"The slots have the shape {given.shape}. Give (rows, width), or (images, slots, width).")
+    if given.ndim not in (2, 3, 4) or given.shape[-1] < 2 or not given.size:
+        raise SlotlensError(
+            f"The slots have the shape {given.shape}. Give (rows, width), or (images, slots, width), "
+            "or (clips, frames, slots, width)."
+        )
     slots = given.reshape(-1, given.shape[-1])
     table = read_table(options.labels, len(slots), with_index=True)
     if len(table) != len(slots):
@@ -59,19 +63,23 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
         )
     chosen = parse_factor_names(options.factors)
     task_pair = None if options.task_pair is None else TaskPair.parse(options.task_pair)
-    slots_an_image = given.shape[1] if given.ndim == 3 else 1
+    slots_an_image = given.shape[-2] if given.ndim > 2 else 1
     table = with_keys(table, options.labels, task_pair, slots_an_image, chosen or ())
+    table = with_clips(table, options.labels, given.shape, chosen or ())
     pairing = pair_rows(table, slots_an_image, options.labels)
-    rows, factors = imported_rows(
-        table.iloc[pairing.order], options.labels, slots_an_image, chosen, _spellings(store, options.name)
-    )
+    table = table.iloc[pairing.order]
+    labels = table.drop(columns=[VIDEO, FRAME], errors="ignore")
+    rows, factors = imported_rows(labels, options.labels, slots_an_image, chosen, _spellings(store, options.name))
+    rows = rows.assign(**clip_columns(table, given.shape, factors))
     arrays = {"slots": _checked(slots, source, ~rows["background"].to_numpy())}
     label_names = [name for name, factor in factors.items() if factor.values]
     check_pairing(pairing, arrays["slots"], rows[label_names], options.labels)
     if options.gates is not None or options.gate_convention is not None:
         arrays["update_gate"] = _gates(options, given.shape)
 
-    warnings = _warnings(pairing, factors, is_grouped="image" in table or given.ndim == 3)
+    warnings = _warnings(pairing, factors, is_grouped="image" in table or VIDEO in table or given.ndim > 2)
+    if FRAME in table and "slot" not in table and given.ndim == 2:
+        warnings.append("The labels have no column `slot`, so slot persistence goes by the order of a frame's rows.")
     last = max(max(pair.evaluated, pair.trained) for pair in map(TaskPair.parse, rows["task_pair"].unique()))
     parts = []
     for pair, own in rows.groupby("task_pair"):

@@ -1,5 +1,7 @@
 """Comparing two spaces through the same objects: rows of `first` and `second` correspond."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
@@ -17,6 +19,29 @@ def linear_cka(first: np.ndarray, second: np.ndarray) -> float:
     x, y = (values - values.mean(axis=0, dtype=np.float64) for values in (first, second))
     scale = np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y)
     return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else np.nan
+
+
+def fit_affine(source: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The map x -> x A + b that takes `source` nearest to `target`, by least squares. Their widths may differ."""
+    start, end = (values.mean(axis=0, dtype=np.float64) for values in (source, target))
+    spread = np.where(np.ptp(source, axis=0) > 0, source.std(axis=0, dtype=np.float64), np.inf)
+    # Directions that hold only float32's rounding, as after a layer norm, are left out.
+    matrix = np.linalg.lstsq((source - start) / spread, target - end, rcond=1e-6)[0]
+    return lambda values: (values - start) / spread @ matrix + end
+
+
+def mean_correlation(mapped: np.ndarray, target: np.ndarray) -> float:
+    """The mean over dimensions d of Pearson's r(mapped[:, d], target[:, d]); both are (rows, width).
+
+    After `fit_affine` on other rows, this is SMCC (Kori et al., 2024). The map has settled the order and sign of the
+    dimensions, so none is matched again and no absolute value is taken: unrelated slots score 0, not above it.
+    Dimensions in which the target is constant are left out.
+    """
+    if len(target) < 2 or not (varies := np.ptp(target, axis=0) > 0).any():
+        return np.nan
+    x, y = (values[:, varies] - values[:, varies].mean(axis=0, dtype=np.float64) for values in (mapped, target))
+    scale = np.linalg.norm(x, axis=0) * np.linalg.norm(y, axis=0)
+    return float(((x * y).sum(axis=0) / np.where(scale > 0, scale, np.inf)).mean().clip(-1, 1))
 
 
 def mutual_knn(first: np.ndarray, second: np.ndarray, k: int, queries: np.ndarray) -> np.ndarray:

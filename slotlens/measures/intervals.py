@@ -1,4 +1,4 @@
-"""95% intervals for one trained model. The unit of resampling is the image: its slots are not independent."""
+"""95% intervals for one trained model. The unit is the image, or the clip: its slots are not independent."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -17,6 +17,19 @@ def mean_interval(per_image: np.ndarray) -> tuple[float, float, float]:
     mean = per_image.mean()
     margin = stats.t.ppf(0.975, len(per_image) - 1) * per_image.std(ddof=1) / len(per_image) ** 0.5
     return mean, mean - margin, mean + margin
+
+
+def clip_margin(values: np.ndarray, clips: np.ndarray) -> float:
+    """The half-width for the mean of `values` (frames,), by the jackknife over the G clips that `clips` names.
+
+    The variance is (G - 1) / G sum (m_g - mean m)^2, where m_g is the mean without clip g. For clips of one length
+    this gives Student's interval for the clips' means.
+    """
+    _, codes, sizes = np.unique(clips, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return np.nan
+    without = (values.sum() - np.bincount(codes, values)) / (len(values) - sizes)
+    return float(stats.t.ppf(0.975, len(sizes) - 1) * np.sqrt((len(sizes) - 1) * without.var()))
 
 
 def half_sample_margin(

@@ -1,10 +1,14 @@
 """Segmentation scores, all from one contingency table an image.
 
 A table has shape (images, 1 + objects, slots): entry (i, o, s) counts the pixels of image i that belong to true
-object o and to slot s. Object 0 is the background. An image without foreground scores NaN.
+object o and to slot s. Object 0 is the background. An image without foreground scores NaN, except under
+`adjusted_rand_index` and `mean_iou`, for which the background is a segment like any other.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from slotlens.measures.blocks import blocks
 
@@ -24,15 +28,33 @@ def contingency(true: np.ndarray, predicted: np.ndarray, objects: int, slots: in
 
 
 def foreground_ari(tables: np.ndarray) -> np.ndarray:
-    """(images,): the adjusted Rand index over true foreground pixels.
+    """(images,): the adjusted Rand index over true foreground pixels."""
+    return adjusted_rand_index(tables[:, 1:])
+
+
+def video_foreground_ari(frames: Iterable[np.ndarray]) -> float:
+    """FG-ARI over all the pixels of one clip taken together (Kipf et al., 2022), which falls when objects swap slots.
+
+    `frames` gives each frame's table, (1 + objects, slots), and only their sum is kept. An object must keep its number
+    through the clip. A table may end before the objects that its frame lacks.
+    """
+    total = np.zeros((1, 1), dtype=np.int64)
+    for table in frames:
+        total = np.pad(total, [(0, max(0, new - old)) for new, old in zip(table.shape, total.shape, strict=True)])
+        total[: table.shape[0], : table.shape[1]] += table
+    return float(foreground_ari(total[None])[0])
+
+
+def adjusted_rand_index(tables: np.ndarray) -> np.ndarray:
+    """(images,): the adjusted Rand index over all pixels of the tables, those of the background too.
 
     ARI = (both - expected) / ((in_object + in_slot) / 2 - expected), counting pairs of pixels.
     """
-    foreground = tables[:, 1:].astype(np.float64)
-    pixels = foreground.sum(axis=(1, 2))
-    both = _pairs(foreground).sum(axis=(1, 2))
-    in_object = _pairs(foreground.sum(axis=2)).sum(axis=1)
-    in_slot = _pairs(foreground.sum(axis=1)).sum(axis=1)
+    counts = tables.astype(np.float64)
+    pixels = counts.sum(axis=(1, 2))
+    both = _pairs(counts).sum(axis=(1, 2))
+    in_object = _pairs(counts.sum(axis=2)).sum(axis=1)
+    in_slot = _pairs(counts.sum(axis=1)).sum(axis=1)
     with np.errstate(invalid="ignore", divide="ignore"):
         expected = in_object * in_slot / _pairs(pixels)
         ari = (both - expected) / ((in_object + in_slot) / 2 - expected)
@@ -44,8 +66,17 @@ def foreground_ari(tables: np.ndarray) -> np.ndarray:
 
 def overlaps(tables: np.ndarray) -> np.ndarray:
     """(images, objects, slots): the IoU of each foreground object with each slot's whole mask."""
-    unions = tables.sum(axis=2, keepdims=True) + tables.sum(axis=1, keepdims=True) - tables
-    return (tables / np.maximum(unions, 1))[:, 1:]
+    return _iou(tables)[:, 1:]
+
+
+def mean_iou(tables: np.ndarray) -> np.ndarray:
+    """(images,): mIoU, the mean over an image's true segments, the background among them, of the IoU with its slot.
+
+    The Hungarian method gives each segment a slot of its own, for the largest sum. A segment without one scores 0.
+    """
+    totals = np.array([iou[linear_sum_assignment(iou, maximize=True)].sum() for iou in _iou(tables)])
+    with np.errstate(invalid="ignore"):
+        return totals / tables.any(axis=2).sum(axis=1)
 
 
 def covering(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,6 +96,11 @@ def mean_best_overlap(tables: np.ndarray, classes: np.ndarray | None = None) -> 
         members = classes[:, None, : tables.shape[1] - 1] == np.arange(classes.max(initial=0) + 1)[:, None]
         tables = np.concatenate([tables[:, :1], members @ tables[:, 1:]], axis=1)
     return covering(tables)[1]
+
+
+def _iou(tables: np.ndarray) -> np.ndarray:
+    unions = tables.sum(axis=2, keepdims=True) + tables.sum(axis=1, keepdims=True) - tables
+    return tables / np.maximum(unions, 1)
 
 
 def _pairs(counts: np.ndarray) -> np.ndarray:

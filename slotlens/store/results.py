@@ -38,7 +38,13 @@ LEARNED = 0.8
 """The FG-ARI below which a task counts as not learned."""
 OTHER_SOURCES = "other_sources"
 """The `variant` in which slots that show the same source crop are not each other's neighbours."""
-SCORES = ("fg_ari", "mse", "sc", "msc", "mbo_i", "mbo_c")
+OTHER_CLIPS = "other_clips"
+"""The `variant` in which slots of one clip are not each other's neighbours."""
+CHANCE, LINEAR, MLP = "chance", "linear", "mlp"
+VIDEO_FG_ARI, PERSISTENCE = "video_fg_ari", "slot_persistence"
+AGREEMENTS = ("smcc", "cka")
+"""The measures whose `by` is the seeds or the model that they compare with."""
+SCORES = ("fg_ari", "mse", "sc", "msc", "mbo_i", "mbo_c", "ari", "miou", VIDEO_FG_ARI)
 CONTINUAL_SCORES, SUITE_SCORES = ("aa", "ca", "ff"), ("hn", "hr", "ha", "r")
 
 
@@ -80,8 +86,10 @@ class ResultTables:
     measures: dict[str, Measure] = field(default_factory=dict)
     """The label, range and direction of each, by its `metric`."""
     applied: tuple[str, ...] = ()
-    """The measures that are a function of a `SlotSet`. Reports give each of them a table and a figure."""
+    """The measures that reports give a table and a figure of the general kind."""
     plugins: tuple[LoadedPlugin, ...] = ()
+    by_task_pair: tuple[str, ...] = ()
+    """Those of `applied` that are measured within each task pair, so that their `all` is only a mean over those."""
 
     def table(self, name: str) -> pd.DataFrame:
         return self.tables.get(name, pd.DataFrame(columns=LINEAGE))
@@ -116,8 +124,18 @@ class ResultTables:
 
     @property
     def learning_rule(self) -> str:
-        """That of `not_learned`, in words."""
-        return f"under {LEARNED}" + " (on photographs, not clearly above chance)" * self.has_photographs
+        """The rule of `not_learned`, in words."""
+        if self.has_photographs:
+            return f"under {LEARNED} (on photographs, not clearly above chance)"
+        return f"under {LEARNED}"
+
+    @property
+    def units(self) -> str:
+        """What the intervals resample, in words."""
+        has_clips = self.table("lineages").get("has_clips", pd.Series([False]))
+        if not has_clips.any():
+            return "images"
+        return "clips" if has_clips.all() else "images or clips"
 
 
 def sampling_errors(metrics: pd.DataFrame) -> pd.DataFrame:

@@ -16,6 +16,17 @@ from slotlens.store.schema import GIVEN, MAIN
 IMAGE_KEYS = ["model", "strategy", "seed", "task_pair", "image"]
 
 
+def clip_names(rows: pd.DataFrame) -> pd.Series:
+    """Each row's clip as text, which is the same in every table. An image without a clip is a clip of its own."""
+    names = "clip " + rows["video"].convert_dtypes().astype("string").str.casefold()
+    return names.fillna("image " + rows["image"].astype("string")) if names.isna().any() else names
+
+
+def frame_places(frames: pd.Series, clips: np.ndarray) -> np.ndarray:
+    """(rows,): 0 for a clip's first frame, 1 for its second, whatever their numbers are."""
+    return frames.groupby(clips).rank(method="dense").to_numpy(np.int64) - 1
+
+
 @dataclass(frozen=True)
 class SlotFiles:
     extractions: list[Extraction]
@@ -55,6 +66,23 @@ class SlotFiles:
     def factors(self) -> list[str]:
         """The columns that serve as labels in all of the extractions."""
         return list(self._labels)
+
+    @property
+    def continuous_factors(self) -> list[str]:
+        common = common_factors(each.manifest for each in self.extractions)
+        return [name for name, info in common.items() if not info.values]
+
+    def is_factor(self, name: str) -> bool:
+        """Whether any of the extractions has a factor of that name."""
+        return any(name in each.manifest.factors for each in self.extractions)
+
+    def frame_places(self) -> np.ndarray:
+        """(rows,): each frame's place in its clip, counting frames too whose slots are all background."""
+        places = np.empty(len(self.numbers), dtype=np.int64)
+        for place in np.unique(self.owners):
+            rows, own = self.extractions[place].table("rows", self.control), self.owners == place
+            places[own] = frame_places(rows["frame"], clip_names(rows).to_numpy())[self.numbers[own]]
+        return places
 
     def rows(self) -> pd.DataFrame:
         """This expects the rows of each extraction to lie together, as they do before any `take`."""

@@ -14,7 +14,7 @@ from slotlens.measures.intervals import SPLITS, halves
 from slotlens.measures.neighbours import Neighbours, search_within, unit_rows
 from slotlens.seeds import random_stream
 from slotlens.store.schema import UNMATCHED
-from slotlens.store.slot_files import IMAGE_KEYS, SlotFiles
+from slotlens.store.slot_files import IMAGE_KEYS, SlotFiles, clip_names, frame_places
 from slotlens.task_pairs import TaskPair
 
 
@@ -22,6 +22,7 @@ class SlotSet:
     """Slots, and a table with a row for each.
 
     `rows` has the columns `task_pair`, `image`, `object` and those named in `factors`; `slots` is (rows, width).
+    Slots from clips also have the columns `video` and `frame`, and each frame is an `image`.
     The documented members are these three, `update_gate`, `scores`, `pictures`, `units`, `where` and `neighbours`.
     """
 
@@ -88,8 +89,34 @@ class SlotSet:
 
     @property
     def units(self) -> np.ndarray:
-        """(rows,): a code for what is resampled as a whole, since its slots are not independent: the image."""
-        return self.images
+        """(rows,): a code for what is resampled as a whole, since its slots are not independent: the image or clip."""
+        return self._clips if self.has_clips else self.images
+
+    @property
+    def has_clips(self) -> bool:
+        return self._has_key("video")
+
+    @property
+    def continuous_factors(self) -> list[str]:
+        """The columns of measurements, which `factors` leaves out."""
+        return self._files.continuous_factors if self._files else []
+
+    @property
+    def frames(self) -> np.ndarray | None:
+        """(rows,): the place of each slot's frame in its clip. None unless all slots have a clip and a frame."""
+        if not (self.has_clips and self._has_key("frame")) or self.rows["frame"].isna().any():
+            return None
+        return self._files.frame_places() if self._files else frame_places(self.rows["frame"], self.units)
+
+    @cached_property
+    def tracks(self) -> np.ndarray:
+        """(rows,): one code for an object through its clip, within a task pair. Without clips, each row has its own.
+
+        Where the rows do not number the objects, a clip's slots with the same factors count as one object.
+        """
+        if not self.has_clips:
+            return np.arange(len(self))
+        return joint_codes(self.groups, self.units, self._object_numbers)
 
     def where(self, mask: Any = None, /, **columns: Any) -> "SlotSet":
         """The slots that a boolean mask picks, and whose columns have these values: one each, or any of a list."""
@@ -146,7 +173,7 @@ class SlotSet:
         return view
 
     def cut_to(self, count: int) -> "SlotSet":
-        """A seeded sample of `count` slots: whole images but for one, with each task keeping its share."""
+        """A seeded sample of `count` slots: whole units but for one, with each task keeping its share."""
         if count >= len(self):
             return self
         stream, turns = random_stream("fewer images"), np.empty(self.units.max() + 1)
@@ -217,8 +244,7 @@ class SlotSet:
 
         Where the rows do not number the objects, an image's slots with the same factors count as one object.
         """
-        numbers = self.rows["object"].to_numpy()
-        return joint_codes(self.images, self.object_types if (numbers == UNMATCHED).any() else numbers)
+        return joint_codes(self.images, self._object_numbers)
 
     @property
     def is_first_of_task(self) -> np.ndarray:
@@ -230,6 +256,20 @@ class SlotSet:
     def repeats_images(self) -> bool:
         """Whether several checkpoints saw the same task's images."""
         return not self.is_first_of_task.all()
+
+    @property
+    def _object_numbers(self) -> np.ndarray:
+        numbers = self.rows["object"].to_numpy()
+        return self.object_types if (numbers == UNMATCHED).any() else numbers
+
+    @cached_property
+    def _clips(self) -> np.ndarray:
+        return joint_codes(self.tasks, pd.factorize(clip_names(self.rows), sort=True)[0])
+
+    def _has_key(self, name: str) -> bool:
+        """A factor may have the same name, and is then no key."""
+        is_factor = name in self.factors or (self._files is not None and self._files.is_factor(name))
+        return name in self.rows and not is_factor and bool(self.rows[name].notna().any())
 
     def _changed(self, rows: pd.DataFrame, slots: np.ndarray) -> "SlotSet":
         """A set like this one, without anything that was derived from its rows or slots."""

@@ -13,7 +13,14 @@ from torch.nn.parameter import is_lazy
 
 from slotlens.data.row_file import release
 from slotlens.data.scenes import Scenes
-from slotlens.measures.segmentation import contingency, covering, foreground_ari, mean_best_overlap
+from slotlens.measures.segmentation import (
+    adjusted_rand_index,
+    contingency,
+    covering,
+    foreground_ari,
+    mean_best_overlap,
+    mean_iou,
+)
 from slotlens.models.base import Decoded, Model, resized
 from slotlens.seeds import random_stream
 from slotlens.training.runtime import Runtime, as_input
@@ -120,11 +127,12 @@ def mask_tables(masks: Tensor, true_masks: np.ndarray) -> np.ndarray:
 
 
 def image_scores(decoded: Decoded, images: Tensor, scenes: Scenes, part: slice) -> dict[str, np.ndarray]:
-    """FG-ARI, MSE, SC, mSC and mBO, each (images,), as far as there are masks, categories and a reconstruction."""
+    """Return every score, each (images,), for which there are the masks, categories or reconstruction."""
     scores, true_masks = {}, scenes.true_masks(part)
     if decoded.masks is not None and true_masks is not None:
         tables = mask_tables(decoded.masks, true_masks)
         scores["fg_ari"], (scores["sc"], scores["msc"]) = foreground_ari(tables), covering(tables)
+        scores["ari"], scores["miou"] = adjusted_rand_index(tables), mean_iou(tables)
         if (classes := scenes.classes(part)) is not None:
             scores["mbo_i"], scores["mbo_c"] = mean_best_overlap(tables), mean_best_overlap(tables, classes)
         if scenes.class_masks is not None:

@@ -1,0 +1,144 @@
+"""Measures that are fitted within one task pair, as rows of the metrics table.
+
+`applying` calls a function anew on 16 halves of all pooled slots. Here a function sees one checkpoint's slots of one
+task, once, and says itself how its values differ between the halves. So one fit can serve several rows.
+"""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from slotlens.analyses.context import Analysis, AnalysisContext
+from slotlens.analyses.control_pools import shuffled, untrained
+from slotlens.analyses.measurements import Measurement, as_table
+from slotlens.measures.homogeneity import joint_codes
+from slotlens.measures.intervals import SPLITS, halves, margin_between
+from slotlens.seeds import random_stream
+from slotlens.store.cache import Tables
+from slotlens.store.results import ALL, CHANCE, PLAIN, at_equal_n
+from slotlens.store.schema import UNTRAINED
+from slotlens.store.slot_set import SlotSet
+
+
+class Split(NamedTuple):
+    """Masks of rows that never part an image, or a clip."""
+
+    is_test: np.ndarray
+    halves: list[np.ndarray]
+    """Each holds a random half of the units for testing, and of the others."""
+
+    @classmethod
+    def of(cls, pool: SlotSet) -> "Split":
+        is_test = next(halves(pool.units, pool.tasks, 1))
+        return cls(is_test, list(halves(pool.units, joint_codes(pool.tasks, is_test), SPLITS)))
+
+    def take(self, rows: np.ndarray) -> "Split":
+        return Split(self.is_test[rows], [half[rows] for half in self.halves])
+
+    def fitting_rows(self, most: int) -> np.ndarray:
+        """The row numbers for fitting: a seeded sample, where there are more than `most`."""
+        return np.sort(random_stream("fitting rows").permutation(np.flatnonzero(~self.is_test))[:most])
+
+
+class Value(NamedTuple):
+    metric: str
+    variant: str
+    by: str
+    value: float
+    differences: np.ndarray
+    """(splits,): its value on one half, less that on the other. NaN for a value that has no interval."""
+    n: int
+    floor: float = 0
+
+    @classmethod
+    def of(
+        cls, key: tuple[str, str, str], statistic: Callable[[np.ndarray], float], rows: np.ndarray, split: Split
+    ) -> "Value":
+        """`statistic` takes a mask of rows. The value is that for `rows`, and `key` is (metric, variant, by)."""
+        differences = [statistic(rows & half) - statistic(rows & ~half) for half in split.halves]
+        return cls(*key, statistic(rows), np.array(differences or [np.nan]), int(rows.sum()))
+
+
+class LeftOut(NamedTuple):
+    """Why the slots cannot serve a measure, or one factor of it."""
+
+    metric: str
+    reason: str
+
+
+Fit = Callable[[SlotSet, Split], Iterable[Value | LeftOut]]
+
+
+def fitted(name: str, fit: Fit, *, shuffles: bool = False) -> Analysis:
+    """The analysis that applies `fit` to each task pair, and to its controls. `shuffles` adds shuffled labels."""
+    return Analysis(name, partial(_apply, fit, shuffles), ("equal_n",), by_task_pair=True)
+
+
+def as_tables(found: Iterable[tuple[str, Value | LeftOut]]) -> Tables:
+    """The tables for values that come with their task pairs. The task pair `all` gets the mean over those."""
+    values: dict[tuple[str, str, str], dict[str, Value]] = defaultdict(dict)
+    reasons = []
+    for pair, each in found:
+        if isinstance(each, LeftOut):
+            reasons.append(each)
+        else:
+            values[each.metric, each.variant, each.by][pair] = each
+    rows = [
+        Measurement(each.metric, each.variant, pair, each.value, each.n, each.by).within(
+            float(margin_between(list(each.differences))), each.floor
+        )
+        for pairs in values.values()
+        for pair, each in {ALL: mean_of(list(pairs.values())), **pairs}.items()
+    ]
+    return {"metrics": as_table(rows), **left_out_table(reasons)}
+
+
+def mean_of(values: Sequence[Value]) -> Value:
+    """The mean has the smallest n. Halves are shared, so its interval knows that checkpoints saw the same images."""
+    return values[0]._replace(
+        value=float(np.mean([each.value for each in values])),
+        differences=np.mean([each.differences for each in values], axis=0),
+        n=min(each.n for each in values),
+    )
+
+
+def left_out_table(reasons: Iterable[LeftOut]) -> Tables:
+    return {"left_out": pd.DataFrame(list(dict.fromkeys(reasons)), columns=list(LeftOut._fields), dtype=str)}
+
+
+def _apply(fit: Fit, shuffles: bool, context: AnalysisContext) -> Tables:
+    # These products are small, so further threads only wait. scikit-learn warns of rare labels, which are allowed.
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="sklearn")
+        found = list(_each_task_pair(fit, context.pool))
+        if any(isinstance(each, Value) for _, each in found):
+            for name, pool in _controls(context, shuffles):
+                for pair, each in _each_task_pair(fit, pool):
+                    if isinstance(each, Value) and each.variant != CHANCE:
+                        found.append((pair, each._replace(variant=name(each.variant))))
+    return as_tables(found)
+
+
+def _controls(context: AnalysisContext, shuffles: bool) -> Iterator[tuple[Callable[[str], str], SlotSet]]:
+    """Each pool comes with the function that names its variants."""
+    pool = context.pool
+    if context.equal_n:
+        yield at_equal_n, pool.cut_to(context.equal_n)
+    if (control := untrained(context)) is not None:
+        yield lambda variant: UNTRAINED if variant == PLAIN else f"{UNTRAINED}_{variant}", control
+    if shuffles:
+        once = pool.take(pool.is_first_of_task)
+        yield lambda _: "shuffled", shuffled(once, within=once.groups)
+
+
+def _each_task_pair(fit: Fit, pool: SlotSet) -> Iterator[tuple[str, Value | LeftOut]]:
+    split = Split.of(pool)
+    for place in np.unique(pool.groups):
+        own = pool.groups == place
+        yield from ((str(pool.pairs[place]), each) for each in fit(pool.take(own), split.take(own)))
