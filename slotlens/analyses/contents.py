@@ -1,7 +1,7 @@
 """What a slot holds at one checkpoint: probes, DCI, and each factor's share of the variance."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from slotlens.measures.disentanglement import (
     grow_forest,
     variance_share,
 )
-from slotlens.measures.probes import fit_guess, fit_linear, fit_mlp, is_label, probe_score
+from slotlens.measures.probes import Predictor, fit_guess, fit_linear, fit_mlp, is_label, probe_score
 from slotlens.plugins import Measure
 from slotlens.store.results import CHANCE, LINEAR, MLP, PLAIN
 from slotlens.store.slot_set import SlotSet
@@ -52,7 +52,7 @@ def dci(pool: SlotSet, split: Split) -> Iterator[Value | LeftOut]:
         trees = grow_forest(slots[rows], own[rows], samples)
         importances.append([tree.feature_importances_ for tree in trees])
         scores.append(_scored((DCI[2], PLAIN, ""), forest_predictions(trees, slots), own, split))
-    by_tree = np.transpose(importances, (1, 2, 0))  # (trees, width, factors)
+    by_tree = np.transpose(importances, (1, 2, 0)).clip(0)  # (trees, width, factors)
     for metric, score in zip(DCI, (disentanglement, completeness), strict=False):
         if score is disentanglement and len(targets) < 2:
             yield LeftOut(metric, "It needs two factors that vary, and there is one.")
@@ -83,7 +83,11 @@ def _probes(metric: str, names: Sequence[str], kind: str, pool: SlotSet, split: 
     if targets and not (len(rows) and split.is_test.any()):
         yield LeftOut(metric, _too_few(pool))
         return
-    fits = {LINEAR: fit_linear, MLP: partial(fit_mlp, units=pool.units[rows]), CHANCE: fit_guess}
+    fits: dict[str, Callable[..., Predictor]] = {
+        LINEAR: fit_linear,
+        MLP: partial(fit_mlp, units=pool.units[rows]),
+        CHANCE: fit_guess,
+    }
     for name, own in targets.items():
         for variant, fit in fits.items():
             yield _scored((metric, variant, name), fit(slots[rows], own[rows])(slots), own, split)
@@ -120,7 +124,7 @@ def _too_few(pool: SlotSet) -> str:
 _SPLIT = "Each is fitted on a random half of a task pair's images, or clips, and tested on the rest."
 _PROBES = f"of a linear probe and of an MLP with one hidden layer. {_SPLIT} Chance: always the"
 _FOREST = "from a random forest for each factor, within each task pair."
-_DCI = fitted("DCI", dci, shuffles=True)
+_DCI = fitted("DCI", dci, ["shuffled", "rotated"])
 _on_request = partial(Measure, higher_is_better=True, on_request=True)
 MEASURES = {
     "probe_accuracy": _on_request(
@@ -142,7 +146,7 @@ MEASURES = {
         caption=f"The mean over factors of a random forest's accuracy, or for a continuous factor its R². {_SPLIT}",
     ),
     "variance_share": Measure(
-        fitted("variance shares", variance_shares, shuffles=True),
+        fitted("variance shares", variance_shares, ["shuffled"]),
         "Variance share",
         (-1, 1),
         on_request=True,

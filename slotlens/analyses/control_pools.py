@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.stats import ortho_group
 
 from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.pairing import contradiction, image_folds, same_objects
@@ -111,6 +112,11 @@ def shuffled(pool: SlotSet, within: np.ndarray | None = None) -> SlotSet:
     relabelled, names = pool.with_slots(pool.slots), [*pool.factors, *pool.continuous_factors]
     relabelled.rows = pool.rows.assign(**{name: pool.rows[name].array[order] for name in names})
     return relabelled
+
+
+def rotated(pool: SlotSet) -> SlotSet:
+    """The slots are turned at random. That keeps all that they hold, and takes any meaning from single dimensions."""
+    return pool.with_slots(pool.slots @ ortho_group.rvs(pool.slots.shape[1], random_state=random_stream("rotated")))
 
 
 def latest_checkpoint(pool: SlotSet) -> SlotSet | None:

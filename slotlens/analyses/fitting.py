@@ -15,7 +15,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from slotlens.analyses.context import Analysis, AnalysisContext
-from slotlens.analyses.control_pools import shuffled, untrained
+from slotlens.analyses.control_pools import rotated, shuffled, untrained
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.measures.homogeneity import joint_codes
 from slotlens.measures.intervals import SPLITS, halves, margin_between
@@ -73,11 +73,16 @@ class LeftOut(NamedTuple):
 
 
 Fit = Callable[[SlotSet, Split], Iterable[Value | LeftOut]]
+CONTROLS: dict[str, Callable[[SlotSet], SlotSet]] = {
+    "shuffled": lambda pool: shuffled(pool, within=pool.groups),
+    "rotated": rotated,
+}
+"""Like the untrained network, these are applied to each task's earliest task pair."""
 
 
-def fitted(name: str, fit: Fit, *, shuffles: bool = False) -> Analysis:
-    """The analysis that applies `fit` to each task pair, and to its controls. `shuffles` adds shuffled labels."""
-    return Analysis(name, partial(_apply, fit, shuffles), ("equal_n",), by_task_pair=True)
+def fitted(name: str, fit: Fit, controls: Sequence[str] = ()) -> Analysis:
+    """The analysis that applies `fit` to each task pair, to the untrained network, and to these of `CONTROLS`."""
+    return Analysis(name, partial(_apply, fit, tuple(controls)), ("equal_n",), by_task_pair=True)
 
 
 def as_tables(found: Iterable[tuple[str, Value | LeftOut]]) -> Tables:
@@ -112,29 +117,32 @@ def left_out_table(reasons: Iterable[LeftOut]) -> Tables:
     return {"left_out": pd.DataFrame(list(dict.fromkeys(reasons)), columns=list(LeftOut._fields), dtype=str)}
 
 
-def _apply(fit: Fit, shuffles: bool, context: AnalysisContext) -> Tables:
+def _apply(fit: Fit, controls: Sequence[str], context: AnalysisContext) -> Tables:
     # These products are small, so further threads only wait. scikit-learn warns of rare labels, which are allowed.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="sklearn")
         found = list(_each_task_pair(fit, context.pool))
         if any(isinstance(each, Value) for _, each in found):
-            for name, pool in _controls(context, shuffles):
+            for name, pool in _controls(context, controls):
                 for pair, each in _each_task_pair(fit, pool):
                     if isinstance(each, Value) and each.variant != CHANCE:
                         found.append((pair, each._replace(variant=name(each.variant))))
     return as_tables(found)
 
 
-def _controls(context: AnalysisContext, shuffles: bool) -> Iterator[tuple[Callable[[str], str], SlotSet]]:
+def _controls(context: AnalysisContext, controls: Sequence[str]) -> Iterator[tuple[Callable[[str], str], SlotSet]]:
     """Each pool comes with the function that names its variants."""
     pool = context.pool
     if context.equal_n:
         yield at_equal_n, pool.cut_to(context.equal_n)
     if (control := untrained(context)) is not None:
-        yield lambda variant: UNTRAINED if variant == PLAIN else f"{UNTRAINED}_{variant}", control
-    if shuffles:
-        once = pool.take(pool.is_first_of_task)
-        yield lambda _: "shuffled", shuffled(once, within=once.groups)
+        yield partial(_named, UNTRAINED), control
+    for name in controls:
+        yield partial(_named, name), CONTROLS[name](pool.take(pool.is_first_of_task))
+
+
+def _named(control: str, variant: str) -> str:
+    return control if variant == PLAIN else f"{control}_{variant}"
 
 
 def _each_task_pair(fit: Fit, pool: SlotSet) -> Iterator[tuple[str, Value | LeftOut]]:

@@ -48,8 +48,8 @@ def gaps(context: AnalysisContext, with_controls: bool) -> Iterator[str]:
         )
     if context.pool.has_clips:
         yield (
-            "For {}, the slots come from clips, whose frames are near copies and so each other's neighbours. Read "
-            "purity in the variant other_clips, against its own chance level."
+            "For {}, the slots come from clips, whose frames are near copies. So purity without copies also bars an "
+            "object's other frames, and the variant other_clips bars its whole clip."
         )
         if (clips := context.pool.units.max() + 1) < FEWEST_CLIPS:
             yield f"For {{}}, the intervals rest on too few clips ({clips}), and may be too narrow or missing."

@@ -35,7 +35,8 @@ def barring(context: AnalysisContext, paper: NeighbourMeasures) -> dict[str, Nei
     """The variants that keep every slot, and bar some neighbours: its own copies, its twins, or its clip."""
     pool, variants = paper.pool, {}
     if not context.contradictions:
-        variants[NO_COPIES] = replace(paper, keys=pool.objects) if pool.repeats_images else paper
+        has_copies = pool.repeats_images or pool.has_clips
+        variants[NO_COPIES] = replace(paper, keys=pool.objects) if has_copies else paper
     if pool.factors:
         variants["no_twins"] = replace(paper, keys=pool.object_types)
     if pool.has_clips:

@@ -72,7 +72,7 @@ def fit_mlp(slots: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Predic
         mean, spread = targets.mean(), targets.std()
         kind, goals, options = MLPRegressor, ((targets - mean) / spread).astype(np.float32), {}
     model = kind(hidden_layer_sizes=[HIDDEN_UNITS], learning_rate_init=LEARNING_RATE, batch_size=BATCH, random_state=0)
-    best, scores = model, []
+    best, scores = model, list[float]()
     while len(scores) < MOST_ROUNDS:
         rows = stream.choice(trained, STEPS_A_ROUND * BATCH)
         model.partial_fit(inputs[rows], goals[rows], **options)

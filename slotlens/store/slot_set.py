@@ -135,11 +135,11 @@ class SlotSet:
     def neighbours(self, k: int, *, copies: bool = False) -> Neighbours:
         """Each slot's k nearest by cosine: `.rows` and `.similarity`, both (rows, k). A second call is free.
 
-        A slot is never its own neighbour. Nor is the same object as another checkpoint saw it, unless `copies`.
+        A slot is never its own neighbour. Nor is its object in another frame or at another checkpoint, unless `copies`.
         """
         if (k, copies) not in self._neighbours:
             runs = self.rows.filter(IMAGE_KEYS[:3]).drop_duplicates()
-            has_copies = self.repeats_images or len(runs) > 1
+            has_copies = self.repeats_images or self.has_clips or len(runs) > 1
             self._neighbours[k, copies] = search_within(
                 self.unit, k, self.objects if has_copies and not copies else None
             )
@@ -240,11 +240,11 @@ class SlotSet:
 
     @cached_property
     def objects(self) -> np.ndarray:
-        """One code an object of an image, the same at every checkpoint: slots with the same one are copies.
+        """One code an object of an image or clip, the same at every checkpoint: slots with the same one are copies.
 
         Where the rows do not number the objects, an image's slots with the same factors count as one object.
         """
-        return joint_codes(self.images, self._object_numbers)
+        return joint_codes(self.units, self._object_numbers)
 
     @property
     def is_first_of_task(self) -> np.ndarray:

@@ -49,7 +49,7 @@ def test_random_labels_on_near_identical_frames_are_at_chance_among_other_clips(
     metrics = results.metrics.query("task_pair == 'all' and by == 'shape'")
     purity = metrics.query("metric == 'purity'").set_index("variant")["value"]
     assert purity["paper"] == 1
-    assert purity["other_clips"] == pytest.approx(0.25, abs=0.07)
+    np.testing.assert_allclose(purity[["other_clips", "no_copies"]], 0.25, atol=0.07)
     others = table["video"].to_numpy()[:, None] != table["video"].to_numpy()
     alike = table["shape"].to_numpy(str)[:, None] == table["shape"].to_numpy(str)
     assert purity["other_clips_chance"] == pytest.approx(((alike & others).sum(1) / others.sum(1)).mean())

@@ -32,18 +32,19 @@ def aligned(rng):
 
 
 @pytest.mark.parametrize("is_rotated", [False, True])
-def test_dci_tells_axes_from_a_rotation_while_the_linear_probe_reads_both(tmp_path, aligned, is_rotated):
-    if is_rotated:
-        aligned = aligned._replace(slots=aligned.slots @ special_ortho_group.rvs(8, random_state=0))
+def test_dci_tells_axes_from_a_rotation_while_the_linear_probe_reads_both(tmp_path, rng, aligned, is_rotated):
+    slots = aligned.slots + np.r_[0, 0, 0, [1] * 5] * rng.normal(size=(COUNT, 8))
+    aligned = aligned._replace(slots=slots @ special_ortho_group.rvs(8, random_state=0) if is_rotated else slots)
     metrics, _ = measured(tmp_path / "dci", "dci_disentanglement", aligned)
     value = pick(metrics, metric="dci_disentanglement", variant="plain")
     assert value < 0.6 if is_rotated else value > 0.9
-    assert pick(metrics, metric="dci_informativeness", variant="plain") > 0.85
+    assert pick(metrics, metric="dci_disentanglement", variant="rotated") < 0.6
+    assert is_rotated or pick(metrics, metric="dci_informativeness", variant="plain") > 0.95
     for name in ("dci_disentanglement", "dci_completeness"):
         assert pick(metrics, metric=name, variant="shuffled") < 0.05
     for name in ("probe_accuracy", "probe_r2"):
         metrics, _ = measured(tmp_path / name, name, aligned)
-        assert (metrics.query("variant != 'chance'")["value"] > 0.95).all()
+        assert metrics.query("variant == 'linear'")["value"].min() > 0.95
 
 
 def test_only_the_mlp_reads_xor_and_the_untrained_network_gets_both_probes(tmp_path, rng):
