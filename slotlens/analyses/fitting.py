@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from slotlens.analyses.context import Analysis, AnalysisContext
 from slotlens.analyses.control_pools import rotated, shuffled, untrained
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.measures.homogeneity import joint_codes
 from slotlens.measures.intervals import SPLITS, halves, margin_between
+from slotlens.measures.products import on_each_core
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
 from slotlens.store.results import ALL, CHANCE, PLAIN, at_equal_n
@@ -118,10 +118,9 @@ def left_out_table(reasons: Iterable[LeftOut]) -> Tables:
 
 
 def _apply(fit: Fit, controls: Sequence[str], context: AnalysisContext) -> Tables:
-    # These products are small, so further threads only wait. scikit-learn warns of rare labels, which are allowed.
-    with threadpool_limits(1), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="sklearn")
-        found = list(_each_task_pair(fit, context.pool))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="sklearn")  # it warns of rare labels, which are allowed
+        found = _each_task_pair(fit, context.pool)
         if any(isinstance(each, Value) for _, each in found):
             for name, pool in _controls(context, controls):
                 for pair, each in _each_task_pair(fit, pool):
@@ -145,8 +144,11 @@ def _named(control: str, variant: str) -> str:
     return control if variant == PLAIN else f"{control}_{variant}"
 
 
-def _each_task_pair(fit: Fit, pool: SlotSet) -> Iterator[tuple[str, Value | LeftOut]]:
-    split = Split.of(pool)
-    for place in np.unique(pool.groups):
-        own = pool.groups == place
-        yield from ((str(pool.pairs[place]), each) for each in fit(pool.take(own), split.take(own)))
+def _each_task_pair(fit: Fit, pool: SlotSet) -> list[tuple[str, Value | LeftOut]]:
+    split, groups = Split.of(pool), pool.groups
+
+    def fit_one(place: int) -> list[tuple[str, Value | LeftOut]]:
+        own = groups == place
+        return [(str(pool.pairs[place]), each) for each in fit(pool.take(own), split.take(own))]
+
+    return [each for found in on_each_core(fit_one, np.unique(groups)) for each in found]

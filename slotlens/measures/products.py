@@ -3,10 +3,11 @@
 NumPy forms the products: FAISS's wheels bring an old BLAS, several times slower on a CPU that it does not know.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from threading import Lock
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -21,6 +22,8 @@ BUNDLE = 16
 # The limit on BLAS is the whole process's, so overlapping searches would restore each other's.
 _LIMITING = Lock()
 
+T = TypeVar("T")
+R = TypeVar("R")
 Top = tuple[np.ndarray, np.ndarray]
 """(queries, k) values, largest first, and their columns."""
 Select = Callable[[np.ndarray, int], Top]
@@ -37,12 +40,17 @@ def largest_products(queries: np.ndarray, pool: np.ndarray, k: int, select: Sele
             rows.append(part.start + columns)
         return (values[0], rows[0]) if len(values) == 1 else _largest_of(np.hstack(values), np.hstack(rows), k)
 
+    values, rows = zip(*on_each_core(search, blocks(len(queries), 1, TILE_QUERIES)), strict=True)
+    return np.vstack(values), np.vstack(rows)
+
+
+def on_each_core(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Return `work` of each item. The items share the cores, and so BLAS has one thread. Calls cannot be nested."""
     with _LIMITING:
         # As many threads as BLAS may use, which follows OMP_NUM_THREADS.
         allowed = min((each["num_threads"] for each in _blas().info()), default=MOST_THREADS)
         with _blas().limit(limits=1), ThreadPoolExecutor(min(allowed, usable_cores(), MOST_THREADS)) as threads:
-            values, rows = zip(*threads.map(search, blocks(len(queries), 1, TILE_QUERIES)), strict=True)
-    return np.vstack(values), np.vstack(rows)
+            return list(threads.map(work, items))
 
 
 def select_with_numpy(values: np.ndarray, k: int) -> Top:
