@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 
 from slotlens import plugins as plugin_tables
 from slotlens.analyses.analyse import analyse_store
+from slotlens.analyses.catalogue import MEASURES, all_measures
+from slotlens.analyses.choosing import Choice
 from slotlens.analyses.context import EmbeddingSettings
 from slotlens.analyses.learners import with_learners
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
@@ -42,6 +44,7 @@ def analyse(
     fit_background: bool = False,
     tracking: PathLike | Sequence[PathLike] | None = None,
     exact: bool = False,
+    measures: str | Sequence[str] | None = None,
     figures: bool = True,
     plugins: Plugins = None,
 ) -> Results:
@@ -58,13 +61,17 @@ def analyse(
     ks = [whole_number(each, "k", -(2**32)) for each in as_list(k)] or None
     files = [as_path(each, "tracking") for each in as_list(tracking)]
     tracked = {"tracking": read_tracking(files)} if files else {}
-    found = ResultTables({})
+    found, names = ResultTables({}), [str(each) for each in as_list(measures)]
     if store is not None or not tracked or DEFAULT_STORE.exists():
         folder = DEFAULT_STORE if store is None else as_path(store, "store")
         slots, classifiers = by_kind(list_extractions(folder))
         if slots:
-            found = analyse_store(folder, pairs, ks, settings, lambda _: figures, extractions=slots, exact=exact)
+            found = analyse_store(
+                folder, pairs, ks, settings, lambda _: figures, extractions=slots, exact=exact, measures=names
+            )
         found = with_learners(found, classifiers)
+    if not found.measures and (named := Choice.of(names, all_measures()).named):
+        raise SlotlensError(f"There are no slots to measure {named[0]} on. Extract some, or leave out --measures.")
     return Results.of(replace(found, tables=found.tables | tracked, plugins=plugin_tables.active()))
 
 
@@ -127,11 +134,18 @@ def figure(
             f"{name!r} is a study's figure, and this draws only those of `slotlens report`. Run `slotlens study` again "
             "with another venue, width or style, which trains nothing, or plot the CSV file beside the figure."
         )
-    if kind is None and not plugin_tables.active():
+    if kind is None and name not in MEASURES and not plugin_tables.active():
         raise SlotlensError(f"There is no figure {name!r}. {suggest(name, STORE_LAYOUT.figures)}")
     pictures = kind is None or kind.startswith(("embedding", "reconstructions", "overlays"))
     results = analyse(
-        store, task_pairs=task_pairs, k=k, embedding=embedding, tracking=tracking, exact=exact, figures=pictures
+        store,
+        task_pairs=task_pairs,
+        k=k,
+        embedding=embedding,
+        tracking=tracking,
+        exact=exact,
+        figures=pictures,
+        measures=name if name in all_measures() else None,
     )
     view = View(results, look)
     drawings = STORE_LAYOUT.extended(view).figures

@@ -26,6 +26,9 @@ def report(
     tracking: Annotated[
         list[Path] | None, typer.Option(help="A run trained with --track, or a Tracker's file. May be repeated.")
     ] = None,
+    measures: Annotated[
+        str | None, typer.Option(metavar="NAME,...", help="Further measures, such as probe_accuracy or smcc; or all.")
+    ] = None,
     exact: Exact = False,
     figures: Figures = True,
     explorer: Annotated[bool, typer.Option(help="Put the explorer in index.html.")] = True,
@@ -50,6 +53,7 @@ def report(
         fit_background=fit_background,
         tracking=tracking,
         exact=exact,
+        measures=measures,
         figures=figures,
         explorer=explorer,
         force=force,

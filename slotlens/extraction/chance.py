@@ -1,4 +1,4 @@
-"""The chance level of FG-ARI. Any smooth masks score above 0, so it is what they score on other images' objects."""
+"""The chance level of a score. Any smooth masks score above 0, so it is what they score on other images' objects."""
 
 import math
 import zlib
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from slotlens.data.row_file import release
 from slotlens.data.scenes import Scenes
-from slotlens.measures.segmentation import foreground_ari
+from slotlens.measures.segmentation import adjusted_rand_index, foreground_ari, mean_iou
 from slotlens.seeds import random_stream
 from slotlens.training.evaluation import mask_tables
 
@@ -31,7 +31,8 @@ def draw_partners(scenes: Scenes) -> np.ndarray:
     return ring[(np.argsort(ring)[:, None] + steps) % count]
 
 
-def chance_fg_ari(masks: Tensor, true_masks: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """(images,): the mean FG-ARI of soft masks against `true_masks[partners]`, over the partners that show objects."""
-    scores = [foreground_ari(mask_tables(masks, true_masks[others])) for others in partners.T]
-    return pd.DataFrame(scores).mean().to_numpy()
+def chance_scores(masks: Tensor, true_masks: np.ndarray, partners: np.ndarray) -> dict[str, np.ndarray]:
+    """(images,) each: the mean score of soft masks against `true_masks[partners]`, over partners that have one."""
+    tables = [mask_tables(masks, true_masks[others]) for others in partners.T]
+    scores = {"fg_ari": foreground_ari, "ari": adjusted_rand_index, "miou": mean_iou}
+    return {name: pd.DataFrame(list(map(score, tables))).mean().to_numpy() for name, score in scores.items()}

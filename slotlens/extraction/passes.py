@@ -9,7 +9,7 @@ from torch import Tensor
 
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
-from slotlens.extraction.chance import chance_fg_ari, draw_partners
+from slotlens.extraction.chance import chance_scores, draw_partners
 from slotlens.extraction.dropped import match_slots_in_use
 from slotlens.extraction.matching import slot_rows
 from slotlens.extraction.observing import MaskedObservation, observe
@@ -99,8 +99,8 @@ class Passes:
         if true is not None and observed.attention is not None:
             scores["attention_fg_ari"] = foreground_ari(mask_tables(observed.attention, true[part]))
         if true is not None and observed.scored.masks is not None and len(true) > 1:
-            chance = chance_fg_ari(observed.scored.masks, true, self._partners[part])
-            scores["chance_fg_ari"] = np.where(np.isnan(scores["fg_ari"]), np.nan, chance)
+            for name, chance in chance_scores(observed.scored.masks, true, self._partners[part]).items():
+                scores[f"chance_{name}"] = np.where(np.isnan(scores[name]), np.nan, chance)
         return scores
 
 

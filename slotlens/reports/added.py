@@ -16,7 +16,7 @@ from slotlens.reports.results import Results
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.variants import explain_variants, variant_name
 from slotlens.reports.view import Estimate, Series, View, sentences
-from slotlens.store.results import ALL, PLAIN, at_equal_n
+from slotlens.store.results import AGREEMENTS, ALL, CHANCE, PLAIN, at_equal_n
 from slotlens.user_code import users_code
 
 PLUGIN_FIGURE_HEIGHT = 2.2
@@ -81,7 +81,8 @@ def _plugin_panel(name: str, draw: Callable[..., Any], axes: Axes, view: View) -
 
 
 def _own_rows(view: View, name: str) -> pd.DataFrame:
-    return view.results.measurements[view.results.measurements["metric"] == name]
+    rows = view.results.measurements
+    return rows[(rows["metric"] == name) & ~rows["task_pair"].str.contains(" vs ")]
 
 
 def _factors(view: View, name: str) -> list[str]:
@@ -89,11 +90,18 @@ def _factors(view: View, name: str) -> list[str]:
 
 
 def _title(view: View, name: str, by: str) -> str:
-    return f"{view.label(name)} by {by}" if by else view.label(name)
+    return f"{view.label(name)} {'with' if name in AGREEMENTS else 'by'} {by}" if by else view.label(name)
 
 
 def _rows(view: View, name: str) -> dict[str, str]:
-    """All slots, each task pair's, and then the controls. A key is a variant or a task pair."""
+    """All slots, each task pair's, and then the controls. A key is a variant, a task pair, or both."""
+    if name in view.results.by_task_pair:
+        names = {PLAIN: "", at_equal_n(PLAIN): "At equal n"}
+        return {
+            f"{variant}:{pair}": ", ".join(filter(None, [names.get(variant, variant_name(variant)), pair]))
+            for variant in dict.fromkeys(_own_rows(view, name)["variant"])
+            for pair in view.pairs
+        }
     rows = {PLAIN: "All slots", **({pair: pair for pair in view.pairs} if len(view.pairs) > 1 else {})}
     controls = [variant for variant in dict.fromkeys(_own_rows(view, name)["variant"]) if variant != PLAIN]
     return rows | {each: "At equal n" if each == at_equal_n(PLAIN) else variant_name(each) for each in controls}
@@ -101,6 +109,8 @@ def _rows(view: View, name: str) -> dict[str, str]:
 
 def _estimate(view: View, name: str, series: Series, by: str, row: str) -> Estimate:
     variant, pair = (PLAIN, row) if row in view.pairs else (row, ALL)
+    if ":" in row:
+        variant, pair = row.split(":")
     found = view.estimate(series, name, variant, pair, by)
     return found if found.exists else view.estimate(series, name, variant, pair, by, view.k)
 
@@ -109,5 +119,10 @@ def _caption(view: View, name: str) -> list[str]:
     direction = {True: "Higher is better.", False: "Lower is better.", None: ""}
     k = f", at k = {view.k}" if _own_rows(view, name)["k"].notna().any() else ""
     opening = f"{view.label(name)} of all slots, of each task pair's and of the controls{k}."
-    controls = explain_variants(list(_rows(view, name)))
-    return [opening, direction[view.results.measures[name].higher_is_better], controls, view.equal_n]
+    controls = explain_variants([each for each in _own_rows(view, name)["variant"] if each != CHANCE])
+    return [
+        view.results.measures[name].caption or opening,
+        direction[view.results.measures[name].higher_is_better],
+        controls,
+        view.equal_n,
+    ]

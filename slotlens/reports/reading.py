@@ -175,7 +175,7 @@ RULES: list[Rule] = [
     (_frozen_slots, ""),
     (_homogeneity, ""),
     (
-        _falls(NO_COPIES, "without a slot's own copies at other checkpoints", PAPER),
+        _falls(NO_COPIES, "without a slot's own copies at other checkpoints or in other frames", PAPER),
         f"Purity falls by {GAP} or more without copies.",
     ),
     (_falls("no_twins", "without twins"), f"It falls by {GAP} or more without twins."),

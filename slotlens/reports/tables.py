@@ -228,6 +228,7 @@ def probes(view: View) -> Table:
         for series in view.series
         for metric, unit in (("probe_accuracy", ""), ("probe_r2", " (R²)"))
         for comparison in view.measured(series, metric)
+        if " vs " in comparison
         for factor in view.measured(series, metric, "by")
     ]
     header = ["Model", "Checkpoints", "Factor", *PROBE_VARIANTS.values()]

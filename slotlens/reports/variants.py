@@ -14,7 +14,10 @@ from slotlens.store.results import (
 
 VARIANTS = {
     PAPER: ("As in the paper", ""),
-    NO_COPIES: ("Without copies", "no neighbour that is the slot's own object at another checkpoint"),
+    NO_COPIES: (
+        "Without copies",
+        "no neighbour that is the slot's own object at another checkpoint or in another frame",
+    ),
     EQUAL_N: ("At equal n", "each model cut to the same number of slots"),
     f"{NO_COPIES}_{EQUAL_N}": ("No copies, equal n", ""),
     LAST_ITERATION: ("Last iteration", "the gates of the last iteration in place of their mean"),
@@ -24,6 +27,13 @@ VARIANTS = {
     "shuffled": ("Shuffled labels", "the labels permuted at random"),
     "no_twins": ("Without twins", "no neighbour whose object agrees in every factor"),
     "no_twins_chance": ("Chance, no twins", "random neighbours among those"),
+    "other_clips": ("Other clips", "no neighbour from the slot's own clip"),
+    "other_clips_chance": ("Chance, other clips", ""),
+    "rotated": ("Rotated", "the same slots after a random rotation"),
+    "mlp": ("MLP", ""),
+    "mlp_equal_n": ("MLP, equal n", ""),
+    "untrained_linear": ("Untrained, linear", "the same network before its first step"),
+    "untrained_mlp": ("Untrained, MLP", ""),
     EACH_TASK_ONCE: (
         "Each task once",
         "each task's earliest task pair alone, as for the untrained network and pixels",
@@ -50,7 +60,7 @@ VARIANTS = {
 NEIGHBOUR_VARIANTS = (
     *(PAPER, NO_COPIES, EQUAL_N, f"{NO_COPIES}_{EQUAL_N}"),
     *("chance", "adjusted", "shuffled", "no_twins", "no_twins_chance", "within_task", "noise_ceiling"),
-    EACH_TASK_ONCE,
+    *("other_clips", "other_clips_chance", EACH_TASK_ONCE),
     *("untrained", "pixels", "centred", "balanced", "balanced_chance", "well_matched", "well_matched_chance"),
     *("procrustes", ONE_CHECKPOINT, f"{ONE_CHECKPOINT}_chance"),
 )

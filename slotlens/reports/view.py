@@ -282,7 +282,7 @@ class View:
     def uncertainty(self, drawn_as: str | None = None) -> str:
         """The sentence that explains bands or bars, or else a table's numbers."""
         counts = [len(series.seeds) for series in self.series]
-        over_images = f"{drawn_as or 'brackets'} are 95% intervals over images"
+        over_images = f"{drawn_as or 'brackets'} are 95% intervals over {self.results.units}"
         if max(counts) == 1:
             return f"One seed; {over_images}."
         over_seeds = f"{drawn_as} span the seeds" if drawn_as else "± is the standard deviation over seeds"

@@ -46,7 +46,9 @@ def compare(
         raise SlotlensError(f"Every run of the study failed, so there is no report. {notes[0].partition('here: ')[2]}")
 
     extractions = [Extraction.open(folder) for folder in folders]
-    analyse_briefly = partial(analyse_store, store, study.pairs, None, EMBEDDING, brief=True, exact=exact)
+    analyse_briefly = partial(
+        analyse_store, store, study.pairs, None, EMBEDDING, brief=True, exact=exact, measures=study.measures
+    )
     if study.is_compslot:
         results = _compare_learners(study, extractions, analyse_briefly)
     else:

@@ -5,6 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from slotlens.analyses.catalogue import all_measures
+from slotlens.analyses.choosing import Choice
 from slotlens.errors import SlotlensError, require_format
 from slotlens.files import sole_use, write_json
 from slotlens.progress import note
@@ -54,6 +56,7 @@ def run_study(
 ) -> bool:
     """Return whether every run succeeded. The report is written either way."""
     check_destination(places.report, force)
+    Choice.of(study.measures, all_measures())  # a mistyped name is refused before any training
     for line in study.lines:
         kind_of(line.recipe).check(line.recipe)
     grid = build_grid(study, places.out, places.work)

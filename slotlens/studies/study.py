@@ -64,6 +64,8 @@ class StudyFile(Settings):
     """The strategies that the others are compared with, seed by seed."""
     task_pairs: list[str] = Field(default=["E0/T0", "E1/T0", "E0/T1", "E1/T1"], min_length=1)
     """Pooled for homogeneity. Scores are taken on every task seen."""
+    measures: str | list[str] = []  # noqa: RUF012
+    """Further measures by name, or `all`."""
     scales: dict[str, Scale] = Field(min_length=1)
     arms: list[Arm] = []  # noqa: RUF012
     sweeps: list[Sweep] = []  # noqa: RUF012
@@ -94,6 +96,7 @@ class Study:
     pairs: list[TaskPair]
     lines: list[Line]
     baselines: list[str]
+    measures: tuple[str, ...] = ()
 
     @property
     def is_compslot(self) -> bool:
@@ -148,6 +151,7 @@ def load_study(
         sorted({TaskPair.parse(pair) for pair in file.task_pairs}),
         lines,
         kind_of(lines[0].recipe).baselines if file.baselines is None else file.baselines,
+        (file.measures,) if isinstance(file.measures, str) else tuple(file.measures),
     )
     _check(study)
     return study

@@ -39,7 +39,7 @@ EXTRACT_VALUES = {
 EXTRACT_EXEMPT = {"trust": "only allows code to run", "device": "needs a second one; the manifest's test covers it"}
 REPORT_VALUES = {
     **{"task_pairs": "E0/T0", "k": "2", "embedding": "tsne", "points": 20, "perplexity": 3},
-    **{"fit_background": True, "exact": True},
+    **{"fit_background": True, "exact": True, "measures": "all"},
 }
 REPORT_EXEMPT = {
     "say where files are": {"store", "out", "force"},

@@ -64,4 +64,4 @@ def stitching(view: View) -> Iterator[ReportFigure]:
 
 def _first(view: View, metric: str) -> str:
     """The first comparison of two checkpoints. The tables have them all."""
-    return next((comparison for series in view.series for comparison in view.measured(series, metric)), "")
+    return next((each for series in view.series for each in view.measured(series, metric) if " vs " in each), "")
