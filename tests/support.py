@@ -12,10 +12,11 @@ import pytest
 
 from slotlens.analyses.context import AnalysisContext, EmbeddingSettings
 from slotlens.cli import main
+from slotlens.factors import Factor
 from slotlens.runs.recipe_file import load_recipe
 from slotlens.store.extraction import list_extractions
 from slotlens.store.lineage import find_lineages
-from slotlens.store.schema import FactorInfo, Manifest
+from slotlens.store.schema import Manifest
 from slotlens.store.slot_set import SlotSet
 from slotlens.store.writing import write_extraction
 from slotlens.studies.jobs import Training
@@ -125,7 +126,7 @@ def make_context(store, clouds, k=10, controls=None):
     """Write clouds, and control clouds by control and pair, to a store; return its lineage ready for analysis."""
     for pair, cloud in clouds.items():
         factors = {
-            name: FactorInfo(values=np.unique(values).tolist() if values.dtype.kind == "i" else None)
+            name: Factor(values=np.unique(values).tolist() if values.dtype.kind == "i" else None)
             for name, values in cloud.factors.items()
         }
         passes = {"": cloud} | {control: others[pair] for control, others in (controls or {}).items()}

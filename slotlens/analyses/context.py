@@ -6,13 +6,14 @@ from functools import cached_property
 from itertools import pairwise
 
 from slotlens.analyses.pairing import contradiction
+from slotlens.factors import Factor
 from slotlens.measures.embedding import EmbeddingMethod
 from slotlens.measures.sampling import query_share
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
 from slotlens.store.factors import common_factors
 from slotlens.store.lineage import Lineage
-from slotlens.store.schema import GIVEN, MAIN, FactorInfo
+from slotlens.store.schema import GIVEN, MAIN
 from slotlens.store.slot_files import SlotFiles
 from slotlens.store.slot_set import SlotSet
 from slotlens.task_pairs import TaskPair
@@ -38,6 +39,8 @@ class AnalysisContext:
     """The number of slots at which the report's models are compared, where their pools differ in size."""
     brief: bool = False
     """For the many lineages of a study, whose seeds stand in for intervals: fewer controls, and every score."""
+    peers: tuple[Lineage, ...] = ()
+    """The other seeds and models that its slots are compared with."""
 
     @property
     def extractions(self) -> dict[TaskPair, Extraction]:
@@ -55,7 +58,7 @@ class AnalysisContext:
         }
 
     @cached_property
-    def factors(self) -> dict[str, FactorInfo]:
+    def factors(self) -> dict[str, Factor]:
         return common_factors(extraction.manifest for extraction in self.extractions.values())
 
     @cached_property
@@ -108,6 +111,8 @@ class Analysis:
     in_studies: bool = True
     source: str | None = ""
     """A hash of code from outside slotlens. None where there can be none, so that nothing is cached."""
+    by_task_pair: bool = False
+    """Whether it measures within each task pair, and its measures have no table or figure of their own."""
 
     def __call__(self, context: AnalysisContext) -> Tables:
         return self.run(context)

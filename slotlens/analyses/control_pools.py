@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.stats import ortho_group
 
 from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.pairing import contradiction, image_folds, same_objects
@@ -93,6 +94,29 @@ def procrustes(context: AnalysisContext) -> SlotSet | None:
             return None
         slots[here] = rotated
     return pool.with_slots(slots)
+
+
+def shuffled(pool: SlotSet, within: np.ndarray | None = None) -> SlotSet:
+    """Each object gets the factors of another, of its own group if `within` gives groups.
+
+    An object of a clip keeps them through its frames, which are near copies and would otherwise lower the chance level.
+    """
+    stream, order = random_stream("shuffled"), np.arange(len(pool))
+    for group in [0] if within is None else np.unique(within):
+        rows = np.arange(len(pool)) if within is None else np.flatnonzero(within == group)
+        _, tracks, sizes = np.unique(pool.tracks[rows], return_inverse=True, return_counts=True)
+        by_track, starts = np.argsort(tracks, kind="stable"), sizes.cumsum() - sizes
+        steps = np.argsort(by_track) - starts[tracks]
+        donors = stream.permutation(len(sizes))[tracks]
+        order[rows] = rows[by_track[starts[donors] + steps % sizes[donors]]]
+    relabelled, names = pool.with_slots(pool.slots), [*pool.factors, *pool.continuous_factors]
+    relabelled.rows = pool.rows.assign(**{name: pool.rows[name].array[order] for name in names})
+    return relabelled
+
+
+def rotated(pool: SlotSet) -> SlotSet:
+    """The slots are turned at random. That keeps all that they hold, and takes any meaning from single dimensions."""
+    return pool.with_slots(pool.slots @ ortho_group.rvs(pool.slots.shape[1], random_state=random_stream("rotated")))
 
 
 def latest_checkpoint(pool: SlotSet) -> SlotSet | None:

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from slotlens import plugins as plugin_tables
 from slotlens.analyses.analyse import analyse_store
-from slotlens.analyses.catalogue import all_measures
+from slotlens.analyses.catalogue import MEASURES, all_measures
+from slotlens.analyses.choosing import Choice
 from slotlens.analyses.context import EmbeddingSettings
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
 from slotlens.errors import SlotlensError, suggest
@@ -43,6 +44,7 @@ def analyse(
     fit_background: bool = False,
     tracking: PathLike | Sequence[PathLike] | None = None,
     exact: bool = False,
+    measures: str | Sequence[str] | None = None,
     figures: bool = True,
     plugins: Plugins = None,
 ) -> Results:
@@ -59,14 +61,18 @@ def analyse(
     ks = [whole_number(each, "k", -(2**32)) for each in as_list(k)] or None
     files = [as_path(each, "tracking") for each in as_list(tracking)]
     tracked = {"tracking": read_tracking(files)} if files else {}
-    found = ResultTables({}, measures=all_measures())
+    found, names = ResultTables({}, measures=all_measures()), [str(each) for each in as_list(measures)]
     if store is not None or not tracked or DEFAULT_STORE.exists():
         folder = DEFAULT_STORE if store is None else as_path(store, "store")
         extractions = list_extractions(folder)
         if slots := by_kind(extractions)[0]:
-            found = analyse_store(folder, pairs, ks, settings, lambda _: figures, extractions=slots, exact=exact)
+            found = analyse_store(
+                folder, pairs, ks, settings, lambda _: figures, extractions=slots, exact=exact, measures=names
+            )
         for kind in result_kinds(each.manifest.kind for each in extractions):
             found = kind.add_results(found, extractions)
+    if "lineages" not in found.tables and (named := Choice.of(names, all_measures()).named):
+        raise SlotlensError(f"There are no slots to measure {named[0]} on. Extract some, or leave out --measures.")
     return Results.of(replace(found, tables=found.tables | tracked, plugins=plugin_tables.active()))
 
 
@@ -130,11 +136,18 @@ def figure(
             f"{name!r} is a study's figure, and this draws only those of `slotlens report`. Run `slotlens study` again "
             "with another venue, width or style, which trains nothing, or plot the CSV file beside the figure."
         )
-    if kind is None and not plugin_tables.active():
+    if kind is None and name not in MEASURES and not plugin_tables.active():
         raise SlotlensError(f"There is no figure {name!r}. {suggest(name, layout.figures)}")
     pictures = kind is None or kind.startswith(("embedding", "reconstructions", "overlays"))
     results = analyse(
-        store, task_pairs=task_pairs, k=k, embedding=embedding, tracking=tracking, exact=exact, figures=pictures
+        store,
+        task_pairs=task_pairs,
+        k=k,
+        embedding=embedding,
+        tracking=tracking,
+        exact=exact,
+        figures=pictures,
+        measures=name if name in all_measures() else None,
     )
     view = View(results, look)
     drawings = layout.extended(view).figures

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from slotlens.factors import Factor
 from slotlens.plugins import LoadedPlugin, Measure
-from slotlens.store.schema import FactorInfo
 
 LINEAGE = ["model", "strategy", "seed"]
 MEASUREMENT = ["metric", "variant", "task_pair", "by", "k", "value", "low", "high", "n"]
@@ -36,7 +36,13 @@ SAMPLING_ERROR = "_sampling_error"
 POOR_IOU = 0.5
 LEARNED = 0.8
 """The FG-ARI below which a task counts as not learned."""
-SCORES = ("fg_ari", "mse", "sc", "msc", "mbo_i", "mbo_c")
+OTHER_CLIPS = "other_clips"
+"""The `variant` in which slots of one clip are not each other's neighbours."""
+CHANCE, LINEAR, MLP = "chance", "linear", "mlp"
+VIDEO_FG_ARI, PERSISTENCE = "video_fg_ari", "slot_persistence"
+AGREEMENTS = ("smcc", "cka")
+"""The measures whose `by` is the seeds or the model that they compare with."""
+SCORES = ("fg_ari", "mse", "sc", "msc", "mbo_i", "mbo_c", "ari", "miou", VIDEO_FG_ARI)
 
 
 def versus(first: object, second: object) -> str:
@@ -68,7 +74,7 @@ def unpack_picture(cell: bytes) -> np.ndarray:
 class ResultTables:
     tables: dict[str, pd.DataFrame]
     """By name; each starts with the LINEAGE columns. `metrics` also has the k values that only curves need."""
-    factors: dict[str, FactorInfo] = field(default_factory=dict)
+    factors: dict[str, Factor] = field(default_factory=dict)
     """The factors that serve as labels."""
     ks: tuple[int, ...] = ()
     headline_k: int = 0
@@ -77,8 +83,10 @@ class ResultTables:
     measures: dict[str, Measure] = field(default_factory=dict)
     """The label, range and direction of each, by its `metric`."""
     applied: tuple[str, ...] = ()
-    """The measures that are a function of a `SlotSet`. Reports give each of them a table and a figure."""
+    """The measures that reports give a table and a figure of the general kind."""
     plugins: tuple[LoadedPlugin, ...] = ()
+    by_task_pair: tuple[str, ...] = ()
+    """Those of `applied` that are measured within each task pair, so that their `all` is only a mean over those."""
 
     @property
     def kinds(self) -> set[str]:
@@ -119,8 +127,18 @@ class ResultTables:
 
     @property
     def learning_rule(self) -> str:
-        """That of `not_learned`, in words."""
-        return f"under {LEARNED}" + " (on photographs, not clearly above chance)" * self.has_photographs
+        """The rule of `not_learned`, in words."""
+        if self.has_photographs:
+            return f"under {LEARNED} (on photographs, not clearly above chance)"
+        return f"under {LEARNED}"
+
+    @property
+    def units(self) -> str:
+        """What the intervals resample, in words."""
+        has_clips = self.table("lineages").get("has_clips", pd.Series([False]))
+        if not has_clips.any():
+            return "images"
+        return "clips" if has_clips.all() else "images or clips"
 
 
 def sampling_errors(metrics: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from slotlens.analyses.catalogue import all_measures
+from slotlens.analyses.choosing import Choice
 from slotlens.errors import SlotlensError, require_format
 from slotlens.files import sole_use, write_json
 from slotlens.plugins import using
@@ -57,7 +58,7 @@ def run_study(
     """Return whether every run succeeded. The report is written either way."""
     check_destination(places.report, force)
     with using(study.plugins):
-        all_measures()  # refuses a clash of names before any training
+        Choice.of(study.measures, all_measures())  # refuses a mistyped or clashing name before any training
         for line in study.lines:
             kind_of(line.recipe).check(line.recipe)
         grid = build_grid(study, places.out, places.work)

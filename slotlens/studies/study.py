@@ -65,6 +65,8 @@ class StudyFile(Settings):
     """The strategies that the others are compared with, seed by seed."""
     task_pairs: list[str] = Field(default=["E0/T0", "E1/T0", "E0/T1", "E1/T1"], min_length=1)
     """Pooled for homogeneity. Scores are taken on every task seen."""
+    measures: str | list[str] = []  # noqa: RUF012
+    """Further measures by name, or `all`."""
     scales: dict[str, Scale] = Field(min_length=1)
     arms: list[Arm] = []  # noqa: RUF012
     sweeps: list[Sweep] = []  # noqa: RUF012
@@ -97,6 +99,7 @@ class Study:
     baselines: list[str]
     plugins: tuple[LoadedPlugin, ...] = ()
     """Those that were in use when it was read, and those that it and its recipes name."""
+    measures: tuple[str, ...] = ()
 
     @property
     def seeds(self) -> list[int]:
@@ -145,7 +148,10 @@ def load_study(
             raise SlotlensError(f"Study {path.stem} has nothing to train. Give it strategies or sweeps.")
         pairs = sorted({TaskPair.parse(pair) for pair in file.task_pairs})
         baselines = kind_of(lines[0].recipe).baselines if file.baselines is None else file.baselines
-        study = Study(path.stem, file.title or path.stem, scale, size.images, pairs, lines, baselines, active())
+        measures = (file.measures,) if isinstance(file.measures, str) else tuple(file.measures)
+        study = Study(
+            path.stem, file.title or path.stem, scale, size.images, pairs, lines, baselines, active(), measures
+        )
     _check(study)
     return study
 
