@@ -29,7 +29,7 @@ def clip_margin(values: np.ndarray, clips: np.ndarray) -> float:
     if len(sizes) < 2:
         return np.nan
     without = (values.sum() - np.bincount(codes, values)) / (len(values) - sizes)
-    return float(stats.t.ppf(0.975, len(sizes) - 1) * np.sqrt((len(sizes) - 1) * without.var()))
+    return float(stdtrit(len(sizes) - 1, 0.975) * np.sqrt((len(sizes) - 1) * without.var()))
 
 
 def half_sample_margin(

@@ -19,6 +19,7 @@ Keys = tuple[np.ndarray, np.ndarray]
 GPU_LARGEST_K = 2048
 GPU_SCRATCH_BYTES = 2**28
 DEEPEST_SURPLUS = 1_500
+CACHED_CELLS = 2**17
 SCRAMBLER = 0x9E37_79B1
 """An odd number, so multiplying by it permutes the 32-bit integers."""
 FLOAT32_REACH = 1e-5
@@ -173,10 +174,13 @@ def _top(queries: np.ndarray, pool: np.ndarray, among: np.ndarray, k: int, exclu
         if (rows < 0).any():
             raise RuntimeError("FAISS returned too few neighbours.")
         distances = 1 - cosines
-        if (blurred := _too_near_for_float32(pool, distances, rows, surplus)).any():
-            precise = _in_float64(queries[block][blurred])
-            cosines, rows[blurred] = largest_products(precise, precise_pool(), depth, select_with_numpy)
-            distances[blurred] = 1 - cosines
+        blurred = _too_near_for_float32(pool, distances, rows, surplus)
+        # If the last row found is that near too, even nearer ones may have been missed.
+        if (lost := blurred & (distances[:, -1] < FLOAT32_REACH)).any():
+            precise = _in_float64(queries[block][lost])
+            rows[lost] = largest_products(precise, precise_pool(), depth, select_with_numpy)[1]
+        if blurred.any():
+            distances[blurred], rows[blurred] = _by_difference(queries[block][blurred], pool, rows[blurred])
         distances, rows = distances.clip(0, 2), members[rows]
         if exclude is not None and surplus:
             is_barred = exclude[1][rows] == exclude[0][block, None]
@@ -197,6 +201,17 @@ def _too_near_for_float32(pool: np.ndarray, distances: np.ndarray, rows: np.ndar
     if place:
         blurred[blurred] = (pool[rows[blurred, 0]] != pool[rows[blurred, place]]).any(axis=1)
     return blurred
+
+
+def _by_difference(queries: np.ndarray, pool: np.ndarray, rows: np.ndarray) -> Top:
+    """The rows in the order of 1 - cosine = |query - row|^2 / 2, which float32 holds well however small it is."""
+    distances = np.empty(rows.shape, np.float32)
+    for block in blocks(len(rows), rows.shape[1] * pool.shape[1], CACHED_CELLS):
+        differences = pool[rows[block]]
+        differences -= queries[block, None]
+        distances[block] = np.einsum("ijk,ijk->ij", differences, differences) / 2
+    order = distances.argsort(axis=1, kind="stable")
+    return np.take_along_axis(distances, order, axis=1), np.take_along_axis(rows, order, axis=1)
 
 
 def _in_float64(unit: np.ndarray) -> np.ndarray:
