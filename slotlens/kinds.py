@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 NAMES = ("compslot",)
 """A recipe's key `kind` may have these values. Each is a package of slotlens."""
+STRATEGIES_OF_KINDS = ("compslot", "concepts", "plain")
+"""A store tells their runs by these names, so no plug-in may take one."""
 OWNERS = {"concepts": "compslot", "classifier": "compslot"}
 """This maps a manifest's `kind` to the kind of recipe whose checkpoints give such extractions."""
 

@@ -2,8 +2,9 @@
 
 from slotlens import plugins
 from slotlens.errors import SlotlensError, suggest
+from slotlens.kinds import STRATEGIES_OF_KINDS
 from slotlens.plugins import Strategy
-from slotlens.store.schema import COMPSLOT, CONCEPTS, MID_TASK, PLAIN_LEARNER
+from slotlens.store.schema import MID_TASK
 from slotlens.training.phase import Phase
 from slotlens.training.recipe import Recipe
 from slotlens.training.strategies import dpr, er, ewc, gr, joint, lwf, pr
@@ -32,7 +33,7 @@ def all_strategies() -> dict[str, Strategy]:
     def is_reserved(name: str) -> bool:
         """A strategy's name is also that of its table in a recipe."""
         is_key = name in (*Recipe.model_fields, "extends", "kind", "plugins") or hasattr(Recipe, name)
-        return is_key or name in (COMPSLOT, CONCEPTS, PLAIN_LEARNER) or MID_TASK in name
+        return is_key or name in STRATEGIES_OF_KINDS or MID_TASK in name
 
     return plugins.extended("strategies", STRATEGIES, is_reserved)
 
