@@ -4,18 +4,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from torch import Tensor, nn
 
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
-from slotlens.data.conventions import Exif
+from slotlens.data.conventions import Exif, Resize
 from slotlens.errors import SlotlensError
 from slotlens.extraction.extract import extract as extract_files
 from slotlens.extraction.live import extract_module, remember_origin
 from slotlens.extraction.loaded_checkpoints import load_checkpoints
 from slotlens.extraction.options import DataOptions, ExtractionOptions
+from slotlens.extraction.series import track_series
 from slotlens.interop.noise import global_seed
 from slotlens.interop.ranges import RANGES, Range
 from slotlens.plugins import Plugins
@@ -87,12 +88,16 @@ def extract(
     void: int | str | Sequence[int] | None = None,
     white: float | None = None,
     exif: Exif | None = None,
+    resize: Resize | None = None,
+    transform: Function | None = None,
+    track: PathLike | None = None,
     plugins: Plugins = None,
 ) -> list[Path]:
     """Store the slots, gates and scores of checkpoints or of a live module, and return each task pair's folder.
 
     The arguments are the options of `slotlens extract`. `data` may also be a dict of the arrays that an `.npz` would
     hold. A live module is left as it was; `model`, if given, builds the untrained network for its control.
+    With `track`, a series of checkpoints is measured into that CSV file, which is returned, and nothing is stored.
     """
     interface = _interface(
         **{"build": model, "adapter": adapter, "input_range": input_range, "output_range": output_range},
@@ -119,6 +124,8 @@ def extract(
                 void=_text(void),
                 white=white,
                 exif=exif and one_of(exif, "exif", ("apply", "ignore")),
+                resize=resize and one_of(resize, "resize", get_args(Resize)),
+                transform=_transform(transform),
             ),
             interface=interface,
             weights=weights,
@@ -127,9 +134,13 @@ def extract(
             trust=trust,
         )
         if isinstance(checkpoints, nn.Module):
+            if track is not None:
+                raise SlotlensError("--track measures a series of files. For a live module, use slotlens.Tracker.")
             return extract_module(checkpoints, as_path(store, "store"), options)
         if not (paths := [as_path(each, "checkpoints") for each in as_list(checkpoints)]):
             raise SlotlensError("`checkpoints` is empty. Give a file, several, or a torch.nn.Module.")
+        if track is not None:
+            return [track_series(paths, as_path(track, "track"), options)]
         return extract_files(paths, as_path(store, "store"), options)
 
 
@@ -145,6 +156,14 @@ def _interface(**given: Any) -> dict[str, Any]:
             wanted = "a function, or its name" if key in ("build", "adapter") else "a name"
             raise SlotlensError(f"`{'model' if key == 'build' else key}` is a {type(value).__name__}. Give {wanted}.")
     return interface
+
+
+def _transform(given: Any) -> str | None:
+    if given is None or isinstance(given, str):
+        return given
+    if not callable(given):
+        raise SlotlensError(f"`transform` is a {type(given).__name__}. Give a function, or its name.")
+    return reference_to(given, "transform")
 
 
 def _text(value: Any, separator: str = ",") -> str | None:

@@ -5,6 +5,7 @@ import typer
 
 import slotlens
 from slotlens.cli.options import Factors, Force, PluginFiles, Store, Trust
+from slotlens.data.conventions import Resize
 from slotlens.interop.ranges import Range
 from slotlens.store import DEFAULT_STORE
 
@@ -33,7 +34,9 @@ def extract(
     model: Annotated[
         str | None, _text("Builds your module: package.module:build or file.py:build.", "FUNCTION")
     ] = None,
-    data: Annotated[Path | None, _text("A .npz, HDF5 or TFRecord file, or an image folder.", "PATH")] = None,
+    data: Annotated[
+        Path | None, _text("A .npz, HDF5 or TFRecord file, or a folder of images or classes.", "PATH")
+    ] = None,
     task_pair: Annotated[str | None, _text("The task of the data, and the checkpoint's last task.", "E0/T0")] = None,
     split: Annotated[str | None, _text("Tasks within the data, for several task pairs.", "shape=1-5/6,7")] = None,
     size: Annotated[str | None, _text("Resize the images, as 128 or 96x128.", "N")] = None,
@@ -67,6 +70,13 @@ def extract(
     exif: Annotated[
         Literal["apply", "ignore"] | None,
         typer.Option(help="Whether pictures are turned by their EXIF orientation.", show_default="apply"),
+    ] = None,
+    resize: Annotated[
+        Resize | None, typer.Option(help="How images of other proportions reach --size.", show_default="crop")
+    ] = None,
+    transform: Annotated[str | None, _text("Your preprocessing of a PIL image. Masks follow it.", "FUNCTION")] = None,
+    track: Annotated[
+        Path | None, _text("Measure one run's checkpoints into this table, for report --tracking.", "FILE.csv")
     ] = None,
     plugins: PluginFiles = None,
 ) -> None:
@@ -108,6 +118,9 @@ def extract(
         void=void,
         white=white,
         exif=exif,
+        resize=resize,
+        transform=transform,
+        track=track,
         plugins=plugins,
     )
     for folder in folders:

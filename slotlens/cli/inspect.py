@@ -4,16 +4,40 @@ from typing import Annotated
 import typer
 
 from slotlens.cli.options import Trust
+from slotlens.errors import SlotlensError
 
 
 def inspect(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A checkpoint, a data set, a run or a store.")],
     trust: Trust = False,
+    model: Annotated[
+        str | None, typer.Option(metavar="FUNCTION", help="Build your module, load the checkpoint, and run it once.")
+    ] = None,
+    size: Annotated[str | None, typer.Option(metavar="N", help="Of that run's images.")] = None,
+    adapter: Annotated[str | None, typer.Option(metavar="FUNCTION", help="As for extract.")] = None,
+    slot_module: Annotated[str | None, typer.Option(metavar="PATH", help="As for extract.")] = None,
+    slots: Annotated[str | None, typer.Option(metavar="NAME", help="As for extract.")] = None,
+    masks: Annotated[str | None, typer.Option(metavar="NAME", help="As for extract.")] = None,
+    attention: Annotated[str | None, typer.Option(metavar="NAME", help="As for extract.")] = None,
+    reconstruction: Annotated[str | None, typer.Option(metavar="NAME", help="As for extract.")] = None,
+    weights: Annotated[str | None, typer.Option(metavar="KEY", help="As for extract.")] = None,
 ) -> None:
     """Say what a file or folder holds, and which command to try on it."""
-    from slotlens.inspection import describe
+    named = {"build": model, "adapter": adapter, "slot_module": slot_module, "slots": slots, "masks": masks}
+    named |= {"attention": attention, "reconstruction": reconstruction}
+    interface = {key: value for key, value in named.items() if value is not None}
+    if model is not None:
+        from slotlens.extraction.options import DataOptions, ExtractionOptions
+        from slotlens.inspection.trial import try_model
 
-    facts = describe(path, trust)
+        options = ExtractionOptions(data=DataOptions(size=size), interface=interface, weights=weights, trust=trust)
+        facts = try_model(path, options)
+    elif interface or size or weights:
+        raise SlotlensError("These options say how to run a model. Add --model lens.py:build, or leave them out.")
+    else:
+        from slotlens.inspection import describe
+
+        facts = describe(path, trust)
     width = max(len(name) for name, _ in facts)
     for name, fact in facts:
         print(f"{name:<{width}}  {fact}".rstrip())

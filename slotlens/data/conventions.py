@@ -8,6 +8,8 @@ from typing import Literal
 from slotlens.errors import SlotlensError
 
 Exif = Literal["apply", "ignore"]
+Resize = Literal["crop", "stretch", "pad"]
+"""An image of other proportions than the model takes is cut at its centre, stretched, or padded with black."""
 KEYS = ("background", "void", "white", "exif")
 """Each is an option of `extract`, and a key of a recipe's `[data]`."""
 

@@ -1,30 +1,62 @@
-"""Cropping and resizing an image together with its mask."""
+"""A framing crops and resizes an image, together with its mask and its objects' positions."""
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from slotlens import limits
+from slotlens.data.conventions import Resize
+from slotlens.data.scenes import IGNORED
+from slotlens.data.transform import Transform
 from slotlens.errors import SlotlensError
 
-Box = tuple[int, int, int, int]
-"""Top, bottom, left and right."""
+
+class Box(NamedTuple):
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def centre(self, rows: int, columns: int) -> "Box":
+        top, left = self.top + (self.size[0] - rows) // 2, self.left + (self.size[1] - columns) // 2
+        return Box(top, top + rows, left, left + columns)
+
+    def largest_like(self, size: tuple[int, int]) -> "Box":
+        """Return the largest box at this one's centre that has the proportions of `size`."""
+        scale = min(self.size[0] / size[0], self.size[1] / size[1])
+        return self.centre(*(max(1, round(side * scale)) for side in size))
 
 
 @dataclass(frozen=True)
 class Framing:
-    """Crop; then cut the centre to the proportions of `size`, so that nothing is stretched; then resize."""
+    """An image passes through `transform`, is cut to `crop`, and is then brought to `size` as `resize` says."""
 
     size: tuple[int, int] | None = None
-    crop: int | Box | None = None
+    crop: int | tuple[int, int, int, int] | None = None
+    """This is the side of a square at the centre, or the top, bottom, left and right."""
+    resize: Resize = "crop"
+    transform: Transform | None = None
 
     @classmethod
-    def parse(cls, size: int | str | None, crop: str | None) -> "Framing":
-        """
-        >>> Framing.parse("96x128", "29:221,64:256"), Framing.parse(64, "192")
-        (Framing(size=(96, 128), crop=(29, 221, 64, 256)), Framing(size=(64, 64), crop=192))
+    def parse(
+        cls, size: int | str | None, crop: str | None, resize: Resize | None = None, transform: str | None = None
+    ) -> "Framing":
+        """Read the options of `extract`.
+
+        >>> framing = Framing.parse("96x128", "29:221,64:256")
+        >>> framing.size, framing.crop, Framing.parse(64, "192").crop
+        ((96, 128), (29, 221, 64, 256), 192)
         """
         sides = re.fullmatch(r"([1-9]\d{0,3})(?:x([1-9]\d{0,3}))?", str(size).lower())
         if size is not None and not sides:
@@ -33,35 +65,68 @@ class Framing:
             limits.IMAGE_SIDE.check(
                 max(int(side) for side in sides.groups("0")), "The image size", "Give a smaller one."
             )
+        elif resize not in (None, "crop"):
+            raise SlotlensError(
+                f"There is no size to {resize} the images to. Give the one that the model takes, as --size 128."
+            )
         edges = re.fullmatch(r"(\d+):(\d+),\s*(\d+):(\d+)", crop or "")
         if crop is not None and not edges and not re.fullmatch(r"[1-9]\d*", crop):
             raise SlotlensError(f"{crop!r} is no crop. Write 192 for the centre, or rows and columns as 29:221,64:256.")
         box = (int(edges[1]), int(edges[2]), int(edges[3]), int(edges[4])) if edges else None
-        return cls(sides and (int(sides[1]), int(sides[2] or sides[1])), box or (int(crop) if crop else None))
+        return cls(
+            sides and (int(sides[1]), int(sides[2] or sides[1])),
+            box or (int(crop) if crop else None),
+            resize or "crop",
+            Transform(transform) if transform else None,
+        )
+
+    def description(self, first_image: np.ndarray) -> dict[str, int | str]:
+        """Return what a manifest records beside the size and the crop. The defaults add nothing."""
+        own = self.transform.description(first_image) if self.transform else {}
+        return own if self.resize == "crop" else {"resize": self.resize, **own}
 
     def image(self, pixels: np.ndarray) -> np.ndarray:
-        return self._apply(pixels, Image.Resampling.BILINEAR)
+        return self._apply(self.transform.image(pixels) if self.transform else pixels, Image.Resampling.BILINEAR, 0)
 
-    def mask(self, ids: np.ndarray) -> np.ndarray:
+    def mask(self, ids: np.ndarray, pixels: np.ndarray | None = None) -> np.ndarray:
+        """Padding is void. A transform needs the `pixels` that the ids lie on."""
+        if self.transform or self.resize == "pad":
+            ids = ids.astype(np.promote_types(ids.dtype, np.int8))
+        if self.transform:
+            assert pixels is not None
+            ids = self.transform.mask(pixels, ids)
         wide = ids if ids.dtype == np.uint8 else ids.astype(np.int32)  # Pillow's only signed type
-        return self._apply(wide, Image.Resampling.NEAREST).astype(ids.dtype, copy=False)
+        return self._apply(wide, Image.Resampling.NEAREST, IGNORED).astype(ids.dtype, copy=False)
 
-    def _apply(self, array: np.ndarray, resampling: Image.Resampling) -> np.ndarray:
-        height, width = array.shape[:2]
+    def points(self, points: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        """Return where points (n, 2) of an image go, as rows and columns from its corner. Those cut off become NaN."""
+        if self.transform:
+            points, pixels = self.transform.points(pixels, points), self.transform.image(pixels)
+        source, target = self._boxes(*pixels.shape[:2])
+        shares = (points - (source.top, source.left)) / source.size
+        is_inside = ((shares >= 0) & (shares < 1)).all(axis=1, keepdims=True)
+        return np.where(is_inside, shares * target.size + (target.top, target.left), np.nan)
+
+    def _boxes(self, height: int, width: int) -> tuple[Box, Box]:
+        """Return the part of an image that is kept, and the part of the result that it fills."""
+        source = Box(0, height, 0, width)
         if self.crop is not None:
-            box = _centre(height, width, self.crop, self.crop) if isinstance(self.crop, int) else self.crop
-            if not (0 <= box[0] < box[1] <= height and 0 <= box[2] < box[3] <= width):
+            source = source.centre(self.crop, self.crop) if isinstance(self.crop, int) else Box(*self.crop)
+            if not (0 <= source.top < source.bottom <= height and 0 <= source.left < source.right <= width):
                 raise SlotlensError(f"The crop does not lie inside an image of {height}x{width}. Give a smaller one.")
-            array = array[box[0] : box[1], box[2] : box[3]]
-            height, width = array.shape[:2]
-        if self.size in (None, (height, width)):
+        rows, columns = self.size or source.size
+        target = Box(0, rows, 0, columns)
+        if self.resize == "crop":
+            return source.largest_like(target.size), target
+        return source, target.largest_like(source.size) if self.resize == "pad" else target
+
+    def _apply(self, array: np.ndarray, resampling: Image.Resampling, padding: int) -> np.ndarray:
+        source, target = self._boxes(*array.shape[:2])
+        array = array[source.slices]
+        if source.size != target.size:
+            array = np.asarray(Image.fromarray(array).resize(target.size[::-1], resampling))
+        if self.size is None or self.size == target.size:
             return array
-        assert self.size is not None
-        scale = min(height / self.size[0], width / self.size[1])
-        top, bottom, left, right = _centre(height, width, *(max(1, round(side * scale)) for side in self.size))
-        return np.asarray(Image.fromarray(array[top:bottom, left:right]).resize(self.size[::-1], resampling))
-
-
-def _centre(height: int, width: int, rows: int, columns: int) -> Box:
-    top, left = (height - rows) // 2, (width - columns) // 2
-    return top, top + rows, left, left + columns
+        padded = np.full((*self.size, *array.shape[2:]), padding, array.dtype)
+        padded[target.slices] = array
+        return padded

@@ -22,6 +22,8 @@ from slotlens.errors import SlotlensError, suggest
 from slotlens.progress import note, progress_bar
 
 SHOWN_VALUES = 20
+CLASS = "class"
+"""This factor labels whole images."""
 LARGEST_KEPT_ID = 255
 """An image with a larger id has its objects numbered anew, since arrays of labels have a column for each number."""
 
@@ -34,7 +36,11 @@ class Truth(NamedTuple):
     objects: Objects
     """By number in that mask."""
     ids: dict[int, int]
-    """Each number's value in the file."""
+    """This holds each number's value in the file."""
+    positions: dict[int, np.ndarray] | None = None
+    """Where there is no mask, this holds each number's row and column."""
+    is_of_image: bool = False
+    """If so, the one object stands for the whole image."""
 
 
 def gather(
@@ -64,10 +70,11 @@ def gather(
             read += 1
             bar.advance()
             survey.add(record)
-            truth = truth_of(record, conventions, framing, path)
+            truth = truth_of(record, conventions, framing, path, factors)
             task: int | None = next(iter(tasks))
             if split:
-                values = _values(truth, split, path, survey)
+                by_class = split.factor == CLASS and record.image_class is not None
+                values = _values(_of_image(record) if by_class else truth, split, path, survey)
                 seen.update(map(spelling, values))
                 task = split.task_of(values)
                 unplaced += task is None
@@ -94,6 +101,8 @@ class _Pile:
         self.path, self.count = path, 0
         self.objects: list[Objects] = []
         self.ids: list[dict[int, int]] = []
+        self.positions: list[dict[int, np.ndarray]] = []
+        self.has_image_labels = False
         self._images, self._masks = RowFile(), RowFile()
 
     def add(self, image: np.ndarray, truth: Truth | None) -> None:
@@ -103,17 +112,36 @@ class _Pile:
             )
         self.count += 1
         self._images.extend(image[None])
-        if truth and truth.mask is not None:
+        if truth is None or (truth.mask is None and truth.positions is None and not truth.is_of_image):
+            return
+        self.objects.append(truth.objects)
+        self.ids.append(truth.ids)
+        self.has_image_labels = truth.is_of_image
+        if truth.mask is not None:
             self._masks.extend(truth.mask[None])
-            self.objects.append(truth.objects)
-            self.ids.append(truth.ids)
+        if truth.positions is not None:
+            self.positions.append(truth.positions)
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray | None]:
         images, masks = self._images.finish(), self._masks.finish()
-        return images, masks if self.objects else None
+        return images, masks if len(masks) else None
 
 
-def truth_of(record: Record, conventions: Conventions, framing: Framing, path: Path) -> Truth:
+def truth_of(
+    record: Record, conventions: Conventions, framing: Framing, path: Path, factors: Collection[str] | None = None
+) -> Truth:
+    """An image with both objects and a class gives its class only if `factors` names that."""
+    if record.image_class is not None and (record.positions is None or CLASS in (factors or ())):
+        if record.positions is not None and len(factors or ()) > 1:
+            raise SlotlensError(
+                f"In {path}, {CLASS} labels whole images, and the other factors label objects. Name it alone in "
+                "--factors, or leave it out."
+            )
+        return _of_image(record)
+    if record.mask is None and record.positions is not None:
+        points = zip(record.objects, framing.points(record.positions, record.image), strict=True)
+        kept = {number: point for number, point in points if not np.isnan(point).any()}
+        return Truth(None, {each: record.objects[each] for each in kept}, {each: each for each in kept}, kept)
     ids = list(filter(conventions.is_object, record.objects if record.mask is None else record.values))
     if record.mask is None:
         return Truth(None, {each: record.objects[each] for each in ids}, {})
@@ -122,13 +150,18 @@ def truth_of(record: Record, conventions: Conventions, framing: Framing, path: P
     numbers = dict(zip(ids, ids if are_kept else range(1, len(ids) + 1), strict=True))
     meanings = [numbers.get(value, 0 if conventions.is_background(value) else IGNORED) for value in record.values]
     if meanings == record.values:
-        mask = framing.mask(record.mask).astype(np.int16)
+        mask = framing.mask(record.mask, record.image).astype(np.int16)
     else:
         places = np.searchsorted(np.array(record.values, record.mask.dtype), record.mask)
-        mask = framing.mask(np.array(meanings, np.int16)[places])
+        mask = framing.mask(np.array(meanings, np.int16)[places], record.image)
     visible = set(values_in(mask))
     shown = {number: each for each, number in numbers.items() if number in visible}
     return Truth(mask, {number: record.objects.get(each, {}) for number, each in shown.items()}, shown)
+
+
+def _of_image(record: Record) -> Truth:
+    assert record.image_class is not None
+    return Truth(None, {1: {CLASS: record.image_class}}, {1: 1}, is_of_image=True)
 
 
 def _values(truth: Truth, split: TaskSplit, path: Path, survey: Survey) -> list[Value]:
@@ -173,6 +206,8 @@ def _as_scenes(
                         f"{lacking[0]}. {cure}"
                     )
     columns = {name: [known[name] for known in everything] for name in names}
+    if chosen is None and any(pile.has_image_labels for pile in piles.values()):
+        chosen = [CLASS]  # however many classes there are
     factors = choose_factors(columns, chosen, source) if everything else {}
     scenes = {}
     for task, pile in piles.items():
@@ -186,5 +221,13 @@ def _as_scenes(
         ids = None
         if any(number != each for own in pile.ids for number, each in own.items()):
             ids = np.array([[own.get(number, IGNORED) or ID_OF_ZERO for number in numbers] for own in pile.ids])
-        scenes[task] = Scenes(*pile.arrays(), labels, {name: factor for name, (_, factor) in factors.items()}, ids)
+        positions = [[own.get(number, (np.nan, np.nan)) for number in numbers] for own in pile.positions]
+        scenes[task] = Scenes(
+            *pile.arrays(),
+            labels,
+            {name: factor for name, (_, factor) in factors.items()},
+            ids,
+            positions=np.array(positions) if positions else None,
+            has_image_labels=pile.has_image_labels,
+        )
     return scenes

@@ -7,9 +7,19 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from slotlens.data.scenes import IGNORED
+from slotlens.data.scenes import IGNORED, Scenes
 from slotlens.measures.segmentation import overlaps
+from slotlens.store.schema import BY_POSITION, WHOLE_IMAGE
 from slotlens.training.evaluation import mask_tables
+
+
+def matching_for(scenes: Scenes, masks: str) -> str:
+    """Return a manifest's `matching`, where slots go by the model's `decoder` masks, its `attention`, or `none`."""
+    if scenes.has_image_labels:
+        return WHOLE_IMAGE
+    if scenes.masks is not None:
+        return masks
+    return "none" if scenes.positions is None else BY_POSITION.get(masks, "none")
 
 
 def match_slots(soft_masks: np.ndarray, true_masks: np.ndarray) -> np.ndarray:
@@ -45,12 +55,13 @@ def slot_rows(
 ) -> pd.DataFrame:
     """One row a slot, from matches (images, slots) and labels (images, objects). Background slots have no factors.
 
-    `ids` (images, slots) are the matches as the data set numbers them, if that differs.
+    `ids` (images, slots) are the matches as the data set numbers them, if that differs. Where slots are unmatched, the
+    labels are those of whole images, (images, 1).
     """
     image, slot = np.indices(objects.shape).reshape(2, -1)
     matched = objects.ravel()
     background = matched == 0
-    factors = {name: _nullable(values[image, matched - 1]).mask(background) for name, values in labels.items()}
+    factors = {name: _nullable(values[image, matched.clip(1) - 1]).mask(background) for name, values in labels.items()}
     stored = matched if ids is None else ids.ravel()
     columns = {"image": image, "slot": slot, "object": stored, "iou": ious.ravel(), "background": background}
     return pd.DataFrame(columns | factors)

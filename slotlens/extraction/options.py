@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from slotlens.data.conventions import Conventions, Exif
+from slotlens.data.conventions import Conventions, Exif, Resize
 from slotlens.errors import SlotlensError
 
 DEFAULT_IMAGES = 1_000
@@ -23,6 +23,8 @@ class DataOptions:
     void: str | None = None
     white: float | None = None
     exif: Exif | None = None
+    resize: Resize | None = None
+    transform: str | None = None
 
     def conventions(self) -> Conventions:
         return Conventions.parse(self.background, self.void, self.white, self.exif)

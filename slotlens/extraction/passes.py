@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from slotlens.analyses.weak_labels import describe_match
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.chance import chance_fg_ari, draw_partners
@@ -14,12 +15,13 @@ from slotlens.extraction.dropped import match_slots_in_use
 from slotlens.extraction.matching import slot_rows
 from slotlens.extraction.observing import MaskedObservation, observe
 from slotlens.extraction.pictures import put_pictures
+from slotlens.extraction.positions import match_quality
 from slotlens.extraction.sanity import crowding_warnings
 from slotlens.measures.segmentation import foreground_ari
 from slotlens.models.base import Model
 from slotlens.models.foreign import GATES_LEFT_OUT
-from slotlens.progress import Bar
-from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, MAIN, UNMATCHED
+from slotlens.progress import Bar, note
+from slotlens.store.schema import BY_POSITION, EARLIER_DECODER, EARLIER_SLOTS, MAIN, UNMATCHED
 from slotlens.store.writing import ExtractionWriter
 from slotlens.training.evaluation import exact_inference, image_scores, mask_tables, scene_batches
 from slotlens.training.runtime import Runtime
@@ -44,6 +46,8 @@ class Passes:
         scenes = self.scenes
         matches, scores = _ByImage(len(scenes)), _ByImage(len(scenes))
         shown, had_gates = list[int](), False
+        by_attention = self.matching in ("attention", BY_POSITION["attention"])
+        by_position = self.matching in BY_POSITION.values()
         with exact_inference():
             for part, images, noise in scene_batches(scenes, model.noise_shape, self.runtime, noise_seed):
                 true = scenes.true_masks(part)
@@ -57,13 +61,18 @@ class Passes:
                         rows = values.flatten(0, 1).cpu().numpy()
                         self.writer.append(name, rows, len(scenes) * slots, control)
 
-                masks = observed.attention if self.matching == "attention" else observed.scored.masks
-                objects, ious = match_slots_in_use(observed.slots, masks, true)
+                masks = observed.attention if by_attention else observed.scored.masks
+                positions = None if scenes.positions is None else scenes.positions[part]
+                objects, ious = match_slots_in_use(observed.slots, masks, true, positions)
                 matches.put(part, {"object": objects, "iou": ious})
                 scores.put(part, self._scores(observed, images, part))
+                if masks is not None and positions is not None:
+                    scores.put(part, match_quality(masks.float().cpu().numpy(), positions, objects))
                 if control == MAIN:
                     if masks is not None and true is not None:
                         shown += [len(np.unique(ids[ids > 0])) for ids in true]
+                    elif masks is not None and positions is not None:
+                        shown += np.isfinite(positions[..., 0]).sum(axis=1).tolist()
                     put_pictures(self.writer, scenes, part, observed, masks)
                     for name, values in model.readouts(observed.slots).items():
                         self.writer.append(name, values.cpu().numpy(), len(scenes))
@@ -74,6 +83,8 @@ class Passes:
         objects, ious = matches.arrays["object"], matches.arrays["iou"]
         self.writer.put_table("rows", slot_rows(objects, ious, labels, scenes.own_ids(objects)), control)
         self.writer.put_table("scores", table := scores.table(), control)
+        if by_position and control == MAIN:
+            note(f"{self.pair}: slots are matched by position. {describe_match(table)}.")
         return table
 
     def stitch(self, earlier: Model, later: Model, noise_seed: int) -> None:

@@ -1,7 +1,8 @@
-"""Photographs to scenes: the centre square of each, with its mask at a size of its own."""
+"""Photographs become scenes: each is made square, with its mask at a size of its own."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,27 +18,34 @@ from slotlens.progress import note, progress_bar
 AT_ONCE = 64
 
 
-def load_scenes(album: Album, photos: Sequence[Photo], size: int, mask_size: int | None, exif: Exif | None) -> Scenes:
-    """Without `mask_size`, the images alone."""
+def load_scenes(
+    album: Album, photos: Sequence[Photo], framing: Framing, mask_size: int | None, exif: Exif | None
+) -> Scenes:
+    """Without `mask_size`, the scenes hold the images alone."""
     images, masks, class_masks, categories, guessed = RowFile(), RowFile(), RowFile(), [], 0
 
     def decoded(photo: Photo) -> tuple[np.ndarray, Picture]:
         picture = open_picture(photo.file, exif)
+        pixels = as_rgb(picture.pixels, photo.file)
+        if framing.transform:
+            return framing.image(pixels), picture._replace(pixels=pixels)
         # A mask needs only the picture's size and orientation, and many whole photographs would fill memory.
         outline = picture._replace(pixels=np.empty((*picture.pixels.shape[:2], 0)))
-        return Framing((size, size)).image(as_rgb(picture.pixels, photo.file)), outline
+        return framing.image(pixels), outline
 
     with ThreadPoolExecutor() as threads, progress_bar("Reading photographs", len(photos)) as bar:
         for start in range(0, len(photos), AT_ONCE):
             some = photos[start : start + AT_ONCE]
-            for photo, (image, picture) in zip(some, threads.map(decoded, some), strict=True):
+            # A user's transform need not be safe in threads.
+            pictures = map(decoded, some) if framing.transform else threads.map(decoded, some)
+            for photo, (image, picture) in zip(some, pictures, strict=True):
                 images.extend(image[None])
                 if mask_size:
-                    (truth, is_guess), framing = _truth_of(photo, picture), Framing((mask_size, mask_size))
+                    (truth, is_guess), scored = _truth_of(photo, picture), replace(framing, size=(mask_size, mask_size))
                     guessed += is_guess
-                    masks.extend(framing.mask(truth.mask)[None])
+                    masks.extend(scored.mask(truth.mask, picture.pixels)[None])
                     if truth.class_mask is not None:
-                        class_masks.extend(framing.mask(truth.class_mask)[None])
+                        class_masks.extend(scored.mask(truth.class_mask, picture.pixels)[None])
                     categories.append(truth.categories)
                 bar.advance()
     pixels, objects, classes = images.finish(), masks.finish(), class_masks.finish()

@@ -6,7 +6,8 @@ from typing import Any, Literal, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from slotlens.data.conventions import Conventions, Exif
+from slotlens.data.conventions import Conventions, Exif, Resize
+from slotlens.data.framing import Framing
 from slotlens.data.photographs.album import Album, Photo
 from slotlens.data.photographs.formats import FORMATS, open_album, set_fingerprint
 from slotlens.data.photographs.loading import load_scenes
@@ -39,6 +40,7 @@ class PhotoData(SceneData):
     train_fingerprint: str = ""
     """Of the two sets, filled in when the recipe is read. Extraction needs only the first."""
     exif: Exif | None = None
+    resize: Resize = "crop"
 
     @model_validator(mode="before")
     @classmethod
@@ -52,17 +54,21 @@ class PhotoData(SceneData):
         return TASKS[self.scenario]
 
     def description(self) -> dict[str, int | str]:
-        scenario = f"{self.evaluation_set} in {self.tasks} task{'s' * (self.tasks > 1)}"
+        scenario = f"{self.evaluation_set} in {self.tasks} {'tasks' if self.tasks > 1 else 'task'}"
         if self.train_set:
             scenario += f" (trained on {'the rest of it' if self.train_set == self.evaluation_set else self.train_set})"
         known = self.model_dump(include={"size", "mask_size", "seed", "fingerprint"})
         known |= Conventions(exif=self.exif).description()
+        if self.resize != "crop":
+            known["resize"] = self.resize
         if self.name == "coco":
             known["class_masks"] = "OCLF"  # so that stored scores from other class masks are not reused or pooled
         return {"name": FORMATS[self.name].TITLE, "scenario": scenario, **known}
 
     def identity(self, task: int) -> dict[str, Any]:
-        unread = {"path", "mask_size", *["evaluation_images"] * (self.train_set != self.evaluation_set)}
+        unread = {"path", "mask_size"}
+        if self.train_set != self.evaluation_set:
+            unread.add("evaluation_images")
         return {**self.model_dump(exclude=unread, exclude_defaults=True), "task": task}
 
     def identify(self) -> dict[str, Any]:
@@ -89,10 +95,26 @@ class PhotoData(SceneData):
         return open_album(self.name, Path(self.path), self.train_set, self.train_fingerprint)
 
 
+class TransformedPhotos(PhotoData):
+    """These pass through `extract --transform`. No recipe can name them, since a recipe's data runs no code."""
+
+    transform: str
+
+    def description(self) -> dict[str, int | str]:
+        return super().description() | self._framing().description(self.scenes(0, "evaluation", 1).images[0])
+
+    def scenes(self, task: int, split: Split, count: int | None = None) -> Scenes:
+        photos = _photos(self, task, split)[:count]
+        return load_scenes(self.album(split), photos, self._framing(), self.mask_size, self.exif)
+
+    def _framing(self) -> Framing:
+        return Framing.parse(self.size, None, self.resize, self.transform)
+
+
 @lru_cache(maxsize=6)
 def _scenes(data: PhotoData, task: int, split: Split, count: int | None) -> Scenes:
-    photos = _photos(data, task, split)[:count]
-    return load_scenes(data.album(split), photos, data.size, None if split == "train" else data.mask_size, data.exif)
+    photos, framing = _photos(data, task, split)[:count], Framing.parse(data.size, None, data.resize)
+    return load_scenes(data.album(split), photos, framing, None if split == "train" else data.mask_size, data.exif)
 
 
 @lru_cache(maxsize=24)

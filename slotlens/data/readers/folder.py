@@ -1,48 +1,109 @@
-"""A folder with `images/`, and optionally `masks/` and an `objects.csv` of factors by image and object."""
+"""A folder holds images, perhaps with masks and `objects.csv` or CLEVR's scenes; or a folder for each class."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from slotlens.data.conventions import Conventions
-from slotlens.data.labels import parse_column
+from slotlens.data.labels import Value, parse_column
 from slotlens.data.photographs.formats import FORMATS, format_of
 from slotlens.data.pictures import pictures_among
-from slotlens.data.readers import clevrtex
+from slotlens.data.readers import clevr_scenes, clevrtex
 from slotlens.data.readers.picture_files import picture_levels, picture_record
 from slotlens.data.readers.record import Objects, Record
 from slotlens.data.tables import read_table
 from slotlens.errors import SlotlensError
+from slotlens.fingerprints import files_fingerprint, sampled_part
+from slotlens.hashes import digest, file_digest
+from slotlens.seeds import random_stream
 
 TABLES = ("objects.csv", "objects.tsv", "objects.parquet")
+NO_CLASS = re.compile(
+    r"(train(ing)?|val(id(ation)?)?|test(ing)?|eval|dev)([_-]?(\d+|[AB]|set|images))?|masks?|annotations?|"
+    r"segmentations?|labels|imgs?|rgb|depth|jpegimages",
+    re.IGNORECASE,
+)
+"""A folder of such a name is a split of the data, or holds one kind of file."""
 
 
 def read(path: Path, conventions: Conventions) -> Iterator[Record]:
+    if classes := classes_in(path):
+        levels = picture_levels(classes, conventions)
+        for file in _mixed(classes):
+            yield picture_record(file, None, {}, levels, conventions.exif)._replace(image_class=classes[file])
+        return
     images, masks = _images(path), _by_stem(path / "masks")
-    objects = next((_objects(path / name, images, conventions) for name in TABLES if (path / name).is_file()), {})
     if masks and (lacking := [file.name for stem, file in images.items() if stem not in masks]):
         raise SlotlensError(
             f"{len(lacking)} images in {path} have no mask, such as {lacking[0]}. Give each a file of the same name in "
             "masks/, or remove that folder."
         )
+    tables = _tables(path)
+    objects = _objects(tables[0], images, conventions) if tables else {}
+    scenes = {} if tables else clevr_scenes.read(path, images, masks, conventions.exif)
     levels = picture_levels(images.values(), conventions)
     for stem, file in images.items():
-        yield picture_record(file, masks.get(stem), objects.get(stem, {}), levels, conventions.exif)
+        record = picture_record(file, masks.get(stem), objects.get(stem, {}), levels, conventions.exif)
+        yield record._replace(**scenes[stem]._asdict()) if scenes else record
 
 
 def files_of(path: Path) -> list[Path]:
-    tables = [path / name for name in TABLES if (path / name).is_file()]
-    return [*_images(path).values(), *_by_stem(path / "masks").values(), *tables]
+    return list(classes_in(path)) or [*_images(path).values(), *_by_stem(path / "masks").values(), *_tables(path)]
+
+
+def fingerprint(path: Path) -> str:
+    """Scene files join only its full part, so a run that was trained on the images alone still knows them."""
+    plain = files_fingerprint(files_of(path), path)
+    if scenes := clevr_scenes.files_for(path):
+        return f"{sampled_part(plain)}-{digest([plain, *map(file_digest, scenes)])}"
+    return plain
+
+
+def classes_in(path: Path) -> dict[Path, str]:
+    """Return the class of each picture, if all lie in two or more folders that are named after their classes."""
+    if _own_images(path):
+        return {}
+    found = {folder.name: files for folder in _folders(path) if (files := _own_images(folder))}
+    if len(found) < 2 or any(map(NO_CLASS.fullmatch, found)):
+        return {}
+    return {file: name for name, files in found.items() for file in files.values()}
+
+
+def _mixed(classes: Mapping[Path, Value]) -> list[Path]:
+    """Return the files in an order in which the first n, for any n, hold each class in its share."""
+    sizes, passed, turns = Counter(classes.values()), Counter[Value](), {}
+    for (file, name), jitter in zip(classes.items(), random_stream("classes").random(len(classes)), strict=True):
+        turns[file] = (passed[name] + jitter) / sizes[name]
+        passed[name] += 1
+    return sorted(turns, key=turns.__getitem__)
+
+
+def _folders(path: Path) -> list[Path]:
+    return sorted(each for each in path.glob("*") if each.is_dir() and not each.name.startswith((".", "__")))
+
+
+def _tables(path: Path) -> list[Path]:
+    return [path / name for name in TABLES if (path / name).is_file()]
+
+
+def _own_images(path: Path) -> dict[str, Path]:
+    return _by_stem(path / "images") or _by_stem(path)
 
 
 def _images(path: Path) -> dict[str, Path]:
-    if not (found := _by_stem(path / "images") or _by_stem(path)):
+    if not (found := _own_images(path)):
         if kind := format_of(path):
             raise SlotlensError(f'{path} is a {FORMATS[kind].TITLE} folder. In the recipe, set data.name = "{kind}".')
+        inner = (*_folders(path), *_folders(path / "images"))
+        if parts := [str(each) for each in inner if _own_images(each) or classes_in(each)]:
+            raise SlotlensError(
+                f"{path} holds no images itself, and its folders are not classes. Give one of: {', '.join(parts[:6])}"
+            )
         raise SlotlensError(
-            f"{path} holds no images. Put PNG or JPEG files in it, or in {path / 'images'}. Or give a folder that is "
-            f"laid out as one of these:{clevrtex.LAYOUT}{''.join(each.LAYOUT for each in FORMATS.values())}"
+            f"{path} holds no images. Put PNG or JPEG files in it, in {path / 'images'}, or in a folder for each "
+            "class. Or give a folder that is laid out as one of these:"
+            f"{clevrtex.LAYOUT}{''.join(each.LAYOUT for each in FORMATS.values())}"
         )
     return found
 

@@ -35,6 +35,10 @@ class Record(NamedTuple):
     """The mask's distinct values, in ascending order."""
     objects: Objects
     is_orientation_guessed: bool = False
+    positions: np.ndarray | None = None
+    """(objects, 2) holds the row and column of each object's centre, in the order of `objects`."""
+    image_class: Value | None = None
+    """This labels the whole image, and none of its objects."""
 
 
 def make_record(image: np.ndarray, mask: np.ndarray | None, objects: Objects, where: str) -> Record:

@@ -1,0 +1,100 @@
+"""A series of one run's checkpoints is measured, one after another, into the table that `report --tracking` draws."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from slotlens.analyses.measurements import Measurement, as_table, mean_over_images
+from slotlens.analyses.snapshot import snapshot
+from slotlens.errors import SlotlensError
+from slotlens.extraction.extract import extract
+from slotlens.extraction.options import ExtractionOptions
+from slotlens.measures.neighbours import most_excluded, search_within
+from slotlens.progress import note, progress_bar, silenced
+from slotlens.runs.checkpoint_file import find_checkpoint
+from slotlens.store.extraction import Extraction
+from slotlens.store.results import PAPER
+from slotlens.store.slot_files import SlotFiles
+from slotlens.store.slot_set import SlotSet
+from slotlens.store.tracking import add_tracked, make_way_for_run
+
+K = 10
+STAGE = "training"
+
+
+def track_series(paths: Sequence[Path], file: Path, options: ExtractionOptions) -> Path:
+    """Every checkpoint sees the same images with the same noise. Their slots are not kept."""
+    series = in_order_of_steps([*dict.fromkeys(map(find_checkpoint, paths))])
+    if file.suffix.lower() != ".csv":
+        raise SlotlensError(f"--track names the table to write, and {file} is no CSV file. Give one such as run.csv.")
+    *earlier, last = series
+    # The last goes first and aloud: a wrong option shows at once, and early checkpoints would all warn of poor masks.
+    final = _measure(series[last], options)
+    make_way_for_run(file, -1)
+    with progress_bar("Checkpoints", len(series), 1) as bar:
+        for step in earlier:
+            try:
+                with silenced():
+                    rows = _measure(series[step], options)
+            except SlotlensError as error:
+                raise SlotlensError(f"At {series[step]}: {error}") from error
+            add_tracked(file, rows, STAGE, step)
+            bar.advance()
+    add_tracked(file, final, STAGE, last)
+    note(f"Measured steps {earlier[0]:,} to {last:,}. Draw them with `slotlens report --tracking {file}`.")
+    return file
+
+
+def in_order_of_steps(paths: Sequence[Path]) -> dict[int, Path]:
+    """A checkpoint's step is the number after `step` or `iter` in its path, or else the only number that varies.
+
+    >>> list(in_order_of_steps([Path("run2/model_100.pt"), Path("run2/model_20.pt")]))
+    [20, 100]
+    """
+    if len(paths) < 2:
+        raise SlotlensError("--track measures a series. Give two or more checkpoints of one run, as in ckpts/*.pt.")
+    names = [path.as_posix() for path in paths]
+    named = [re.findall(r"(?:steps?|iter(?:ation)?s?)[=_-]?(\d+)", name, re.IGNORECASE) for name in names]
+    numbers = named if all(named) and len(set(map(tuple, named))) > 1 else [re.findall(r"\d+", each) for each in names]
+    cure = "Give only one run's checkpoints, each with its step in its name, as in step_100.pt."
+    fewest, most = (choose(range(len(paths)), key=lambda place: len(numbers[place])) for choose in (min, max))
+    if len(numbers[fewest]) < len(numbers[most]):
+        raise SlotlensError(f"{paths[fewest]} is not numbered as {paths[most]} is. {cure}")
+    varying = [column for column in zip(*numbers, strict=True) if len(set(column)) > 1]
+    if len(varying) != 1:
+        raise SlotlensError(f"The names of the checkpoints differ in {len(varying)} numbers, and not in one. {cure}")
+    series: dict[int, Path] = {}
+    for step, path in zip(map(int, varying[0]), paths, strict=True):
+        if series.setdefault(step, path) != path:
+            raise SlotlensError(f"{series[step]} and {path} both have the step {step}. {cure}")
+    return dict(sorted(series.items()))
+
+
+def _measure(path: Path, options: ExtractionOptions) -> pd.DataFrame:
+    with TemporaryDirectory() as store:
+        extractions = list(map(Extraction.open, extract([path], Path(store), replace(options, controls=False))))
+        if not extractions or not extractions[0].has("slots"):
+            raise SlotlensError(f"--track measures slots, and {path} has none. Extract it without --track.")
+        pool = SlotSet.read(SlotFiles.pooled(extractions))
+        rows = [row for each in extractions for row in _without_labels(each, pool)]
+        return pd.concat([as_table(rows), snapshot(pool, K)])
+
+
+def _without_labels(extraction: Extraction, pool: SlotSet) -> Iterator[Measurement]:
+    """Yield a task's scores, and the two measures of its slots that need neither masks nor labels."""
+    pair, scores = extraction.manifest.pair, extraction.table("scores")
+    task, own = f"E{pair.evaluated}", pool.where(task_pair=pair)
+    if "fg_ari" in scores:
+        yield mean_over_images("fg_ari", PAPER, task, scores["fg_ari"].to_numpy())
+    if "mse" in scores:
+        yield mean_over_images("mse", PAPER, task, scores["mse"].to_numpy())._replace(by=task)
+    if len(own) and len(own) - most_excluded(own.images, own.images) >= K:
+        similarity = search_within(own.unit, K, own.images).similarity.mean(dtype=np.float64)
+        yield Measurement("neighbour_similarity", PAPER, task, float(similarity), len(own), task, K)
+    if len(own) and own.gate_iterations:
+        yield Measurement("update_gate", PAPER, task, own.gates().mean(), len(own), task)
