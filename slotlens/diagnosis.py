@@ -54,8 +54,8 @@ def explain(error: BaseException, doing: str, cure: str, libraries: Sequence[str
     elif not calls and (code := _function_that_lacks_arguments(error)):
         file, number = code.co_filename, code.co_firstlineno
     place = f" at {file}, line {number}" if file else ""
-    quoted = f", in `{source[:160]}`" if (source := _source(file, number)) else ""
-    return f"{doing} failed{place}{quoted}: {type(error).__name__}: {text}. {known_cure(error, libraries) or cure}"
+    quoted = f" The line is `{source[:160]}`." if (source := _source(file, number)) else ""
+    return f"{doing} failed{place}: {type(error).__name__}: {text}.{quoted} {known_cure(error, libraries) or cure}"
 
 
 def known_cure(error: BaseException, libraries: Sequence[str] = ()) -> str | None:
@@ -180,7 +180,7 @@ def _function_that_lacks_arguments(error: BaseException) -> CodeType | None:
     for value in frames[-1].f_locals.values():
         function = value.__init__ if inspect.isclass(value) else value
         if (inspect.isfunction(function) or inspect.ismethod(function)) and function.__name__ == missing[2]:
-            return function.__code__  # type: ignore[union-attr]
+            return function.__code__
     return None
 
 

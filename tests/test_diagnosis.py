@@ -68,7 +68,8 @@ def test_a_sound_model_is_described_at_the_size_that_it_takes(inspect):
 def test_the_line_and_a_cure_that_works(inspect, fault, line, said, cure):
     broken = MODEL.replace(*fault)
     message = inspect(broken)
-    assert f"broken_lens.py, line {line}, in `{broken.splitlines()[line - 1].strip()}`" in message
+    assert f"broken_lens.py, line {line}: " in message
+    assert f"The line is `{broken.splitlines()[line - 1].strip()}`" in message
     assert said in message
     assert "builds, and takes the weights" in inspect(broken.replace(*cure))
 
@@ -79,9 +80,10 @@ def test_nan_is_not_called_a_negative_sigma(inspect):
 
 
 def test_arguments_that_slotlens_does_not_pass(inspect):
-    assert re.search(r"line 3, .*`def build\(\): return Model\(width=...\)`", inspect(MODEL, function="Model"))
+    assert re.search(r"line 3: .*`def build\(\): return Model\(width=...\)`", inspect(MODEL, function="Model"))
     source = MODEL.replace("self, images", "self, images, tau")
-    assert "line 7" in (message := inspect(source))
+    message = inspect(source)
+    assert "line 7" in message
     adapter = re.search(r"`(def run.*?)`", message)[1].replace("...", "1")
     assert "builds" in inspect(source + adapter, "--adapter", "broken_lens.py:run")
 
@@ -92,7 +94,8 @@ def test_arguments_that_slotlens_does_not_pass(inspect):
 def test_a_missing_import(inspect, line, cause):
     Path("src").mkdir()
     Path("src/own_layers.py").touch()
-    assert cause in (message := inspect(f"{line}\n{MODEL}"))
+    message = inspect(f"{line}\n{MODEL}")
+    assert cause in message
     cure = re.search(r"`(import sys.*?)`", message)[1]
     assert "builds" in inspect(f"{cure}\n{line}\n{MODEL}")
 

@@ -1,4 +1,4 @@
-"""Which true object each slot stands for."""
+"""Matching says which true object each slot stands for."""
 
 from collections.abc import Mapping
 
@@ -23,7 +23,7 @@ def matching_for(scenes: Scenes, masks: str) -> str:
 
 
 def match_slots(soft_masks: np.ndarray, true_masks: np.ndarray) -> np.ndarray:
-    """(images, slots): each slot's object id, or 0 for a background slot.
+    """Return (images, slots): each slot's object id, or 0 for a background slot.
 
     Hungarian matching of soft masks (images, slots, height, width) to the foreground objects of true masks
     (images, height, width), with cost 1 - cosine(true mask, soft mask). Ignored pixels count for neither.
@@ -44,7 +44,7 @@ def match_slots(soft_masks: np.ndarray, true_masks: np.ndarray) -> np.ndarray:
 
 
 def match_and_overlap(soft_masks: Tensor, true_masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each slot's object id, and the IoU of its argmax mask with that object (NaN without one)."""
+    """Return each slot's object id, and the IoU of its argmax mask with that object (NaN without one)."""
     matched = match_slots(soft_masks.float().cpu().numpy(), true_masks)
     table = np.pad(overlaps(mask_tables(soft_masks, true_masks)), ((0, 0), (1, 0), (0, 0)), constant_values=np.nan)
     return matched, np.take_along_axis(table, matched[:, None], axis=1)[:, 0]
@@ -53,7 +53,7 @@ def match_and_overlap(soft_masks: Tensor, true_masks: np.ndarray) -> tuple[np.nd
 def slot_rows(
     objects: np.ndarray, ious: np.ndarray, labels: Mapping[str, np.ndarray], ids: np.ndarray | None = None
 ) -> pd.DataFrame:
-    """One row a slot, from matches (images, slots) and labels (images, objects). Background slots have no factors.
+    """Make a row a slot, from matches (images, slots) and labels (images, objects). Background slots have no factors.
 
     `ids` (images, slots) are the matches as the data set numbers them, if that differs. Where slots are unmatched, the
     labels are those of whole images, (images, 1).

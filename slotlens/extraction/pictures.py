@@ -1,4 +1,4 @@
-"""The pictures that an extraction keeps: a thumbnail of every image, and its first images in full."""
+"""An extraction keeps a thumbnail of every image, and its first images in full."""
 
 import numpy as np
 from torch import Tensor
@@ -44,5 +44,5 @@ def put_pictures(
 
 
 def _winners(masks: Tensor, size: tuple[int, ...]) -> np.ndarray:
-    """(images, height, width): each pixel's slot, in the smallest type that holds them all."""
+    """Return (images, height, width): each pixel's slot, in the smallest type that holds them all."""
     return resized(masks, size).max(dim=1).indices.cpu().numpy().astype(np.min_scalar_type(masks.shape[1] - 1))

@@ -1,7 +1,8 @@
 """A series of one run's checkpoints is measured, one after another, into the table that `report --tracking` draws."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,35 +13,53 @@ import pandas as pd
 from slotlens.analyses.measurements import Measurement, as_table, mean_over_images
 from slotlens.analyses.snapshot import snapshot
 from slotlens.errors import SlotlensError
-from slotlens.extraction.extract import extract
+from slotlens.extraction.evaluation_sets import evaluation_sets
+from slotlens.extraction.extract import PlannedExtraction, plan_extractions, run_extraction
+from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.measures.neighbours import most_excluded, search_within
 from slotlens.progress import note, progress_bar, silenced
 from slotlens.runs.checkpoint_file import find_checkpoint
 from slotlens.store.extraction import Extraction
 from slotlens.store.results import PAPER
+from slotlens.store.schema import CLASSIFIER
 from slotlens.store.slot_files import SlotFiles
 from slotlens.store.slot_set import SlotSet
 from slotlens.store.tracking import add_tracked, make_way_for_run
 
 K = 10
 STAGE = "training"
+Opener = Callable[[Path, ExtractionOptions], AbstractContextManager[LoadedCheckpoint]]
 
 
-def track_series(paths: Sequence[Path], file: Path, options: ExtractionOptions) -> Path:
+@contextmanager
+def _open_here(path: Path, options: ExtractionOptions) -> Iterator[LoadedCheckpoint]:
+    found = load_checkpoints([path], options)
+    if not found or found[0].facts.get("kind") == CLASSIFIER:
+        raise SlotlensError(f"--track measures slots, and {path} has none. Extract it without --track.")
+    yield found[0]
+
+
+def track_series(paths: Sequence[Path], file: Path, options: ExtractionOptions, opened: Opener = _open_here) -> Path:
     """Every checkpoint sees the same images with the same noise. Their slots are not kept."""
     series = in_order_of_steps([*dict.fromkeys(map(find_checkpoint, paths))])
     if file.suffix.lower() != ".csv":
         raise SlotlensError(f"--track names the table to write, and {file} is no CSV file. Give one such as run.csv.")
     *earlier, last = series
     # The last goes first and aloud: a wrong option shows at once, and early checkpoints would all warn of poor masks.
-    final = _measure(series[last], options)
+    options = replace(options, controls=False)
+    with opened(series[last], options) as checkpoint:
+        sets = evaluation_sets(checkpoint, options.data, options.images)
+        jobs = plan_extractions(checkpoint, sets, file.parent, options)
+        final = _measure(jobs)
     make_way_for_run(file, -1)
     with progress_bar("Checkpoints", len(series), 1) as bar:
         for step in earlier:
             try:
-                with silenced():
-                    rows = _measure(series[step], options)
+                with silenced(), opened(series[step], options) as checkpoint:
+                    model = checkpoint.trained().eval()
+                    model.read_like(jobs[0].model)
+                    rows = _measure([replace(job, model=model, tries_ranges=False) for job in jobs])
             except SlotlensError as error:
                 raise SlotlensError(f"At {series[step]}: {error}") from error
             add_tracked(file, rows, STAGE, step)
@@ -75,11 +94,11 @@ def in_order_of_steps(paths: Sequence[Path]) -> dict[int, Path]:
     return dict(sorted(series.items()))
 
 
-def _measure(path: Path, options: ExtractionOptions) -> pd.DataFrame:
+def _measure(jobs: Sequence[PlannedExtraction]) -> pd.DataFrame:
     with TemporaryDirectory() as store:
-        extractions = list(map(Extraction.open, extract([path], Path(store), replace(options, controls=False))))
-        if not extractions or not extractions[0].has("slots"):
-            raise SlotlensError(f"--track measures slots, and {path} has none. Extract it without --track.")
+        for job in jobs:
+            run_extraction(job, Path(store), force=False)
+        extractions = [Extraction.open(Path(store, job.manifest.folder_name)) for job in jobs]
         pool = SlotSet.read(SlotFiles.pooled(extractions))
         rows = [row for each in extractions for row in _without_labels(each, pool)]
         return pd.concat([as_table(rows), snapshot(pool, K)])

@@ -77,7 +77,8 @@ def test_a_poor_match_shows():
     masks = np.zeros((1, 2, 10, 20), np.float32)
     masks[0, 0, :, :10], masks[0, 1, :, 10:] = 1, 1
     positions = np.array([[(5.0, 2), (np.nan, np.nan), (5, 9)]])
-    assert (matched := match_positions(masks, positions)).tolist() == [[1, 3]]
+    matched = match_positions(masks, positions)
+    assert matched.tolist() == [[1, 3]]
     quality = match_quality(masks, positions, matched)
     assert quality["centre_hits"] == [0.5]
     assert quality["centre_distance"] == pytest.approx([(3 + 6) / 2 / 20])
