@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import os
 import re
 import shlex
 import sys
@@ -189,7 +190,7 @@ def _frames(error: BaseException) -> list[FrameType]:
 
 
 def _users_calls(error: BaseException, libraries: Sequence[str]) -> list[Call]:
-    others = (*LIBRARIES, *libraries, sysconfig.get_path("stdlib"), str(Path(__file__).parent))
+    others = (*LIBRARIES, *libraries, sysconfig.get_path("stdlib"), f"{Path(__file__).parent}{os.sep}")
     calls = [Call(*each) for each in traceback.walk_tb(error.__traceback__)]
     return [call for call in calls if not any(other in call.file for other in others)]
 
