@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import sys
 import sysconfig
-import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from operator import attrgetter
@@ -12,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from slotlens.diagnosis import explain
 from slotlens.errors import SlotlensError, suggest
 from slotlens.hashes import digest, file_digest
 from slotlens.sources import PACKAGE, files_of_module, with_imports
@@ -73,14 +73,7 @@ def users_code(doing: str, cure: str) -> Iterator[None]:
     except SlotlensError:
         raise
     except (Exception, SystemExit) as error:
-        libraries = ("site-packages", "<frozen", "importlib", str(PACKAGE))
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not any(library in frame.filename for library in libraries)]
-        place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
-        if isinstance(error, SyntaxError):
-            place = f" at {error.filename}, line {error.lineno}"
-        text = " ".join(str(error).split())[:400].rstrip(".")
-        raise SlotlensError(f"{doing} failed{place}: {type(error).__name__}: {text}. {cure}") from error
+        raise SlotlensError(explain(error, doing, cure)) from error
     finally:
         sys.argv = arguments
 

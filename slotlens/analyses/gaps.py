@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.control_pools import MOST_PICTURES, has_too_many_pixels
 from slotlens.analyses.pairing import same_objects
+from slotlens.analyses.weak_labels import weak_label_notes
 from slotlens.measures.homogeneity import neighbour_tie_share
-from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED
+from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED, WHOLE_IMAGE
 
 MOST_TIES = 0.25
 
@@ -27,9 +28,11 @@ def gaps(context: AnalysisContext, with_controls: bool) -> Iterator[str]:
             f"For {{}}, {owner} no masks. So there are no segmentation scores, no measures by factor, no slow modes, "
             "no drift and no probes, and slots of the background are pooled with the rest."
         )
+    elif remarks := list(weak_label_notes(extractions)):
+        yield from remarks
     elif manifests[0].scored_masks == "attention":
         yield "The decoder of {} gives no masks, so its scores and labels come from its attention."
-    if matching != "none":
+    if matching not in ("none", WHOLE_IMAGE):
         if not has_labels:
             yield "For {}, no factor serves as a label. So there are no measures by factor and no slow modes."
         elif not all(each.has("update_gate") for each in extractions):

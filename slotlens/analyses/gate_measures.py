@@ -26,7 +26,7 @@ STANDARDISED = "standardised"
 
 def analyse_gates(context: AnalysisContext) -> Tables:
     pool = context.pool
-    if not pool.gate_iterations or not pool.factors:
+    if not pool.gate_iterations or not pool.has_object_factors:
         return {}
     if context.brief:
         return {"metrics": as_table(plain_rho(pool))}

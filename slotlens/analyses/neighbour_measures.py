@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slotlens.analyses.measurements import Measurement
-from slotlens.measures.homogeneity import Neighbourhoods, chance_purity, largest_k_across, running_means
+from slotlens.measures.homogeneity import Neighbourhoods, chance_purity, joint_codes, largest_k_across, running_means
 from slotlens.measures.intervals import margin_between
 from slotlens.measures.neighbours import Neighbours, most_excluded, nearest, nearest_of_both, search_groups
 from slotlens.measures.sampling import Sample
@@ -117,6 +117,8 @@ class NeighbourMeasures:
 
     @cached_property
     def _keys(self) -> np.ndarray:
+        if self.keys is None and self.pool.has_image_labels:
+            return joint_codes(self.pool.groups, self.pool.images)
         return np.arange(len(self.pool)) if self.keys is None else self.keys
 
     @property

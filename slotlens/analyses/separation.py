@@ -36,7 +36,7 @@ def barring(context: AnalysisContext, paper: NeighbourMeasures) -> dict[str, Nei
     pool, variants = paper.pool, {}
     if not context.contradictions:
         variants[NO_COPIES] = replace(paper, keys=pool.objects) if pool.repeats_images else paper
-    if pool.factors:
+    if pool.has_object_factors:
         variants["no_twins"] = replace(paper, keys=pool.object_types)
     return variants
 

@@ -12,9 +12,9 @@ from slotlens.store.slot_set import SlotSet
 def snapshot(pool: SlotSet, k: int) -> pd.DataFrame:
     """Values pooled over the probe set's tasks."""
     rows = [*NeighbourMeasures(pool, [k]).measurements(PAPER)]
-    if pool.factors:
+    if pool.has_object_factors:
         rows += NeighbourMeasures(pool, [k], keys=pool.object_types).measurements("no_twins")
-    if pool.factors and pool.gate_iterations:
+    if pool.has_object_factors and pool.gate_iterations:
         rows += (row for row in plain_rho(pool) if (row.variant, row.by) != (STANDARDISED, DIFFERENT))
     several_tasks = len(pool.pairs) > 1
     return as_table(row for row in rows if row.task_pair == ALL and (several_tasks or row.by != "task_pair"))

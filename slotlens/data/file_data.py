@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from slotlens.data import readers
-from slotlens.data.conventions import Conventions, Exif, parse_ids, spell_ids
+from slotlens.data.conventions import Conventions, Exif, Resize, parse_ids, spell_ids
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
 from slotlens.data.labels import parse_factor_names
@@ -33,6 +33,7 @@ class FileData(SceneData):
     """As `shape=1-5/6,7`. Without it there is one task."""
     size: int = Field(default=64, ge=8, le=1024)
     crop: str | None = None
+    resize: Resize = "crop"
     factors: str | None = None
     validation_images: PositiveInt = 256
     evaluation_images: PositiveInt = 5_000
@@ -85,6 +86,7 @@ class FileData(SceneData):
 
     def description(self) -> dict[str, int | str]:
         known = self.model_dump(include={"size", "crop", "factors", "fingerprint"}, exclude_none=True)
+        known |= self.model_dump(include={"resize"}, exclude_defaults=True)
         return {"name": Path(self.path).name, "scenario": self.scenario, **known, **self.conventions().description()}
 
     def identity(self, task: int) -> dict[str, Any]:
@@ -120,7 +122,7 @@ def _read(data: FileData, split: Split, count: int | None) -> dict[int, Scenes]:
     limit = {"train": None, "validation": data.validation_images, "evaluation": data.evaluation_images}[split]
     return gather(
         path,
-        Framing.parse(data.size, data.crop),
+        Framing.parse(data.size, data.crop, data.resize),
         TaskSplit.parse(data.split) if data.split else None,
         range(data.tasks),
         min(filter(None, (count, limit)), default=None),

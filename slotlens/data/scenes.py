@@ -1,6 +1,6 @@
 """A set of images with its ground truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +37,10 @@ class Scenes:
     factors: dict[str, Factor]
     ids: np.ndarray | None = None
     """(images, objects): the data set's own id of each object, if that is not always its number in the masks."""
+    positions: np.ndarray | None = field(default=None, kw_only=True)
+    """Where there are no masks, (images, objects, 2) holds each object's row and column, or NaN if it is absent."""
+    has_image_labels: bool = field(default=False, kw_only=True)
+    """If so, `labels` has one column, which describes the whole image."""
     class_masks: np.ndarray | None = None
     """Like `masks`, with a number for each category, if mBO-c needs other regions than those of the objects."""
     warnings: tuple[str, ...] = ()

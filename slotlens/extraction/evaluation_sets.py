@@ -7,12 +7,13 @@ import pandas as pd
 
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.data import conventions
+from slotlens.data.conventions import Resize
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
 from slotlens.data.kinds import Data
 from slotlens.data.labels import parse_factor_names
 from slotlens.data.photographs.formats import FORMATS, format_of, set_fingerprint
-from slotlens.data.photographs.photo_data import PhotoData
+from slotlens.data.photographs.photo_data import PhotoData, TransformedPhotos
 from slotlens.data.photographs.tasks import TASKS
 from slotlens.data.readers import clevrtex, conventions_of, fingerprint
 from slotlens.data.scenes import Scenes
@@ -41,7 +42,7 @@ class EvaluationSet:
 def evaluation_sets(checkpoint: LoadedCheckpoint, options: DataOptions, images: int | None) -> list[EvaluationSet]:
     """Those of the checkpoint's own recipe, unless other data is named together with its task pair."""
     recipe, task = checkpoint.recipe, checkpoint.task
-    names = ("split", "size", "crop", "factors", *conventions.KEYS, "task_pairs")
+    names = ("split", "size", "crop", "resize", "transform", "factors", *conventions.KEYS, "task_pairs")
     given = [name for name in names if getattr(options, name) is not None]
     flag = f"--{given[0].replace('task_pairs', 'task-pair')}" if given else None
     if isinstance(recipe, CompslotRecipe) and task is not None:
@@ -133,7 +134,8 @@ def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int |
 
     tasks = [pair.evaluated for pair in pairs]
     factors = parse_factor_names(options.factors)
-    framing, known = Framing.parse(size, options.crop), conventions_of(options.path, options.conventions())
+    framing = Framing.parse(size, options.crop, _resize(checkpoint, options), options.transform)
+    known = conventions_of(options.path, options.conventions())
     scenes = gather(options.path, framing, split, tasks, images or DEFAULT_IMAGES, factors=factors, conventions=known)
     sets = []
     for pair in pairs:
@@ -145,9 +147,15 @@ def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int |
             **({"scenario": f"{split.factor}={','.join(sorted(split.tasks[pair.evaluated]))}"} if split else {}),
             **{key: value for key, value in (("crop", options.crop), ("factors", options.factors)) if value},
             **known.description(),
+            **framing.description(scenes[pair.evaluated].images[0]),
         }
         sets.append(EvaluationSet(pair, scenes[pair.evaluated], description, max(last, trained) + 1))
     return sets
+
+
+def _resize(checkpoint: LoadedCheckpoint, options: DataOptions) -> Resize:
+    """Like the size, this is by default that of the checkpoint's own recipe."""
+    return options.resize or getattr(checkpoint.recipe and checkpoint.recipe.data, "resize", None) or "crop"
 
 
 def _photographs(
@@ -157,7 +165,7 @@ def _photographs(
     reader, sides = FORMATS[kind], Framing.parse(size, None).size
     if options.crop or options.factors or (sides and sides[0] != sides[1]) or (options.split or "whole") not in TASKS:
         raise SlotlensError(
-            f"{reader.TITLE} is scored on the centre square, by category. Leave out --crop and --factors, give one "
+            f"{reader.TITLE} is scored on squares, by category. Leave out --crop and --factors, give one "
             f"number as --size, and as --split one of: {', '.join(TASKS)}."
         )
     if stated := [key for key in options.conventions().description() if key != "exif"]:
@@ -171,6 +179,7 @@ def _photographs(
         "train_set": "",
         "evaluation_set": name,
         "exif": options.exif,
+        "resize": _resize(checkpoint, options),
     }
     table |= {"fingerprint": set_fingerprint(kind, path, name)}
     if isinstance(own := checkpoint.recipe and checkpoint.recipe.data, PhotoData):
@@ -180,4 +189,8 @@ def _photographs(
                 "leave out --task-pair and --split."
             )
         table["mask_size"] = own.mask_size
+    if options.transform:
+        if not sides:
+            raise SlotlensError(f"{reader.TITLE} is scored on squares. With --transform, give their side as --size.")
+        return validate(TransformedPhotos, table | {"size": sides[0], "transform": options.transform}, "--size")
     return validate(PhotoData, table | ({"size": sides[0]} if sides else {}), "--size")

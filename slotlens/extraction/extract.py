@@ -13,6 +13,7 @@ from slotlens.errors import SlotlensError
 from slotlens.extraction.classifying import write_few_shot, write_logits
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
+from slotlens.extraction.matching import matching_for
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.extraction.passes import GatesLostError, Passes
 from slotlens.extraction.sanity import score_warnings, try_ranges
@@ -40,6 +41,7 @@ class PlannedExtraction:
     images: EvaluationSet
     manifest: Manifest
     runtime: Runtime
+    tries_ranges: bool = True
 
 
 def extract(paths: Sequence[Path], store: Path, options: ExtractionOptions) -> list[Path]:
@@ -104,7 +106,9 @@ def plan_extractions(
     interface = checkpoint.facts.get("interface", {}) | ({"batch_size": str(chunk)} if is_foreign else {})
     jobs = []
     for each in sets:
-        matching = "none" if each.scenes.masks is None else _matching(options.matching, observed, checkpoint) or scored
+        has_objects = each.scenes.masks is not None or each.scenes.positions is not None
+        masks = (_matching(options.matching, observed, checkpoint) or scored) if has_objects else "none"
+        matching = matching_for(each.scenes, masks)
         controls = [UNTRAINED] * bool(checkpoint.untrained) + [FRESH_NOISE]
         controls += [EARLIER_DECODER, EARLIER_SLOTS] * (each.pair.evaluated in checkpoint.ancestors)
         manifest = _manifest(
@@ -181,7 +185,8 @@ def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
         scores = passes.extract(model, seed)
         if model.input_range:
             # A module that slotlens trained has its input range on record.
-            trials = None if checkpoint.recipe else try_ranges(model, scenes, job.runtime, seed, scores)
+            is_open = job.tries_ranges and not checkpoint.recipe
+            trials = try_ranges(model, scenes, job.runtime, seed, scores) if is_open else None
             writer.warnings += score_warnings(scores, manifest.task_pair, trials, model.input_range)
             writer.warnings += [each for each in model.doubts.values() if each not in writer.warnings]
         if FRESH_NOISE in manifest.controls:

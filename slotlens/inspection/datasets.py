@@ -4,7 +4,7 @@ from itertools import islice
 from pathlib import Path
 
 from slotlens.data.framing import Framing
-from slotlens.data.gathering import truth_of
+from slotlens.data.gathering import CLASS, truth_of
 from slotlens.data.labels import choose_factors
 from slotlens.data.photographs.formats import FORMATS
 from slotlens.data.photographs.tasks import TASKS, divide
@@ -20,7 +20,7 @@ SHOWN_VALUES = 12
 
 def describe_data(path: Path) -> Facts:
     sizes, counts, objects, read = set(), [], [], 0
-    conventions = conventions_of(path)
+    conventions, kind = conventions_of(path), str(data_format(path))
     survey = Survey(path, conventions)
     for record in islice(read_records(path, conventions), SAMPLE):
         read += 1
@@ -28,6 +28,12 @@ def describe_data(path: Path) -> Facts:
         sizes.add("x".join(map(str, record.image.shape[:2])))
         visible = truth_of(record, conventions, Framing(), path).objects
         counts += [] if record.mask is None else [len(visible)]
+        if record.positions is not None:
+            kind = "images with CLEVR's scenes" + (", matched to slots by position" if record.mask is None else "")
+            if record.image_class is not None:
+                kind += f"; --factors {CLASS} labels whole images instead"
+        elif record.image_class is not None:
+            kind = "a folder for each class, which labels whole images"
         objects += list(visible.values())
     if not read:
         raise SlotlensError(f"{path} holds no images. Check that it was written whole.")
@@ -47,7 +53,7 @@ def describe_data(path: Path) -> Facts:
         doubts = [str(refusal)]
     extract = ["extract", "CKPT", "--model", "FILE.py:build", "--data", path, "--task-pair", "E0/T0"]
     return [
-        ("Data", str(data_format(path))),
+        ("Data", kind),
         ("Images", f"{read}" if read < SAMPLE else f"{SAMPLE} or more; the rest describes the first {SAMPLE}"),
         ("Size", ", ".join(sorted(sizes)) if len(sizes) < 4 else f"{len(sizes)} different ones"),
         ("Masks", f"{span(counts)} objects an image" if counts else "none"),

@@ -41,6 +41,9 @@ MATCHINGS = {
     "decoder": "matched by decoder masks",
     "attention": "matched by attention masks",
     "none": "matched to no objects",
+    "position": "matched by the positions of decoder masks",
+    "attention-position": "matched by the positions of attention masks",
+    "image": "labelled by their whole images, with neighbours only from other images",
     GIVEN: "labelled as imported",
 }
 CROSS_CHECKPOINT = (
@@ -267,12 +270,13 @@ class View:
         aids = list(dict.fromkeys(aid for text in lineages["aids"] for aid in text.split(", ") if aid))
         backbones = [name for name in dict.fromkeys(lineages.get("backbone", ())) if name]
         matchings = list(lineages["matching"].unique())
+        kept = "foreground slots" if {"none", "image"}.isdisjoint(matchings) else "slots"
         # A model without attention, say, takes fewer than the others.
         unevenly = " (where a model can take them)" * bool((lineages["aids_not_taken"] != "").any())
         return (
             f"Data: {listed(lineages['data'].unique().tolist())}, "
             f"{span([*lineages['fewest_images'], *lineages['most_images']])} images a task; "
-            f"n = {span(pd.concat(slots)['value'])} {'foreground ' * ('none' not in matchings)}slots a model, "
+            f"n = {span(pd.concat(slots)['value'])} {kept} a model, "
             f"{' or '.join(MATCHINGS[each] for each in matchings)}."
             + self._sampling
             + (f" Backbone: {listed(backbones)}." if backbones else "")

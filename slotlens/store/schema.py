@@ -13,6 +13,12 @@ MANIFEST = "manifest.json"
 SEQUENTIAL = "sequential"
 GIVEN = "given"
 """The `matching` of imported slots, whose labels came with them."""
+BY_POSITION = {"decoder": "position", "attention": "attention-position"}
+"""These are the `matching` of slots to objects' positions, by the model's masks that it went by."""
+CENTRE_HITS, CENTRE_DISTANCE = "centre_hits", "centre_distance"
+"""These columns of the scores say how good such a match is."""
+WHOLE_IMAGE = "image"
+"""This is the `matching` of slots that have their whole image's labels."""
 UNMATCHED = -1
 """The `object` of a slot that could not be matched to any."""
 MID_TASK = "-before-"

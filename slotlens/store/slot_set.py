@@ -13,7 +13,7 @@ from slotlens.measures.homogeneity import joint_codes
 from slotlens.measures.intervals import SPLITS, halves
 from slotlens.measures.neighbours import Neighbours, search_within, unit_rows
 from slotlens.seeds import random_stream
-from slotlens.store.schema import UNMATCHED
+from slotlens.store.schema import UNMATCHED, WHOLE_IMAGE
 from slotlens.store.slot_files import IMAGE_KEYS, SlotFiles
 from slotlens.task_pairs import TaskPair
 
@@ -112,7 +112,7 @@ class SlotSet:
         """
         if (k, copies) not in self._neighbours:
             runs = self.rows.filter(IMAGE_KEYS[:3]).drop_duplicates()
-            has_copies = self.repeats_images or len(runs) > 1
+            has_copies = self.repeats_images or len(runs) > 1 or self.has_image_labels
             self._neighbours[k, copies] = search_within(
                 self.unit, k, self.objects if has_copies and not copies else None
             )
@@ -219,6 +219,15 @@ class SlotSet:
         """
         numbers = self.rows["object"].to_numpy()
         return joint_codes(self.images, self.object_types if (numbers == UNMATCHED).any() else numbers)
+
+    @property
+    def has_image_labels(self) -> bool:
+        """Whether the factors label whole images, so that an image's slots are never each other's neighbours."""
+        return self._files is not None and any(e.manifest.matching == WHOLE_IMAGE for e in self._files.extractions)
+
+    @property
+    def has_object_factors(self) -> bool:
+        return bool(self.factors) and not self.has_image_labels
 
     @property
     def is_first_of_task(self) -> np.ndarray:

@@ -35,9 +35,11 @@ EXTRACT_VALUES = {
     **{"input_range": "signed", "output_range": "signed", "slot_module": "a", "slots": "a", "masks": "a"},
     **{"attention": "a", "reconstruction": "a", "weights": "a", "strategy": "a", "seed": 1},
     **{"background": "1", "void": "2", "white": 200, "exif": "ignore"},
+    **{"resize": "pad", "transform": "PIL.ImageOps:mirror"},
 }
 EXTRACT_EXEMPT = {
     "plugins": "a reader's or an update's hash is covered by the tests of plug-ins",
+    "track": "stores nothing",
     "trust": "only allows code to run",
     "device": "needs a second one; the manifest's test covers it",
 }

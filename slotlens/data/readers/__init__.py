@@ -60,7 +60,7 @@ def fingerprint(path: Path) -> str:
     _require(path)
     if not path.is_dir():
         return files_fingerprint([path], path)
-    return files_fingerprint((clevrtex if clevrtex.is_in(path) else folder).files_of(path), path)
+    return files_fingerprint(clevrtex.files_of(path), path) if clevrtex.is_in(path) else folder.fingerprint(path)
 
 
 def _require(path: Path) -> None:

@@ -16,6 +16,9 @@ PANELS = {
     PURITY: "Purity",
     SIMILARITY: "Inter-task similarity",
     SLOW_MODE_RHO: f"Slow-mode {RHO}",
+    "mse": "MSE",
+    "neighbour_similarity": "Cosine to neighbours",
+    "update_gate": "Mean update gate",
 }
 CONTROL_LINE = "--"
 LINE_STYLES = {PAPER: "-", LAST_ITERATION: ":"}
