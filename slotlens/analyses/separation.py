@@ -37,7 +37,7 @@ def barring(context: AnalysisContext, paper: NeighbourMeasures) -> dict[str, Nei
     if not context.contradictions:
         has_copies = pool.repeats_images or pool.has_clips
         variants[NO_COPIES] = replace(paper, keys=pool.objects) if has_copies else paper
-    if pool.factors:
+    if pool.has_object_factors:
         variants["no_twins"] = replace(paper, keys=pool.object_types)
     if pool.has_clips:
         variants[OTHER_CLIPS] = replace(paper, keys=pool.units)

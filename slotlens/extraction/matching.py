@@ -1,4 +1,4 @@
-"""Which true object each slot stands for."""
+"""Matching says which true object each slot stands for."""
 
 from collections.abc import Mapping
 
@@ -7,13 +7,23 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from slotlens.data.scenes import IGNORED
+from slotlens.data.scenes import IGNORED, Scenes
 from slotlens.measures.segmentation import overlaps
+from slotlens.store.schema import BY_POSITION, WHOLE_IMAGE
 from slotlens.training.evaluation import mask_tables
 
 
+def matching_for(scenes: Scenes, masks: str) -> str:
+    """Return a manifest's `matching`, where slots go by the model's `decoder` masks, its `attention`, or `none`."""
+    if scenes.has_image_labels:
+        return WHOLE_IMAGE
+    if scenes.masks is not None:
+        return masks
+    return "none" if scenes.positions is None else BY_POSITION.get(masks, "none")
+
+
 def match_slots(soft_masks: np.ndarray, true_masks: np.ndarray) -> np.ndarray:
-    """(images, slots): each slot's object id, or 0 for a background slot.
+    """Return (images, slots): each slot's object id, or 0 for a background slot.
 
     Hungarian matching of soft masks (images, slots, height, width) to the foreground objects of true masks
     (images, height, width), with cost 1 - cosine(true mask, soft mask). Ignored pixels count for neither.
@@ -34,7 +44,7 @@ def match_slots(soft_masks: np.ndarray, true_masks: np.ndarray) -> np.ndarray:
 
 
 def match_and_overlap(soft_masks: Tensor, true_masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each slot's object id, and the IoU of its argmax mask with that object (NaN without one)."""
+    """Return each slot's object id, and the IoU of its argmax mask with that object (NaN without one)."""
     matched = match_slots(soft_masks.float().cpu().numpy(), true_masks)
     table = np.pad(overlaps(mask_tables(soft_masks, true_masks)), ((0, 0), (1, 0), (0, 0)), constant_values=np.nan)
     return matched, np.take_along_axis(table, matched[:, None], axis=1)[:, 0]
@@ -43,14 +53,15 @@ def match_and_overlap(soft_masks: Tensor, true_masks: np.ndarray) -> tuple[np.nd
 def slot_rows(
     objects: np.ndarray, ious: np.ndarray, labels: Mapping[str, np.ndarray], ids: np.ndarray | None = None
 ) -> pd.DataFrame:
-    """One row a slot, from matches (images, slots) and labels (images, objects). Background slots have no factors.
+    """Make a row a slot, from matches (images, slots) and labels (images, objects). Background slots have no factors.
 
-    `ids` (images, slots) are the matches as the data set numbers them, if that differs.
+    `ids` (images, slots) are the matches as the data set numbers them, if that differs. Where slots are unmatched, the
+    labels are those of whole images, (images, 1).
     """
     image, slot = np.indices(objects.shape).reshape(2, -1)
     matched = objects.ravel()
     background = matched == 0
-    factors = {name: _nullable(values[image, matched - 1]).mask(background) for name, values in labels.items()}
+    factors = {name: _nullable(values[image, matched.clip(1) - 1]).mask(background) for name, values in labels.items()}
     stored = matched if ids is None else ids.ravel()
     columns = {"image": image, "slot": slot, "object": stored, "iou": ious.ravel(), "background": background}
     return pd.DataFrame(columns | factors)

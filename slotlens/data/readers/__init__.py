@@ -82,7 +82,7 @@ def fingerprint(path: Path) -> str:
         return files_fingerprint([path], path)
     if plugin_reader(path):
         return files_fingerprint(sorted(filter(Path.is_file, path.rglob("*"))), path)
-    return files_fingerprint((clevrtex if clevrtex.is_in(path) else folder).files_of(path), path)
+    return files_fingerprint(clevrtex.files_of(path), path) if clevrtex.is_in(path) else folder.fingerprint(path)
 
 
 def _require(path: Path) -> None:
