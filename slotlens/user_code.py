@@ -1,5 +1,6 @@
 """Importing, running and hashing a user's code, named as `package.module:function` or `file.py:function`."""
 
+import hashlib
 import importlib
 import importlib.util
 import sys
@@ -92,17 +93,30 @@ def hash_files(references: Sequence[str], further: Callable[[], Iterable[str]] =
     """
     forget_edited_code()
     modules = [load_module(reference).__name__ for reference in references]
-    own_package = [] if ".py:" in references[0] else _package_folders(references[0])
-
-    def is_users(file: Path) -> bool:
-        is_own = not _is_installed(file) or any(map(file.is_relative_to, own_package))
-        return is_own and not file.is_relative_to(PACKAGE)
-
+    is_users = _users_file_test(references[0])
     named = (file for module in (*modules, *further()) for file in _files_of(module))
     hashes = {file: file_digest(file) for file in with_imports(filter(is_users, named), is_users)}
     if hashes not in _IMPORTED:
         _IMPORTED.append(hashes)
     return digest(sorted((file.name, each) for file, each in hashes.items()))
+
+
+def hash_imported_files(reference: str) -> str:
+    """As `hash_files`, in a process that has imported nothing but the user's code and what that needs."""
+    imported = [Path(file) for name, file in _imported_files().items() if name.partition(".")[0] != "slotlens"]
+    files = {file.resolve() for file in imported if file.is_absolute()}  # torch gives some modules made-up names
+    own = filter(_users_file_test(reference), filter(Path.is_file, files))
+    return digest(sorted((file.name, hashlib.sha256(file.read_bytes()).hexdigest()[:16]) for file in own))
+
+
+def _users_file_test(reference: str) -> Callable[[Path], bool]:
+    own_package = [] if ".py:" in reference else _package_folders(reference)
+
+    def is_users(file: Path) -> bool:
+        is_own = not _is_installed(file) or any(each in (file, *file.parents) for each in own_package)
+        return is_own and PACKAGE not in file.parents
+
+    return is_users
 
 
 def forget_edited_code() -> None:
@@ -129,7 +143,7 @@ def _package_folders(reference: str) -> list[Path]:
 
 
 def _is_installed(file: Path) -> bool:
-    in_standard_library = file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+    in_standard_library = Path(sysconfig.get_path("stdlib")).resolve() in file.parents
     return in_standard_library or not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
 
 

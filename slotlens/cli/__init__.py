@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from slotlens import __version__
-from slotlens.cli import data, demo, doctor, extract, import_, inspect, report, study, train
+from slotlens.cli import data, demo, doctor, extract, import_, inspect, recorder, report, study, train
 from slotlens.errors import SlotlensError
 from slotlens.wording import called_from
 
@@ -18,6 +18,7 @@ for command in (
     demo.demo,
     train.train,
     extract.extract,
+    recorder.recorder,
     import_.import_,
     inspect.inspect,
     report.report,

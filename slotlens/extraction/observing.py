@@ -18,6 +18,8 @@ class MaskedObservation(NamedTuple):
     decoded: Decoded
     attention: Tensor | None
     """(images, slots, height, width)."""
+    attention_by_iteration: Tensor | None = None
+    """(images, slots, iterations, rows, columns), on the model's own grid."""
 
     @property
     def scored(self) -> Decoded:
@@ -27,7 +29,8 @@ class MaskedObservation(NamedTuple):
 
 def observe(model: Model, images: Tensor, noise: Tensor, mask_size: Sequence[int] | None = None) -> MaskedObservation:
     """The attention and the decoder's masks come at `mask_size`, or else at the images'."""
-    grouping, decoded, gates = model.observe(images, noise)
+    observed = model.observe(images, noise)
+    grouping, decoded = observed.grouping, observed.decoded
     attention = None if grouping.attention is None else attention_masks(grouping.attention, images.shape[2:], mask_size)
     if decoded.masks is not None:
         decoded = decoded._replace(masks=resized(decoded.masks, mask_size or images.shape[2:]))
@@ -43,4 +46,4 @@ def observe(model: Model, images: Tensor, noise: Tensor, mask_size: Sequence[int
                 f"The model's output is not finite: there is NaN or infinity in its {name}. Its training may have "
                 "diverged: train it again."
             )
-    return MaskedObservation(grouping.slots, gates, decoded, attention)
+    return MaskedObservation(grouping.slots, observed.update_gate, decoded, attention, observed.attention_by_iteration)

@@ -58,7 +58,10 @@ def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.Serie
 def try_ranges(
     model: Model, scenes: Scenes, runtime: Runtime, seed: int, scores: pd.DataFrame
 ) -> dict[Range, pd.Series] | None:
-    """The FG-ARI of the first images in each other input range, with the same noise. None if `scores` are good."""
+    """The FG-ARI of the first images in each other input range, with the same noise.
+
+    It is None if `scores` are good, and if the model runs in no other range.
+    """
     if "fg_ari" not in scores or not scores["fg_ari"].mean() < LEARNED:
         return None
     used, doubts, trials = model.input_range, dict(model.doubts), {}
@@ -72,7 +75,7 @@ def try_ranges(
             ]
             trials[other] = pd.Series(np.concatenate(found))
     model.input_range, model.doubts = used, doubts
-    return trials
+    return trials or None
 
 
 def crowding_warnings(shown: np.ndarray, objects: np.ndarray, pair: str) -> list[str]:

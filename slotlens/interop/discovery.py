@@ -1,16 +1,24 @@
 """Finding a model's slot module."""
 
+from typing import Union
+
 from torch import jit, nn
 
 from slotlens.errors import SlotlensError, suggest
 
-Gru = nn.GRUCell | nn.GRU
+Gru = Union[nn.GRUCell, nn.GRU]
+GRUS = (nn.GRUCell, nn.GRU)
 ROOT = "."
 HOW_TO_NAME = "with --slot-module, or `module=` in Python"
 
 
 def grus_in(module: nn.Module) -> dict[str, Gru]:
-    return {path: each for path, each in module.named_modules() if path and isinstance(each, Gru)}
+    return {path: each for path, each in module.named_modules() if path and isinstance(each, GRUS)}
+
+
+def class_name(model: nn.Module) -> str:
+    """The name of the model's own class, and not that of torch.compile's wrapper."""
+    return type(getattr(model, "_orig_mod", model)).__name__
 
 
 def find_slot_module(model: nn.Module, path: str | None) -> tuple[str, nn.Module]:
@@ -46,14 +54,14 @@ def _by_path(path: str, modules: dict[str, nn.Module]) -> str:
     if found is None:
         parents = [each for each, own in unwrapped.items() if each and any(modules[own].children())]
         raise SlotlensError(f"The model has no module {path!r}. {suggest(path, parents[:40] or [ROOT])}")
-    return _owner(found, modules) if isinstance(modules[found], Gru) else found
+    return _owner(found, modules) if isinstance(modules[found], GRUS) else found
 
 
 def _owner(path: str, modules: dict[str, nn.Module]) -> str:
     """The nearest ancestor that can be the slot module: not a list of layers, and not torch.compile's wrapper."""
     while path:
         path, _, child = path.rpartition(".")
-        if child != "_orig_mod" and not isinstance(modules[path], nn.ModuleList | nn.ModuleDict):
+        if child != "_orig_mod" and not isinstance(modules[path], (nn.ModuleList, nn.ModuleDict)):
             break
     return path
 

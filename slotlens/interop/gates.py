@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from slotlens.errors import SlotlensError
 from slotlens.interop.discovery import HOW_TO_NAME, Gru
+from slotlens.interop.old_torch import is_autocasting
 from slotlens.interop.tensors import as_rows
 from slotlens.interop.tracing import Call
 
@@ -33,7 +34,7 @@ def gru_call(gru: Gru, inputs: Tensor, state: Tensor | None, output: Any) -> Cal
     inputs, output = as_rows(inputs), as_rows(output)
     before = torch.zeros_like(output) if state is None else as_rows(state)
     device = inputs.device.type
-    is_half = torch.is_autocast_enabled(device) or output.dtype in (torch.float16, torch.bfloat16)
+    is_half = is_autocasting(device) or output.dtype in (torch.float16, torch.bfloat16)
     with torch.no_grad(), torch.autocast(device, enabled=False):
         state = before.float()
         input_r, input_z, input_n = _project(inputs.float(), gru, f"ih{layer}")

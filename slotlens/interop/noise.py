@@ -14,10 +14,10 @@ CPU = torch.device("cpu")
 def global_seed(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """The generators of torch, NumPy and Python start from `seed`, and are afterwards as they were."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002 (what a user's model draws from)
-    kind = "cuda" if device.type == "cpu" else device.type
+    kind = {} if device.type in ("cpu", "cuda") else {"device_type": device.type}  # a keyword that torch 1 lacks
     accelerators = [] if device.type == "cpu" else [device.index or 0]
     try:
-        with torch.random.fork_rng(accelerators, device_type=kind):
+        with torch.random.fork_rng(accelerators, True, **kind):
             torch.default_generator.manual_seed(seed)
             if device.type == "cuda":  # torch.manual_seed would also seed the cards that are not restored
                 torch.cuda.default_generators[accelerators[0]].manual_seed(seed)

@@ -34,7 +34,7 @@ def find_masks_by_head(
             or (_sums_to_one(each.flatten(0, 1)) and iterations not in (None, each.shape[1]))
         ]
         if len(layouts) == 1:
-            found[name] = _shares(layouts[0].sum(dim=1))
+            found[name] = as_shares(layouts[0].sum(dim=1))
     return distinct(found)
 
 
@@ -51,7 +51,7 @@ def named_masks(tensors: Mapping[str, Tensor], name: str, slots: Tensor, images:
             f"{name!r} names no output that can be the masks of {slots.shape[1]} slots. Choose from: "
             f"{with_shapes(fitting)}; or return them from an --adapter."
         )
-    return _shares(next(filter(_sums_to_one, layouts), layouts[0]))
+    return as_shares(next(filter(_sums_to_one, layouts), layouts[0]))
 
 
 def unread_maps(tensors: Mapping[str, Tensor], slots: Tensor) -> dict[str, Tensor]:
@@ -105,7 +105,7 @@ def _layouts(tensor: Tensor, slots: Tensor, images: Tensor) -> list[Tensor]:
     by_head = list(_as_heads(tensor, slots, images))
     # Each head shares a pixel out among the slots, or all heads do so together.
     fitting = [each for each in by_head if _sums_to_one(each.flatten(0, 1)) or _sums_to_one(each.flatten(1, 2))]
-    means = [_shares((each.softmax(dim=2) if each.min() < 0 else each).sum(dim=1)) for each in fitting or by_head]
+    means = [as_shares((each.softmax(dim=2) if each.min() < 0 else each).sum(dim=1)) for each in fitting or by_head]
     return [*_as_maps(tensor, slots, images), *means]
 
 
@@ -118,11 +118,11 @@ def _as_heads(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]
     for axes in ((1, 2), (2, 1), (1, -1), (-2, -1)) if tensor.ndim in (4, 5) else ():
         maps = tensor.movedim(axes, (1, 2))
         is_picture = maps.ndim == 4 and _is_picture(maps.shape[1], maps.shape[3], images)
-        if maps.shape[2] == per_image and not is_picture and (grid := _grid(maps.shape[3:], images)):
+        if maps.shape[2] == per_image and not is_picture and (grid := grid_of(maps.shape[3:], images)):
             yield maps.float().reshape(*maps.shape[:3], *grid)
 
 
-def _shares(maps: Tensor) -> Tensor:
+def as_shares(maps: Tensor) -> Tensor:
     return maps.softmax(dim=1) if maps.min() < 0 else maps / maps.sum(dim=1, keepdim=True).clamp(min=1e-30)
 
 
@@ -137,18 +137,18 @@ def _as_maps(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]:
         return
     tensor = tensor.reshape(count, *(size for size in tensor.shape[1:] if size > 1))
     for maps in (tensor, tensor.movedim(-1, 1)) if tensor.ndim in (3, 4) else ():
-        if maps.shape[1] == per_image and (grid := _grid(maps.shape[2:], images)):
+        if maps.shape[1] == per_image and (grid := grid_of(maps.shape[2:], images)):
             yield maps.float().reshape(count, per_image, *grid)
 
 
-def _grid(shape: torch.Size, images: Tensor) -> tuple[int, ...] | None:
+def grid_of(shape: torch.Size, images: Tensor) -> tuple[int, ...] | None:
     """A flat axis is laid out in reading order, in the proportions of the images."""
     if len(shape) == 2:
         return tuple(shape) if _is_picture(shape[0], shape[1], images) else None
     rows = round(math.sqrt(shape[0] * images.shape[2] / images.shape[3]))
     return (
         (rows, shape[0] // rows)
-        if rows > 1 and shape[0] % rows == 0 and _is_near(rows, shape[0] // rows, images)
+        if rows > 1 and shape[0] % rows == 0 and has_proportions(rows, shape[0] // rows, images)
         else None
     )
 
@@ -158,7 +158,7 @@ def _is_picture(rows: int, columns: int, images: Tensor) -> bool:
     return rows == columns or 1 / STRETCH < rows * images.shape[3] / (columns * images.shape[2]) < STRETCH
 
 
-def _is_near(rows: int, columns: int, images: Tensor) -> bool:
+def has_proportions(rows: int, columns: int, images: Tensor) -> bool:
     return abs(rows * images.shape[3] / images.shape[2] - columns) < 1
 
 

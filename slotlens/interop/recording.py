@@ -1,8 +1,7 @@
 """Slots and update gates from any module, by forward hooks."""
 
-import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -10,10 +9,12 @@ import torch
 from torch import Tensor, jit, nn
 
 from slotlens.errors import SlotlensError
-from slotlens.interop.discovery import HOW_TO_NAME, ROOT, Gru, find_slot_module, grus_in
+from slotlens.interop.discovery import GRUS, HOW_TO_NAME, ROOT, Gru, find_slot_module, grus_in
 from slotlens.interop.gates import gru_call
+from slotlens.interop.old_torch import hook_with_keywords, uncompiled
+from slotlens.interop.softmax_watch import Softmax, by_iteration, watch_softmax
 from slotlens.interop.tensors import as_rows, by_name, distinct, named_tensors, with_shapes
-from slotlens.interop.tracing import Call, equal_rows, follow, gates_of
+from slotlens.interop.tracing import Call, equal_rows, follow, iterations_of
 
 SLOT_NAMES = ("slots", "representation")
 FORWARD_SKIPS_HOOKS = "Call modules themselves, as in `module(x)`: `module.forward(x)` skips hooks."
@@ -33,6 +34,12 @@ class Run(NamedTuple):
     """None without a GRU, and where its rows could not be followed."""
     start: Tensor | None
     """(rows, width): the GRU's first state."""
+    output: Any = None
+    """All that it returned, if the hooks keep that."""
+    softmaxes: list[list[Softmax]] | None = None
+    """The softmax calls of each iteration. Without a GRU, all are in one list."""
+    orders: list[Tensor] | None = None
+    """For each iteration, (rows,): each slot's row in the GRU."""
 
 
 class Recording:
@@ -81,7 +88,8 @@ class Recording:
 class SlotHooks:
     """The hooks of one recording. One that `ignores_output` of the slot module is handed one through `take`.
 
-    One that `follows_on` also watches the layers outside the slot module.
+    One that `follows_on` also watches the layers outside the slot module. One that `keeps_output` holds on to all that
+    the slot module returns, and one that `watches_softmax` to the results of the softmax calls inside it.
     """
 
     def __init__(
@@ -91,25 +99,28 @@ class SlotHooks:
         slots: str | None,
         ignores_output: bool = False,
         follows_on: bool = False,
+        keeps_output: bool = False,
+        watches_softmax: bool = False,
     ) -> None:
+        self._keeps_output, self.watches_softmax = keeps_output, watches_softmax
         self.ignores_output, self._model, self.slots_name = ignores_output, model, slots
         self.path, self._slot_module = find_slot_module(model, module)
         self._watched = model if follows_on else self._slot_module
         self.grus = grus_in(self._slot_module)
         self.runs: list[Run] = []
-        self.on_output: Callable[[Any], None] = lambda output: None
-        """Gets all that each run returned."""
         self.calls: list[Call] = []
         """Of GRUs, and of the layers after them, since the slot module last started or ended."""
         self.was_training = False
         self._rows: set[int] = set()
+        self._softmaxes: list[Softmax] = []
+        self._watch = ExitStack()
 
     @contextmanager
     def attached(self) -> Iterator[None]:
         with ExitStack() as stack:
             # A compiled module ignores hooks that were added after it was traced.
-            if "torch._dynamo" in sys.modules:
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(uncompiled())
+            stack.callback(self._watch.close)
             # Replicas would call the hooks from several threads, in any order.
             for wrapper in self._model.modules():
                 if isinstance(wrapper, nn.DataParallel):
@@ -117,12 +128,11 @@ class SlotHooks:
                     wrapper.device_ids = wrapper.device_ids[:1]
             stack.enter_context(self._slot_module.register_forward_pre_hook(self._on_start))
             for gru in self.grus.values():
-                stack.enter_context(gru.register_forward_hook(self._on_gru, with_kwargs=True))
+                stack.enter_context(hook_with_keywords(gru, self._on_gru))
             for layer in self._watched.modules() if self.grus else ():
-                if layer is not self._slot_module and not isinstance(layer, (Gru, nn.Sequential, jit.ScriptModule)):
+                if layer is not self._slot_module and not isinstance(layer, (*GRUS, nn.Sequential, jit.ScriptModule)):
                     stack.enter_context(layer.register_forward_hook(self._on_layer))
-            if not self.ignores_output:
-                stack.enter_context(self._slot_module.register_forward_hook(self._on_end))
+            stack.enter_context(self._slot_module.register_forward_hook(self._on_end))
             yield
 
     def repetition(self, runs: int, cure: str) -> SlotlensError:
@@ -137,14 +147,17 @@ class SlotHooks:
 
     def _on_start(self, module: nn.Module, arguments: tuple) -> None:
         if not _in_backward_pass():
-            self.calls, self._rows = [], set()
+            self.calls, self._rows, self._softmaxes = [], set(), []
+            self._watch.close()  # which a call that failed has left open
+            if self.watches_softmax:
+                self._watch.enter_context(watch_softmax(module, self._softmaxes, lambda: len(self.calls)))
             # Only the innermost modules count: a new wrapper around a model in evaluation mode is in training mode.
             self.was_training |= any(
                 each.training and not any(True for _ in each.children()) for each in self._model.modules()
             )
 
     def _on_gru(self, gru: Gru, arguments: tuple, keywords: dict[str, Any], output: Any) -> None:
-        given = dict(zip(("input", "hx"), arguments, strict=False)) | keywords
+        given = dict(zip(("input", "hx"), arguments), **keywords)
         call = gru_call(gru, given["input"], given.get("hx"), output)
         if not _in_backward_pass():
             self.calls.append(call)
@@ -162,7 +175,8 @@ class SlotHooks:
         return is_floating and value.ndim > 1 and value.shape[:-1].numel() in self._rows
 
     def _on_end(self, module: nn.Module, arguments: tuple, output: Any) -> None:
-        if _in_backward_pass():
+        self._watch.close()
+        if self.ignores_output or _in_backward_pass():
             return
         if self.grus and not self.calls:
             raise SlotlensError(
@@ -174,11 +188,16 @@ class SlotHooks:
         self.slots_name, slots = self._find_slots(dict(named_tensors(output, "output")), owner)
         slots = slots.detach()
         with torch.autocast(slots.device.type, enabled=False):
-            gates = gates_of(slots, self.calls) if self.grus else None
+            iterations = iterations_of(slots, self.calls) if self.grus else None
+        gates, orders, softmaxes = None, None, None if self.grus else [self._softmaxes]
+        if iterations is not None:
+            gates = torch.stack([each.gate for each in iterations], dim=1).unflatten(0, slots.shape[:2]).cpu()
+            orders = [each.order for each in iterations]
+            softmaxes = by_iteration(self._softmaxes, self.calls, iterations)
         start = next((call.before.cpu() for call in self.calls if _fits(slots, call)), None)
-        self.runs.append(Run(slots.to("cpu", torch.float32, copy=True), None if gates is None else gates.cpu(), start))
-        self.on_output(output)
-        self.calls = []
+        kept = output if self._keeps_output else None
+        self.runs.append(Run(slots.to("cpu", torch.float32, copy=True), gates, start, kept, softmaxes, orders))
+        self.calls, self._softmaxes = [], []
 
     def _find_slots(self, tensors: dict[str, Tensor], owner: str) -> tuple[str, Tensor]:
         """The one tensor shaped like the GRU's state; among several, the one with a name that says so."""

@@ -26,16 +26,16 @@ class SlotReading(NamedTuple):
     """(images * slots,): each slot's row in what the slot module returned, if that is known."""
 
 
-def read_slots(hooks: SlotHooks, inner: Sequence[Any], output: Any, images: int, is_named: bool) -> SlotReading:
-    """`inner` holds what each run of the slot module returned, and `is_named` says if the user chose that module."""
+def read_slots(hooks: SlotHooks, output: Any, images: int, is_named: bool) -> SlotReading:
+    """`is_named` says whether the user chose the slot module. Runs on other views are taken out of the `hooks`."""
     given = output.slots if isinstance(output, Output) else None
     returned = [each for _, each in named_tensors(output, "")] if given is None else [given]
-    runs, own = hooks.runs, inner[-1] if inner else None
+    runs = hooks.runs
     if len(runs) > 1 and not (is_named and sum(len(run.slots) for run in runs) == images):
-        shown = [place for place, run in enumerate(runs) if _orders(run.slots, returned)]
+        shown = [place for place, run in enumerate(runs) if _orders_in(run.slots, returned)]
         if len(shown) != 1 or (not is_named and continues(*runs[-2:])):
             raise hooks.repetition(len(runs), RUN_ONCE)
-        runs[:], own = [runs[shown[0]]], inner[shown[0]]
+        runs[:] = [runs[shown[0]]]
     recording = Recording(hooks)
     recorded = recording.slots
     slots = recorded if given is None else given.float()
@@ -53,7 +53,7 @@ def read_slots(hooks: SlotHooks, inner: Sequence[Any], output: Any, images: int,
         )
 
     # A model that returns its slots in another order, as when it sorts them, has drawn its masks in that order.
-    unmoved, orders = torch.arange(recorded.shape[:2].numel()), _orders(recorded, returned)
+    unmoved, orders = torch.arange(recorded.shape[:2].numel()), _orders_in(recorded, returned)
     order: Tensor | None = unmoved
     if orders and not any(each.equal(unmoved) for each in orders):
         order = orders[0]
@@ -66,7 +66,7 @@ def read_slots(hooks: SlotHooks, inner: Sequence[Any], output: Any, images: int,
             order = follow(rows, hooks.calls, given.detach().flatten(0, 1), images, exactly=False)
     has_gates = order is not None and all(run.gates is not None for run in runs)
     gates = recording.update_gate if has_gates else None
-    return SlotReading(slots, None if gates is None else in_order(gates, order), own, order)
+    return SlotReading(slots, None if gates is None else in_order(gates, order), runs[-1].output, order)
 
 
 def in_order(values: Tensor, order: Tensor | None) -> Tensor:
@@ -74,10 +74,10 @@ def in_order(values: Tensor, order: Tensor | None) -> Tensor:
     return values if order is None else values.flatten(0, 1)[order.to(values.device)].view(values.shape)
 
 
-def _orders(slots: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
+def _orders_in(slots: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
     """For each tensor that holds these slots, each within its own image, the order in which it does."""
     images, count = slots.shape[:2]
     alike = [each.detach().cpu() for each in tensors if each.shape == slots.shape and each.is_floating_point()]
     orders = [equal_rows(each.flatten(0, 1), slots.flatten(0, 1), images) for each in alike]
-    image = torch.arange(images * count) // count
+    image = torch.arange(images).repeat_interleave(count)
     return [each for each in orders if each is not None and image[each].equal(image)]

@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,8 +21,8 @@ def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
     children: Mapping[Any, Any] = {}
     if isinstance(value, Mapping):
         children = value
-    elif isinstance(value, tuple | list):
-        children = dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    elif isinstance(value, (tuple, list)):
+        children = dict(zip(getattr(value, "_fields", range(len(value))), value))
     elif is_dataclass(value) and not isinstance(value, type):
         children = {field.name: getattr(value, field.name) for field in fields(value)}
     elif isinstance(value, SimpleNamespace):
@@ -46,6 +47,12 @@ def same(first: Tensor, second: Tensor) -> bool:
 def as_rows(tensor: Tensor) -> Tensor:
     """(rows, width): a copy, since the model may go on to change the tensor in place."""
     return tensor.detach().reshape(-1, tensor.shape[-1]).clone()
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """The tensor's bytes, as a flat array. NumPy lacks some of torch's short types, such as bfloat16."""
+    flat = tensor.detach().cpu().flatten().contiguous()
+    return flat.view({1: torch.uint8, 2: torch.int16}.get(flat.element_size(), flat.dtype)).numpy()
 
 
 def with_shapes(tensors: Mapping[str, Tensor]) -> str:

@@ -30,21 +30,30 @@ class Call(NamedTuple):
     """Whether each row of `after` is known to come from the same row of `before`."""
 
 
-def gates_of(slots: Tensor, calls: Sequence[Call]) -> Tensor | None:
-    """(images, slots, iterations, width) for slots (images, slots, width), or None where the trail is lost.
+class Iteration(NamedTuple):
+    place: int
+    """The place of its GRU call among the calls."""
+    order: Tensor
+    """(images * slots,): each final slot's row in that call."""
+    gate: Tensor
+    """(images * slots, width), in the order of the final slots."""
+
+
+def iterations_of(slots: Tensor, calls: Sequence[Call]) -> list[Iteration] | None:
+    """The iterations that gave slots (images, slots, width), first to last, or None where the trail is lost.
 
     The iterations are the chain of GRU calls that ends in the slots. A call that the chain passes by is none.
     """
     images, rows = len(slots), slots.flatten(0, 1)
     order = torch.arange(len(rows), device=rows.device)
-    gates: list[Tensor] = []
+    iterations: list[Iteration] = []
     while places := [i for i, call in enumerate(calls) if call.gate is not None and call.after.shape == rows.shape]:
         for place in reversed(places):
             step = follow(calls[place].after, calls[place + 1 :], rows, images, exactly=True)
             if step is not None:
                 break
         else:
-            if gates and torch.equal(rows, calls[places[0]].before):
+            if iterations and torch.equal(rows, calls[places[0]].before):
                 break  # the slots started afresh here, so the earlier calls were another run's
             place = places[-1]
             step = follow(calls[place].after, calls[place + 1 :], rows, images, exactly=False)
@@ -52,9 +61,9 @@ def gates_of(slots: Tensor, calls: Sequence[Call]) -> Tensor | None:
                 return None
         order, call, calls = step[order], calls[place], calls[:place]
         assert call.gate is not None
-        gates.append(call.gate[order])
+        iterations.append(Iteration(place, order, call.gate[order]))
         rows = call.before
-    return torch.stack(gates[::-1], dim=1).unflatten(0, slots.shape[:2])
+    return iterations[::-1]
 
 
 def follow(source: Tensor, calls: Sequence[Call], target: Tensor, images: int, exactly: bool) -> Tensor | None:

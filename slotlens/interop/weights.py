@@ -1,16 +1,19 @@
 """Finding the weights in someone's checkpoint, and loading them into their module."""
 
 import hashlib
+import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from slotlens.errors import SlotlensError, suggest
+from slotlens.interop.tensors import as_array
 
-Weights = Mapping[str, Any]
+Weights = typing.Mapping[str, Any]
 TOP = "."
 USUAL_PLACES = ("state_dict", "model_state_dict", "model", "weights", TOP)
 WRAPPERS = ("module.", "model.", "_orig_mod.")
@@ -19,6 +22,15 @@ INNER_WRAPPERS = ("module", "_orig_mod")
 DEEPEST = 3
 SHOWN_KEYS = 4
 SAME_MODULE = "Build the module that was saved, with the settings it was trained with."
+
+
+class Loaded(NamedTuple):
+    """What came of loading a checkpoint into a new module."""
+
+    remarks: list[str]
+    """A sentence on each kind of weight that was not loaded."""
+    has_changed: bool
+    """False if the module was built with these weights, so that it cannot serve as an untrained control."""
 
 
 def weight_tables(content: Any) -> dict[str, Weights]:
@@ -38,8 +50,8 @@ def choose_weights(content: Any, place: str | None, source: str) -> tuple[str, W
         raise SlotlensError(f"{source} holds no state dict, only {holds}. Give a file with a model's weights.")
     if place is not None:
         for key, table in tables.items():  # the place may go on into a table, as in state_dict.net
-            prefix = f"{place}.".removeprefix(f"{key}." if key != TOP else "")
-            part = {name.removeprefix(prefix): each for name, each in table.items() if name.startswith(prefix)}
+            prefix = _without(f"{key}." if key != TOP else "", f"{place}.")
+            part = {_without(prefix, name): each for name, each in table.items() if name.startswith(prefix)}
             if part and place not in tables and (key == TOP or place.startswith(f"{key}.")):
                 return place, part
         if place not in tables:
@@ -73,7 +85,7 @@ def load_weights(
         if not unexpected:
             cure += " If your function loads that part itself, as a pretrained backbone, give it requires_grad_(False)."
         first = next(iter(expected), "")
-        for prefix in (key.removesuffix(first) for key in weights if key.endswith(f".{first}")):
+        for prefix in (key[: len(key) - len(first)] for key in weights if key.endswith(f".{first}")):
             if all(prefix + key in weights for key in expected):
                 inner = f"{place}.{prefix}".strip(".")
                 cure = f"Its keys are there after {prefix!r}. Build the module around it, or give --weights {inner}"
@@ -98,12 +110,21 @@ def load_weights(
     return remarks
 
 
+def load_trained(
+    module: nn.Module, weights: Weights, source: str, place: str, rebuild: Callable[[], nn.Module]
+) -> Loaded:
+    """As `load_weights`, and find out whether that changed the module."""
+    fresh = None if any(map(is_lazy, module.parameters())) else weights_digest(module.state_dict())
+    remarks = load_weights(module, weights, source, place, rebuild)
+    return Loaded(remarks, fresh != weights_digest(module.state_dict()))
+
+
 def weights_digest(*tables: Weights) -> str:
     hashed = hashlib.sha256()
     for table in tables:
         for name, tensor in sorted(table.items()):
             if isinstance(tensor, Tensor):
-                hashed.update(name.encode() + tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
+                hashed.update(name.encode() + as_array(tensor).tobytes())
     return hashed.hexdigest()
 
 
@@ -132,10 +153,15 @@ def _mismatch(module: nn.Module, source: str, missing: list[str], unexpected: li
 
 def _frozen_keys(module: nn.Module) -> set[str]:
     """The parameters that take no gradient, and the buffers of parts that have only such parameters."""
-    keys = {name for name, each in module.named_parameters(remove_duplicate=False) if not each.requires_grad}
+    keys = {
+        name
+        for name, each in module.state_dict(keep_vars=True).items()
+        if isinstance(each, nn.Parameter) and not each.requires_grad
+    }
     for path, part in module.named_modules(remove_duplicate=False):
         if path and (own := list(part.parameters())) and not any(each.requires_grad for each in own):
-            keys |= {f"{path}.{name}" for name, _ in part.named_buffers(remove_duplicate=False)}
+            layers = part.named_modules(prefix=path, remove_duplicate=False)
+            keys |= {f"{inner}.{name}" for inner, layer in layers for name in layer._buffers}
     return keys
 
 
@@ -167,10 +193,14 @@ def _renamings(weights: Weights, expected: Collection[str]) -> Iterator[Weights]
     changes = list(product(_wrappers(weights), _wrappers(expected)))
     for places in ({}, {_unwrapped(key): key for key in expected}):
         for removed, added in changes:
-            keys = (added + key.removeprefix(removed) for key in weights)
+            keys = (added + _without(removed, key) for key in weights)
             own = (key if key in expected else places.get(_unwrapped(key), key) for key in keys)
-            if len(renamed := dict(zip(own, weights.values(), strict=True))) == len(weights):
+            if len(renamed := dict(zip(own, weights.values()))) == len(weights):
                 yield renamed
+
+
+def _without(prefix: str, key: str) -> str:
+    return key[len(prefix) :] if key.startswith(prefix) else key
 
 
 def _unwrapped(key: str) -> str:

@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def recorder(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path("slotlens_recorder.py"),
+    force: Annotated[bool, typer.Option("--force", help="Replace another file of that name.")] = False,
+) -> None:
+    """Write the recorder, for a model that runs only inside its own script.
+
+    It is one file that needs only torch and NumPy. `slotlens import FOLDER` stores what it has recorded. Prints the
+    file's path.
+    """
+    from slotlens.interop.recorder_file import usage, write_recorder
+    from slotlens.progress import note
+
+    write_recorder(out, force)
+    note(f"Put it beside your script, and record in your evaluation loop:\n\n{usage(out)}\n")
+    note("Then run `slotlens import recording`.")
+    print(out)

@@ -1,0 +1,51 @@
+"""Extracting a checkpoint whose module runs in another interpreter. All but the module's own work happens here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+from slotlens.errors import SlotlensError
+from slotlens.extraction.extract import extract_loaded
+from slotlens.extraction.loaded_checkpoints import users_checkpoint
+from slotlens.extraction.options import ExtractionOptions
+from slotlens.hashes import digest
+from slotlens.interop.interpreter import open_interpreter
+from slotlens.interop.loading import UntrustedError, read_checkpoint_file
+from slotlens.models.remote import RemoteModel
+from slotlens.runs.checkpoint_file import as_checkpoint, find_checkpoint
+from slotlens.user_code import GIVEN
+
+
+def extract_elsewhere(
+    paths: Sequence[Path], store: Path, options: ExtractionOptions, python: str | PathLike[str]
+) -> list[Path]:
+    build, adapter = options.interface.get("build"), options.interface.get("adapter")
+    if build is None:
+        raise SlotlensError("--python runs a module of your own. Say with --model how to build it, or leave it out.")
+    if any(each.startswith(GIVEN) for each in (build, adapter or "")):
+        raise SlotlensError("A function cannot pass to another interpreter. Name it, as in 'lens.py:build'.")
+    path, *others = dict.fromkeys(map(find_checkpoint, paths))
+    if others:
+        raise SlotlensError("--task-pair describes one checkpoint. Extract them one at a time.")
+    # Old torch can only unpickle, so the file is read here, and its tensors are sent.
+    needs_unpickling = False
+    try:
+        content = read_checkpoint_file(path)
+    except UntrustedError:
+        if not options.trust:
+            raise
+        needs_unpickling = True
+    if not needs_unpickling and as_checkpoint(content, path):
+        raise SlotlensError(f"slotlens has trained {path}, so it runs in slotlens's environment. Leave out --python.")
+
+    with open_interpreter(str(python)) as interpreter:
+        environment = interpreter.ask("start", build, adapter, options.device)
+        if needs_unpickling:  # over there, where the classes that it names are installed
+            content = interpreter.ask("unpickle", str(path))
+        checkpoint = users_checkpoint(path, content, options, partial(RemoteModel, interpreter, options.seed or 0))
+        del content
+        name, weights = checkpoint.trained().identify()
+        checkpoint.facts.update(model=options.name or name, checkpoint=digest(weights), extracted_with=environment)
+        return extract_loaded([checkpoint], store, replace(options, device="cpu"))

@@ -1,0 +1,38 @@
+"""The file that `slotlens recorder` writes."""
+
+from pathlib import Path
+
+from slotlens import __version__
+from slotlens.errors import SlotlensError
+from slotlens.files import atomic_file
+from slotlens.interop.assembly import assemble
+from slotlens.interop.interface import Output
+from slotlens.interop.recorder import Recorder
+from slotlens.interop.recording import record
+
+TITLE = "The recorder of slotlens"
+USAGE = """from {module} import Recorder
+
+with Recorder(model, "recording") as recorder:
+    for images, true_masks, shapes in loader:
+        output = model(images)
+        recorder.add(images, output, true_masks, labels={{"shape": shapes}})"""
+
+
+def usage(path: Path) -> str:
+    return USAGE.format(module=path.stem)
+
+
+def write_recorder(path: Path, force: bool = False) -> None:
+    """An earlier recorder is replaced, and any other file only by `force`."""
+    if path.suffix != ".py" or not path.stem.isidentifier() or path.stem == "slotlens":
+        raise SlotlensError(f"Python could not import the recorder from {path}. Give a name like slotlens_recorder.py.")
+    if path.exists() and not force and not path.read_bytes().startswith(f'"""{TITLE}'.encode()):
+        raise SlotlensError(f"{path} exists, and is no recorder. Choose another --out, or replace it with --force.")
+    docstring = (
+        f"{TITLE} {__version__}, under the MIT licence. It needs Python 3.8, torch 1.10 and NumPy, or later ones.\n\n"
+        f"{usage(path)}\n\nThen run `slotlens import recording`. `slotlens recorder` has put this file together from "
+        "slotlens's modules.\n"
+    )
+    with atomic_file(path) as partial:
+        partial.write_text(assemble(docstring, Recorder, Output, record), encoding="utf-8")

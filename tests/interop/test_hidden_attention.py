@@ -1,0 +1,144 @@
+"""Attention that a module never returns is taken from its softmax calls."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+
+import slotlens
+from slotlens.interop.interface import Interface
+from slotlens.models.foreign import ForeignModel
+from tests.interop import binders, strangers
+from tests.support import run
+
+IMAGES = torch.from_numpy(strangers.scenes(5)["image"]).permute(0, 3, 1, 2) / 255
+# (images, slots, iterations, rows, columns)
+EXPECTED = np.stack([softmax(each * binders.affinity(IMAGES).numpy(), axis=1) for each in binders.SHARPNESS], axis=2)
+
+
+def observe(module, images=IMAGES, **options):
+    model = ForeignModel(Interface(build="", **options), module).eval()
+    with torch.no_grad():
+        return model.observe(images, torch.zeros(len(images), 2)), model
+
+
+@pytest.mark.parametrize(
+    ("compete", "name", "remark", "undecided_share"),
+    [
+        ("slots_first", "softmax.0", "3 iterations)", 0),
+        ("slots_last", "softmax.0", "3 iterations)", 0),
+        ("slots_before_images", "softmax.0", "3 iterations)", 0),
+        ("imported_by_name", "softmax.0", "3 iterations)", 0),
+        ("on_a_grid", "softmax.0", "3 iterations)", 0),
+        ("among_others", "softmax.0", "3 iterations)", 0),
+        ("heads", "softmax.0", "2 heads averaged", 0.5),
+        ("heads_and_slots_last", "softmax.0", "2 heads averaged", 0.5),
+        ("heads_in_the_batch", "softmax.0", "2 heads averaged", 0.5),
+        ("heads_before_the_batch", "softmax.0.heads-first", "2 heads averaged", 0.5),
+        ("heads_compete_too", "softmax.0", "2 heads averaged", 0),
+        ("heads_compete_inside_slots", "softmax.0.heads-last", "2 heads averaged", 0),
+        ("class_token", "softmax.0", "the first 1 of 97 tokens left out", 0),
+        ("registers_last", "softmax.0.tokens-last", "the last 2 of 98 tokens left out", 0),
+    ],
+)
+@pytest.mark.parametrize("gru", [True, False])
+def test_each_layout_gives_the_attention_of_every_iteration(compete, name, remark, undecided_share, gru):
+    observed, model = observe(binders.Predictor(getattr(binders, compete), gru))
+    expected = (1 - undecided_share) * EXPECTED + undecided_share / binders.SLOTS
+    np.testing.assert_allclose(observed.attention_by_iteration, expected, atol=1e-6)
+    said = model.reader.summary(observed.grouping.slots, observed.update_gate)
+    assert f"attention: {name} (binders.py, line " in said
+    assert remark in said
+
+
+@pytest.mark.parametrize("kind", [binders.Binder, binders.SlotMajorBinder])
+def test_attention_follows_slots_that_are_sorted_afterwards(kind):
+    order = torch.stack([torch.randperm(4) for _ in IMAGES])
+    module = binders.Predictor(finish=lambda slots: slots[torch.arange(5)[:, None], order], kind=kind)
+    expected = EXPECTED[np.arange(5)[:, None], order]
+    np.testing.assert_allclose(observe(module)[0].attention_by_iteration, expected, atol=1e-6)
+
+
+def test_attention_that_cannot_be_followed_to_the_slots_is_not_taken():
+    observed, _ = observe(binders.Predictor(finish=torch.randn_like))
+    assert observed.grouping.attention is observed.attention_by_iteration is None
+
+
+def test_a_single_image_has_its_attention():
+    np.testing.assert_allclose(
+        observe(binders.Predictor(), IMAGES[:1])[0].attention_by_iteration, EXPECTED[:1], 0, 1e-6
+    )
+
+
+def test_a_class_token_and_registers_before_a_square_grid_are_left_out():
+    module = binders.Predictor(lambda logits: torch.nn.functional.pad(logits, (5, 0)).softmax(dim=1)[..., 5:])
+    observed, _ = observe(module, IMAGES[..., :16])
+    np.testing.assert_allclose(observed.attention_by_iteration, EXPECTED[..., :8], atol=1e-6)
+
+
+def test_square_patches_of_oblong_images_are_not_taken_for_a_grid_with_extra_tokens():
+    module = binders.Predictor(lambda logits: torch.nn.functional.pad(logits, (0, 4)).softmax(dim=1)[..., :96])
+    assert observe(module)[0].grouping.attention is None  # 100 tokens may be 10 by 10
+
+
+def test_attention_that_is_returned_stays_and_picks_its_softmax_among_several():
+    module = binders.Predictor(binders.twice, finish=lambda slots: (slots, torch.from_numpy(EXPECTED[:, :, -1])))
+    observed, model = observe(module)
+    assert model.names["attention"] == "slot_module.1"
+    np.testing.assert_allclose(observed.attention_by_iteration, EXPECTED, atol=1e-6)
+
+
+def test_torch_is_left_as_it_was_even_after_a_failure():
+    before = torch.softmax, torch.Tensor.softmax, binders.softmax
+    observe(binders.Predictor())
+    with pytest.raises(slotlens.SlotlensError, match="ZeroDivisionError"):
+        observe(binders.Predictor(lambda logits: 1 / 0))
+    assert (torch.softmax, torch.Tensor.softmax, binders.softmax) == before
+    assert "softmax" not in vars(torch.Tensor)
+
+
+@pytest.fixture
+def extract(here, capsys):
+    np.savez("scenes.npz", **strangers.scenes())
+
+    def go(name, *options):
+        torch.manual_seed(1)
+        torch.save(getattr(binders, name)().state_dict(), "model.pt")
+        status = run(
+            *("extract", "model.pt", "--model", f"tests.interop.binders:{name}", "--data", "scenes.npz"),
+            *("--task-pair", "E0/T0", "--force", *options),
+        )
+        return None if status else slotlens.open_store(), capsys.readouterr().err
+
+    return go
+
+
+def test_without_a_decoder_or_an_adapter_the_attention_gives_scores_and_labels(extract):
+    stored, said = extract("predictor")
+    assert stored.scores["fg_ari"].mean() > 0.99
+    assert stored.rows["color"].fillna(3).tolist() == [0, 1, 2, 3] * 24
+    assert "Warning" not in said
+    assert "fg_ari" not in extract("predictor", "--attention", "none")[0].scores
+
+
+def test_several_that_fit_are_listed_and_chosen_by_option(extract):
+    stored, said = extract("undecided")
+    assert "fg_ari" not in stored.scores
+    assert "softmax.0 (binders.py" in said
+    assert "softmax.1 (binders.py" in said
+    assert extract("undecided", "--attention", "softmax.1")[0].scores["fg_ari"].mean() > 0.99
+    assert extract("undecided", "--attention", "softmax.0")[0].scores["fg_ari"].mean() < 0.9
+    stored, said = extract("undecided", "--attention", "softmax.2")
+    assert stored is None
+    assert "Choose from: softmax.0" in said
+
+
+def test_a_decoders_masks_stay_the_masks(extract):
+    signed = ("--input-range", "signed")
+    without, _ = extract("autoencoder", *signed, "--attention", "none")
+    stored, _ = extract("autoencoder", *signed)
+    assert stored.rows.equals(without.rows)
+    assert stored.scores.drop(columns="attention_fg_ari").equals(without.scores)
+    stored, said = extract("undecided_autoencoder", *signed)
+    assert stored.scores["fg_ari"].min() == 1
+    assert "Warning" not in said
