@@ -43,7 +43,7 @@ def extract_elsewhere(
     with open_interpreter(str(python)) as interpreter:
         environment = interpreter.ask("start", build, adapter, options.device)
         if needs_unpickling:  # over there, where the classes that it names are installed
-            content = interpreter.ask("unpickle", str(path))
+            content = interpreter.ask("unpickle", str(path.absolute()))
         checkpoint = users_checkpoint(path, content, options, partial(RemoteModel, interpreter, options.seed or 0))
         del content
         name, weights = checkpoint.trained().identify()

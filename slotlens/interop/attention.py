@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from slotlens.interop.outputs import as_shares, grid_of, has_proportions
+from slotlens.interop.outputs import as_shares, grid_of, has_proportions, is_picture
 from slotlens.interop.recording import Run
 from slotlens.interop.softmax_watch import Softmax
 
@@ -158,7 +158,11 @@ def _by_head(softmax: Softmax, count: int, slots: int, images: Tensor) -> Iterat
         return
     elif len(others) == 2 and not (before and after) and _is_grid(others, images):
         yield "", maps[:, None]
-    elif len(others) == 2 and max(others) > slots:
+    elif (
+        len(others) == 2
+        and max(others) > slots
+        and ((before and after) or not is_picture(others[0], others[1], images))
+    ):
         yield "", maps.movedim(2 + others.index(min(others)), 1)
     elif len(others) == 3 and _is_grid(others[1:], images):
         yield "", maps.movedim(2, 1)

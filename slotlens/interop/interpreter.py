@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,11 +18,14 @@ from slotlens.errors import SlotlensError
 from slotlens.interop.assembly import assemble
 from slotlens.interop.channel import receive, send
 from slotlens.interop.worker import serve
+from slotlens.progress import note
 from slotlens.sources import PACKAGE
 
 OLDEST = {"Python": (3, 8), "torch": (1, 10)}
 GREETING = b"slotlens "
 SECONDS_TO_END = 5
+QUIET_SECONDS = 30
+"""A start has no time limit, since a cluster may take minutes over it. After this long, a note says so."""
 SHOWN_LINES = 20
 WHICH_PYTHON = "Give --python the interpreter that runs your model: `which python` shows it, inside its environment."
 # Any version of Python can parse this. It takes the pipes for itself, so that what the model prints goes to standard
@@ -167,7 +171,13 @@ def open_interpreter(python: str) -> Iterator[Interpreter]:
             raise SlotlensError(f"The interpreter {python} cannot be run: {error.strerror}. {WHICH_PYTHON}") from error
         interpreter = Interpreter(python, process, printed)
         stack.callback(interpreter.close)
-        interpreter.greet()
+        waiting = f'Note: {python} has not started yet. If it is a script, it must end in: exec python "$@"'
+        reminder = threading.Timer(QUIET_SECONDS, note, [waiting])
+        reminder.start()
+        try:
+            interpreter.greet()
+        finally:
+            reminder.cancel()
         yield interpreter
 
 

@@ -117,8 +117,8 @@ def _as_heads(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]
     tensor = tensor.reshape(count, *(size for size in tensor.shape[1:] if size > 1))
     for axes in ((1, 2), (2, 1), (1, -1), (-2, -1)) if tensor.ndim in (4, 5) else ():
         maps = tensor.movedim(axes, (1, 2))
-        is_picture = maps.ndim == 4 and _is_picture(maps.shape[1], maps.shape[3], images)
-        if maps.shape[2] == per_image and not is_picture and (grid := grid_of(maps.shape[3:], images)):
+        is_one_map = maps.ndim == 4 and is_picture(maps.shape[1], maps.shape[3], images)
+        if maps.shape[2] == per_image and not is_one_map and (grid := grid_of(maps.shape[3:], images)):
             yield maps.float().reshape(*maps.shape[:3], *grid)
 
 
@@ -144,7 +144,7 @@ def _as_maps(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]:
 def grid_of(shape: torch.Size, images: Tensor) -> tuple[int, ...] | None:
     """A flat axis is laid out in reading order, in the proportions of the images."""
     if len(shape) == 2:
-        return tuple(shape) if _is_picture(shape[0], shape[1], images) else None
+        return tuple(shape) if is_picture(shape[0], shape[1], images) else None
     rows = round(math.sqrt(shape[0] * images.shape[2] / images.shape[3]))
     return (
         (rows, shape[0] // rows)
@@ -153,7 +153,7 @@ def grid_of(shape: torch.Size, images: Tensor) -> tuple[int, ...] | None:
     )
 
 
-def _is_picture(rows: int, columns: int, images: Tensor) -> bool:
+def is_picture(rows: int, columns: int, images: Tensor) -> bool:
     """A model may stretch its images, above all to a square."""
     return rows == columns or 1 / STRETCH < rows * images.shape[3] / (columns * images.shape[2]) < STRETCH
 

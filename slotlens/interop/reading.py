@@ -106,8 +106,11 @@ class Reader:
                 f"The attention ({self.names[SOFTMAX]}) cannot be followed to the slots in every batch. Return it from "
                 f"an --adapter, or go without masks by --attention {NONE}."
             )
+        elif by_iteration is None:
+            attention = None
+            self.doubts["attention"] = "The attention is left out, since it cannot be followed to the slots either."
         else:
-            attention = None if by_iteration is None else by_iteration.maps[:, :, -1]
+            attention = by_iteration.maps[:, :, -1]
         return Reading(
             slots=slots,
             update_gate=None if "gates" in self.doubts else gates,

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError, suggest
 from slotlens.interop.discovery import HOW_TO_NAME, class_name
+from slotlens.interop.noise import CPU
 from slotlens.interop.ranges import RANGES, Range, to_unit
-from slotlens.interop.reading import Reader, check_output
+from slotlens.interop.reading import Reader, Reading, check_output
 from slotlens.interop.slot_reading import RUN_ONCE
 from slotlens.interop.weights import weights_digest
 from slotlens.wording import in_python_words
@@ -75,6 +76,10 @@ class Recorder:
         self._hashes: dict[str, Any] = {}
         self._weights = ""
 
+    @property
+    def _device(self) -> torch.device:
+        return next((each.device for each in self._model.parameters()), CPU)
+
     def __enter__(self) -> "Recorder":
         if self._folder.exists() and (self._folder.is_file() or any(self._folder.iterdir())):
             raise SlotlensError(f"{self._folder} is not an empty folder. Give each recording a new one.")
@@ -118,8 +123,9 @@ class Recorder:
         layouts = {name: list(values.shape[1:]) for name, values in arrays.items()}
         if not self._batches:
             self._layouts, self._weights = layouts, weights_digest(self._model.state_dict())
-        if "gates" in self._reader.doubts:  # then the gates of earlier batches are left out too
-            self._layouts.pop("update_gate", None)
+        if "gates" in self._reader.doubts:  # then what goes with them is left out of the earlier batches too
+            for name in set(Reading._fields) - set(layouts):
+                self._layouts.pop(name, None)
         for name in {**self._layouts, **layouts}:
             if (first := self._layouts.get(name, "absent")) != (now := layouts.get(name, "absent")):
                 raise SlotlensError(
@@ -136,6 +142,7 @@ class Recorder:
             images = images.movedim(-1, 1)
         if images.ndim != 4 or images.shape[1] not in (1, 3):
             raise SlotlensError(f"The images have the shape {tuple(images.shape)}. Give (images, 3, height, width).")
+        images = images.to(self._device)
         pixels = _as_pixels(images, self._reader.input_range)
         truth = {f"{LABEL}{name}": values for name, values in labels.items()}
         if true_masks is not None:
@@ -160,7 +167,11 @@ class Recorder:
             "is_whole": is_whole,
             "model": class_name(self._model),
             "weights": self._weights,
-            "recorded_with": {"python": platform.python_version(), "torch": str(torch.__version__)},
+            "recorded_with": {
+                "python": platform.python_version(),
+                "torch": str(torch.__version__),
+                "device": self._device.type,
+            },
             "options": {name: value for name, value in self._options.items() if value is not None},
             "reader": asdict(self._reader),
             "batches": self._batches,
@@ -207,9 +218,11 @@ def _as_rows_of_images(name: str, values: Any, images: int) -> np.ndarray:
     """An array that needs no pickle, with a row an image."""
     if isinstance(values, Tensor):
         values = values.detach().cpu()
-        values = values.float() if values.dtype == torch.bfloat16 else values
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    elif isinstance(values, np.ndarray) and values.dtype.hasobject:  # as pandas keeps text
+        values = values.tolist()
     try:
-        array = np.array(values.tolist() if getattr(values, "dtype", None) == np.dtype(object) else values, order="C")
+        array = np.array(values, order="C")
     except ValueError:  # rows of different lengths
         array = np.array(None)
     if array.dtype.hasobject or array.shape[:1] != (images,):

@@ -81,6 +81,11 @@ def test_square_patches_of_oblong_images_are_not_taken_for_a_grid_with_extra_tok
     assert observe(module)[0].grouping.attention is None  # 100 tokens may be 10 by 10
 
 
+def test_a_grid_in_other_proportions_is_not_taken_for_heads():
+    module = binders.Predictor(lambda logits: logits.view(-1, 4, 12, 8).softmax(dim=1).flatten(2))
+    assert observe(module)[0].grouping.attention is None
+
+
 def test_attention_that_is_returned_stays_and_picks_its_softmax_among_several():
     module = binders.Predictor(binders.twice, finish=lambda slots: (slots, torch.from_numpy(EXPECTED[:, :, -1])))
     observed, model = observe(module)
