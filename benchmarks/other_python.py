@@ -16,16 +16,18 @@ from slotlens.data.benchmark import TetrominoData
 from slotlens.data.scenes import save_scenes
 
 LENS = Path(__file__).with_name("users_model.py")
-# The command, and then its own peak memory and that of the interpreter that it ran, if any.
-COMMAND = """
-import resource, sys
-from slotlens.cli import main
-try:
-    main(sys.argv[1:])
-finally:
-    print(*(resource.getrusage(each).ru_maxrss for each in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)))
+STATUS = Path("/proc/self/status")
+# Each process notes its own peak as it ends. That of `getrusage` would include the memory of its parent.
+SITECUSTOMIZE = f"""
+import atexit, os, re, sys
+
+@atexit.register
+def note_peak():
+    name = "interpreter_mb" if "slotlens_worker" in sys.modules else "slotlens_mb"
+    with open("{STATUS}") as status, open(os.path.join(os.path.dirname(__file__), name), "w") as file:
+        file.write(re.search(r"VmHWM:\\s*(\\d+)", status.read())[1])
 """
-MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
+PEAKS = ("slotlens_mb", "interpreter_mb")
 
 
 def other_python(folder: Path, images: int = 1_000, rounds: int = 3) -> Contest:
@@ -33,29 +35,32 @@ def other_python(folder: Path, images: int = 1_000, rounds: int = 3) -> Contest:
     folder.mkdir(parents=True, exist_ok=True)
     save_scenes(TetrominoData(size=SIZE).scenes(0, "evaluation", images), folder / "scenes.npz")
     torch.save(build().state_dict(), folder / "model.pt")
+    (folder / "sitecustomize.py").write_text(SITECUSTOMIZE, encoding="utf-8")
+    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
     def extract(*options: str, count: int = images) -> dict[str, float]:
         before = os.times()
-        done = subprocess.run(
+        subprocess.run(
             [
-                *(sys.executable, "-c", COMMAND, "extract", folder / "model.pt", "--model", f"{LENS}:build"),
+                *(sys.executable, "-m", "slotlens", "extract", folder / "model.pt", "--model", f"{LENS}:build"),
                 *("--data", folder / "scenes.npz", "--task-pair", "E0/T0", "--images", str(count), "--device", "cpu"),
                 *("--store", folder / "slots", "--force", *options),
             ],
+            env=os.environ | {"PYTHONPATH": paths},
             capture_output=True,
             check=True,
         )
         after = os.times()
-        here, there = (int(each) * MAXRSS_BYTES / 1e6 for each in done.stdout.split()[-2:])
+        peaks = {name: int((folder / name).read_text()) * 1024 / 1e6 for name in PEAKS if (folder / name).exists()}
         seconds = after.children_user + after.children_system - before.children_user - before.children_system
-        return {"cpu_seconds": seconds, "slotlens_mb": here, "interpreter_mb": there}
+        return {"cpu_seconds": seconds, **peaks}
 
     def facts(baseline: dict[str, float], ours: dict[str, float]) -> dict[str, float]:
         quarter = extract("--python", sys.executable, count=images // 4)
         return {
             **{"baseline_cpu_seconds": baseline["cpu_seconds"], "our_cpu_seconds": ours["cpu_seconds"]},
-            **{name: ours[name] for name in ("slotlens_mb", "interpreter_mb")},
-            **{f"{name}_at_a_quarter": quarter[name] for name in ("slotlens_mb", "interpreter_mb")},
+            **{name: ours[name] for name in PEAKS},
+            **{f"{name}_at_a_quarter": quarter[name] for name in PEAKS},
         }
 
     return Contest(extract, lambda: extract("--python", sys.executable), rounds, warm_up=False, facts=facts)
