@@ -45,9 +45,10 @@ def extract_module(module: nn.Module, store: Path, options: ExtractionOptions) -
         raise SlotlensError("A live module has its weights already. Leave out --weights.")
     if isinstance(module, Model) and not isinstance(module, ForeignModel):
         return _extract_own(module, store, options)
-    origin, keys = _ORIGINS.get(module), {"build": ""}
+    origin = _ORIGINS.get(module)
+    keys: dict[str, Any] = {"build": ""}
     if isinstance(module, ForeignModel):
-        module, keys = module.network, module.interface.model_dump(include=set(Interface.model_fields))
+        keys, module = module.interface.model_dump(include=set(Interface.model_fields)), module.network
     interface = Interface(**keys | options.interface)
     device = str(next(module.parameters()).device) if any(True for _ in module.parameters()) else "cpu"
     if options.device not in ("auto", device, device.partition(":")[0]):
@@ -71,7 +72,8 @@ def _extract_own(model: Model, store: Path, options: ExtractionOptions) -> list[
     origin = _ORIGINS.get(model)
     if origin and origin.recipe and options.data.size is None:
         options = replace(options, data=replace(options.data, size=str(origin.recipe.data.size)))
-    loaded = foreign_checkpoint(Path(type(model).__name__), copy.deepcopy(model), origin and origin.untrained, options)
+    untrained = origin.untrained if origin else None
+    loaded = foreign_checkpoint(Path(type(model).__name__), copy.deepcopy(model), untrained, options)
     if origin:
         loaded.facts.update({key: origin.facts[key] for key in ("aids", "aids_not_taken") if key in origin.facts})
     return extract_loaded([loaded], store, options)
