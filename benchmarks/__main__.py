@@ -11,6 +11,7 @@ import torch
 from benchmarks import measures
 from benchmarks.contest import Contest
 from benchmarks.extraction import extraction
+from benchmarks.other_python import STATUS, other_python
 from benchmarks.training import training_step
 from slotlens.errors import suggest
 from slotlens.files import write_json
@@ -21,6 +22,7 @@ RESULTS = Path(__file__).with_name("results.json")
 TARGETS = {
     **{"train_fp32": 5, "train_bf16": 10, "dpr": 12, "segmentation": 50},
     **{"neighbours": 5, "slow_modes": 10, "extract": 1 / 1.15, "embedding": 2},
+    "other_python": 1 / 1.3,
 }
 
 
@@ -34,6 +36,7 @@ def contests(scratch: Path) -> dict[str, Callable[[], Contest]]:
         "neighbours": (backend != "numpy", measures.homogeneity),
         "slow_modes": (True, measures.slow_modes),
         "extract": (True, lambda: extraction(scratch / "cpu")),
+        "other_python": (STATUS.exists(), lambda: other_python(scratch / "python")),
         "embedding": (True, measures.embedding),
         "train_gpu": (cuda, lambda: training_step("runtime.device=cuda")),
         "train_gpu_compiled": (cuda, lambda: training_step("runtime.device=cuda", "runtime.compile=true")),

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
 from slotlens.data.conventions import Exif
 from slotlens.errors import SlotlensError
+from slotlens.extraction.elsewhere import extract_elsewhere
 from slotlens.extraction.extract import extract as extract_files
 from slotlens.extraction.live import extract_module, remember_origin
 from slotlens.extraction.loaded_checkpoints import load_checkpoints
@@ -87,6 +88,7 @@ def extract(
     void: int | str | Sequence[int] | None = None,
     white: float | None = None,
     exif: Exif | None = None,
+    python: PathLike | None = None,
     plugins: Plugins = None,
 ) -> list[Path]:
     """Store the slots, gates and scores of checkpoints or of a live module, and return each task pair's folder.
@@ -127,9 +129,13 @@ def extract(
             trust=trust,
         )
         if isinstance(checkpoints, nn.Module):
+            if python is not None:
+                raise SlotlensError("A live module runs in this interpreter. Leave out --python.")
             return extract_module(checkpoints, as_path(store, "store"), options)
         if not (paths := [as_path(each, "checkpoints") for each in as_list(checkpoints)]):
             raise SlotlensError("`checkpoints` is empty. Give a file, several, or a torch.nn.Module.")
+        if python is not None:
+            return extract_elsewhere(paths, as_path(store, "store"), options, python)
         return extract_files(paths, as_path(store, "store"), options)
 
 

@@ -48,7 +48,7 @@ def extract(
     slot_module: Annotated[str | None, _text("Its path, where there are several GRUs or none.", "PATH")] = None,
     slots: Annotated[str | None, _text("Which of that module's outputs holds the slots.")] = None,
     masks: Annotated[str | None, _text("Which output holds the decoder's masks, or none.")] = None,
-    attention: Annotated[str | None, _text("Which output holds the attention, or none.")] = None,
+    attention: Annotated[str | None, _text("Which output or softmax holds the attention, or none.")] = None,
     reconstruction: Annotated[str | None, _text("Which output holds the reconstruction, or none.")] = None,
     adapter: Annotated[str | None, _text("Calls your module, as function(model, images).", "FUNCTION")] = None,
     weights: Annotated[str | None, _text("Which state dict of the file to load.", "KEY")] = None,
@@ -69,6 +69,7 @@ def extract(
         typer.Option(help="Whether pictures are turned by their EXIF orientation.", show_default="apply"),
     ] = None,
     plugins: PluginFiles = None,
+    python: Annotated[str | None, _text("Run your module in this other interpreter.", "PATH")] = None,
 ) -> None:
     """Store the slots, gates and scores of checkpoints.
 
@@ -109,6 +110,7 @@ def extract(
         white=white,
         exif=exif,
         plugins=plugins,
+        python=python,
     )
     for folder in folders:
         print(folder)

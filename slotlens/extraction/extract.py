@@ -144,6 +144,8 @@ def _manifest(
     runtime: Runtime,
     **facts: Any,
 ) -> Manifest:
+    here = {"slotlens": package_digest(), "device": runtime.device.type, "batch_size": str(runtime.chunk)}
+    facts["extracted_with"] = here | checkpoint.facts.get("extracted_with", {})
     return Manifest(
         slotlens_version=__version__,
         task_pair=str(images.pair),
@@ -152,7 +154,6 @@ def _manifest(
         options=options.as_arguments(),
         data=images.description,
         images=len(images.scenes),
-        extracted_with={"slotlens": package_digest(), "device": runtime.device.type, "batch_size": str(runtime.chunk)},
         **checkpoint.facts | facts,
     )
 

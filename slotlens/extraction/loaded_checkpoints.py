@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch.nn.parameter import is_lazy
-
 from slotlens.compslot.networks import concept_model, learner_model
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.errors import SlotlensError
@@ -17,9 +15,9 @@ from slotlens.hashes import digest
 from slotlens.interop.interface import Interface
 from slotlens.interop.loading import read_checkpoint_file
 from slotlens.interop.noise import global_seed
-from slotlens.interop.weights import choose_weights, load_weights, weight_tables, weights_digest
+from slotlens.interop.weights import choose_weights, weight_tables, weights_digest
 from slotlens.models.base import Model
-from slotlens.models.foreign import ForeignModel, module_at_another_seed, source_hash
+from slotlens.models.foreign import ForeignModel, RunningModel, source_hash
 from slotlens.progress import note
 from slotlens.runs.checkpoint_file import as_checkpoint, load_checkpoint
 from slotlens.settings import chosen
@@ -58,7 +56,7 @@ def load_checkpoints(paths: Sequence[Path], options: ExtractionOptions) -> list[
         if len(checkpoints) < len(contents):
             if len(contents) > 1:
                 raise SlotlensError("--task-pair describes one checkpoint. Extract them one at a time.")
-            return [_foreign(*contents.popitem(), options)]
+            return [users_checkpoint(*contents.popitem(), options)]
     for flag, value in (("--strategy", options.strategy), ("--seed", options.seed), ("--weights", options.weights)):
         if value is not None:
             raise SlotlensError(f"{flag} is for other people's checkpoints: slotlens's own record it. Leave it out.")
@@ -173,27 +171,25 @@ def _with_users_code(checkpoint: Checkpoint, path: Path, options: ExtractionOpti
     return replace(checkpoint, recipe=recipe.model_copy(update={"model": model}))
 
 
-def _foreign(path: Path, content: Any, options: ExtractionOptions) -> LoadedCheckpoint:
+def users_checkpoint(
+    path: Path, content: Any, options: ExtractionOptions, make: Callable[[Interface], RunningModel] = ForeignModel
+) -> LoadedCheckpoint:
     interface, seed = Interface(**options.interface), options.seed or 0
     place, weights = choose_weights(content, options.weights, str(path))
     if options.weights is None and (others := [each for each in weight_tables(content) if each != place]):
         note(f"Note: the weights are those under {place}. For {', '.join(others)}, give --weights.")
 
-    def build() -> ForeignModel:
+    def build() -> RunningModel:
         with global_seed(seed):
-            return ForeignModel(interface)
+            return make(interface)
 
     model = build()
-    fresh = None if any(map(is_lazy, model.parameters())) else weights_digest(model.module.state_dict())
-    not_loaded = load_weights(model.module, weights, path.name, place, partial(module_at_another_seed, interface))
-    loaded = weights_digest(model.module.state_dict())
-    if fresh == loaded:
+    loaded = model.load_trained(weights, path.name, place)
+    if not loaded.has_changed:
         note(f"Note: {interface.build} already returns the trained weights, so there is no untrained control.")
 
-    checkpoint = foreign_checkpoint(path, model, None if fresh == loaded else build, options)
-    checkpoint.facts.update(
-        users_code=source_hash(interface.build, interface.adapter, built=model.module), warnings=not_loaded
-    )
+    checkpoint = foreign_checkpoint(path, model, build if loaded.has_changed else None, options)
+    checkpoint.facts.update(users_code=model.code_hash(), warnings=loaded.remarks)
     return checkpoint
 
 

@@ -38,6 +38,7 @@ EXTRACT_VALUES = {
 }
 EXTRACT_EXEMPT = {
     "plugins": "a reader's or an update's hash is covered by the tests of plug-ins",
+    "python": "needs a user's module, which is always run again",
     "trust": "only allows code to run",
     "device": "needs a second one; the manifest's test covers it",
 }
