@@ -147,6 +147,8 @@ def _manifest(
 ) -> Manifest:
     data = options.data.path or getattr(checkpoint.recipe and checkpoint.recipe.data, "path", None)
     facts["plugins"] = checkpoint.facts.get("plugins", {}) | reader_hash(data)
+    here = {"slotlens": package_digest(), "device": runtime.device.type, "batch_size": str(runtime.chunk)}
+    facts["extracted_with"] = here | checkpoint.facts.get("extracted_with", {})
     return Manifest(
         slotlens_version=__version__,
         task_pair=str(images.pair),
@@ -155,7 +157,6 @@ def _manifest(
         options=options.as_arguments(),
         data=images.description,
         images=len(images.scenes),
-        extracted_with={"slotlens": package_digest(), "device": runtime.device.type, "batch_size": str(runtime.chunk)},
         **checkpoint.facts | facts,
     )
 
