@@ -31,7 +31,7 @@ PACKAGES = {"cv2": "opencv-python", "yaml": "pyyaml", "skimage": "scikit-image",
 """These modules are installed under another name."""
 
 
-class Call(NamedTuple):
+class CodeLine(NamedTuple):
     """One line of the user's that was running."""
 
     frame: FrameType
@@ -91,7 +91,7 @@ def known_cure(error: BaseException, libraries: Sequence[str] = ()) -> str | Non
     return None
 
 
-def _cuda_cure(calls: list[Call]) -> str:
+def _cuda_cure(calls: list[CodeLine]) -> str:
     cause = "The code asks for a CUDA device that this torch does not have."
     moved = "slotlens moves the module to --device itself."
     for call in calls:
@@ -110,7 +110,7 @@ def _cuda_cure(calls: list[Call]) -> str:
     return f'{cause} Write "cpu" where the device of that line is set: {moved}'
 
 
-def _sigma_cure(calls: list[Call]) -> str:
+def _sigma_cure(calls: list[CodeLine]) -> str:
     if calls:
         for name in re.findall(r"[A-Za-z_]\w*", calls[-1].source):
             value = calls[-1].frame.f_locals.get(name)
@@ -123,7 +123,7 @@ def _sigma_cure(calls: list[Call]) -> str:
     )
 
 
-def _arguments_cure(missing: re.Match[str], calls: list[Call]) -> str:
+def _arguments_cure(missing: re.Match[str], calls: list[CodeLine]) -> str:
     names = re.findall(r"'(\w+)'", missing[3])
     given = ", ".join(f"{name}=..." for name in names)
     if calls:
@@ -141,7 +141,7 @@ def _arguments_cure(missing: re.Match[str], calls: list[Call]) -> str:
     return f"slotlens does not pass {', '.join(names)}. Give each a default in that definition: {given}"
 
 
-def _import_cure(module: str, calls: list[Call]) -> str:
+def _import_cure(module: str, calls: list[CodeLine]) -> str:
     top = module.partition(".")[0]
     if top != module and top in sys.modules:
         return (
@@ -189,9 +189,9 @@ def _frames(error: BaseException) -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
 
 
-def _users_calls(error: BaseException, libraries: Sequence[str]) -> list[Call]:
+def _users_calls(error: BaseException, libraries: Sequence[str]) -> list[CodeLine]:
     others = (*LIBRARIES, *libraries, sysconfig.get_path("stdlib"), f"{Path(__file__).parent}{os.sep}")
-    calls = [Call(*each) for each in traceback.walk_tb(error.__traceback__)]
+    calls = [CodeLine(*each) for each in traceback.walk_tb(error.__traceback__)]
     return [call for call in calls if not any(other in call.file for other in others)]
 
 

@@ -1,4 +1,4 @@
-"""The one exception for mistakes that a user can mend."""
+"""One exception stands for every mistake that a user can mend."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class SlotlensError(ValueError):
     """Bad input. The message names the cause and the cure; commands print it and exit with status 2."""
+
+
+class Terminated(SystemExit):
+    """A command that is told to end raises this, which is no failure of whatever code was running."""
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:

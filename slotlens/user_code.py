@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from slotlens.diagnosis import explain
-from slotlens.errors import SlotlensError, suggest
+from slotlens.errors import SlotlensError, Terminated, suggest
 from slotlens.hashes import digest, file_digest
 from slotlens.sources import PACKAGE, files_of_module, with_imports
 
@@ -71,7 +71,7 @@ def users_code(doing: str, cure: str) -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
-    except SlotlensError:
+    except (SlotlensError, Terminated):
         raise
     except (Exception, SystemExit) as error:
         raise SlotlensError(explain(error, doing, cure)) from error

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, get_args
@@ -13,12 +12,12 @@ from torch import Tensor, nn
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
 from slotlens.data.conventions import Exif, Resize
 from slotlens.errors import SlotlensError
-from slotlens.extraction.elsewhere import extract_elsewhere, open_elsewhere
+from slotlens.extraction.elsewhere import extract_elsewhere, track_elsewhere
 from slotlens.extraction.extract import extract as extract_files
 from slotlens.extraction.live import extract_module, remember_origin
 from slotlens.extraction.loaded_checkpoints import load_checkpoints
 from slotlens.extraction.options import DataOptions, ExtractionOptions
-from slotlens.extraction.series import open_here, track_series
+from slotlens.extraction.series import track_series
 from slotlens.interop.noise import global_seed
 from slotlens.interop.ranges import RANGES, Range
 from slotlens.plugins import Plugins
@@ -145,8 +144,9 @@ def extract(
         if not (paths := [as_path(each, "checkpoints") for each in as_list(checkpoints)]):
             raise SlotlensError("`checkpoints` is empty. Give a file, several, or a torch.nn.Module.")
         if track is not None:
-            opened = open_here if python is None else partial(open_elsewhere, python=python)
-            return [track_series(paths, as_path(track, "track"), options, opened)]
+            if python is not None:
+                return [track_elsewhere(paths, as_path(track, "track"), options, python)]
+            return [track_series(paths, as_path(track, "track"), options)]
         if python is not None:
             return extract_elsewhere(paths, as_path(store, "store"), options, python)
         return extract_files(paths, as_path(store, "store"), options)

@@ -4,13 +4,14 @@ import errno
 import io
 import signal
 import sys
+from types import FrameType
 from typing import Annotated
 
 import typer
 
 from slotlens import __version__
 from slotlens.cli import data, demo, doctor, extract, import_, inspect, recorder, report, study, train
-from slotlens.errors import SlotlensError
+from slotlens.errors import SlotlensError, Terminated
 from slotlens.wording import called_from
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -47,7 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     # As an exception, so that workers and Slurm jobs are stopped, and unfinished files removed.
-    usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    usual = signal.signal(signal.SIGTERM, _terminate)
     try:
         with called_from("command"):
             app(arguments, prog_name="slotlens")
@@ -56,6 +57,10 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(2 if isinstance(error, SlotlensError) else 1)
     finally:
         signal.signal(signal.SIGTERM, usual)
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise Terminated(128 + number)
 
 
 def _explained(error: Exception) -> str:

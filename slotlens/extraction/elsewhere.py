@@ -11,6 +11,7 @@ from slotlens.errors import SlotlensError
 from slotlens.extraction.extract import extract_loaded
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, users_checkpoint
 from slotlens.extraction.options import ExtractionOptions
+from slotlens.extraction.series import track_series
 from slotlens.hashes import digest
 from slotlens.interop.interpreter import open_interpreter
 from slotlens.interop.loading import UntrustedError, read_checkpoint_file
@@ -25,12 +26,18 @@ def extract_elsewhere(
     path, *others = dict.fromkeys(map(find_checkpoint, paths))
     if others:
         raise SlotlensError("--task-pair describes one checkpoint. Extract them one at a time.")
-    with open_elsewhere(path, options, python) as checkpoint:
+    with _open_elsewhere(path, options, python) as checkpoint:
         return extract_loaded([checkpoint], store, replace(options, device="cpu"))
 
 
+def track_elsewhere(paths: Sequence[Path], file: Path, options: ExtractionOptions, python: str | PathLike[str]) -> Path:
+    return track_series(
+        paths, file, replace(options, device="cpu"), lambda path, _: _open_elsewhere(path, options, python)
+    )
+
+
 @contextmanager
-def open_elsewhere(path: Path, options: ExtractionOptions, python: str | PathLike[str]) -> Iterator[LoadedCheckpoint]:
+def _open_elsewhere(path: Path, options: ExtractionOptions, python: str | PathLike[str]) -> Iterator[LoadedCheckpoint]:
     """The other interpreter holds the module until the block ends."""
     build, adapter = options.interface.get("build"), options.interface.get("adapter")
     if build is None:

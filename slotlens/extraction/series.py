@@ -33,14 +33,14 @@ Opener = Callable[[Path, ExtractionOptions], AbstractContextManager[LoadedCheckp
 
 
 @contextmanager
-def open_here(path: Path, options: ExtractionOptions) -> Iterator[LoadedCheckpoint]:
+def _open_here(path: Path, options: ExtractionOptions) -> Iterator[LoadedCheckpoint]:
     found = load_checkpoints([path], options)
     if not found or found[0].facts.get("kind") == CLASSIFIER:
         raise SlotlensError(f"--track measures slots, and {path} has none. Extract it without --track.")
     yield found[0]
 
 
-def track_series(paths: Sequence[Path], file: Path, options: ExtractionOptions, opened: Opener = open_here) -> Path:
+def track_series(paths: Sequence[Path], file: Path, options: ExtractionOptions, opened: Opener = _open_here) -> Path:
     """Every checkpoint sees the same images with the same noise. Their slots are not kept."""
     series = in_order_of_steps([*dict.fromkeys(map(find_checkpoint, paths))])
     if file.suffix.lower() != ".csv":

@@ -94,6 +94,16 @@ class BaseRecipe(Settings):
     def without_code_hash(self) -> Self:
         return self
 
+    def require_plugins(self, table: plugins.Table) -> None:
+        """A checkpoint names its plug-ins, but only the caller can have them run."""
+        for key, use in self.uses(table).items():
+            if not plugins.owner(table, name := key.partition(".")[2]):
+                cure = f"--plugin {shlex.quote(use.file)}" if use.file else "--plugin, with the Plugin that has it"
+                raise SlotlensError(
+                    f"The checkpoint was trained with {name!r} from a plug-in's {table}, and slotlens runs no code on "
+                    f"a checkpoint's word. If this is your code, add: {cure}"
+                )
+
     def uses(self, *tables: plugins.Table) -> dict[str, PluginUse]:
         """The plug-ins' entries that it trains with, as `updates.lstm`: all of them, or those of some tables."""
         return {}
@@ -170,16 +180,6 @@ class Recipe(BaseRecipe):
 
     def uses(self, *tables: plugins.Table) -> dict[str, PluginUse]:
         return {key: each for key, each in self.plugins_used.items() if not tables or key.partition(".")[0] in tables}
-
-    def require_plugins(self, table: plugins.Table) -> None:
-        """A checkpoint names its plug-ins, but only the caller can have them run."""
-        for key, use in self.uses(table).items():
-            if not plugins.owner(table, name := key.partition(".")[2]):
-                cure = f"--plugin {shlex.quote(use.file)}" if use.file else "--plugin, with the Plugin that has it"
-                raise SlotlensError(
-                    f"The checkpoint was trained with {name!r} from a plug-in's {table}, and slotlens runs no code on "
-                    f"a checkpoint's word. If this is your code, add: {cure}"
-                )
 
     def own_table(self, strategy: str) -> dict[str, Any]:
         """A strategy's own settings, without their defaults."""

@@ -203,3 +203,19 @@ def test_weights_of_any_type_and_layout_cross_unchanged():
     assert received._metadata == weights._metadata
     assert received.pop("_extra_state") == weights.pop("_extra_state")
     torch.testing.assert_close(received, weights, rtol=0, atol=0)
+
+
+def test_a_series_is_tracked_alike_in_both_interpreters():
+    for step in (1, 2):
+        torch.manual_seed(step)
+        torch.save(binders.autoencoder().state_dict(), f"step_{step}.pt")
+    series = ("extract", "step_1.pt", "step_2.pt", *USUAL[2:], "--track")
+    assert run(*series, "here.csv") == run(*series, "there.csv", "--python", sys.executable) == 0
+    ours = pd.read_csv("here.csv")
+    assert set(ours["step"]) == {1, 2}
+    pd.testing.assert_frame_equal(ours, pd.read_csv("there.csv"))
+
+
+def test_ending_the_command_is_not_blamed_on_the_users_code():
+    Path("ended.py").write_text("import os, signal\n\nos.kill(os.getpid(), signal.SIGTERM)\n")
+    assert run("extract", "model.pt", "--model", "ended.py:build", *DATA) == 143
