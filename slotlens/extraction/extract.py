@@ -94,8 +94,8 @@ def plan_extractions(
     model.first_look(checkpoint.path.name, observed, images)
     warnings = list(model.doubts.values())
 
-    masks = {"decoder": observed.decoded.masks, "attention": observed.grouping.attention}
-    offered = [name for name, each in masks.items() if each is not None]
+    kinds = {"decoder": observed.decoded.masks, "attention": observed.grouping.attention}
+    offered = [name for name, each in kinds.items() if each is not None]
     scored = offered[0] if offered else "none"
     interface = checkpoint.facts.get("interface", {}) | ({"batch_size": str(chunk)} if is_foreign else {})
     jobs = []
