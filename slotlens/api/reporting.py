@@ -1,33 +1,37 @@
 """`slotlens.analyse`, `slotlens.report` and `slotlens.figure`. None of them imports torch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from matplotlib.figure import Figure
 
 from slotlens import plugins as plugin_tables
 from slotlens.analyses.analyse import analyse_store
+from slotlens.analyses.catalogue import all_measures
 from slotlens.analyses.context import EmbeddingSettings
 from slotlens.analyses.learners import with_learners
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
 from slotlens.errors import SlotlensError, suggest
 from slotlens.measures.embedding import METHODS, EmbeddingMethod
 from slotlens.plugins import Plugins
+from slotlens.progress import note
 from slotlens.reports.folder import check_destination, write_report
 from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.results import Results
-from slotlens.reports.study_layouts import comparison_layout
+from slotlens.reports.saved import is_report, load_results
+from slotlens.reports.study_layouts import comparison_layout, view_and_layout
 from slotlens.reports.style import Style, figure_style
 from slotlens.reports.terminal import print_summary
-from slotlens.reports.view import View
 from slotlens.store import DEFAULT_STORE
 from slotlens.store.extraction import by_kind, list_extractions
 from slotlens.store.results import ResultTables
 from slotlens.store.tracking import read_tracking
 from slotlens.task_pairs import parse_task_pairs
+
+StyleSource = PathLike | Mapping[str, Any] | None
 
 
 @public
@@ -49,7 +53,16 @@ def analyse(
 
     Analyses are cached in the store. With `figures=False`, the embedding and the example images are left out.
     With `tracking`, and no store named or at hand, the results hold the tracked measures alone.
+    `store` may also be a report's folder, whose saved results are then read.
     """
+    if store is not None and is_report(as_path(store, "store")):
+        options = {"task_pairs": task_pairs, "k": k, "embedding": embedding, "points": points, "perplexity": perplexity}
+        _refuse_options(
+            options | {"fit_background": fit_background, "tracking": as_list(tracking) or None, "exact": exact},
+            f"{store} is a report, whose results are",
+        )
+        saved, title = load_results(Path(store))
+        return Results.of(replace(saved, plugins=plugin_tables.active()), title)
     if not isinstance(perplexity, Real) or not perplexity >= 1:
         raise SlotlensError(f"`perplexity` cannot be {perplexity!r}. Give a number from 1 up.")
     method, points = one_of(embedding, "embedding", METHODS), whole_number(points, "points", 5)
@@ -75,7 +88,7 @@ def report(
     *,
     venue: str = "iclr",
     width: str | float = "full",
-    style: PathLike | None = None,
+    style: StyleSource = None,
     figures: bool = True,
     explorer: bool = True,
     force: bool = False,
@@ -84,7 +97,8 @@ def report(
 ) -> Path:
     """Write figures, tables and `index.html` into the folder `out`, print the main table, and return the folder.
 
-    `store` is what `analyse` returned; or else a store, and further `options` are then those of `analyse`.
+    `store` is what `analyse` returned; or a report's folder, which is drawn again; or else a store, and further
+    `options` are then those of `analyse`. `style` is a style file, or its table as a dict.
     """
     folder, look = as_path(out, "out"), _style(venue, width, style)
     check_destination(folder, force)
@@ -94,9 +108,11 @@ def report(
         raise SlotlensError(f"These results are already analysed. Give `{next(iter(options))}` to `analyse`.")
     results = store if isinstance(store, Results) else analyse(store, figures=figures, **options)
     with plugin_tables.using(results.plugins):
-        view = View(results, look)
-        layout = STORE_LAYOUT.extended(view)
-        write_report(view, folder, layout, figures=figures, explorer=explorer, force=force)
+        view, layout = view_and_layout(results, look, results.title)
+        if lacking := _lacking_plugins(results):
+            note(f"Note: any figure that {', '.join(lacking)} drew is left out. To draw it, give --plugin again.")
+        is_study = "study" in results.provenance
+        write_report(view, folder, layout, figures=figures, explorer=explorer and not is_study, force=force)
     print_summary(view, folder, layout)
     return folder
 
@@ -104,13 +120,13 @@ def report(
 @public
 def figure(
     name: str,
-    store: PathLike | None = None,
+    store: Results | PathLike | None = None,
     *,
     task_pairs: str | Sequence[str] | None = None,
     k: int | Sequence[int] | None = None,
     venue: str = "iclr",
     width: str | float = "full",
-    style: PathLike | None = None,
+    style: StyleSource = None,
     embedding: EmbeddingMethod = "tsne",
     tracking: PathLike | None = None,
     exact: bool = False,
@@ -118,26 +134,29 @@ def figure(
 ) -> Figure:
     """One of the report's figures, as a matplotlib figure at its printed size.
 
-    `name` is its file name without the suffix, such as `homogeneity`. The other arguments are the options of
-    `slotlens report`, whose cached analyses this shares.
+    `name` is its file name without the suffix, such as `homogeneity`. `store` may also be a report's folder, a
+    study's too, or what `analyse` returned. The other arguments are the options of `slotlens report`, whose cached
+    analyses this shares.
     """
-    kind, look = _kind_of(name, STORE_LAYOUT.figures), _style(venue, width, style)
-    if kind is None and _kind_of(name, comparison_layout("").figures):
-        raise SlotlensError(
-            f"{name!r} is a study's figure, and this draws only those of `slotlens report`. Run `slotlens study` again "
-            "with another venue, width or style, which trains nothing, or plot the CSV file beside the figure."
-        )
-    if kind is None and not plugin_tables.active():
-        raise SlotlensError(f"There is no figure {name!r}. {suggest(name, STORE_LAYOUT.figures)}")
-    pictures = kind is None or kind.startswith(("embedding", "reconstructions", "overlays"))
-    results = analyse(
-        store, task_pairs=task_pairs, k=k, embedding=embedding, tracking=tracking, exact=exact, figures=pictures
-    )
-    view = View(results, look)
-    drawings = STORE_LAYOUT.extended(view).figures
-    kind = one_of(name if name in drawings else kind or name, "figure", drawings)
-    with figure_style():
-        drawn = {each.name(kind): each.figure for each in drawings[kind](view)}
+    look = _style(venue, width, style)
+    options: dict[str, Any] = {
+        "task_pairs": task_pairs,
+        "k": k,
+        "embedding": embedding,
+        "tracking": tracking,
+        "exact": exact,
+    }
+    if isinstance(store, Results):
+        _refuse_options(options, "These results are")
+        results = store
+    elif store is not None and is_report(as_path(store, "store")):
+        results = analyse(store, **options)
+    else:
+        results = analyse(store, **options, figures=_needs_pictures(name))
+    with plugin_tables.using(results.plugins), figure_style(look.rc):
+        view, layout = view_and_layout(results, look, results.title)
+        kind = one_of(_kind_of(name, layout.figures) or name, "figure", layout.figures)
+        drawn = {each.name(kind): each.figure for each in layout.draw(kind, view)}
     if not drawn:
         raise SlotlensError(f"These task pairs have nothing for the figure {name!r}. Extract or choose more of them.")
     if name in drawn or (name == kind and len(drawn) == 1):
@@ -145,10 +164,39 @@ def figure(
     raise SlotlensError(f"{name!r} does not name one figure. {suggest(name, drawn)}")
 
 
-def _style(venue: str, width: str | float, file: PathLike | None) -> Style:
-    return Style.choose(str(venue), width, None if file is None else as_path(file, "style"))
+def _style(venue: str, width: str | float, source: StyleSource) -> Style:
+    is_file = source is not None and not isinstance(source, Mapping)
+    return Style.choose(str(venue), width, as_path(source, "style") if is_file else cast(Any, source))
+
+
+def _refuse_options(options: Mapping[str, Any], subject: str) -> None:
+    """Results that exist cannot follow an option of the analysis, so it must have its default."""
+    defaults = analyse.__wrapped__.__kwdefaults__  # type: ignore[attr-defined]
+    for name, value in options.items():
+        if value is not None and (defaults[name] is None or value != defaults[name]):
+            flag = "-k" if name == "k" else f"--{name.replace('_', '-')}"
+            raise SlotlensError(f"{subject} already analysed. Leave out {flag}, or start from the store.")
+
+
+def _lacking_plugins(results: Results) -> list[str]:
+    """These plug-ins took part in a saved report, and are not in use now."""
+    in_use = {plugin.name for plugin in plugin_tables.active()}
+    return [each["name"] for each in results.provenance.get("plugins", ()) if each["name"] not in in_use]
+
+
+def _needs_pictures(name: str) -> bool:
+    """A name that no store's report can have is refused here, before the store is analysed."""
+    if kind := _kind_of(name, STORE_LAYOUT.figures):
+        return kind.startswith(("summary", "embedding", "reconstructions", "overlays"))
+    if _kind_of(name, comparison_layout("").figures):
+        raise SlotlensError(
+            f"{name!r} is a study's figure. Give the folder of that study's report in place of a store."
+        )
+    if not plugin_tables.active() and name not in all_measures():
+        raise SlotlensError(f"There is no figure {name!r}. {suggest(name, STORE_LAYOUT.figures)}")
+    return True
 
 
 def _kind_of(name: str, kinds: Iterable[str]) -> str | None:
     """A figure's name is its kind, alone or with a suffix after a hyphen."""
-    return next((kind for kind in kinds if f"{name}-".startswith(f"{kind}-")), None)
+    return max((kind for kind in kinds if f"{name}-".startswith(f"{kind}-")), key=len, default=None)

@@ -11,7 +11,12 @@ def report(
     task_pairs: Annotated[
         str | None, typer.Option(metavar="E0/T0,E1/T0", help="The task pairs to pool.", show_default="all")
     ] = None,
-    store: Annotated[Path | None, typer.Option(help="Where slots are kept.", show_default="slots")] = None,
+    store: Annotated[
+        Path | None,
+        typer.Option(
+            "--store", "--from", help="Where slots are kept, or a report's folder to draw again.", show_default="slots"
+        ),
+    ] = None,
     out: Annotated[Path, typer.Option(help="The report's folder.")] = Path("report"),
     k: Annotated[str | None, typer.Option("-k", metavar="K,K", help="Neighbours.", show_default="1,10,100")] = None,
     venue: Venue = "iclr",

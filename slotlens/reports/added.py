@@ -7,19 +7,22 @@ from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
-from matplotlib.axes import Axes
 
 from slotlens import plugins
-from slotlens.reports.figures.dots import dot_panel, dot_plot
-from slotlens.reports.figures.parts import ReportFigure
+from slotlens.reports.figures.controls import keeps_label_shares
+from slotlens.reports.figures.dots import DotPlot
+from slotlens.reports.figures.parts import ReportFigure, panel_grid
+from slotlens.reports.naming import capitalised
 from slotlens.reports.results import Results
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.variants import explain_variants, variant_name
 from slotlens.reports.view import Estimate, Series, View, sentences
-from slotlens.store.results import ALL, PLAIN, at_equal_n
+from slotlens.store.results import ALL, ONE_CHECKPOINT, PLAIN
 from slotlens.user_code import users_code
 
 PLUGIN_FIGURE_HEIGHT = 2.2
+FINE_CONTROLS = ("centred", "well_matched", "balanced")
+"""Only the table has these, unless a style file asks for them."""
 
 
 def added_tables(view: View) -> dict[str, Callable[[View], Table]]:
@@ -30,11 +33,6 @@ def added_figures(view: View) -> dict[str, Callable[[View], Iterator[ReportFigur
     """A plug-in's figure replaces the usual one of its measure of that name."""
     own = {name: partial(_plugin_figure, name, draw) for name, draw in _plugin_figures().items()}
     return {**{name: partial(_figure, name) for name in view.results.applied}, **own}
-
-
-def added_panels(view: View) -> dict[str, Callable[..., Any]]:
-    own = {name: partial(_plugin_panel, name, draw) for name, draw in _plugin_figures().items()}
-    return {**{name: partial(_panel, name) for name in view.results.applied}, **own}
 
 
 def _plugin_figures() -> dict[str, Callable[..., Any]]:
@@ -49,35 +47,53 @@ def _table(name: str, view: View) -> Table:
             cells = [_estimate(view, name, series, by, row) for by in factors]
             count = max(cells, key=lambda cell: cell.n).n_text
             rows.append([series.label, label, *(cell.text(measure.decimals, interval=True) for cell in cells), count])
-    header = ["Model", "Slots", *(by.capitalize() or measure.label for by in factors), "n"]
+    header = ["Model", "Slots", *(capitalised(view.factor_name(by)) or measure.label for by in factors), "n"]
     return filled_table(header, 2, rows, *_caption(view, name), view.uncertainty(), view.setting)
 
 
 def _figure(name: str, view: View) -> Iterator[ReportFigure]:
-    panels = {by: _title(view, name, by) for by in _factors(view, name)}
-    if dots := dot_plot(view, panels, _rows(view, name), partial(_estimate, view, name), marked=False, own_range=True):
-        yield ReportFigure(*dots, sentences(*_caption(view, name), view.uncertainty("bars"), view.setting))
+    """The measure stands beside its controls, with a panel for each factor. Chance, or else shuffled labels, is a line."""
+    panels = {by or name: _title(view, name, by) for by in _factors(view, name)}
+    rows = {row: view.pair_name(row) if row in view.pairs else label for row, label in _rows(view, name).items()}
+    reference = next((row for row in ("chance", "shuffled") if row in rows), "")
+    # A measure by factor asks how the factors differ, and any other how the task pairs do.
+    left_out = [reference, "shuffled", *FINE_CONTROLS, *(() if name in panels else view.pairs)]
 
+    def estimate(series: Series, panel: str, row: str) -> Estimate:
+        return _estimate(view, name, series, "" if panel == name else panel, row)
 
-def _panel(name: str, axes: Axes, view: View, by: str | None = None) -> None:
-    by = view.choose(by, _factors(view, name), "factor")
-    dot_panel(axes, view, by, _title(view, name, by), _rows(view, name), partial(_estimate, view, name), own_range=True)
+    def chance(series: Series, panel: str, row: str) -> Estimate:
+        """The line crosses only the rows that have the labels of all slots, or a chance level of their own."""
+        if (own := estimate(series, panel, f"{row}_{reference}")).exists:
+            return own
+        is_part = row in (ONE_CHECKPOINT, "well_matched", "balanced", *view.pairs)
+        return estimate(series, panel, reference) if not is_part and keeps_label_shares(series, row) else Estimate()
+
+    plot = DotPlot(
+        panels,
+        rows,
+        estimate,
+        [row for row in rows if row not in left_out and not row.endswith("_chance")],
+        chance if reference else None,
+        variant_name(reference),
+        own_range=() if tuple(view.results.measures[name].range) == (0, 1) else list(panels),
+        is_one_measure=True,
+    )
+    opening = f"{view.label(name)} beside its controls{_at_k(view, name)}. {_direction(view, name)}".strip()
+    yield from plot.draw(view, opening, explain_variants([reference]), view.equal_n, view.checkpoint_caveat)
 
 
 def _plugin_figure(name: str, draw: Callable[..., Any], view: View) -> Iterator[ReportFigure]:
     """The function's docstring is the caption, and a DataFrame that it returns is the figure's CSV file."""
-    figure = view.style.canvas(PLUGIN_FIGURE_HEIGHT)
+    figure, [axes] = panel_grid(view.style, 1, 1, PLUGIN_FIGURE_HEIGHT)
     with mpl.rc_context({"text.parse_math": True}):
-        data = _plugin_panel(name, draw, figure.add_subplot(), view)
-        with users_code(f"Laying out the figure {name!r} ({plugins.definition(draw)})", "Check its labels."):
-            figure.draw_without_rendering()
+        with users_code(f"The figure {name!r} ({plugins.definition(draw)})", "It is called as function(results, ax)."):
+            data = draw(Results.of(view.results), axes)
+        if view.style.axes is None:
+            with users_code(f"Laying out the figure {name!r} ({plugins.definition(draw)})", "Check its labels."):
+                figure.draw_without_rendering()
     caption = sentences(" ".join((inspect.getdoc(draw) or "").split()), view.setting if view.series else "")
     yield ReportFigure(figure, data if isinstance(data, pd.DataFrame) else pd.DataFrame(), caption)
-
-
-def _plugin_panel(name: str, draw: Callable[..., Any], axes: Axes, view: View) -> Any:
-    with users_code(f"The figure {name!r} ({plugins.definition(draw)})", "It is called as function(results, ax)."):
-        return draw(Results.of(view.results), axes)
 
 
 def _own_rows(view: View, name: str) -> pd.DataFrame:
@@ -89,14 +105,14 @@ def _factors(view: View, name: str) -> list[str]:
 
 
 def _title(view: View, name: str, by: str) -> str:
-    return f"{view.label(name)} by {by}" if by else view.label(name)
+    return f"{view.label(name)} by {view.factor_name(by)}" if by else view.label(name)
 
 
 def _rows(view: View, name: str) -> dict[str, str]:
-    """All slots, each task pair's, and then the controls. A key is a variant or a task pair."""
+    """The rows are all slots, each task pair's, and then the controls. A key is a variant or a task pair."""
     rows = {PLAIN: "All slots", **({pair: pair for pair in view.pairs} if len(view.pairs) > 1 else {})}
     controls = [variant for variant in dict.fromkeys(_own_rows(view, name)["variant"]) if variant != PLAIN]
-    return rows | {each: "At equal n" if each == at_equal_n(PLAIN) else variant_name(each) for each in controls}
+    return rows | {each: variant_name(each) for each in controls}
 
 
 def _estimate(view: View, name: str, series: Series, by: str, row: str) -> Estimate:
@@ -105,9 +121,16 @@ def _estimate(view: View, name: str, series: Series, by: str, row: str) -> Estim
     return found if found.exists else view.estimate(series, name, variant, pair, by, view.k)
 
 
+def _direction(view: View, name: str) -> str:
+    return {True: "Higher is better.", False: "Lower is better.", None: ""}[
+        view.results.measures[name].higher_is_better
+    ]
+
+
+def _at_k(view: View, name: str) -> str:
+    return f", at k = {view.k}" if _own_rows(view, name)["k"].notna().any() else ""
+
+
 def _caption(view: View, name: str) -> list[str]:
-    direction = {True: "Higher is better.", False: "Lower is better.", None: ""}
-    k = f", at k = {view.k}" if _own_rows(view, name)["k"].notna().any() else ""
-    opening = f"{view.label(name)} of all slots, of each task pair's and of the controls{k}."
-    controls = explain_variants(list(_rows(view, name)))
-    return [opening, direction[view.results.measures[name].higher_is_better], controls, view.equal_n]
+    opening = f"{view.label(name)} of all slots, of each task pair's and of the controls{_at_k(view, name)}."
+    return [opening, _direction(view, name), explain_variants(list(_rows(view, name))), view.equal_n]

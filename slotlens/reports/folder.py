@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import matplotlib as mpl
 from PIL import Image
 
 from slotlens import plugins
@@ -15,6 +16,7 @@ from slotlens.progress import note, progress_bar
 from slotlens.reports.explorer import data_uri
 from slotlens.reports.layout import Layout
 from slotlens.reports.page import Preview, write_page
+from slotlens.reports.saved import save_results
 from slotlens.reports.style import figure_style
 from slotlens.reports.text import write_csv
 from slotlens.reports.typesetting import figure_snippet, write_table
@@ -36,6 +38,7 @@ def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explor
         write_csv(view.results.metrics, folder / "metrics.csv")
         for name in layout.data:
             write_csv(view.results.table(name), folder / f"{name}.csv")
+        save_results(view.results, folder, layout.title, all_pictures=explorer)
         tables = layout.build_tables(view)
         make_folder(folder / "tables")
         for name, table in tables.items():
@@ -54,13 +57,15 @@ def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explor
 def _write_figures(view: View, layout: Layout, folder: Path) -> list[Preview]:
     make_folder(folder)
     previews = []
-    with figure_style(), progress_bar("Drawing", len(layout.figures)) as bar:
-        for kind, draw in layout.figures.items():
-            for drawn in draw(view):
+    with figure_style(view.style.rc), progress_bar("Drawing", len(layout.figures)) as bar:
+        for kind in layout.figures:
+            for drawn in layout.draw(kind, view):
                 name = drawn.name(kind)
                 # One layout for all formats, which is also faster.
-                drawn.figure.draw_without_rendering()
-                drawn.figure.set_layout_engine(None)
+                if engine := drawn.figure.get_layout_engine():
+                    engine.execute(drawn.figure)
+                with mpl.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+                    drawn.figure.set_layout_engine(None)
                 for suffix in FORMATS:
                     drawn.figure.savefig(folder / f"{name}.{suffix}")
                 write_csv(drawn.data, folder / f"{name}.csv")
@@ -71,7 +76,7 @@ def _write_figures(view: View, layout: Layout, folder: Path) -> list[Preview]:
 
 
 def _preview(path: Path) -> str:
-    """At two thirds of the print resolution, which is enough for a screen."""
+    """A preview has two thirds of the print resolution, which is enough for a screen."""
     with Image.open(path) as image:
         smaller = image.convert("RGB").resize((image.width * 2 // 3, image.height * 2 // 3), Image.Resampling.LANCZOS)
     return data_uri(smaller, "webp", quality=80)

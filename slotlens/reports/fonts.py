@@ -10,8 +10,9 @@ from matplotlib.font_manager import fontManager
 
 from slotlens.progress import note
 
-MAIN_FONT = "DejaVu Sans"
-"""It ships with matplotlib, so figures are the same on every machine."""
+MAIN_FONT, WIDE_FONT = "STIXGeneral", "DejaVu Sans"
+"""The first is like Times, and the second has more characters. Both ship with matplotlib, so figures are the same
+on every machine."""
 FALLBACKS = (
     *("WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Droid Sans Fallback", "Microsoft YaHei", "Malgun Gothic"),
     *("Arial Unicode MS", "Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Hiragino Sans"),
@@ -24,7 +25,7 @@ _NOTED: set[str] = set()
 @cache
 def font_families() -> list[str]:
     installed = fontManager.get_font_names()
-    return [MAIN_FONT, *(name for name in FALLBACKS if name in installed)]
+    return [MAIN_FONT, WIDE_FONT, *(name for name in FALLBACKS if name in installed)]
 
 
 @contextmanager

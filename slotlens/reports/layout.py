@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from slotlens import plugins
+from slotlens.errors import SlotlensError, suggest
 from slotlens.reports import compslot
 from slotlens.reports.added import added_figures, added_tables
 from slotlens.reports.figures import FIGURES
@@ -30,11 +31,16 @@ class Layout:
     """Built from the view's `learners`."""
 
     def extended(self, view: View) -> "Layout":
-        """With a table and a figure for each further measure, and with the figures of plug-ins."""
+        """The result has a table and a figure for each further measure, and the figures of plug-ins."""
         taken = {*self.figures, *self.tables, *self.learner_tables, *PANELS}
         plugins.extended("figures", {}, taken.__contains__)
         plugins.extended("measures", {}, taken.__contains__)
         figures, tables = added_figures(view), added_tables(view)
+        for kind in view.style.names.figures:
+            if kind not in (kinds := [*self.figures, *figures]):
+                raise SlotlensError(
+                    f"The style file names the figure {kind!r}, which the report lacks. {suggest(kind, kinds)}"
+                )
         *sections, last = self.sections.items()
         return replace(
             self,
@@ -43,8 +49,19 @@ class Layout:
             sections=dict([*sections, ("Further measures", list(figures)), last]),
         )
 
+    def draw(self, kind: str, view: View) -> Iterator[ReportFigure]:
+        """Draw the figures of one kind as the style asks. The caller holds `figure_style` open."""
+        chosen = view.for_figure(kind)
+        try:
+            if chosen.series or not view.series:
+                yield from self.figures[kind](chosen)
+        except SlotlensError as error:
+            if kind in view.style.names.figures:
+                error.args = (f"The style's figures.{kind}: {error}",)
+            raise
+
     def build_tables(self, view: View) -> dict[str, Table]:
-        """Those that have something to show."""
+        """Only those that have something to show are kept."""
         built = {name: build(view) for name, build in self.tables.items()} if view.series else {}
         built |= {name: build(view.learners) for name, build in self.learner_tables.items() if view.learners.series}
         return {name: table for name, table in built.items() if table.rows}
@@ -55,6 +72,7 @@ STORE_LAYOUT = Layout(
     FIGURES | compslot.FIGURES,
     TABLES | compslot.CONCEPT_TABLES,
     {
+        "Summary": ("summary",),
         **compslot.SECTIONS,
         "Scores": ("scores", "forgetting", "overlays", "reconstructions", "matching"),
         "Homogeneity": (

@@ -1,7 +1,8 @@
 """What `slotlens.analyse` returns."""
 
 import html
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +16,32 @@ from slotlens.store.results import ResultTables
 from slotlens.wording import in_python_words
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Results(ResultTables):
     """The measures of a store. The documented members are `metrics`, `notes`, `provenance` and `plot`."""
 
-    @classmethod
-    def of(cls, tables: ResultTables) -> "Results":
-        return cls(**{each.name: getattr(tables, each.name) for each in fields(tables)})
+    title: str = ""
+    """The title of the report that these were read from, if any."""
 
-    def plot(self, name: str, ax: Axes | None = None, *, style: str | Path | None = None, **choices: Any) -> Axes:
+    @classmethod
+    def of(cls, tables: ResultTables, title: str = "") -> "Results":
+        return cls(**{each.name: getattr(tables, each.name) for each in fields(ResultTables)}, title=title)
+
+    def plot(
+        self, name: str, ax: Axes | None = None, *, style: str | Path | Mapping[str, Any] | None = None, **choices: Any
+    ) -> Axes:
         """Draw one panel on `ax`, or on a new figure of pyplot's, under your own rcParams, and return the Axes.
 
-        `name` is a panel such as `embedding`, or a plug-in's measure or figure. `choices` pick among its panels:
-        `by` a factor, `model`, `strategy` or `score`. `style` is a style file.
+        `name` is a panel such as `embedding`, or any kind of figure. `choices` pick among its panels: `panel`, `by` a
+        factor, `score`, `model`, `strategy` and `controls`. `style` is a style file, or its table as a dict.
         """
-        from slotlens.reports.panels import draw_panel  # which hands these results to a plug-in's figure
+        # Both hand these results to a plug-in's figure, and so import this module.
+        from slotlens.reports.panels import draw_panel
+        from slotlens.reports.study_layouts import view_and_layout
 
         with plugins.using(self.plugins):
-            return draw_panel(View(self, Style.choose(file=None if style is None else Path(style))), name, ax, choices)
+            look = Style.choose(file=Path(style) if isinstance(style, str) else style)
+            return draw_panel(*view_and_layout(self, look, self.title), name, ax, choices)
 
     def __repr__(self) -> str:
         return "\n".join("\n  ".join([heading, *lines]) for heading, lines in self._summary().items())

@@ -9,9 +9,11 @@ from slotlens.reports import tables as store_tables
 from slotlens.reports.comparison import curves, differences, overlays, recovery, tables
 from slotlens.reports.comparison.lines import failure_caveat, unchanged_slots_caveat
 from slotlens.reports.figures.parts import ReportFigure
-from slotlens.reports.layout import Layout
+from slotlens.reports.layout import STORE_LAYOUT, Layout
 from slotlens.reports.reading import SCORE_RULES
+from slotlens.reports.style import Style
 from slotlens.reports.view import View, sentences
+from slotlens.store.results import ResultTables
 
 SCORE_TABLES = ("fg-ari", "mbo-i", "mbo-c", "msc", "mse")
 Drawing = Callable[[View], Iterator[ReportFigure]]
@@ -52,6 +54,15 @@ def comparison_layout(title: str) -> Layout:
 def learner_layout(title: str) -> Layout:
     parts = (compslot.FIGURES, compslot.CONCEPT_TABLES, compslot.SECTIONS)
     return Layout(title, *parts, (), (), ("differences",), compslot.LEARNER_TABLES)
+
+
+def view_and_layout(results: ResultTables, style: Style, title: str) -> tuple[View, Layout]:
+    """The results say whose they are: a store's, a study of slot models', or a study of learners'."""
+    is_comparison = "lines" in results.tables
+    view, layout = View(results, style, colour_by_strategy=is_comparison), STORE_LAYOUT
+    if "study" in results.provenance:
+        layout = comparison_layout(title) if is_comparison else learner_layout(title)
+    return view, layout.extended(view)
 
 
 def _with_caveats(draw: Drawing, *further: Callable[[View], str]) -> Drawing:

@@ -1,16 +1,25 @@
 """Results as a reader sees them: named and coloured series, and values summarised over seeds."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError, suggest
-from slotlens.reports.style import Appearance, Style, nth_colour
+from slotlens.reports.naming import (
+    TETROMINO_VALUES,
+    is_tetromino_factor,
+    model_name,
+    pair_name,
+    plain_value_names,
+    strategy_name,
+)
+from slotlens.reports.style import PALETTE, Style, factor_colours, nth_marker, pair_colour
+from slotlens.reports.style_file import Appearance, FactorNames, FigureChoices
 from slotlens.reports.text import DAGGER, DASH, listed, number, span
 from slotlens.store.results import (
     ALL,
@@ -27,16 +36,6 @@ from slotlens.store.results import (
 from slotlens.store.schema import GIVEN, file_safe
 from slotlens.task_pairs import TaskPair
 
-STRATEGY_NAMES = {
-    "dpr": "DPR",
-    "pr": "PR",
-    "drwt": "DRwT",
-    "er": "ER",
-    "gr": "GR",
-    "lwf": "LwF",
-    "ewc": "EWC",
-    "compslot": "CompSLOT",
-}
 MATCHINGS = {
     "decoder": "matched by decoder masks",
     "attention": "matched by attention masks",
@@ -60,6 +59,9 @@ class Series:
     pairs: tuple[str, ...]
     strategy_label: str = ""
     """Empty for a model's only line, if nothing but sequential training led to its chosen task pairs."""
+    marker: str = "o"
+    csv_label: str = ""
+    """The `series` of a figure's CSV file. Programs read it, so it keeps the model's identifier."""
 
     @property
     def slug(self) -> str:
@@ -86,7 +88,7 @@ class Estimate(NamedTuple):
     @classmethod
     def over_seeds(cls, rows: Sequence[tuple[Any, ...]], seeds: int) -> "Estimate":
         """The mean of each seed's (value, low, high, n). If a seed lacks the value there is none: none is dropped."""
-        values = np.array([row[0] for row in rows])
+        values = np.array([row[0] for row in rows], dtype=float)
         if len(rows) < seeds or np.isnan(values).any():
             return cls()
         if len(rows) == 1:
@@ -138,8 +140,16 @@ class View:
         distinct: dict[tuple, Series] = {}
         for place, ((model, strategy), rows) in enumerate(groups.items()):
             pairs = sorted({TaskPair.parse(pair) for text in rows["task_pairs"] for pair in text.split(",")})
-            colour = nth_colour(strategies.index(strategy) if self.colour_by_strategy else place)
-            series = Series(str(model), str(strategy), "", colour, tuple(rows["seed"]), tuple(map(str, pairs)))
+            look = strategies.index(strategy) if self.colour_by_strategy else place
+            series = Series(
+                str(model),
+                str(strategy),
+                "",
+                self.style.colour(look),
+                tuple(rows["seed"]),
+                tuple(map(str, pairs)),
+                marker=nth_marker(look),
+            )
             distinct.setdefault((model, *rows["checkpoints"]), series)
         return self._dressed(list(distinct.values()))
 
@@ -175,12 +185,53 @@ class View:
         return self.results.measures[metric].decimals
 
     def factor_name(self, by: str) -> str:
-        """What a reader sees for a factor, or for the label `task_pair`."""
-        return label_name(by)
+        """A reader sees this name for a factor, or for the label `task_pair`."""
+        return self.style.names.factors.get(by, FactorNames()).name or label_name(by)
 
     def value_name(self, by: str, value: object) -> str:
-        """What a reader sees for one value of a factor."""
-        return str(value)
+        """A reader sees this name for one value of a factor, or for a task pair."""
+        key = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        return self.own_value_names(by).get(key) or self._value_names.get(by, {}).get(key, key)
+
+    def own_value_names(self, by: str) -> dict[str, str]:
+        return self.style.names.factors.get(by, FactorNames()).values
+
+    def pair_name(self, pair: str) -> str:
+        """A figure spells a task pair out, since it must be read without the notation."""
+        return self.own_value_names("task_pair").get(pair) or pair_name(pair, self.pairs)
+
+    def is_tetromino_factor(self, by: str) -> bool:
+        info = self.results.factors.get(by)
+        return info is not None and is_tetromino_factor(self.results.table("lineages")["data"].unique(), by, info)
+
+    def colours(self, by: str) -> dict[Any, str]:
+        """Each value of a factor, or each task pair, has this colour everywhere."""
+        palette = self.style.names.palette or PALETTE
+        if by == "task_pair":
+            return {pair: pair_colour(pair, palette) for pair in self.pairs}
+        return factor_colours(self.results.factors[by], palette)
+
+    def for_figure(self, kind: str) -> "View":
+        """The view then holds the style's choices for one kind of figure, and only the lines that they name."""
+        choices = self.style.names.figures.get(kind, FigureChoices())
+        lines = choices.lines or self.style.names.lines
+        if not lines and choices == self.style.choices:
+            return self
+        chosen = self.chosen
+        if lines:
+            chosen = tuple(dict.fromkeys(each for line in lines for each in self.series if self._is_named(each, line)))
+        return replace(self, style=replace(self.style, choices=choices), chosen=chosen)
+
+    def panels(self, present: Sequence[str], usual: Sequence[str] | None = None) -> list[str]:
+        """A figure shows the author's choice among the `present` panels, or else the `usual` ones, by default all."""
+        shown = [self.choose(each, present, "panel") for each in self.style.choices.panels]
+        shown = list(dict.fromkeys(shown or (present if usual is None else usual)))
+        return shown if self.style.axes is None else shown[:1]
+
+    def controls(self, present: Sequence[str], usual: Sequence[str]) -> list[str]:
+        """A figure shows the author's choice among the `present` controls, or else the `usual` ones among them."""
+        shown = [self.choose(each, present, "control") for each in self.style.choices.controls]
+        return list(dict.fromkeys(shown or (each for each in usual if each in present)))
 
     def only(self, model: str | None, strategy: str | None) -> "View":
         """The series of one model, or of one strategy, each in the colour that it has among all."""
@@ -203,7 +254,7 @@ class View:
         return present[0] if wanted is None else wanted
 
     def model_label(self, model: str) -> str:
-        return self.style.names.models.get(model, Appearance()).name or model
+        return self.style.names.models.get(model, Appearance()).name or model_name(model)
 
     def rows(self, table: str, series: Series) -> pd.DataFrame:
         rows = self.results.table(table)
@@ -218,7 +269,7 @@ class View:
         by: str = "",
         k: int | None = None,
     ) -> Estimate:
-        rows = self._measurements.get((series.model, series.strategy, metric, variant, task_pair, by, k or 0), [])
+        rows = _by_key(self.results).get((series.model, series.strategy, metric, variant, task_pair, by, k or 0), [])
         return Estimate.over_seeds(rows, len(series.seeds))
 
     def compared(self, variant: str) -> str:
@@ -261,18 +312,20 @@ class View:
         """The sentence that ends a caption: data, n and training aids."""
         lineages = self.results.table("lineages")
         slots = [
-            self.rows("metrics", each).query("metric == 'foreground_slots' and task_pair == @ALL")
+            row[0]
             for each in self.series
+            for row in _by_key(self.results).get((each.model, each.strategy, "foreground_slots", PLAIN, ALL, "", 0), [])
         ]
         aids = list(dict.fromkeys(aid for text in lineages["aids"] for aid in text.split(", ") if aid))
         backbones = [name for name in dict.fromkeys(lineages.get("backbone", ())) if name]
         matchings = list(lineages["matching"].unique())
         # A model without attention, say, takes fewer than the others.
-        unevenly = " (where a model can take them)" * bool((lineages["aids_not_taken"] != "").any())
+        unevenly = " (where a model can take them)" if (lineages["aids_not_taken"] != "").any() else ""
+        counted = "slots" if "none" in matchings else "foreground slots"
         return (
             f"Data: {listed(lineages['data'].unique().tolist())}, "
             f"{span([*lineages['fewest_images'], *lineages['most_images']])} images a task; "
-            f"n = {span(pd.concat(slots)['value'])} {'foreground ' * ('none' not in matchings)}slots a model, "
+            f"n = {span(slots)} {counted} a model, "
             f"{' or '.join(MATCHINGS[each] for each in matchings)}."
             + self._sampling
             + (f" Backbone: {listed(backbones)}." if backbones else "")
@@ -295,18 +348,30 @@ class View:
         return CROSS_CHECKPOINT if any(series.mark for series in self.series) else ""
 
     @property
+    def checkpoint_caveat(self) -> str:
+        """A figure has no daggers, so its caption says what they mean."""
+        if not self.marks:
+            return ""
+        return "Slots of different checkpoints are pooled, so a mere rotation between them would change the result."
+
+    @cached_property
+    def _value_names(self) -> dict[str, dict[str, str]]:
+        names = {by: plain_value_names(info) for by, info in self.results.factors.items()}
+        for by in filter(self.is_tetromino_factor, names):
+            names[by] = {str(value): name for value, name in enumerate(TETROMINO_VALUES[by], 1)}
+        return names
+
+    def _is_named(self, series: Series, line: str) -> bool:
+        """A series also answers to the strategies that it stands for, since their checkpoints are its own."""
+        rows = self.results.table("lineages").query("model == @series.model")
+        checkpoints = rows.groupby("strategy")["checkpoints"].agg(tuple)
+        alike = [name for name, each in checkpoints.items() if each == checkpoints[series.strategy]]
+        return line in (series.model, *alike, *(f"{series.model}/{name}" for name in alike))
+
+    @property
     def _sampling(self) -> str:
         errors = sampling_errors(self.results.measurements).query("variant == @PAPER and task_pair == @ALL")
         return "" if errors.empty else f" Neighbour measures use a sample of {span(errors['n'])} of them as queries."
-
-    @cached_property
-    def _measurements(self) -> dict[tuple, list[tuple[float, float, float, int]]]:
-        found: dict[tuple, list] = {}
-        table = self.results.measurements.assign(k=lambda rows: rows["k"].fillna(0))
-        columns = ["model", "strategy", "metric", "variant", "task_pair", "by", "k", "value", "low", "high", "n"]
-        for row in table[columns].itertuples(index=False):
-            found.setdefault(tuple(row[:7]), []).append(tuple(row[7:]))
-        return found
 
     def _dressed(self, plain: list[Series]) -> list[Series]:
         """With the user's names, colours and order."""
@@ -316,18 +381,20 @@ class View:
         for series in plain:
             own = names.models.get(f"{series.model}/{series.strategy}", nothing)
             model, strategy = (names.models.get(series.model, nothing), names.strategies.get(series.strategy, nothing))
-            label = model.name or series.model
             strategy_label = strategy.name or strategy_name(series.strategy)
             if lines_of[series.model] == 1 and set(self.rows("lineages", series)["measured_strategy"]) == {
                 "sequential"
             }:
                 strategy_label = ""
-            else:
-                label += f", {strategy_label}"
+            ending = f", {strategy_label}" if strategy_label else ""
+            label = own.name or self.model_label(series.model) + ending
+            csv_label = own.name or (model.name or series.model) + ending
             # A model's colour goes to its first line alone, or its strategies could not be told apart.
             is_first = not self.colour_by_strategy and all(other.model != series.model for other in dressed)
             colour = own.color or strategy.color or (model.color if is_first else None) or series.colour
-            dressed.append(replace(series, label=own.name or label, strategy_label=strategy_label, colour=colour))
+            dressed.append(
+                replace(series, label=label, csv_label=csv_label, strategy_label=strategy_label, colour=colour)
+            )
 
         def place(series: Series) -> tuple[int, int]:
             keys = (f"{series.model}/{series.strategy}", series.model)
@@ -340,29 +407,43 @@ class View:
     def _check_names(self, present: list[tuple[str, str]]) -> None:
         models = list(dict.fromkeys(key for model, strategy in present for key in (model, f"{model}/{strategy}")))
         strategies = list(dict.fromkeys(strategy for _, strategy in present))
-        for kind, given, known in (
-            ("model", self.style.names.models, models),
-            ("strategy", self.style.names.strategies, strategies),
-        ):
+        names = self.style.names
+        lines = [*names.lines, *(line for each in names.figures.values() for line in each.lines)]
+        values = {by: list(map(str, info.values or [])) for by, info in self.results.factors.items()}
+        values["task_pair"] = [
+            pair for text in self.results.table("lineages").get("task_pairs", ()) for pair in text.split(",")
+        ]
+        # A continuous factor is no label, but probes have rows for it.
+        factors = [*values, *self.results.measurements.query("metric == 'probe_r2'")["by"]]
+        checks: list[tuple[str, Iterable[str], list[str]]] = [
+            ("model", names.models, models),
+            ("strategy", names.strategies, strategies),
+            ("line", lines, [*models, *strategies]),
+            ("factor", names.factors, factors),
+            *((f"{by} value", each.values, values.get(by, [])) for by, each in names.factors.items()),
+        ]
+        for kind, given, known in checks:
             for key in given:
                 if present and not self.is_part and key not in known:
                     raise SlotlensError(
-                        f"The style file names the {kind} {key!r}, which the report lacks. {suggest(key, known)}"
+                        f"The style file names the {kind} {key!r}, which the report lacks. {suggest(key, dict.fromkeys(known))}"
                     )
+
+
+@lru_cache(maxsize=2)
+def _by_key(results: ResultTables) -> dict[tuple, list[tuple[float, float, float, int]]]:
+    """Each measurement has a (value, low, high, n) for each seed. The views of the same results share this."""
+    found: dict[tuple, list] = {}
+    table = results.measurements.assign(k=lambda rows: rows["k"].fillna(0))
+    columns = ["model", "strategy", "metric", "variant", "task_pair", "by", "k", "value", "low", "high", "n"]
+    for row in zip(*(table[column].tolist() for column in columns), strict=True):
+        found.setdefault(row[:7], []).append(row[7:])
+    return found
 
 
 def checkpoint_mark(*pairs: str) -> str:
     """A dagger where the task pairs, given alone or as `A vs B`, come from more than one checkpoint."""
     return DAGGER if len({TaskPair.parse(pair).trained for text in pairs for pair in text.split(" vs ")}) > 1 else ""
-
-
-def strategy_name(strategy: str) -> str:
-    """
-    >>> strategy_name("lwf+dpr (weight 2)"), strategy_name("dpr-before-replay")
-    ('LwF+DPR (weight 2)', 'dpr-before-replay')
-    """
-    methods, space, rest = strategy.partition(" ")
-    return "+".join(STRATEGY_NAMES.get(method, method) for method in methods.split("+")) + space + rest
 
 
 def headline_variant(by: str) -> str:
@@ -371,7 +452,7 @@ def headline_variant(by: str) -> str:
 
 
 def label_name(by: str) -> str:
-    return "task pair" if by == "task_pair" else by
+    return by.replace("_", " ")
 
 
 def sentences(*parts: str) -> str:

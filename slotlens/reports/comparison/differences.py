@@ -5,11 +5,14 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slotlens.reports.comparison.lines import arms, fine_decimals, last_task, marked_arms
+from slotlens.reports.figures.curves import score_name
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import ReportFigure
+from slotlens.reports.figures.series import model_sentence
+from slotlens.reports.naming import strategy_name
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
-from slotlens.reports.view import Estimate, Series, View, sentences, strategy_name
+from slotlens.reports.view import Estimate, Series, View, sentences
 from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN, PURITY, SIMILARITY
 
 INTERVALS = (
@@ -34,7 +37,7 @@ def between_strategies(view: View) -> Table:
         ]
         for arm, series, baseline, own in _against_baselines(view)
     ]
-    averaged = " and averaged over all" * ("mean" in places)
+    averaged = " and averaged over all" if "mean" in places else ""
     opening = f"Differences between strategies after the last task, on the first task{averaged}."
     return filled_table(
         ["Arm", "Difference", "Seeds", *columns], 3, rows, opening, marked_arms(view)[1], INTERVALS, view.setting
@@ -88,7 +91,7 @@ def between_arms(view: View) -> Table:
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
-    """One figure for each baseline."""
+    """Each baseline has a figure."""
     found = list(_against_baselines(view))
     for baseline in dict.fromkeys(baseline for _, _, baseline, _ in found):
         lines = [
@@ -99,11 +102,19 @@ def draw(view: View) -> Iterator[ReportFigure]:
         scores = [score for score in view.brief_scores if any((own["metric"] == score).any() for _, own in lines)]
         if not scores or len(lines) > MOST_ROWS:
             continue
-        several_arms = len(arms(view)) > 1
-        rows = [(series.label if several_arms else series.strategy_label, series.colour, own) for series, own in lines]
-        names = {score: f"{view.label(score)}, minus that of {_strategy(view, baseline)}" for score in scores}
-        figure = forest_plot(view.style, rows, names)
-        opening = f"Each strategy minus {_strategy(view, baseline)}, in the mean over all tasks after the last."
+        scores = view.panels(scores)
+        strategies, versus = {series.strategy_title for series, _ in lines}, _strategy(view, baseline)
+        subject = strategies.pop() if len(strategies) == 1 and len(arms(view)) > 1 else ""
+        rows = []
+        for series, own in lines:
+            label = series.label if len(arms(view)) > 1 else series.strategy_title
+            rows.append((view.model_label(series.model) if subject else label, series.colour, own))
+        change = f"{subject} {MINUS} {versus}" if subject else f"change from {versus}"
+        figure = forest_plot(view.style, rows, {score: f"{score_name(view, score)}, {change}" for score in scores})
+        opening = (
+            f"{subject or 'Each strategy'} minus {versus}, in the mean over all tasks after the last; arrows point to "
+            f"better values. {model_sentence(view)}"
+        ).strip()
         data = pd.concat(own[own["metric"].isin(scores)] for _, own in lines)
         yield ReportFigure(figure, data, sentences(opening, INTERVALS, view.setting), f"from-{baseline}")
 

@@ -9,7 +9,7 @@ from slotlens.reports.view import Series, View
 
 
 def arms(view: View) -> dict[str, list[Series]]:
-    """By the name that readers see."""
+    """An arm's key is the name that readers see."""
     grouped: dict[str, list[Series]] = {}
     for series in view.series:
         grouped.setdefault(view.model_label(series.model), []).append(series)
@@ -19,18 +19,18 @@ def arms(view: View) -> dict[str, list[Series]]:
 def marked_arms(view: View) -> tuple[dict[str, list[Series]], str]:
     """`arms` with a star on each that failed to learn the first task, and the sentence that explains it, if any."""
     failed = _failed(view)
-    marked = {name + "*" * (lines[0].model in failed): lines for name, lines in arms(view).items()}
+    marked = {f"{name}*" if lines[0].model in failed else name: lines for name, lines in arms(view).items()}
     rule = view.results.learning_rule
     meaning = f"* FG-ARI at E0/T0 is {rule} for a seed, so forgetting and homogeneity are inconclusive."
-    return marked, meaning * bool(failed)
+    return marked, meaning if failed else ""
 
 
 def failure_caveat(view: View) -> str:
-    """For a figure, whose arms carry no star."""
+    """A figure's arms carry no star, so its caption names them."""
     names = [name for name, lines in arms(view).items() if lines[0].model in _failed(view)]
-    return f"Inconclusive, with an FG-ARI at E0/T0 {view.results.learning_rule} for a seed: {listed(names)}." * bool(
-        names
-    )
+    if not names:
+        return ""
+    return f"Inconclusive, since a seed learned task 0 to an FG-ARI {view.results.learning_rule}: {listed(names)}."
 
 
 def unchanged_slots_caveat(view: View) -> str:
@@ -38,7 +38,7 @@ def unchanged_slots_caveat(view: View) -> str:
         "DRwT never changes the slots, so its task pairs of different checkpoints coincide: read its purity by task "
         "within one checkpoint."
     )
-    return caveat * any(series.mark and series.strategy.startswith("drwt") for series in view.series)
+    return caveat if any(series.mark and series.strategy.startswith("drwt") for series in view.series) else ""
 
 
 def _failed(view: View) -> set[str]:
@@ -60,7 +60,11 @@ def facts(view: View, series: Series) -> pd.Series:
 
 
 def overlaid(view: View) -> View:
-    """Only the lines whose slots are drawn together, each in its own colour."""
+    """The result has only the lines whose slots are drawn together, each in its own colour."""
     kept = view.results.table("lines").query("overlaid")[["model", "strategy"]]
     tables = {name: kept.merge(table) for name, table in view.results.tables.items() if set(kept) <= set(table)}
-    return View(replace(view.results, tables=tables), view.style, is_part=True)
+    part = View(replace(view.results, tables=tables), view.style, is_part=True)
+    if view.chosen is None:
+        return part
+    own = {(each.model, each.strategy): each for each in part.series}
+    return replace(part, chosen=tuple(own[key] for each in view.chosen if (key := (each.model, each.strategy)) in own))

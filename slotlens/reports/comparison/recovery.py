@@ -6,35 +6,54 @@ from typing import Any
 import numpy as np
 from matplotlib.lines import Line2D
 
-from slotlens.reports.figures.parts import Legend, ReportFigure, panel_grid, point_key, wrap
-from slotlens.reports.style import GREY, nth_colour, nth_marker
-from slotlens.reports.text import DAGGER, RHO, number
+from slotlens.reports.figures.parts import (
+    Legend,
+    ReportFigure,
+    RoomyTicks,
+    even_columns,
+    panel_grid,
+    point_key,
+    share_range,
+    small_text,
+    wrap,
+)
+from slotlens.reports.style import GREY, nth_marker
+from slotlens.reports.style_file import Appearance
+from slotlens.reports.text import RHO, number
 from slotlens.reports.view import View, sentences
 from slotlens.store.results import PAPER
-from slotlens.task_pairs import TaskPair
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
+    """A panel is a score and a purity, such as `fg_ari:task_pair` or `mse:one_checkpoint:shape`."""
     everything = view.results.table("recovery")
-    points = everything.dropna(subset=["purity", "recovered"])
     models = list(dict.fromkeys(everything["model"]))
+    # The correlations are over all arms, so a choice of lines leaves this figure as it is.
+    points = everything.dropna(subset=["purity", "recovered"])
     if points["model"].nunique() < 3:
         return
-    looks = {model: (nth_colour(place), nth_marker(place)) for place, model in enumerate(models)}
-    keys = [(point_key(*looks[model]), view.model_label(model)) for model in models]
+    looks = {}
+    for place, model in enumerate(models):
+        looks[model] = (
+            view.style.names.models.get(model, Appearance()).color or view.style.colour(place),
+            nth_marker(place),
+        )
+    keys = [(point_key(*looks[model]), view.model_label(model)) for model in models if model in set(points["model"])]
     if points["failed"].any():
         hollow = Line2D(
             [], [], linestyle="none", marker="o", markersize=4, markerfacecolor="none", markeredgecolor=GREY
         )
-        keys.append((hollow, "T0 not learned"))
-    scores = list(dict.fromkeys(points["score"]))
-    measures = list(dict.fromkeys(zip(points["variant"], points["by"], strict=True)))
-    cells = [(score, *measure) for score in scores for measure in measures]
-    legend = Legend(keys, view.style.width, 0.8)
-    figure, panels = panel_grid(view.style, len(cells), len(measures), 1.5, legend, sharex="col", sharey="row")
-    correlations = view.results.table("recovery_correlations").set_index(["score", "variant", "by"])
-    checkpoint = f"T{TaskPair.parse(view.pairs[-1]).trained}"
-    for place, (axes, (score, variant, by)) in enumerate(zip(panels, cells, strict=True)):
+        keys.append((hollow, "Hollow: task 0 not learned"))
+    cells = {
+        f"{score}:{by}" if variant == PAPER else f"{score}:{variant}:{by}": (score, variant, by)
+        for score, variant, by in points[["score", "variant", "by"]].to_numpy()
+    }
+    first = points["score"].iloc[0]
+    shown = [cells[key] for key in view.panels(list(cells), [key for key in cells if cells[key][0] == first])]
+    columns = even_columns(len(shown), 3)
+    figure, panels = panel_grid(view.style, len(shown), columns, 1.75, Legend(keys, view.style.width, 0.8))
+    correlations = view.results.table("recovery_correlations").set_index(["score", "variant", "by"]).to_dict("index")
+    for axes, (score, variant, by) in zip(panels, shown, strict=True):
         own = points[(points["score"] == score) & (points["variant"] == variant) & (points["by"] == by)]
         for model, purity, recovered, failed in own[["model", "purity", "recovered", "failed"]].to_numpy():
             colour, marker = looks[model]
@@ -42,35 +61,41 @@ def draw(view: View) -> Iterator[ReportFigure]:
             axes.plot(
                 purity, recovered, marker, color=colour, markerfacecolor=filling, markersize=4, markeredgewidth=0.7
             )
-        lines = _correlations(correlations.to_dict("index")[score, variant, by])
-        axes.set_title("\n".join(wrap(line, view.style.width / len(measures) - 0.1) for line in lines))
+        room = (view.style.width - 0.4) / columns - 0.1
+        lines = _correlations(correlations[score, variant, by])
+        axes.set_title("\n".join(wrap(line, room, small_text()) for line in lines), size="small")
         name = (
-            f"task pair{DAGGER * bool(view.marks)}"
+            view.factor_name(by)
             if variant == PAPER
-            else f"{by.replace('task_pair', 'task')}, at {checkpoint}"
+            else f"{view.factor_name(by).removesuffix(' pair')}, last checkpoint"
         )
-        if place >= len(cells) - len(measures):
-            axes.set_xlabel(wrap(f"Purity by {name}", view.style.width / len(measures) - 0.2))
-        if place % len(measures) == 0:
-            axes.set_ylabel(f"{view.label(score)} recovered")
-        axes.locator_params(nbins=4)
+        axes.set_xlabel(wrap(f"Purity by {name}", room))
+        axes.xaxis.set_major_locator(RoomyTicks(4, steps=[1, 2, 5, 10]))
+        axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])
+        axes.margins(0.08)
         axes.grid()
+    for score in dict.fromkeys(cell[0] for cell in shown):
+        own_panels = [axes for axes, cell in zip(panels, shown, strict=True) if cell[0] == score]
+        share_range(own_panels, f"{view.label(score)} recovered")
     caption = sentences(
         f"Purity at k = {view.k} under sequential training, against the share of the first task's forgetting that DPR "
-        f"recovers. A point is one seed; {RHO} is Spearman's over the means of the arms that have all of their points.",
-        f"Hollow: FG-ARI at E0/T0 is {view.results.learning_rule}, which is inconclusive. "
-        "Such arms count only where stated." * bool(points["failed"].any()),
+        f"recovers. A point is one seed; {RHO} is Spearman's over the means of the models that have all of their points.",
+        f"Hollow: task 0 was learned to an FG-ARI {view.results.learning_rule}, which is inconclusive. Such models count "
+        "only where stated."
+        if points["failed"].any()
+        else "",
         "A seed has no point where it lacks the score, or forgot nothing beyond its interval."
-        * (len(points) < len(everything)),
+        if len(points) < len(everything)
+        else "",
         view.equal_n,
-        view.marks,
+        "Purity by task pair pools checkpoints, so a mere rotation between them would change it." if view.marks else "",
         view.setting,
     )
     yield ReportFigure(figure, everything, caption)
 
 
 def _correlations(row: dict[Any, Any]) -> list[str]:
-    named = {f"over {row['arms']} arms": row["rho"]}
+    named = {f"over {row['arms']} models": row["rho"]}
     if row["arms_all"] > row["arms"]:
-        named[f"over {row['arms_all']}, with hollow"] = row["rho_all"]
+        named = {f"over {row['arms']} that learned": row["rho"], f"over all {row['arms_all']}": row["rho_all"]}
     return [f"{RHO} = {number(rho, 2)} {name}" for name, rho in named.items() if not np.isnan(rho)]

@@ -11,13 +11,16 @@ from slotlens.reports.figures import (
     homogeneity,
     overlays,
     reconstructions,
+    rho,
     sample_size,
     scores,
+    summary,
 )
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.view import View
 
 FIGURES: dict[str, Callable[[View], Iterator[ReportFigure]]] = {
+    "summary": summary.draw,
     "embedding-task-pairs": embedding.by_task_pair,
     "embedding-factors": embedding.by_factor,
     "homogeneity": homogeneity.draw,
@@ -25,7 +28,7 @@ FIGURES: dict[str, Callable[[View], Iterator[ReportFigure]]] = {
     "purity-controls": controls.purity,
     "similarity-controls": controls.similarity,
     "gates": gates.draw,
-    "rho-controls": controls.rho,
+    "rho-controls": rho.draw,
     "scores": scores.draw,
     "reconstructions": reconstructions.draw,
     "overlays": overlays.draw,

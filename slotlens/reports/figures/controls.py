@@ -1,70 +1,61 @@
-"""Each of the paper's three measures beside its controls."""
+"""Purity and inter-task similarity beside their controls."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from matplotlib.axes import Axes
-
-from slotlens.reports.figures.dots import dot_panel, dot_plot
+from slotlens.reports.figures.dots import DotPlot
+from slotlens.reports.figures.homogeneity import TASK_PAIR_MEANING
 from slotlens.reports.figures.parts import ReportFigure
-from slotlens.reports.text import RHO
-from slotlens.reports.variants import NEIGHBOUR_VARIANTS, RHO_VARIANTS, explain_variants, variant_name
-from slotlens.reports.view import Estimate, Series, View, label_name, sentences
-from slotlens.store.results import ALL, DIFFERENT, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
+from slotlens.reports.variants import NEIGHBOUR_VARIANTS, variant_name
+from slotlens.reports.view import Estimate, Series, View
+from slotlens.store.results import ALL, EACH_TASK_ONCE, EQUAL_N, NO_COPIES, ONE_CHECKPOINT, PAPER, PURITY, SIMILARITY
+from slotlens.task_pairs import TaskPair
 
 NEIGHBOUR_ROWS = {variant: variant_name(variant) for variant in NEIGHBOUR_VARIANTS}
+BASELINES = ("untrained", "pixels")
 
 
 def purity(view: View) -> Iterator[ReportFigure]:
-    panels = {by: f"Purity by {label_name(by)}" for by in view.labels}
-    if dots := dot_plot(view, panels, NEIGHBOUR_ROWS, partial(_purity, view)):
-        yield ReportFigure(
-            *dots, _caption(view, f"Purity at k = {view.k}, with its controls.", list(dots.data["row"]), view.marks)
-        )
-
-
-def purity_panel(axes: Axes, view: View, by: str | None = None) -> None:
-    by = view.choose(by, view.labels, "label")
-    dot_panel(axes, view, by, f"Purity by {label_name(by)}", NEIGHBOUR_ROWS, partial(_purity, view))
+    panels = {by: f"Purity by {view.factor_name(by)}" for by in view.labels}
+    has_copies = any(
+        _purity(view, each, by, NO_COPIES) != _purity(view, each, by, PAPER) for each in view.series for by in panels
+    )
+    usual = [PAPER, EQUAL_N, "no_twins", ONE_CHECKPOINT, EACH_TASK_ONCE, *BASELINES]
+    if has_copies and view.marks:
+        usual.insert(2, NO_COPIES)
+    plot = DotPlot(panels, NEIGHBOUR_ROWS, partial(_purity, view), usual, partial(_chance, view))
+    opening = f"Purity, the share of a slot's {view.k} nearest slots that have its label, beside its controls."
+    yield from plot.draw(view, opening, TASK_PAIR_MEANING if len(view.pairs) > 1 else "", view.checkpoint_caveat)
 
 
 def _purity(view: View, series: Series, by: str, variant: str) -> Estimate:
-    return view.estimate(series, PURITY, variant, ALL, by, view.k)
+    found = view.estimate(series, PURITY, variant, ALL, by, view.k)
+    return found if found.exists else Estimate()
+
+
+def _chance(view: View, series: Series, by: str, variant: str) -> Estimate:
+    """A control has its own chance level, or else that of all slots if it leaves the labels' shares as they are."""
+    if variant == "adjusted":
+        return Estimate(0)
+    if (own := _purity(view, series, by, f"{variant}_chance")).exists:
+        return own
+    return _purity(view, series, by, "chance") if keeps_label_shares(series, variant) else Estimate()
+
+
+def keeps_label_shares(series: Series, variant: str) -> bool:
+    """Some controls take each task once, which changes the labels' shares if the tasks were pooled unequally often."""
+    repeats = Counter(TaskPair.parse(pair).evaluated for pair in series.pairs)
+    return variant not in (EACH_TASK_ONCE, *BASELINES) or len(set(repeats.values())) == 1
 
 
 def similarity(view: View) -> Iterator[ReportFigure]:
     def estimate(series: Series, metric: str, variant: str) -> Estimate:
         return view.estimate(series, metric, variant, ALL, "task_pair", view.k)
 
-    panels = {SIMILARITY: "Inter-task similarity"}
-    if len(view.pairs) > 1 and (dots := dot_plot(view, panels, NEIGHBOUR_ROWS, estimate)):
-        opening = f"Mean cosine to the k = {view.k} nearest slots of other task pairs, with its controls."
-        yield ReportFigure(*dots, _caption(view, opening, list(dots.data["row"]), view.marks))
-
-
-def rho(view: View) -> Iterator[ReportFigure]:
-    if not view.series:
-        return
-    pair = view.pairs[0]
-    variants = view.measured(view.series[0], SLOW_MODE_RHO, "variant")
-    rows = {
-        variant: variant_name(variant)
-        for variant in (*RHO_VARIANTS, *(v for v in variants if v.startswith("iteration")))
-    }
-    for variant, ending in (("one_factor", ""), ("one_factor_standardised", ", std.")):
-        rows |= {f"{variant}:{factor}": f"Only {factor} differs{ending}" for factor in view.results.factors}
-
-    def estimate(series: Series, by: str, row: str) -> Estimate:
-        variant, _, factor = row.partition(":")
-        if factor and by == SAME:
-            return Estimate()
-        return view.estimate(series, SLOW_MODE_RHO, variant, pair, factor or by)
-
-    panels = {SAME: f"{RHO}, same factors", DIFFERENT: f"{RHO}, different factors"}
-    if dots := dot_plot(view, panels, rows, estimate, marked=False):
-        opening = f"Mean Spearman {RHO} between slow-mode ranks over all pairs of slots at {pair}, with its controls."
-        yield ReportFigure(*dots, _caption(view, opening, list(dots.data["row"]), ""))
-
-
-def _caption(view: View, opening: str, variants: list[str], marks: str) -> str:
-    return sentences(opening, explain_variants(variants), view.uncertainty("bars"), marks, view.setting)
+    if len(view.pairs) > 1:
+        usual = (PAPER, EQUAL_N, "no_twins", ONE_CHECKPOINT, "centred", "within_task", "noise_ceiling", *BASELINES)
+        panels = {SIMILARITY: "Inter-task similarity (cosine)"}
+        opening = f"A slot's mean cosine to its {view.k} nearest slots of other task pairs, beside its controls."
+        plot = DotPlot(panels, NEIGHBOUR_ROWS, estimate, usual, own_range=[SIMILARITY])
+        yield from plot.draw(view, opening, TASK_PAIR_MEANING, view.checkpoint_caveat)

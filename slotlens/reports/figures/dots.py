@@ -1,117 +1,170 @@
-"""Dot plots: a row a variant, a panel a measure, a colour a series."""
+"""Dot plots: a row is a control, a panel a measure, and a colour a series. Chance is a line."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.colors import to_rgba
 
-from slotlens.errors import SlotlensError
-from slotlens.reports.figures.curves import name_series
-from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, RoomyTicks, even_columns, panel_grid, point_key, wrap
-from slotlens.reports.style import nth_marker
-from slotlens.reports.view import Estimate, Series, View
-from slotlens.store.results import SIMILARITY
+from slotlens.reports.figures.curves import chance_levels
+from slotlens.reports.figures.parts import (
+    Legend,
+    ReportFigure,
+    RoomyTicks,
+    even_columns,
+    label_width,
+    lines_height,
+    panel_grid,
+    small_text,
+    wrap,
+)
+from slotlens.reports.figures.series import ALIKE, chance_key, drawn_once, model_sentence, series_keys
+from slotlens.reports.style import GREY, INK
+from slotlens.reports.variants import explain_variants
+from slotlens.reports.view import Estimate, Series, View, sentences
 
 TALLEST = 4.8
 """Inches, without the legend: a page must hold the caption too."""
-# These lie in a small part of [0, 1]. All other panels show the whole of it.
-OWN_RANGE = ("mse", SIMILARITY)
+COLUMNS = ["panel", "row", "series", "value", "low", "high", "n"]
+Estimator = Callable[[Series, str, str], Estimate]
+"""It gives the value of a series in a panel and a row."""
 
 
-class Dots(NamedTuple):
-    figure: Figure
-    data: pd.DataFrame
+@dataclass(frozen=True)
+class DotPlot:
+    panels: Mapping[str, str]
+    rows: Mapping[str, str]
+    """Both go from key to label. Those without a value are left out."""
+    estimate: Estimator
+    usual_rows: Sequence[str] | None = None
+    """These are drawn unless the author picks others; by default all are. The CSV file has them all."""
+    chance: Estimator | None = None
+    chance_name: str = "Chance"
+    own_range: Sequence[str] = ()
+    """These panels span their values. All others run from 0 to 1, or further if their values do."""
+    is_one_measure: bool = False
+    """Whether the panels share their range."""
+
+    def draw(self, view: View, opening: str, *caveats: str, explained: bool = True) -> Iterable[ReportFigure]:
+        data = estimates(view, self.panels, self.rows, self.estimate)
+        if data.empty:
+            return
+        keys = view.panels(list(dict.fromkeys(data["panel"])))
+        present = [row for row in self.rows if row in set(data.loc[data["panel"].isin(keys), "row"])]
+        rows = view.controls(present, present if self.usual_rows is None else self.usual_rows) or present
+        drawn = data[data["panel"].isin(keys) & data["row"].isin(rows)]
+        spans = [np.ptp(own["value"]) for key, own in drawn.groupby("panel") if key in self.own_range]
+        shown, joined = drawn_once(view, drawn, ["panel", "row"], ALIKE * min([1, *spans]) or 1e-9)
+        chances = estimates(view, keys, rows, self.chance) if self.chance else data[:0]
+        entries = series_keys(shown, lines=False)
+        if len(chances):
+            entries.append(chance_key(self.chance_name))
+
+        labels = [wrap(self.rows[row], view.style.width * 0.28, small_text()) for row in rows]
+        room = view.style.width - max(map(label_width, labels)) - 0.1
+        columns = even_columns(len(keys), max(1, int(room / 0.72)))
+        titles = [wrap(self.panels[key], room / columns - 0.08) for key in keys]
+        margin, lowest = 0.25 + 1.2 * lines_height(titles), lines_height(labels) + 0.02
+        roomy = margin + len(rows) * max(lowest + 0.04, min(0.36, 0.06 + 0.06 * len(shown)))
+        height = max(min(roomy, TALLEST / math.ceil(len(keys) / columns)), margin + len(rows) * lowest)
+        figure, grid = panel_grid(
+            view.style, len(keys), columns, height, Legend(entries, view.style.width), sharey=True
+        )
+        for axes, key, title in zip(grid, keys, titles, strict=True):
+            own = drawn[drawn["panel"] == key]
+            draw_dots(axes, shown, own, rows, bars=key not in self.own_range)
+            _draw_chance(axes, shown, chances[(chances["panel"] == key) & chances["row"].isin(own["row"])], rows)
+            row_axis(axes, labels)
+            axes.set_xlabel(title)
+        for axes, key in zip(grid, keys, strict=True):
+            peers = grid if self.is_one_measure else [axes]
+            low, high = min(each.dataLim.x0 for each in peers), max(each.dataLim.x1 for each in peers)
+            value_axis(axes, *((low, high) if key in self.own_range else (min(0, low), max(1, high))))
+        caption = sentences(
+            opening,
+            explain_variants(rows) if explained else "",
+            model_sentence(view),
+            joined,
+            view.uncertainty("error bars") if drawn["low"].notna().any() else "",
+            *caveats,
+            view.setting,
+        )
+        yield ReportFigure(figure, data, caption)
 
 
-def dot_plot(
-    view: View,
-    panels: Mapping[str, str],
-    rows: Mapping[str, str],
-    estimate: Callable[[Series, str, str], Estimate],
-    *,
-    marked: bool = True,
-    own_range: bool = False,
-) -> Dots | None:
-    """Plot `estimate(series, panel, row)`; both mappings go from key to label. Empty rows and panels are left out."""
-    if (data := _estimates(view, panels, rows, estimate)).empty:
-        return None
-    shown_rows = [row for row in rows if row in set(data["row"])]
-    shown_panels = list(dict.fromkeys(data["panel"]))
-    columns = even_columns(len(shown_panels), 2 if view.style.is_narrow else 4)
-    keys = [
-        (point_key(series.colour, nth_marker(place)), series.label + series.mark * marked)
-        for place, series in enumerate(view.series)
-    ]
-    roomy = 0.45 + len(shown_rows) * min(0.24, 0.11 + 0.02 * len(view.series))
-    height = max(min(roomy, TALLEST / math.ceil(len(shown_panels) / columns)), 0.45 + len(shown_rows) * LINE_HEIGHT)
-    figure, grid = panel_grid(
-        view.style, len(shown_panels), columns, height, Legend(keys, view.style.width, 0.8), sharey=True
-    )
-    for axes, panel in zip(grid, shown_panels, strict=True):
-        _draw_panel(axes, view, data[data["panel"] == panel], {row: rows[row] for row in shown_rows}, own_range)
-        axes.set_xlabel(wrap(panels[panel], (view.style.width - 1.3) / columns))
-    return Dots(figure, data[["panel", "row", "series", "value", "low", "high", "n"]])
-
-
-def dot_panel(
-    axes: Axes,
-    view: View,
-    panel: str,
-    label: str,
-    rows: Mapping[str, str],
-    estimate: Callable[[Series, str, str], Estimate],
-    own_range: bool = False,
-) -> None:
-    """One panel of `dot_plot`, on the caller's axes."""
-    if (data := _estimates(view, [panel], rows, estimate)).empty:
-        raise SlotlensError(f"These results have no value of {label}.")
-    _draw_panel(axes, view, data, {row: name for row, name in rows.items() if row in set(data["row"])}, own_range)
-    axes.set_xlabel(label)
-    name_series(axes)
-
-
-def _estimates(
-    view: View, panels: Iterable[str], rows: Iterable[str], estimate: Callable[[Series, str, str], Estimate]
-) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"panel": panel, "row": row, "place": place, "series": series.label, **value._asdict()}
+def estimates(view: View, panels: Iterable[str], rows: Iterable[str], estimate: Estimator) -> pd.DataFrame:
+    found = [
+        (panel, row, series.csv_label, value.value, value.low, value.high, value.n)
         for panel in panels
         for row in rows
-        for place, series in enumerate(view.series)
+        for series in view.series
         if (value := estimate(series, panel, row)).exists
-    )
+    ]
+    return pd.DataFrame(found, columns=COLUMNS)
 
 
-def _draw_panel(axes: Axes, view: View, data: pd.DataFrame, rows: Mapping[str, str], own_range: bool) -> None:
-    count = len(view.series)
-    offsets = (np.arange(count) - (count - 1) / 2) * min(0.3, 0.8 / count)
-    for place, series in enumerate(view.series):
-        own = data[data["place"] == place]
-        heights = [list(rows).index(row) + offsets[place] for row in own["row"]]
-        axes.hlines(heights, own["low"], own["high"], color=series.colour, linewidth=0.8)
-        size = 3.6 if count < 4 else 3
+def offsets(count: int) -> np.ndarray:
+    """The series of one row lie this far from its middle."""
+    return (np.arange(count) - (count - 1) / 2) * 0.76 / count
+
+
+def draw_dots(axes: Axes, shown: Sequence[Series], data: pd.DataFrame, rows: Sequence[str], *, bars: bool) -> None:
+    """Each value is a mark with its interval, at the end of a pale bar if the axis starts from 0."""
+    for series, offset in zip(shown, offsets(len(shown)), strict=True):
+        own = data[data["series"] == series.csv_label]
+        heights = np.array([rows.index(row) for row in own["row"]]) + offset
+        if bars:
+            axes.barh(heights, own["value"], min(0.6, 0.7 / len(shown)), color=to_rgba(series.colour, 0.3), linewidth=0)
+        draw_intervals(axes, own, heights, INK if bars else series.colour, 4.5 if len(shown) < 3 else 2.5)
+        size = 3.2 if len(shown) < 4 else 2.8
         axes.plot(
             own["value"],
             heights,
-            nth_marker(place),
+            series.marker,
             color=series.colour,
             markersize=size,
             markeredgewidth=0,
             label=series.label,
         )
-    for row in range(0, len(rows), 2):
-        axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
-    axes.set_yticks(range(len(rows)), list(rows.values()))
-    axes.set_ylim(len(rows) - 0.5, -0.5)
-    if own_range or data["panel"].iloc[0] in OWN_RANGE:
-        axes.margins(x=0.08)
-        axes.ticklabel_format(axis="x", style="plain", useOffset=False)
-    else:
-        axes.set_xlim(min(0, data[["value", "low"]].min().min()) - 0.05, 1.05)
-    axes.xaxis.set_major_locator(RoomyTicks(3, steps=[1, 2, 5, 10]))
+    for place, row in enumerate(rows):
+        if row not in set(data["row"]):
+            axes.text(
+                0.04,
+                place,
+                "not defined",
+                transform=axes.get_yaxis_transform(),
+                va="center",
+                color=GREY,
+                size="small",
+            )
+
+
+def draw_intervals(axes: Axes, data: pd.DataFrame, heights: np.ndarray, colour: str, cap: float = 4.5) -> None:
+    """The caps are taller than a mark, so that a narrow interval still shows."""
+    ends = np.column_stack([data["low"], data["high"], np.full(len(data), np.nan)]).astype(float)
+    axes.plot(ends.ravel(), heights.repeat(3), "|-", color=colour, linewidth=0.6, markersize=cap, markeredgewidth=0.5)
+
+
+def row_axis(axes: Axes, labels: Sequence[str]) -> None:
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
+
+
+def value_axis(axes: Axes, low: float, high: float) -> None:
+    margin = 0.06 * (high - low or abs(high) or 1)
+    axes.set_xlim(low and low - margin, high + margin)
+    axes.xaxis.set_major_locator(RoomyTicks(5 if axes.bbox.width > 2 * axes.figure.dpi else 3, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(lambda value, _: f"{round(value, 10):zg}".replace("-", "\N{MINUS SIGN}"))
     axes.grid(axis="x")
+
+
+def _draw_chance(axes: Axes, shown: Sequence[Series], chances: pd.DataFrame, rows: Sequence[str]) -> None:
+    """The line steps aside in a row whose chance level is another."""
+    for row, own in chances.groupby("row"):
+        place, values = rows.index(str(row)), own.set_index("series")["value"]
+        for level, look in chance_levels({each: values.get(each.csv_label, np.nan) for each in shown}):
+            axes.plot([level, level], [place - 0.5, place + 0.5], **look)

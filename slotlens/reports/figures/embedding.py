@@ -1,122 +1,145 @@
 """The joint embedding, coloured by task pair or by each factor."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.markers import MarkerStyle
 
-from slotlens.errors import SlotlensError
-from slotlens.reports.figures.parts import LINE_HEIGHT, Legend, ReportFigure, even_columns, panel_grid, point_key, wrap
-from slotlens.reports.style import GREY, as_keys, factor_colours, nth_colour, pair_colour, pair_marker
+from slotlens.reports.figures.insets import Arrangement, draw_map, extent
+from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, lines_height, panel_grid, point_key, wrap
+from slotlens.reports.figures.series import value_key
+from slotlens.reports.naming import capitalised
+from slotlens.reports.style import GREY, Style, as_keys, pair_marker
 from slotlens.reports.text import listed, span
-from slotlens.reports.view import Series, View, label_name, sentences
-from slotlens.task_pairs import TaskPair
+from slotlens.reports.view import Series, View, sentences
 
 METHOD_NAMES = {"tsne": "t-SNE", "umap": "UMAP", "pca": "PCA"}
-LARGEST_PANEL = 2.6
-MOST_KEYS = 32
+TALLEST = 5.4
+MOST_KEYS = 16
+"""The palette has this many colours."""
 RARE = "#d9d9d9"
+COLUMNS_DRAWN = ["dimension_1", "dimension_2", "task_pair"]
+
+
+class Colouring(NamedTuple):
+    colours: list[str]
+    """There is one for each slot."""
+    legend: Legend
+    caveat: str
+
+
+class _Grid(NamedTuple):
+    columns: int
+    arrangement: Arrangement
+    side: float
+    """A map's side in inches."""
+
+    @property
+    def height(self) -> float:
+        return self.side * extent(self.arrangement)[1] + 0.08
 
 
 def by_task_pair(view: View) -> Iterator[ReportFigure]:
     points = {series: rows for series in view.series if len(rows := view.rows("embedding", series))}
     if not points:
         return
-    width = view.style.width
-    columns = even_columns(len(points), 2 if view.style.is_narrow else 3)
-    side = min(width / columns, LARGEST_PANEL)
-    titles = [wrap(series.label + series.mark, side - 0.1) for series in points]
-    legend = Legend([(point_key(pair_colour(pair), pair_marker(pair)), pair) for pair in view.pairs], width, 0.8)
-    title_height = LINE_HEIGHT * max(title.count("\n") + 1 for title in titles)
-    figure, panels = panel_grid(view.style, len(points), columns, side + title_height, legend)
-    for axes, title, rows in zip(panels, titles, points.values(), strict=True):
-        _scatter(axes, rows, list(rows["task_pair"].map(pair_colour)), side)
+    view.panels(["task_pair"])
+    shown: list[Series] = []
+    for series, rows in points.items():
+        if not any(each.model == series.model and _is_same_map(points[each], rows) for each in shown):
+            shown.append(series)
+    repeats = "A strategy whose slots are another's is drawn once." if len(shown) < len(points) else ""
+    if view.style.axes is not None:
+        shown = shown[:1]
+    grid = _grid(view.style, len(shown))
+    titles = [wrap(series.label, view.style.width / grid.columns - 0.1) for series in shown]
+    legend = colouring(view, pd.concat(points.values()), "task_pair", view.style.width).legend
+    figure, panels = panel_grid(view.style, len(shown), grid.columns, grid.height + 1.2 * lines_height(titles), legend)
+    for axes, title, series in zip(panels, titles, shown, strict=True):
+        rows = points[series]
+        draw_map(axes, rows, colouring(view, rows, "task_pair", view.style.width).colours, grid.side, grid.arrangement)
         axes.set_title(title)
-    caption = sentences("Slots coloured by task pair.", _method(view, list(points)), view.marks, view.setting)
-    yield ReportFigure(figure, pd.concat(points.values()).drop(columns="picture"), caption)
+    if view.style.axes is not None:
+        legend.under(view.style.axes)
+    caption = sentences(
+        "Each mark is a slot, coloured by the task of its image"
+        + (" and by the checkpoint that encoded it." if view.marks else "."),
+        insets_sentence(points[shown[0]]) if grid.arrangement != "none" else "",
+        repeats,
+        method_sentence(view, shown),
+        view.checkpoint_caveat,
+        view.setting,
+    )
+    yield ReportFigure(figure, _plotted(pd.concat(points.values())), caption)
 
 
 def by_factor(view: View) -> Iterator[ReportFigure]:
     for series in view.series:
         rows = view.rows("embedding", series)
-        factors = {
-            name: info for name, info in view.results.factors.items() if name in rows and rows[name].notna().any()
-        }
-        if not factors:
+        present = [name for name in view.results.factors if name in rows and rows[name].notna().any()]
+        if not present:
             continue
-        width = view.style.width
-        columns = even_columns(len(factors), 3)
-        side = min(width / columns, LARGEST_PANEL)
-        colours = {name: factor_colours(info) for name, info in factors.items()}
-        labels = {name: as_keys(rows[name], colours[name]) for name in factors}
-        colours = {name: _distinct(colours[name], labels[name]) for name in factors}
-        keys = [_key(labels[name], colours[name], side) for name in factors]
-        pairs = sorted(set(rows["task_pair"]), key=TaskPair.parse)
-        markers = Legend([(point_key(GREY, pair_marker(pair)), pair) for pair in pairs], width, 0.8)
-        height = side + LINE_HEIGHT + max(key.height for key in keys)
-        figure, panels = panel_grid(view.style, len(factors), columns, height, markers)
-        for axes, name, key in zip(panels, factors, keys, strict=True):
-            _scatter(axes, rows, [colours[name].get(label, RARE) for label in labels[name]], side)
-            axes.set_title(wrap(name, side - 0.1))
-            if key.entries:
-                key.under(axes)
+        labels = [
+            by for by in view.panels([*view.results.factors, "task_pair"], present) if by in (*present, "task_pair")
+        ]
+        if not labels:
+            continue
+        grid = _grid(view.style, len(labels))
+        cell = view.style.width / grid.columns
+        colourings = [colouring(view, rows, by, cell - 0.05) for by in labels]
+        titles = [wrap(capitalised(view.factor_name(by)), cell - 0.1) for by in labels]
+        has_markers = len(series.pairs) > 1 and "task_pair" not in labels and view.style.axes is None
+        keys = [(point_key(GREY, pair_marker(pair)), view.pair_name(pair)) for pair in series.pairs]
+        height = grid.height + 1.2 * lines_height(titles) + max(each.legend.height for each in colourings)
+        markers = Legend(keys if has_markers else [], view.style.width, 0.8)
+        figure, panels = panel_grid(view.style, len(labels), grid.columns, height, markers)
+        for axes, title, each in zip(panels, titles, colourings, strict=True):
+            draw_map(axes, rows, each.colours, grid.side, grid.arrangement)
+            axes.set_title(title)
+            each.legend.under(axes)
         caption = sentences(
-            f"Slots of {series.label}{series.mark}, coloured by the {listed(list(factors))} of their objects; "
-            "markers give the task pair.",
-            f"Grey: values other than the {MOST_KEYS} most frequent."
-            * any(set(labels[name]) - set(colours[name]) for name in factors),
-            _method(view, [series]),
-            view.marks if series.mark else "",
+            f"Each mark is a slot of {series.label}, coloured by the {listed(list(map(view.factor_name, labels)))} of "
+            "its object" + ("; every panel has the same map." if len(labels) > 1 else "."),
+            insets_sentence(rows) if grid.arrangement != "none" else "",
+            *(each.caveat for each in colourings),
+            method_sentence(view, [series]),
+            view.checkpoint_caveat if series.mark else "",
             view.setting,
         )
-        yield ReportFigure(figure, rows.drop(columns="picture"), caption, series.slug)
+        yield ReportFigure(figure, _plotted(rows), caption, series.slug)
 
 
-def panel(axes: Axes, view: View, by: str = "task_pair") -> None:
-    """The slots of the first series, coloured by task pair or by a factor."""
-    rows = view.rows("embedding", view.series[0])
-    if not len(rows):
-        raise SlotlensError("These results have no embedding. Analyse without figures=False, and with 5 slots or more.")
-    colours: dict[Any, str] = {pair: pair_colour(pair) for pair in view.pairs}
-    if view.choose(by, ["task_pair", *(name for name in view.results.factors if name in rows)], "label") != "task_pair":
-        colours = factor_colours(view.results.factors[by])
-    labels = as_keys(rows[by], colours)
-    colours, side = _distinct(colours, labels), axes.bbox.height / axes.figure.dpi
-    _scatter(axes, rows, [colours.get(label, RARE) for label in labels], side)
-    axes.set_title(label_name(by))
-    _key(labels, colours, side).under(axes)
-
-
-def _distinct(colours: dict[int | str, str], labels: pd.Series) -> dict[int | str, str]:
+def colouring(view: View, rows: pd.DataFrame, by: str, width: float) -> Colouring:
     """Where a factor has more values than there are colours to tell apart, they go to its most frequent ones."""
-    if len(colours) <= MOST_KEYS:
-        return colours
-    frequent = set(labels.value_counts().index[:MOST_KEYS])
-    return {value: nth_colour(place) for place, value in enumerate(each for each in colours if each in frequent)}
+    colours = view.colours(by)
+    labels = as_keys(rows[by], colours)
+    counts = labels.value_counts()
+    present = [value for value in colours if value in counts.index]
+    has_rare = by != "task_pair" and len(present) > MOST_KEYS
+    if by != "task_pair" and len(colours) > MOST_KEYS:
+        # All series count, so that a value has the same colour in each one's figure.
+        frequent = as_keys(view.results.table("embedding")[by].dropna(), colours).value_counts().index[:MOST_KEYS]
+        colours = {
+            value: view.style.colour(place) for place, value in enumerate(each for each in colours if each in frequent)
+        }
+        has_rare = any(value not in colours for value in present)
+    entries: list[tuple[Any, str]] = [
+        value_key(view, by, value, colours[value]) for value in present if value in colours
+    ]
+    caveat = ""
+    if has_rare:
+        entries.append((point_key(RARE), "other"))
+        caveat = f"Only the {MOST_KEYS} most frequent of {len(present)} values of {view.factor_name(by)} have a colour."
+    return Colouring([colours.get(label, RARE) for label in labels], Legend(entries, width, 0.7), caveat)
 
 
-def _key(labels: pd.Series, colours: dict[int | str, str], width: float) -> Legend:
-    present = set(labels)
-    entries = [(point_key(colour), str(value)) for value, colour in colours.items() if value in present]
-    return Legend(entries, width, 0.5)
+def insets_sentence(rows: pd.DataFrame) -> str:
+    pictures = ", with the objects of some of their slots" if rows["picture"].notna().any() else ""
+    return f"Insets magnify the lettered regions, which were picked at random{pictures}."
 
 
-def _scatter(axes: Axes, rows: pd.DataFrame, colours: Sequence[str], side: float) -> None:
-    """One collection in the rows' shuffled order, so that no task pair is drawn over the others."""
-    area = min(12, max(2.0, 1800 * side**2 / len(rows)))
-    drawn = axes.scatter(rows["dimension_1"], rows["dimension_2"], s=area, c=colours, linewidths=0, rasterized=True)
-    markers = {pair: MarkerStyle(pair_marker(pair)) for pair in set(rows["task_pair"])}
-    paths = {pair: marker.get_path().transformed(marker.get_transform()) for pair, marker in markers.items()}
-    drawn.set_paths([paths[pair] for pair in rows["task_pair"]])
-    axes.set(xticks=[], yticks=[], box_aspect=1, anchor="N")
-    axes.set_aspect("equal", adjustable="datalim")
-    axes.margins(0.03)
-    axes.spines[:].set(visible=True, color="#cccccc")
-
-
-def _method(view: View, drawn: list[Series]) -> str:
+def method_sentence(view: View, drawn: list[Series]) -> str:
     fits = pd.concat(view.rows("embedding_fit", series) for series in drawn)
     first = fits.iloc[0]
     settings = {
@@ -134,3 +157,30 @@ def _method(view: View, drawn: list[Series]) -> str:
         f"seed {span(fits['seed'], 'd')}; "
         f"neighbour recall {span(fits['recall'], '.2f')} at k = {span(fits['recall_k'])}."
     )
+
+
+def _grid(style: Style, count: int) -> _Grid:
+    """Insets stand beside a few maps and below more. They are left out only if the figure would outgrow a page."""
+    if style.axes is not None:
+        width, height = style.axes.bbox.size / style.axes.figure.dpi
+        return _Grid(1, "right", min(height, width / extent("right")[0]))
+    options: list[tuple[int, Arrangement]] = [(1 if style.is_narrow else count, "right")] if count <= 2 else []
+    if count == 1 and not style.is_narrow:
+        options = [(1, "row")]
+    columns = even_columns(count, 3 if style.is_narrow else 4)
+    options.append((columns, "below" if style.width / columns > 1.3 else "one below"))
+    for columns, arrangement in options:
+        wide, tall = extent(arrangement)
+        side = min((style.width / columns - 0.08) / wide, TALLEST / math.ceil(count / columns) / tall)
+        if side > 0.95:
+            return _Grid(columns, arrangement, side)
+    return _Grid(columns, "none", min(style.width / columns - 0.08, TALLEST / math.ceil(count / columns)))
+
+
+def _is_same_map(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    return first[COLUMNS_DRAWN].reset_index(drop=True).equals(second[COLUMNS_DRAWN].reset_index(drop=True))
+
+
+def _plotted(rows: pd.DataFrame) -> pd.DataFrame:
+    """The columns after the coordinates serve pictures and the explorer."""
+    return rows.loc[:, :"dimension_2"]  # type: ignore[misc]

@@ -1,14 +1,17 @@
 """The measures against training steps: when they emerge."""
 
+import re
 from collections.abc import Iterator
 
 import pandas as pd
 
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid
-from slotlens.reports.style import GREY, INK, nth_colour
+from slotlens.reports.figures.rho import PAIRINGS
+from slotlens.reports.naming import capitalised
+from slotlens.reports.style import GREY, INK, nth_marker
 from slotlens.reports.text import RHO, listed, span
 from slotlens.reports.view import View, sentences
-from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, PURITY, SAME, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.results import ALL, LAST_ITERATION, PAPER, PURITY, SIMILARITY, SLOW_MODE_RHO
 from slotlens.store.schema import file_safe
 
 PANELS = {
@@ -19,7 +22,7 @@ PANELS = {
 }
 CONTROL_LINE = "--"
 LINE_STYLES = {PAPER: "-", LAST_ITERATION: ":"}
-LABELS = {"task_pair": "task", SAME: "same factors", DIFFERENT: "different factors"}
+LABELS = {"task_pair": "Task", ALL: "All images", **PAIRINGS}
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
@@ -46,30 +49,43 @@ def _branches(rows: pd.DataFrame) -> list[list[str]]:
     return branches
 
 
+def _name(view: View, line: str) -> str:
+    if task := re.match(r"E(\d+)(/|$)", line):
+        return f"Task {task[1]} images"
+    return LABELS.get(line) or capitalised(view.factor_name(line))
+
+
 def _figure(view: View, rows: pd.DataFrame, run: str, suffix: str) -> ReportFigure:
-    metrics = [metric for metric in PANELS if metric in set(rows["metric"])]
+    metrics = view.panels([metric for metric in PANELS if metric in set(rows["metric"])])
     # FG-ARI has a line for each task, and the other measures one for each label.
     rows = rows.assign(line=rows["by"].where(rows["metric"] != "fg_ari", rows["task_pair"]))
-    colours = {line: nth_colour(place) for place, line in enumerate(dict.fromkeys(rows["line"]))}
-    entries = [(line_key(colour), LABELS.get(line, line)) for line, colour in colours.items()]
-    if LAST_ITERATION in set(rows["variant"]):
-        entries.append((line_key(INK, LINE_STYLES[LAST_ITERATION]), "last iteration"))
-    legend = Legend([*entries, (line_key(INK, CONTROL_LINE), "control")], view.style.width, 2.2)
+    drawn = rows[rows["metric"].isin(metrics)]
+    places = {line: place for place, line in enumerate(dict.fromkeys(rows["line"])) if line in set(drawn["line"])}
+    entries = [
+        (line_key(view.style.colour(place), marker=nth_marker(place)), _name(view, line))
+        for line, place in places.items()
+    ]
+    if LAST_ITERATION in set(drawn["variant"]):
+        entries.append((line_key(INK, LINE_STYLES[LAST_ITERATION]), "Last iteration"))
+    if set(drawn["variant"]) - set(LINE_STYLES):
+        entries.append((line_key(INK, CONTROL_LINE), "Control"))
+    legend = Legend(entries, view.style.width, 2.2)
     figure, panels = panel_grid(view.style, len(metrics), even_columns(len(metrics), 2), 1.35, legend)
     starts = rows.groupby("stage", sort=False)["step"].min()
     for axes, metric in zip(panels, metrics, strict=True):
         for (line, variant), curve in rows[rows["metric"] == metric].groupby(["line", "variant"], sort=False):
-            style, marker = LINE_STYLES.get(str(variant), CONTROL_LINE), "o" if len(curve) == 1 else None
-            axes.plot(curve["step"], curve["value"], color=colours[line], linestyle=style, marker=marker)
+            look = {"color": view.style.colour(places[line]), "marker": nth_marker(places[line]), "markeredgewidth": 0}
+            dashes = LINE_STYLES.get(str(variant), CONTROL_LINE)
+            axes.plot(curve["step"], curve["value"], linestyle=dashes, markevery=-(-len(curve) // 8), **look)
         for start in starts.iloc[1:]:
             axes.axvline(start, color=GREY, linewidth=0.5, zorder=0)
-        axes.set(xlabel="Step", ylabel=PANELS[metric])
+        axes.set(xlabel="Training step", ylabel=PANELS[metric])
         axes.locator_params(axis="x", nbins=4, integer=True)
     purity = rows[rows["metric"] == PURITY]
     caption = sentences(
         f"The measures on a fixed probe set during the training of {run}.",
         f"Vertical lines part the phases {listed(list(starts.index))}." if len(starts) > 1 else "",
-        f"Controls: purity and similarity without twins, and {RHO} of standardised gates.",
+        f"Controls: purity and similarity without identical objects, and {RHO} of standardised gates.",
         f"k = {span(purity['k'])}; n = {span(purity['n'])} foreground slots." if len(purity) else "",
     )
     return ReportFigure(figure, rows.drop(columns="line"), caption, suffix)

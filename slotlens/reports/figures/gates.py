@@ -5,78 +5,143 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.patches import Patch
+from matplotlib.transforms import ScaledTranslation
 
-from slotlens.errors import SlotlensError
-from slotlens.reports.figures.parts import Legend, ReportFigure, line_key
-from slotlens.reports.style import PALETTE
+from slotlens.reports.figures.parts import Legend, ReportFigure, RoomyTicks, panel_grid, wrap
+from slotlens.reports.figures.rho import PAIRINGS, RHO_MEANING
+from slotlens.reports.figures.series import shape_marker
+from slotlens.reports.style import INK
 from slotlens.reports.text import RHO, listed
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import Series, View, sentences
 from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, SAME
 
-PAIRINGS = {SAME: (PALETTE[5], "same factors"), DIFFERENT: (PALETTE[0], "different factors")}
+PAIRING_LOOKS = {
+    DIFFERENT: {"facecolor": "#dddddd", "edgecolor": "#888888", "linewidth": 0.5},
+    SAME: {"facecolor": to_rgba("#882255", 0.25), "edgecolor": "#882255", "linewidth": 1.0},
+}
+DISTRIBUTIONS = {
+    "rho": (PAPER, f"{RHO} of the gates"),
+    "standardised": ("standardised", f"{RHO}, standardised"),
+    LAST_ITERATION: (LAST_ITERATION, f"{RHO}, last iteration"),
+}
+"""Each panel has a variant and a label."""
+MAP, MOST_TICKS = "map", 12
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
     for series in view.series:
-        seed = series.seeds[0]
-        types = view.rows("gates_by_type", series).query(f"seed == {seed}").dropna(axis=1, how="all")
+        types = first_seed(view, "gates_by_type", series).dropna(axis=1, how="all")
         if not len(types):
             continue
-        legend = Legend([(line_key(colour), name) for colour, name in PAIRINGS.values()], view.style.width)
-        figure = view.style.canvas((3 if view.style.is_narrow else 2.6) + legend.height)
-        if view.style.is_narrow:
-            panels = figure.subplot_mosaic("MMM;PLS", height_ratios=[3, 2])
+        histograms = first_seed(view, "rho_histogram", series)
+        histograms = histograms.assign(density=_density(histograms))
+        filled = set(histograms.loc[histograms["pairs"] > 0, "variant"])
+        present = [MAP, *(key for key, (variant, _) in DISTRIBUTIONS.items() if variant in filled)]
+        keys = view.panels(present, [key for key in present if key != LAST_ITERATION])
+        legend = Legend(pairing_keys(histograms) if keys != [MAP] else [], view.style.width)
+        if view.style.is_narrow and len(keys) > 2 and keys[0] == MAP:
+            figure = view.style.canvas(3 + legend.height)
+            cells = figure.subplot_mosaic([[MAP] * (len(keys) - 1), keys[1:]], height_ratios=[3, 2])  # type: ignore[type-var]
+            legend.below(figure)
         else:
-            panels = figure.subplot_mosaic("MP;ML;MS", width_ratios=[3, 2])
-        legend.below(figure)
+            widths = [2.3 if key == MAP else 1 for key in keys]
+            figure, panels = panel_grid(view.style, len(keys), len(keys), 1.7, legend, widths)
+            cells = dict(zip(keys, panels, strict=True))
         factors = [name for name in view.results.factors if name in types]
-        histograms = view.rows("rho_histogram", series).query(f"seed == {seed}")
-        tables = [
-            _heat_map(panels["M"], types, factors),
-            _distribution(panels["P"], histograms, PAPER, f"{RHO}, mean gates"),
-            _distribution(panels["L"], histograms, LAST_ITERATION, f"{RHO}, last iteration"),
-            _distribution(panels["S"], histograms, "standardised", f"{RHO}, standardised"),
-        ]
+        gates = types.filter(regex=r"^z\d+$")
+        gates = gates[gates.mean().sort_values(kind="stable").index]
+        for key, axes in cells.items():
+            if key == MAP:
+                _heat_map(axes, view, gates, types[factors[0]])
+            else:
+                draw_distribution(axes, histograms, *DISTRIBUTIONS[key])
         caption = sentences(
-            f"Update gates of {series.label}, seed {seed}.",
-            "Map: z, the share given to the new candidate, averaged over iterations and over the slots of each of "
-            f"{len(types)} object types at {types['task_pair'].iloc[0]}, sorted by {listed(factors)}.",
-            f"Curves: Spearman {RHO} between slow-mode ranks, over random pairs of slots from one task pair: for the "
-            "mean gates, for those of the last iteration, and for the mean without each dimension's bias.",
+            f"Update gates of {series.label}, seed {series.seeds[0]}.",
+            "Map: the update gate z is the share of a slot's dimension that an iteration replaces, so dimensions with a "
+            f"low z are slow. A row is the mean over iterations and slots for one of {len(types)} object types "
+            f"({view.pair_name(types['task_pair'].iloc[0]).lower()}), sorted by {listed(list(map(view.factor_name, factors)))}."
+            if MAP in keys
+            else "",
+            f"Histograms: {RHO_MEANING} The slots are random pairs from one task pair, and identical objects agree in every factor."
+            if keys != [MAP]
+            else "",
+            "Standardised: without each dimension's mean and scale, which all slots share."
+            if "standardised" in keys
+            else "",
             view.setting,
         )
+        tables = [
+            pd.concat([types[factors].assign(panel=MAP), gates.round(3)], axis=1),
+            histograms.rename(columns={"variant": "panel"})[["by", "left", "right", "pairs", "panel", "density"]],
+        ]
         yield ReportFigure(figure, pd.concat(tables), caption, series.slug)
 
 
-def map_panel(axes: Axes, view: View) -> None:
-    """The gates of the first series, by object type."""
-    types = view.rows("gates_by_type", view.series[0])
-    if not len(types):
-        raise SlotlensError("These results have no update gates with factors to sort them by.")
-    types = types[types["seed"] == view.series[0].seeds[0]].dropna(axis=1, how="all")
-    _heat_map(axes, types, [name for name in view.results.factors if name in types])
+def first_seed(view: View, table: str, series: Series) -> pd.DataFrame:
+    rows = view.rows(table, series)
+    return rows[rows["seed"] == series.seeds[0]]
 
 
-def _heat_map(axes: Axes, types: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
-    gates = types.filter(regex=r"^z\d+$")
-    gates = gates[gates.mean().sort_values(kind="stable").index].round(3)
-    image = axes.imshow(gates, aspect="auto", interpolation="nearest", cmap="cividis", vmin=0, vmax=1)
-    bar = axes.figure.colorbar(image, ax=axes, label="Update gate z", pad=0.02, aspect=25)
-    bar.outline.set_linewidth(0.5)
-    places = pd.Series(np.arange(len(types))).groupby(types[factors[0]].to_numpy(), sort=False)
-    middles = places.mean()[:: -(-places.ngroups // 15)]
-    axes.set_yticks(middles, [str(value) for value in middles.index])
-    axes.hlines(places.max()[:-1] + 0.5, -0.5, gates.shape[1] - 0.5, color="white", linewidth=0.5)
-    axes.set(xlabel="Slot dimension, slowest first", ylabel=f"Object types, by {factors[0]}")
-    return pd.concat([types[factors].assign(panel="map"), gates], axis=1)
+def pairing_keys(histograms: pd.DataFrame) -> list[tuple[Patch, str]]:
+    present = set(histograms.loc[histograms["pairs"] > 0, "by"])
+    return [(Patch(**PAIRING_LOOKS[by]), name) for by, name in PAIRINGS.items() if by in present]  # type: ignore[arg-type]
 
 
-def _distribution(axes: Axes, histograms: pd.DataFrame, variant: str, label: str) -> pd.DataFrame:
-    tables = []
-    for by, (colour, _) in PAIRINGS.items():
+def draw_distribution(axes: Axes, histograms: pd.DataFrame, variant: str, label: str) -> None:
+    """The axis spans the values that rho takes, but for a thousandth of the pairs at each end."""
+    ends = []
+    for by, look in PAIRING_LOOKS.items():
         rows = histograms[(histograms["variant"] == variant) & (histograms["by"] == by)]
-        density = rows["pairs"] / (rows["right"] - rows["left"]) / max(rows["pairs"].sum(), 1)
-        axes.stairs(density, [*rows["left"], rows["right"].iloc[-1]], color=colour, linewidth=1)
-        tables.append(rows[["by", "left", "right", "pairs"]].assign(panel=variant, density=density))
-    axes.set(xlabel=label, ylabel="Density", xlim=(-1.02, 1.02), xticks=[-1, 0, 1])
-    return pd.concat(tables)
+        if rows["pairs"].sum():
+            edges = np.array([*rows["left"], rows["right"].iloc[-1]])
+            axes.stairs(_density(rows), edges, fill=True, label=PAIRINGS[by], **look)  # type: ignore[arg-type]
+            first, last = np.searchsorted(rows["pairs"].cumsum() / rows["pairs"].sum(), [0.001, 0.999])
+            ends += [edges[first], edges[last + 1]]
+    axes.set(xlabel=label, ylabel="Density of slot pairs", yticks=[], xlim=(min(ends) - 0.03, max(ends) + 0.03))
+    axes.xaxis.set_major_locator(RoomyTicks(4, steps=[1, 2, 5, 10]))
+
+
+def _density(histograms: pd.DataFrame) -> pd.Series:
+    totals = histograms.groupby(["variant", "by"])["pairs"].transform("sum").clip(lower=1)
+    return histograms["pairs"] / (histograms["right"] - histograms["left"]) / totals
+
+
+def _heat_map(axes: Axes, view: View, gates: pd.DataFrame, values: pd.Series) -> None:
+    """The colours span the middle 96% of the gates, which often crowd into a small part of [0, 1]."""
+    low, high = np.quantile(gates, [0.02, 0.98])
+    image = axes.imshow(gates, aspect="auto", interpolation="nearest", cmap="magma", vmin=low, vmax=high)
+    bar = axes.figure.colorbar(image, ax=axes, label="Update gate z", pad=0.02, aspect=22, extend="both")
+    bar.outline.set_linewidth(0.5)
+    bar.ax.locator_params(nbins=4)
+    by = str(values.name)
+    places = pd.Series(np.arange(len(gates))).groupby(values.to_numpy(), sort=False)
+    # A label goes only to a value whose rows lie a line of text from the last one's.
+    middles: dict[object, float] = {}
+    for value, middle in places.mean().items():
+        if middle - max(middles.values(), default=-np.inf) >= len(gates) / MOST_TICKS:
+            middles[value] = middle
+    shapes = [shape_marker(view, by, value) for value in middles]
+    if shapes[0] is None or view.own_value_names(by):
+        axes.set_yticks(list(middles.values()), [view.value_name(by, value) for value in middles])
+    else:
+        axes.set_yticks([])
+        beside = axes.get_yaxis_transform() + ScaledTranslation(-0.09, 0, axes.figure.dpi_scale_trans)
+        for shape, middle in zip(shapes, middles.values(), strict=True):
+            axes.plot(
+                0,
+                middle,
+                marker=shape,
+                color=INK,
+                markersize=9,
+                markeredgewidth=0,
+                transform=beside,
+                clip_on=False,
+                scalex=False,
+            )
+        axes.yaxis.labelpad = 14
+    if places.ngroups <= 2 * MOST_TICKS:
+        axes.hlines(places.max()[:-1] + 0.5, -0.5, gates.shape[1] - 0.5, color="white", linewidth=0.6)
+    axes.set(xlabel="Slot dimension, slowest first", ylabel=wrap(f"Objects, by {view.factor_name(by)}", 1.4))
+    axes.locator_params(axis="x", nbins=5, integer=True)

@@ -5,100 +5,159 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator, ScalarFormatter
+from matplotlib.colors import to_rgba
+from matplotlib.ticker import NullLocator
 
-from slotlens.errors import SlotlensError
-from slotlens.reports.figures.curves import draw_curve, name_series
-from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid
-from slotlens.reports.style import INK
-from slotlens.reports.view import Series, View, headline_variant, label_name, sentences
+from slotlens.reports.figures.curves import chance_levels, curve_table, plot_curve, share_axis
+from slotlens.reports.figures.parts import (
+    Legend,
+    ReportFigure,
+    RoomyTicks,
+    even_columns,
+    line_key,
+    panel_grid,
+    share_range,
+    wrap,
+)
+from slotlens.reports.figures.series import chance_key, drawn_once, model_sentence, series_keys
+from slotlens.reports.naming import capitalised
+from slotlens.reports.style import GREY
+from slotlens.reports.variants import explain_variants, variant_name
+from slotlens.reports.view import Series, View, headline_variant, sentences
 from slotlens.store.results import ALL, PAPER, PURITY
 
-DENSITY_BINS = 50
-LINES = {PAPER: ((), "purity"), "no_twins": ((4, 2), "without twins"), "chance": ((1, 2), "chance")}
-"""Dash lengths in points, and names."""
+DENSITY_BINS = 40
+DENSITY = "similarity"
+NO_TWINS, DASHED = "no_twins", (0, (3, 1.5))
+MOST_WITH_CONTROL = 2
+"""With more series than this, a second curve for each would hide the first."""
+TASK_PAIR_MEANING = "A task pair is a task's images together with the checkpoint that encodes them."
 
 
-def draw(view: View, variants: Sequence[str] = tuple(LINES)) -> Iterator[ReportFigure]:
+def draw(view: View, variants: Sequence[str] = (PAPER, NO_TWINS, "chance")) -> Iterator[ReportFigure]:
     if not view.labels:
         return
-    has_density = len(view.results.table("similarity_histogram")) > 0
-    count = has_density + len(view.labels)
-    entries = [(line_key(series.colour), series.label + series.mark) for series in view.series]
-    legend = Legend(
-        [*entries, *((line_key(INK, (0, dashes)), name) for dashes, name in map(LINES.__getitem__, variants))],
-        view.style.width,
-        2.2,
-    )
-    figure, panels = panel_grid(view.style, count, even_columns(count, 2 if view.style.is_narrow else 3), 1.35, legend)
-    tables = [_density(panels[0], view)] if has_density else []
-    tables += [_purity(axes, view, by, variants) for axes, by in zip(panels[has_density:], view.labels, strict=True)]
+    densities = _densities(view)
+    curves = pd.concat(_curves(view, by, variant) for by in view.labels for variant in variants)
+    if curves.empty:
+        return
+    keys = view.panels([DENSITY, *view.labels] if len(densities) else view.labels)
+    labels = [key for key in keys if key != DENSITY]
+    shown, joined = drawn_once(view, curves, ["panel", "variant", "x"])
+    present = [each for each in variants if each != PAPER and each in set(curves["line"])]
+    controls = view.controls(present, present if len(shown) <= MOST_WITH_CONTROL else ["chance"]) if labels else []
+    entries = series_keys(shown)
+    if NO_TWINS in controls:
+        entries.append((line_key(shown[0].colour if len(shown) == 1 else GREY, DASHED), variant_name(NO_TWINS)))
+    if "chance" in controls:
+        entries.append(chance_key())
+    columns = even_columns(len(keys), max(3, int(view.style.width / 1.05)))
+    height = 1.45 if len(shown) < 4 else 1.7
+    figure, panels = panel_grid(view.style, len(keys), columns, height, Legend(entries, view.style.width, 2.2))
+    cells = dict(zip(keys, panels, strict=True))
+    if DENSITY in cells:
+        _draw_density(cells[DENSITY], shown, densities, view.style.width / columns)
+    for by in labels:
+        _draw_purity(cells[by], shown, curves[curves["panel"] == f"purity by {by}"], controls)
+    name_purity_panels(view, {by: cells[by] for by in labels}, columns)
     caption = sentences(
-        f"Density over slots of the mean cosine to the k = {view.k} nearest slots of other task pairs." * has_density,
-        "Purity: the share of a slot's k nearest slots, by cosine, that have its label.",
+        "Purity is the share of a slot's k nearest slots, by cosine, that have its label." if labels else "",
+        f"Inter-task similarity is a slot's mean cosine to its {view.k} nearest slots of other task pairs."
+        if DENSITY in cells
+        else "",
+        TASK_PAIR_MEANING if len(view.pairs) > 1 else "",
         "By factor, a slot's own object at another checkpoint is no neighbour." if view.marks else "",
+        explain_variants([each for each in controls if each != "chance"]),
+        model_sentence(view),
+        joined,
         view.equal_n,
-        "Twins are slots whose objects agree in every factor." * ("no_twins" in variants),
-        view.uncertainty("bands") if pd.concat(tables)["low"].notna().any() else "One seed.",
-        view.marks,
+        view.uncertainty("bands") if curves["low"].notna().any() else "One seed.",
+        view.checkpoint_caveat,
         view.setting,
     )
-    yield ReportFigure(
-        figure, pd.concat(tables)[["panel", "series", "variant", "x", "value", "low", "high", "n"]], caption
-    )
+    data = pd.concat([densities, curves])[["panel", "series", "variant", "x", "value", "low", "high", "n"]]
+    yield ReportFigure(figure, data, caption)
 
 
-def density_panel(axes: Axes, view: View) -> None:
-    if not len(view.results.table("similarity_histogram")):
-        raise SlotlensError("Inter-task similarity needs two task pairs or more.")
-    _density(axes, view)
-    name_series(axes)
+def name_purity_panels(view: View, cells: dict[str, Axes], columns: int) -> None:
+    """A lone panel says on its axis what the purity is by. Several share the axis, and say it above."""
+    if len(cells) == 1:
+        [(by, axes)] = cells.items()
+        axes.set_ylabel(f"Purity by {view.factor_name(by)}")
+    elif cells:
+        share_range(list(cells.values()), "Purity")
+        for by, axes in cells.items():
+            axes.set_title(wrap(capitalised(view.factor_name(by)), view.style.width / columns - 0.25))
 
 
-def purity_panel(axes: Axes, view: View, by: str | None = None) -> None:
-    _purity(axes, view, view.choose(by, view.labels, "label"), tuple(LINES))
-    name_series(axes)
-
-
-def _density(axes: Axes, view: View) -> pd.DataFrame:
-    fine = view.results.table("similarity_histogram")
+def _densities(view: View) -> pd.DataFrame:
+    histograms = {each: rows for each in view.series if len(rows := view.rows("similarity_histogram", each))}
+    if not histograms:
+        return pd.DataFrame()
+    fine = pd.concat(histograms.values())
     step = (fine["right"] - fine["left"]).iloc[0]
-    width = step * np.ceil((fine["right"].max() - fine["left"].min()) / step / DENSITY_BINS)
+    # The bins suit the bulk of the slots, however far a few of them lie.
+    start = min(_bulk_start(rows["left"], rows["slots"]) for rows in histograms.values())
+    width = step * np.ceil((fine["right"].max() - start) / step / DENSITY_BINS)
     edges = np.arange(fine["right"].max(), fine["left"].min() - width + step / 2, -width)[::-1]
     tables = []
-    for series in view.series:
-        if len(rows := view.rows("similarity_histogram", series)):
-            density = np.histogram(rows["left"] + step / 2, edges, weights=rows["slots"], density=True)[0]
-            axes.stairs(density, edges, color=series.colour, linewidth=_line_width(view, series), label=series.label)
-            numbers = {"x": edges[:-1] + width / 2, "value": density, "n": rows["slots"].sum()}
-            tables.append(pd.DataFrame({"panel": "density", "series": series.label, "variant": PAPER, **numbers}))
-    axes.set(xlabel=f"Inter-task similarity, k = {view.k}", ylabel="Density")
+    for series, rows in histograms.items():
+        density = np.histogram(rows["left"] + step / 2, edges, weights=rows["slots"], density=True)[0]
+        numbers = {"x": edges[:-1] + width / 2, "value": density, "n": rows["slots"].sum(), "width": width}
+        tables.append(pd.DataFrame({"panel": "density", "series": series.csv_label, "variant": PAPER, **numbers}))
     return pd.concat(tables)
 
 
-def _purity(axes: Axes, view: View, by: str, variants: Sequence[str]) -> pd.DataFrame:
-    ks = sorted(view.results.measurements.query("metric == 'purity'")["k"].unique())
-    tables = []
-    for series in view.series:
-        width = _line_width(view, series)
-        for variant in variants:
-            dashes = LINES[variant][0]
-            shown = headline_variant(by) if variant == PAPER else variant
-            shown = shown if variant == "chance" else view.compared(shown)
-            estimates = [view.estimate(series, PURITY, shown, ALL, by, k) for k in ks]
-            # Dashes scale with the width, so this keeps those of coinciding lines in step.
-            style = (0, tuple(length / width for length in dashes))
-            look = {"linestyle": style, "linewidth": width, "marker": "o" if len(ks) == 1 else None}
-            look["label"] = series.label if variant == PAPER else LINES[variant][1]
-            curve = draw_curve(axes, series, ks, estimates, band=variant != "chance", **look)
-            tables.append(curve.assign(panel=f"purity by {by}", variant=shown))
-    axes.set(xscale="log", xlabel="k", ylabel=f"Purity by {label_name(by)}", ylim=(-0.02, 1.02))
-    axes.set_xticks(ks if len(ks) <= 7 else ks[::3])
-    axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
-    return pd.concat(tables)
+def _bulk_start(places: pd.Series, weights: pd.Series) -> float:
+    """One percent of the weight lies below this place."""
+    order = np.argsort(places.to_numpy(), kind="stable")
+    total = weights.to_numpy()[order].cumsum()
+    return places.to_numpy()[order][np.searchsorted(total, 0.01 * total[-1])]
 
 
-def _line_width(view: View, series: Series) -> float:
-    """A model's strategies often coincide, since DPR leaves slots as they are: its first line is the wider one."""
-    lines = [each for each in view.series if each.model == series.model]
-    return 1.9 if len(lines) > 1 and series == lines[0] else 0.9
+def _draw_density(axes: Axes, shown: list[Series], densities: pd.DataFrame, inches: float) -> None:
+    starts, width = [], densities["width"].iloc[0]
+    for series in shown:
+        if len(own := densities[densities["series"] == series.csv_label]):
+            edges = [*(own["x"] - width / 2), own["x"].iloc[-1] + width / 2]
+            filling = to_rgba(series.colour, 0.2 if len(shown) < 4 else 0)
+            axes.stairs(own["value"], edges, fill=True, facecolor=filling, edgecolor=series.colour, linewidth=0.8)
+            starts.append(_bulk_start(own["x"], own["value"]))
+    axes.set_xlim(min(starts) - 2 * width, densities["x"].max() + width)
+    axes.set(xlabel=wrap("Inter-task similarity", inches - 0.1), ylabel="Density of slots", yticks=[])
+    axes.xaxis.set_major_locator(RoomyTicks(4, steps=[1, 2, 5, 10]))
+    axes.ticklabel_format(axis="x", useOffset=False)
+
+
+def _curves(view: View, by: str, line: str) -> pd.DataFrame:
+    rows = view.results.measurements
+    ks = sorted(rows.loc[rows["metric"] == PURITY, "k"].unique())
+    variant = line if line == "chance" else view.compared(headline_variant(by) if line == PAPER else line)
+    tables = [
+        curve_table(each, ks, [view.estimate(each, PURITY, variant, ALL, by, k) for k in ks]) for each in view.series
+    ]
+    table = pd.concat([each for each in tables if len(each)] or tables)
+    if line == "chance":
+        table = table.assign(low=np.nan, high=np.nan)
+    return table.assign(panel=f"purity by {by}", variant=variant, line=line)
+
+
+def _draw_purity(axes: Axes, shown: list[Series], curves: pd.DataFrame, controls: list[str]) -> None:
+    lines = {line: curves[curves["line"] == line] for line in (PAPER, *controls)}
+    for series in shown:
+        plot_curve(axes, series, lines[PAPER])
+        if NO_TWINS in lines:
+            plot_curve(
+                axes, series, lines[NO_TWINS], linestyle=DASHED, marker="_", linewidth=0.9, label=variant_name(NO_TWINS)
+            )
+    if "chance" in lines:
+        levels = lines["chance"].groupby("series")["value"].mean()
+        for level, look in chance_levels({each: levels.get(each.csv_label, np.nan) for each in shown}):
+            axes.axhline(level, **look, label="Chance")
+    ks = sorted(set(curves["x"]))
+    decades = [k for k in ks if str(k).strip("0") == "1"]
+    ticks = decades if len(decades) > 2 else list(dict.fromkeys([*ks[:1], *ks[len(ks) // 2 :][:1], *ks[-1:]]))
+    axes.set(xscale="log", xlabel="Neighbours, k")
+    axes.set_xticks(ticks, list(map(str, ticks)))
+    axes.xaxis.set_minor_locator(NullLocator())
+    share_axis(axes)

@@ -20,7 +20,7 @@ IGNORED_COLOUR = (0.0, 0.0, 0.0)
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
-    """A figure for each model, on the first and on the last task's images."""
+    """Each model has a figure, on the first and on the last task's images."""
     examples = view.results.table("examples")
     if "mbo_c" not in view.scores or "truth" not in examples:
         return
@@ -30,17 +30,18 @@ def draw(view: View) -> Iterator[ReportFigure]:
             stages = dict(list(first_and_last(view, lines, task).items())[: MOST_ROWS - 2])
             if not stages or any(rows[["masks", "truth"]].isna().any(axis=None) for rows in stages.values()):
                 continue
-            count = min(int(view.style.width / TILE_INCHES) - 1, *map(len, stages.values()))
+            view.panels(["overlays"])
+            count = min(max(1, int(view.style.width / TILE_INCHES) - 1), *map(len, stages.values()))
             shown = {label: rows.head(count) for label, rows in stages.items()}
             data = pd.concat(shown.values())[["model", "strategy", "seed", "task_pair", "image"]]
             caption = sentences(
-                f"{'; '.join(each.label for each in lines)}.",
+                f"Model: {view.model_label(lines[0].model)}.",
                 f"The first evaluation images of task {task}, their true objects, and the winning slot at each pixel.",
                 "A slot has the colour of the object that it is matched to. No score counts the darkened pixels.",
                 f"Seed {data['seed'].iloc[0]}.",
                 view.setting,
             )
-            figure = tile_figure(view.style, _rows(shown), len(shown) + 2, TILE_INCHES)
+            figure = tile_figure(view.style, _rows(shown), len(shown) + 2, TILE_INCHES, headed=False)
             yield ReportFigure(figure, data, caption, f"{file_safe(lines[0].model)}-e{task}")
 
 
@@ -49,7 +50,7 @@ def _rows(stages: dict[str, pd.DataFrame]) -> list[tuple[str, dict[str, np.ndarr
     images = {
         str(image): unpack_picture(cell) / 255 for image, cell in zip(first["image"], first["pixels"], strict=True)
     }
-    regions = {"Truth": [_numbered(unpack_picture(cell)) for cell in first["truth"]]}
+    regions = {"True objects": [_numbered(unpack_picture(cell)) for cell in first["truth"]]}
     for label, rows in stages.items():
         regions[label] = [
             _slot_regions(*map(unpack_picture, cells)) for cells in rows[["masks", "truth", "matched"]].to_numpy()

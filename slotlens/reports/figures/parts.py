@@ -2,10 +2,13 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, cast
 
+import matplotlib as mpl
+import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -15,8 +18,9 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import Locator, MaxNLocator
 
+from slotlens.errors import SlotlensError
 from slotlens.reports.fonts import font_families
-from slotlens.reports.style import INK, RC, SMALLEST_TEXT, Style
+from slotlens.reports.style import INK, RC, Style
 
 LINE_HEIGHT = 0.115
 """Inches for one line of small text."""
@@ -26,10 +30,10 @@ LINE_HEIGHT = 0.115
 class ReportFigure:
     figure: Figure
     data: pd.DataFrame
-    """The plotted numbers."""
+    """The plotted numbers, with those of the panels and controls that a style file can add."""
     caption: str
     suffix: str = ""
-    """Tells apart the figures of one kind."""
+    """It tells apart the figures of one kind."""
 
     def name(self, kind: str) -> str:
         return f"{kind}-{self.suffix}" if self.suffix else kind
@@ -45,28 +49,47 @@ class Legend:
 
     @property
     def labels(self) -> list[str]:
-        return [wrap(label, self.width - 0.4, SMALLEST_TEXT) for _, label in self.entries]
+        return [wrap(label, self.width - self._handle_width - 0.05, small_text()) for _, label in self.entries]
 
     @property
     def columns(self) -> int:
-        widest = max(
-            (text_width(line, SMALLEST_TEXT) for label in self.labels for line in label.split("\n")), default=0
-        )
-        fitting = max(1, int((self.width - 0.05) / (widest + (self.handle_length + 1.5) * SMALLEST_TEXT / 72)))
-        return math.ceil(len(self.entries) / math.ceil(len(self.entries) / fitting)) if self.entries else 1
+        """A column is as wide as its widest label, and there are as many as fit."""
+        widths = [label_width(label) + self._handle_width for label in self.labels]
+        for count in range(len(widths), 1, -1):
+            if sum(each.max() for each in np.array_split(widths, count)) < self.width:
+                return even_columns(len(widths), count)
+        return 1
 
     @property
     def height(self) -> float:
-        lines = max((label.count("\n") + 1 for label in self.labels), default=0)
-        return math.ceil(len(self.entries) / self.columns) * lines * LINE_HEIGHT + 0.08 * bool(self.entries)
+        if not self.entries:
+            return 0
+        columns = np.array_split([lines_height([label]) for label in self.labels], self.columns)
+        return max(each.sum() for each in columns) + 0.08
 
     def below(self, figure: Figure | SubFigure) -> None:
         if self.entries:
             figure.legend(*self._arguments(), loc="outside lower center", **self._options())
 
     def under(self, axes: Axes) -> None:
-        """Below one panel that has no axis labels."""
-        axes.legend(*self._arguments(), loc="upper center", bbox_to_anchor=(0.5, 0), **self._options())
+        """The legend goes below one panel that has no axis labels."""
+        if self.entries:
+            axes.legend(*self._arguments(), loc="upper center", bbox_to_anchor=(0.5, 0), **self._options())
+
+    def fill(self, cell: Axes, place: Any = "center") -> None:
+        """The legend takes a cell of the grid that holds no panel."""
+        cell.set_axis_off()
+        columns = 1 if place == "center" and self.columns * self.height < 1 else self.columns
+        cell.legend(*self._arguments(), loc=place, **self._options() | {"ncols": columns}).set_in_layout(False)
+
+    def inside(self, axes: Axes) -> None:
+        """The legend takes the freest place in a caller's panel."""
+        axes.legend(*self._arguments(), frameon=False, fontsize="small")
+
+    @property
+    def _handle_width(self) -> float:
+        gaps = mpl.rcParams["legend.handletextpad"] + mpl.rcParams["legend.columnspacing"]
+        return (self.handle_length + gaps) * small_text() / 72
 
     def _arguments(self) -> tuple[list[Artist], list[str]]:
         # A leading underscore makes some matplotlib releases drop the entry; a zero-width space does not show.
@@ -79,7 +102,7 @@ class Legend:
 
 
 class RoomyTicks(Locator):
-    """For a horizontal axis: up to `bins` intervals, and fewer where their labels would touch."""
+    """A horizontal axis gets up to `bins` intervals, and fewer where their labels would touch."""
 
     def __init__(self, bins: int, **options: Any) -> None:
         self._candidates = [MaxNLocator(count, min_n_ticks=min(count, 2), **options) for count in range(bins, 0, -1)]
@@ -90,48 +113,114 @@ class RoomyTicks(Locator):
         inches_a_unit = axis.axes.bbox.width / axis.axes.figure.dpi / (high - low)
         for locator in self._candidates:
             ticks = locator.tick_values(low, high)
-            widest = max(text_width(label, SMALLEST_TEXT) for label in axis.get_major_formatter().format_ticks(ticks))
-            if (ticks[1] - ticks[0]) * inches_a_unit > widest + 0.03:
+            widest = max(label_width(label) for label in axis.get_major_formatter().format_ticks(ticks))
+            if (ticks[1] - ticks[0]) * inches_a_unit > widest + 0.06:
                 break
         return ticks
 
 
-def line_key(colour: str = INK, style: Any = "-", marker: str | None = None) -> Line2D:
-    return Line2D([], [], color=colour, linestyle=style, marker=marker)
+def line_key(colour: str = INK, style: Any = "-", marker: str | None = None, **look: Any) -> Line2D:
+    return Line2D([], [], color=colour, linestyle=style, marker=marker, **look)
 
 
-def point_key(colour: str = INK, marker: Any = "o") -> Line2D:
-    return Line2D([], [], color=colour, linestyle="none", marker=marker, markersize=4.5, markeredgewidth=0)
+def point_key(colour: str = INK, marker: Any = "o", size: float = 4.5) -> Line2D:
+    return Line2D([], [], color=colour, linestyle="none", marker=marker, markersize=size, markeredgewidth=0)
 
 
 def panel_grid(
-    style: Style, count: int, columns: int, panel_height: float, legend: Legend | None = None, **sharing: Any
+    style: Style,
+    count: int,
+    columns: int,
+    panel_height: float,
+    legend: Legend | None = None,
+    widths: Sequence[float] | None = None,
+    **sharing: Any,
 ) -> tuple[Figure, list[Axes]]:
-    """`count` panels in reading order, with the legend below them and never over data."""
-    rows = math.ceil(count / columns)
-    figure = style.canvas(rows * panel_height + (legend.height if legend else 0))
-    panels = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    """The figure has `count` panels in reading order, and a legend that is never over data.
+
+    No cell stays empty: the legend takes the spare ones if it fits there, and otherwise the last row is centred.
+    """
+    if style.axes is not None:
+        return _callers_panel(style.axes, count, legend)
+    rows, spare = math.ceil(count / columns), -count % columns
+    inside = replace(legend, width=spare * style.width / columns) if legend and legend.entries and spare else None
+    if inside and inside.height > panel_height - 0.15:
+        inside = None
+    figure = style.canvas(rows * panel_height + (legend.height if legend and not inside else 0))
+    if spare and not inside:
+        grid = figure.add_gridspec(rows, 2 * columns)
+        panels: list[Axes] = []
+        for place in range(count):
+            row, column = divmod(place, columns)
+            left = 2 * column + (spare if row == rows - 1 else 0)
+            shared = {key: panels[0] for key, value in sharing.items() if value is True and panels}
+            panels.append(figure.add_subplot(grid[row, left : left + 2], **shared))
+            if column and "sharey" in shared:
+                panels[-1].tick_params(labelleft=False)
+    else:
+        panels = list(figure.subplots(rows, columns, squeeze=False, width_ratios=widths, **sharing).flat)
+    for axes in panels[:count]:
+        axes.tick_params(labelbottom=True)
     for unused in panels[count:]:
         unused.remove()
-    if legend:
+    if inside:
+        inside.fill(figure.add_subplot(panels[0].get_gridspec()[-1, columns - spare :]))  # type: ignore[index]
+    elif legend:
         legend.below(figure)
     return figure, panels[:count]
 
 
+def _callers_panel(axes: Axes, count: int, legend: Legend | None) -> tuple[Figure, list[Axes]]:
+    if count > 1:
+        raise SlotlensError(f"This figure has {count} panels, and cannot draw one alone. Use `slotlens.figure`.")
+    if legend and len(legend.entries) > 1:
+        legend.inside(axes)
+    return cast(Figure, axes.figure), [axes]
+
+
+def share_range(panels: Sequence[Axes], label: str) -> None:
+    """The panels get one vertical axis, whose numbers and label stand only at the left of each row."""
+    low, high = min(axes.get_ylim()[0] for axes in panels), max(axes.get_ylim()[1] for axes in panels)
+    for axes in panels:
+        axes.set_ylim(low, high)
+    for before, axes in zip([None, *panels], panels, strict=False):
+        if before is not None and before.get_position().y0 == axes.get_position().y0:
+            axes.tick_params(labelleft=False)
+        else:
+            axes.set_ylabel(label)
+
+
 def even_columns(count: int, most: int) -> int:
-    """The number of columns, up to `most`, that leaves the fewest gaps."""
+    """This number of columns, up to `most`, leaves the fewest gaps."""
     return math.ceil(count / math.ceil(count / most))
 
 
-def text_width(text: str, points: float) -> float:
-    font = FontProperties(family=font_families(), size=points)
+def small_text() -> float:
+    """Ticks and legends have this size in points, under the rcParams in force."""
+    return FontProperties(size=mpl.rcParams["legend.fontsize"]).get_size_in_points()
+
+
+def lines_height(texts: Iterable[str]) -> float:
+    """The tallest of some labels takes this many inches."""
+    return max((text.count("\n") + 1 for text in texts), default=0) * 1.3 * small_text() / 72
+
+
+@lru_cache(maxsize=4096)
+def text_width(text: str, points: float, *families: str) -> float:
+    """A line of text is this many inches wide, by default in DejaVu Sans."""
+    font = FontProperties(family=list(families or font_families()[1:]), size=points)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 
-def wrap(text: str, inches: float, points: float = RC["font.size"]) -> str:
+def label_width(text: str, points: float | None = None) -> float:
+    """A label is this many inches wide under the rcParams in force, by default as small text."""
+    return max(text_width(line, points or small_text(), *mpl.rcParams["font.family"]) for line in text.split("\n"))
+
+
+def wrap(text: str, inches: float, points: float | None = None) -> str:
     """Break a label into lines that fit."""
     for characters in range(max(len(text), 1), 1, -1):
-        lines = textwrap.wrap(text, characters)
-        if all(text_width(line, points) <= inches for line in lines):
-            return "\n".join(lines)
+        lines = "\n".join(textwrap.wrap(text, characters))
+        if label_width(lines, points or mpl.rcParams["font.size"]) <= inches:
+            return lines
     return text

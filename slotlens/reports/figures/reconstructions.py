@@ -12,7 +12,10 @@ from slotlens.reports.style import nth_colour
 from slotlens.reports.view import Series, View, sentences
 from slotlens.store.results import unpack_picture
 from slotlens.store.schema import file_safe
+from slotlens.task_pairs import TaskPair
 
+KINDS = {"Image": "image", "Reconstruction": "reconstruction", "Masks": "masks"}
+"""A style file picks columns by these names, and all the slots' by `slots`."""
 UNOWNED = 0.85
 """The grey of pixels outside a slot's mask."""
 
@@ -29,18 +32,25 @@ def _figure(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) -
     lines = [(label, rows[rows["image"] == image].iloc[0]) for image in images for label, rows in stages.items()]
     tiles = [_tiles(example, lines[0][1]["objects"]) for _, example in lines]
     headers = list(tiles[0])
-
-    figure = tile_figure(
-        view.style, [(label, row) for (label, _), row in zip(lines, tiles, strict=True)], len(stages), 0.62
-    )
+    kinds = {header: KINDS.get(header, "slots") for header in headers}
+    chosen = view.style.choices.panels
+    if chosen:
+        chosen = [view.choose(each, [*KINDS.values(), "slots"], "panel") for each in chosen]
+        headers = [header for kind in chosen for header in kinds if kinds[header] == kind] or headers
+    rows = [
+        (label, {each: row[each] for each in headers if each in row})
+        for (label, _), row in zip(lines, tiles, strict=True)
+    ]
+    figure = tile_figure(view.style, rows, len(stages), 0.66)
     data = pd.DataFrame([example for _, example in lines])[["model", "strategy", "seed", "task_pair", "image"]]
+    task, shown = TaskPair.parse(data["task_pair"].iloc[0]).evaluated, {kinds[header] for header in headers}
     caption = sentences(
-        f"{'; '.join(each.label for each in series)}.",
-        "The first evaluation images"
-        + ", with the reconstruction" * ("Output" in headers)
-        + f", the winning slot at each pixel, and the {'reconstruction' if 'Output' in headers else 'image'} under "
-        "each slot's soft mask" * ("Masks" in headers) + ".",
-        "Slots are ordered by their matched object." * ("Obj. 1" in headers),
+        f"What {view.model_label(series[0].model)} makes of the first evaluation images of task {task}.",
+        "Masks: the winning slot at each pixel." if "masks" in shown else "",
+        f"A slot's column shows the {'reconstruction' if 'Reconstruction' in kinds else 'image'} under its soft mask."
+        if "slots" in shown
+        else "",
+        "Slots are ordered by their matched object, and unmatched ones come last." if "Object 1" in headers else "",
         f"Seed {data['seed'].iloc[0]}.",
         view.setting,
     )
@@ -48,19 +58,19 @@ def _figure(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) -
 
 
 def _tiles(example: pd.Series, objects: int) -> dict[str, np.ndarray]:
-    """By column header; each (height, width, 3) in [0, 1]. The first `objects` slots are headed as objects."""
+    """A column's tile is (height, width, 3) in [0, 1]. The first `objects` slots are headed as objects."""
     names = ("pixels", "reconstruction", "masks")
     pictures = {name: unpack_picture(example[name]) / 255 for name in names if isinstance(example[name], bytes)}
     tiles = {"Image": pictures["pixels"]} | (
-        {"Output": pictures["reconstruction"]} if "reconstruction" in pictures else {}
+        {"Reconstruction": pictures["reconstruction"]} if "reconstruction" in pictures else {}
     )
     if (masks := pictures.get("masks")) is None:
         return tiles
     coloured = example["objects"] or len(masks)
     colours = [to_rgb(nth_colour(slot)) if slot < coloured else (UNOWNED,) * 3 for slot in range(len(masks))]
-    shown = tiles.get("Output", tiles["Image"])
+    shown = tiles.get("Reconstruction", tiles["Image"])
     tiles["Masks"] = np.array(colours)[masks.argmax(axis=0)]
     for slot, mask in enumerate(masks):
-        header = f"{'Obj.' if slot < objects else 'Slot'} {slot + 1}"
+        header = f"{'Object' if slot < objects else 'Slot'} {slot + 1}"
         tiles[header] = mask[..., None] * shown + (1 - mask[..., None]) * UNOWNED
     return tiles

@@ -3,65 +3,61 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from slotlens.errors import SlotlensError
-from slotlens.reports.figures.curves import draw_curve, name_series
-from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid
-from slotlens.reports.style import nth_marker
-from slotlens.reports.view import Estimate, Series, View, headline_variant, label_name, sentences
+from slotlens.reports.figures.curves import chance_levels, curve_table, plot_curve, share_axis
+from slotlens.reports.figures.homogeneity import name_purity_panels
+from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, panel_grid
+from slotlens.reports.figures.series import chance_key, drawn_once, model_sentence, series_keys
+from slotlens.reports.view import Estimate, Series, View, headline_variant, sentences
 from slotlens.store.results import ALL, PURITY
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
     if not view.labels or not len(view.results.table("purity_against_n")):
         return
-    keys = [
-        (line_key(each.colour, marker=nth_marker(place)), each.label + each.mark)
-        for place, each in enumerate(view.series)
-    ]
-    columns = even_columns(len(view.labels), 2 if view.style.is_narrow else 4)
-    figure, panels = panel_grid(view.style, len(view.labels), columns, 1.35, Legend(keys, view.style.width))
-    tables = [_draw_panel(axes, view, by) for axes, by in zip(panels, view.labels, strict=True)]
+    data = pd.concat(_curve(view, series, by) for by in view.labels for series in view.series)
+    shown, joined = drawn_once(view, data, ["by", "step"])
+    labels = view.panels(view.labels)
+    columns = even_columns(len(labels), 2 if view.style.is_narrow else 4)
+    legend = Legend([*series_keys(shown), chance_key()], view.style.width, 2.2)
+    figure, panels = panel_grid(view.style, len(labels), columns, 1.35, legend)
+    ticks = sorted({data["n"].min(), data["n"].max()})
+    for axes, by in zip(panels, labels, strict=True):
+        for series in shown:
+            plot_curve(axes, series, data[data["by"] == by])
+        levels = {each: view.estimate(each, PURITY, "chance", ALL, by, view.k).value for each in shown}
+        for level, look in chance_levels(levels):
+            axes.axhline(level, **look)
+        axes.set(xscale="log", xlabel="Slots, n (log scale)")
+        axes.set_xticks(ticks, [f"{size:,.0f}" for size in ticks])
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.margins(x=0.12)
+        share_axis(axes)
+    name_purity_panels(view, dict(zip(labels, panels, strict=True)), columns)
     caption = sentences(
-        f"Purity at k = {view.k} among n slots, from a random sample of the images. Where a curve still rises, its "
-        "value compares only with others at the same n.",
+        f"Purity, the share of a slot's {view.k} nearest slots that have its label, among n slots from a random sample "
+        "of the images. Where a curve still rises, its value compares only with others at the same n.",
         "By factor, a slot's own object at another checkpoint is no neighbour." if view.marks else "",
+        model_sentence(view),
+        joined,
         view.uncertainty("bands"),
-        view.marks,
+        view.checkpoint_caveat,
         view.setting,
     )
-    yield ReportFigure(figure, pd.concat(tables).drop(columns="x"), caption)
+    yield ReportFigure(figure, data.drop(columns=["x", "step"]), caption)
 
 
-def panel(axes: Axes, view: View, by: str | None = None) -> None:
-    if not len(view.results.table("purity_against_n")):
-        raise SlotlensError("There are too few slots to draw purity against their number. Extract more --images.")
-    _draw_panel(axes, view, view.choose(by, view.labels, "label"))
-    name_series(axes)
-
-
-def _draw_panel(axes: Axes, view: View, by: str) -> pd.DataFrame:
-    tables = []
-    for place, series in enumerate(view.series):
-        estimates = _curve(view, series, by)
-        tables.append(draw_curve(axes, series, [each.n for each in estimates], estimates, marker=nth_marker(place)))
-    axes.set(xscale="log", xlabel="Slots, n", ylabel=f"Purity by {label_name(by)}", ylim=(-0.02, 1.02))
-    sizes = sorted(set(pd.concat(tables)["n"]))
-    ticks = [sizes[0], sizes[len(sizes) // 2], sizes[-1]] if sizes else []
-    axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
-    axes.xaxis.set_minor_locator(NullLocator())
-    return pd.concat(tables).assign(by=by, variant=headline_variant(by))
-
-
-def _curve(view: View, series: Series, by: str) -> list[Estimate]:
-    """The smaller samples, and then all slots. Seeds are averaged over the same halving."""
-    rows = view.rows("purity_against_n", series).query("by == @by")
+def _curve(view: View, series: Series, by: str) -> pd.DataFrame:
+    """The smaller samples come first, and then all slots. Seeds are averaged over the same halving."""
+    rows = view.rows("purity_against_n", series)
+    rows = rows[rows["by"] == by]
     halvings = rows.groupby(rows.groupby("seed").cumcount(ascending=False))
     smaller = [
         Estimate.over_seeds(list(own[["value", "low", "high", "n"]].itertuples(index=False)), len(series.seeds))
         for _, own in reversed(list(halvings))
     ]
     whole = view.estimate(series, PURITY, headline_variant(by), ALL, by, view.k)
-    return [*smaller, whole._replace(n=view.slot_count(series))]
+    estimates = [*smaller, whole._replace(n=view.slot_count(series))]
+    table = curve_table(series, [each.n for each in estimates], estimates)
+    return table.assign(by=by, variant=headline_variant(by), step=range(len(table)))

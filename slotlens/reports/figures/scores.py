@@ -3,62 +3,71 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from matplotlib.axes import Axes
 
-from slotlens.reports.figures.curves import draw_curve, name_series, score_axis
-from slotlens.reports.figures.parts import Legend, ReportFigure, line_key, panel_grid
+from slotlens.reports.figures.curves import curve_table, plot_curve, score_axis, score_name, task_axis
+from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, panel_grid
+from slotlens.reports.figures.series import model_sentence, series_keys
 from slotlens.reports.view import View, sentences
 from slotlens.store.results import PAPER, SCORES
 from slotlens.task_pairs import TaskPair
 
+SEEN = "seen"
+
 
 def draw(view: View) -> Iterator[ReportFigure]:
-    scored = {pair for series in view.series for pair in view.scored_pairs(series)}
+    """A panel is a score, such as `mse`, or its mean over the tasks seen, `mse_seen`."""
+    rows = view.results.measurements
+    rows = rows[rows["metric"].isin(SCORES) & rows["model"].isin([each.model for each in view.series])]
+    scored = set(rows["task_pair"])
     pairs = [TaskPair.parse(pair) for pair in scored if pair.startswith("E")]
     tasks = sorted({pair.trained for pair in pairs})
-    if len(tasks) < 2:
+    if len(tasks) < (2 if view.style.axes is None else 1):
         return
-    first = f"E{min(pair.evaluated for pair in pairs)}"
-    sources = {first: f" on {first}"}
-    if sum(pair.startswith("seen") for pair in scored) > 1:
-        sources["seen"] = ", seen tasks"
-    shown = [score for score in view.scores if any(view.measured(series, score) for series in view.series)]
-    cells = [(source, score) for source in sources for score in shown]
-    if view.style.is_narrow:
-        cells.sort(key=lambda cell: view.scores.index(cell[1]))
-    legend = Legend([(line_key(series.colour, marker="o"), series.label) for series in view.series], view.style.width)
-    figure, panels = panel_grid(
-        view.style, len(cells), len(sources) if view.style.is_narrow else max(len(shown), len(sources)), 1.35, legend
-    )
-
-    tables = [
-        _draw_panel(axes, view, score, source, sources[source], tasks)
-        for axes, (source, score) in zip(panels, cells, strict=True)
-    ]
+    first = min(pair.evaluated for pair in pairs)
+    sources = {"": f"E{first}"}
+    if sum(pair.startswith(SEEN) for pair in scored) > 1:
+        sources[f"_{SEEN}"] = SEEN
+    cells = {
+        score + ending: (score, source)
+        for ending, source in sources.items()
+        for score in SCORES
+        if score in set(rows["metric"])
+    }
+    tables = {key: _table(view, *cell, tasks) for key, cell in cells.items()}
+    present = [key for key in cells if len(tables[key])]
+    leading = [key for key in present if cells[key][0] in view.scores]
+    # With two tasks, the mean over them only repeats the first task's curve at half its height.
+    keys = view.panels(present, [key for key in leading if cells[key][1] != SEEN or len(tasks) > 2])
+    if not keys:
+        return
+    kinds = len({cells[key][0] for key in keys})
+    columns = even_columns(len(keys), min(kinds, 3 if view.style.is_narrow else 4))
+    figure, panels = panel_grid(view.style, len(keys), columns, 1.4, Legend(series_keys(view.series), view.style.width))
+    for axes, key in zip(panels, keys, strict=True):
+        score, source = cells[key]
+        for series in view.series:
+            plot_curve(axes, series, tables[key], markersize=4)
+        axes.set(ylabel=score_name(view, score), title="Tasks seen" if source == SEEN else f"Task {first} images")
+        task_axis(axes, tasks)
+        score_axis(axes, score)
+    scores = {cells[key][0] for key in keys}
     caption = sentences(
-        "Scores after each task. FG-ARI ignores the background;",
-        "mBO counts it against a slot that spills into it." if "mbo_c" in shown else "mSC and MSE do not.",
+        f"Scores on the images of task {first} as later tasks are learned; arrows point to better values.",
+        "Tasks seen: the mean over all tasks so far." if any(cells[key][1] == SEEN for key in keys) else "",
+        "FG-ARI ignores the background, which the other scores count."
+        if "fg_ari" in scores and len(scores) > 1
+        else "",
+        model_sentence(view),
         view.uncertainty("bands"),
         view.setting,
     )
-    yield ReportFigure(figure, pd.concat(tables).rename(columns={"x": "trained_up_to"}), caption)
+    data = pd.concat(tables[key] for key in dict.fromkeys([*leading, *keys]))
+    yield ReportFigure(figure, data.rename(columns={"x": "trained_up_to"}), caption)
 
 
-def panel(axes: Axes, view: View, score: str | None = None) -> None:
-    """A score on the first task's images."""
-    score = view.choose(score, [each for each in SCORES if view.measured(view.series[0], each)], "score")
-    pairs = [TaskPair.parse(pair) for pair in view.measured(view.series[0], score) if pair.startswith("E")]
-    first = f"E{min(pair.evaluated for pair in pairs)}"
-    _draw_panel(axes, view, score, first, f" on {first}", sorted({pair.trained for pair in pairs}))
-    name_series(axes)
-
-
-def _draw_panel(axes: Axes, view: View, score: str, source: str, ending: str, tasks: list[int]) -> pd.DataFrame:
-    tables = []
-    for series in view.series:
-        estimates = [view.estimate(series, score, PAPER, f"{source}/T{task}") for task in tasks]
-        tables.append(draw_curve(axes, series, tasks, estimates, marker="o"))
-    axes.set(xlabel="Trained up to", ylabel=view.label(score) + ending)
-    axes.set_xticks(tasks, [f"T{task}" for task in tasks])
-    score_axis(axes, score)
-    return pd.concat(tables).assign(metric=score, data=source)
+def _table(view: View, score: str, source: str, tasks: list[int]) -> pd.DataFrame:
+    tables = [
+        curve_table(series, tasks, [view.estimate(series, score, PAPER, f"{source}/T{task}") for task in tasks])
+        for series in view.series
+    ]
+    return pd.concat([each for each in tables if len(each)] or tables).assign(metric=score, data=source)

@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from slotlens.reports.figures.parts import LINE_HEIGHT, wrap
-from slotlens.reports.style import SMALLEST_TEXT, Style
+from slotlens.reports.figures.parts import label_width, lines_height, panel_grid, small_text, wrap
+from slotlens.reports.style import Style
 from slotlens.reports.view import Series, View
 from slotlens.task_pairs import TaskPair
 
 GAP = 0.06
 """Between tiles, as a share of a tile."""
-LABEL_WIDTH = 0.7
+LABEL_WIDTH = 0.75
+"""A row's label takes this many inches at most."""
 
 
 def one_run_each(view: View) -> Iterator[list[Series]]:
@@ -37,41 +38,46 @@ def first_and_last(view: View, lines: list[Series], task: int | None = None) -> 
         for pair in same_images[:1] + same_images[-1:]:
             rows = examples[examples["task_pair"] == pair]
             checkpoint = rows["checkpoint"].iloc[0]
-            stages[checkpoint] = (
-                pair if checkpoint in stages or len(lines) == 1 else f"{pair}, {series.strategy_label}",
-                rows,
-            )
+            label = view.own_value_names("task_pair").get(pair) or f"After task {TaskPair.parse(pair).trained}"
+            if checkpoint not in stages and len(lines) > 1:
+                label += f", {series.strategy_label}"
+            stages[checkpoint] = label, rows
     return dict(stages.values())
 
 
-def tile_figure(style: Style, lines: Sequence[tuple[str, dict[str, np.ndarray]]], group: int, largest: float) -> Figure:
-    """Labelled rows of RGB tiles by column header, `largest` inches at most, with a wider gap after each `group`."""
+def tile_figure(
+    style: Style, lines: Sequence[tuple[str, dict[str, np.ndarray]]], group: int, largest: float, *, headed: bool = True
+) -> Figure:
+    """Labelled rows hold RGB tiles by column header, `largest` inches at most, with a wider gap after each `group`."""
     headers = list(lines[0][1])
-    columns = len(headers)
-    width = style.width
-    side = min((width - LABEL_WIDTH - 0.05) / (columns * (1 + GAP)), largest)
+    labels = [wrap(label, LABEL_WIDTH, small_text()) for label, _ in lines]
+    margin = max(map(label_width, labels)) + 0.1
     tops = [row * (1 + GAP) + 2 * GAP * (row // group) for row in range(len(lines))]
-    height = (tops[-1] + 1) * side + LINE_HEIGHT + 0.08
-    figure = style.canvas(height)
-    figure.set_layout_engine("none")
-    # One unit of data is one tile, over the whole page.
-    axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
-    for top, (label, row) in zip(tops, lines, strict=True):
-        axes.text(
-            -2 * GAP,
-            top + 0.5,
-            wrap(label, LABEL_WIDTH - 0.1, SMALLEST_TEXT),
-            ha="right",
-            va="center",
-            size=SMALLEST_TEXT,
-        )
+    wide, tall = len(headers) * (1 + GAP), tops[-1] + 1
+    side = min((style.width - margin - 0.05) / wide, largest)
+    if style.choices.height:
+        side = min((style.width - margin - 0.05) / wide, (style.choices.height - 0.3) / tall)
+    titles = [_header(header, side * (1 + GAP)) for header in headers] if headed else []
+    above = lines_height(titles) + 0.05
+    figure, [axes] = panel_grid(style, 1, 1, tall * side + above + 0.03)
+    if style.axes is None:
+        figure.set_layout_engine("none")
+        axes.set_position((0, 0, 1, 1))
+    # One unit of data is one tile.
+    for top, label, (_, row) in zip(tops, labels, lines, strict=True):
+        axes.text(-0.05 / side, top + 0.5, label, ha="right", va="center", size="small")
         for column, tile in enumerate(row.get(header, np.ones((1, 1, 3))) for header in headers):
             left = column * (1 + GAP)
-            axes.imshow(tile, extent=(left, left + 1, top + 1, top), interpolation="nearest", aspect="auto")
-    for column, header in enumerate(headers):
-        axes.text(column * (1 + GAP) + 0.5, -GAP, header, ha="center", va="bottom", size=SMALLEST_TEXT)
-    left = -(width + LABEL_WIDTH - columns * (1 + GAP) * side) / 2 / side
-    bottom = tops[-1] + 1 + 0.03 / side
-    axes.set(xlim=(left, left + width / side), ylim=(bottom, bottom - height / side))
-
+            axes.imshow(tile, extent=(left, left + 1, top + 1, top), interpolation="nearest")
+    for column, title in enumerate(titles):
+        axes.text(column * (1 + GAP) + 0.5, -0.02 / side, title, ha="center", va="bottom", size="small")
+    axes.set(xlim=(-margin / side, wide), ylim=(tall + 0.03 / side, -above / side))
+    axes.set_axis_off()
     return figure
+
+
+def _header(text: str, inches: float) -> str:
+    """Over a narrow column a word is abbreviated, and at last only its number is left."""
+    short = text.replace("Reconstruction", "Output").replace("Object", "Obj.")
+    forms = [text, short, short.replace(" ", "\n"), f"{short[:3]}." if short.isalpha() else short.split()[-1]]
+    return next((form for form in forms if label_width(form) < inches - 0.01), wrap(text, inches, small_text()))

@@ -1,0 +1,217 @@
+"""One row that sums up a model: its embedding, its purity beside the hardest controls, and its slow modes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from slotlens.reports.figures import embedding, gates
+from slotlens.reports.figures.controls import BASELINES
+from slotlens.reports.figures.curves import share_axis
+from slotlens.reports.figures.dots import COLUMNS, offsets
+from slotlens.reports.figures.homogeneity import TASK_PAIR_MEANING
+from slotlens.reports.figures.insets import draw_map, extent
+from slotlens.reports.figures.parts import Legend, ReportFigure, label_width, panel_grid, small_text, wrap
+from slotlens.reports.figures.rho import PAIRINGS, RHO_MEANING
+from slotlens.reports.figures.series import CHANCE, chance_key
+from slotlens.reports.naming import capitalised
+from slotlens.reports.style import INK
+from slotlens.reports.text import RHO, number
+from slotlens.reports.variants import variant_name
+from slotlens.reports.view import Series, View, headline_variant, sentences
+from slotlens.store.results import ALL, DIFFERENT, PAPER, PURITY, SAME, SLOW_MODE_RHO
+
+WIDTHS = {"embedding": 2.25, "purity": 1.85, "slow_modes": 1.2}
+TITLES = {"embedding": "Embedded slots", "purity": "Shared labels", "slow_modes": "Slow modes"}
+BARS: dict[str, dict[str, Any]] = {
+    "slots": {"facecolor": "#332288"},
+    "no_twins": {"facecolor": "#a79fd6"},
+    "baseline": {"facecolor": "white", "edgecolor": "#777777", "linewidth": 0.5},
+}
+MOST_LABELS = 5
+PANEL_HEIGHT = 1.65
+
+
+def draw(view: View) -> Iterator[ReportFigure]:
+    """The figure shows the first series."""
+    if not view.series or not view.labels:
+        return
+    series = view.series[0]
+    points, histograms = view.rows("embedding", series), gates.first_seed(view, "rho_histogram", series)
+    purities = _purities(view, series)
+    has_rho = len(histograms) and histograms.loc[histograms["variant"] == PAPER, "pairs"].sum()
+    keys = view.panels([key for key, has in zip(WIDTHS, (len(points), len(purities), has_rho), strict=True) if has])
+    if not keys:
+        return
+    rows = [keys[:1], keys[1:]] if view.style.is_narrow and len(keys) > 1 else [keys]
+    inches = {key: view.style.width * WIDTHS[key] / sum(map(WIDTHS.__getitem__, row)) for row in rows for key in row}
+    legends, texts, tables = {}, {}, [purities]
+    if "embedding" in keys:
+        by = next(by for by in [*view.labels, "task_pair"] if by in points and points[by].notna().any())
+        colouring = embedding.colouring(view, points, by, inches["embedding"])
+        legends["embedding"] = colouring.legend
+        texts["embedding"] = sentences(
+            f"Each mark is a slot, coloured by {view.factor_name(by)}.",
+            embedding.insets_sentence(points),
+            colouring.caveat,
+            embedding.method_sentence(view, [series]),
+        )
+    if "purity" in keys:
+        legends["purity"] = Legend(_purity_keys(purities), inches["purity"], 1.2)
+        texts["purity"] = _purity_text(view, purities)
+    if "slow_modes" in keys:
+        legends["slow_modes"] = Legend(gates.pairing_keys(histograms), inches["slow_modes"], 1.2)
+        tables.append(means := _rho_means(view, series))
+        texts["slow_modes"] = _rho_text(means)
+
+    figure, cells = _lay_out(view, rows, legends, inches)
+    for letter, key in zip("abc", keys, strict=False):
+        axes = cells[key]
+        if key == "embedding":
+            draw_map(axes, points, colouring.colours, min(inches[key] / extent("right")[0], 2), "right")
+        elif key == "purity":
+            _draw_purity(axes, view, purities, inches[key])
+        else:
+            gates.draw_distribution(axes, histograms, PAPER, f"Gate correlation, {RHO}")
+        if len(keys) > 1:
+            axes.set_title(f"({letter}) {TITLES[key]}")
+            texts[key] = f"({letter}) {texts[key]}"
+    caption = sentences(
+        f"How the slots of {series.label} are organised.",
+        *(texts[key] for key in keys),
+        TASK_PAIR_MEANING if len(view.pairs) > 1 else "",
+        view.equal_n,
+        view.uncertainty("error bars"),
+        view.checkpoint_caveat,
+        view.setting,
+    )
+    yield ReportFigure(figure, pd.concat(tables)[COLUMNS], caption)
+
+
+def _lay_out(
+    view: View, rows: list[list[str]], legends: dict[str, Legend], inches: dict[str, float]
+) -> tuple[Figure, dict[str, Axes]]:
+    """Each panel has its own legend, in a cell below it."""
+    if view.style.axes is not None:
+        [key] = legends
+        figure, [axes] = panel_grid(view.style, 1, 1, PANEL_HEIGHT, legends[key])
+        if key == "embedding":
+            legends[key].under(axes)
+        return figure, {key: axes}
+    # A map has no axis labels, so its legend starts where those of the other panels do.
+    heights = [
+        (
+            max(
+                PANEL_HEIGHT, *(min(inches[key] / extent("right")[0], 2) + 0.2 for key in row if key == "embedding"), 0
+            ),
+            max(legends[key].height for key in row),
+        )
+        for row in rows
+    ]
+    figure, cells = view.style.canvas(float(np.sum(heights))), {}
+    parts = figure.add_gridspec(len(rows), 1, height_ratios=np.sum(heights, axis=1))
+    for place, (row, (height, below)) in enumerate(zip(rows, heights, strict=True)):
+        columns = parts[place].subgridspec(1, len(row), width_ratios=[inches[key] for key in row])
+        for column, key in enumerate(row):
+            part = figure.add_subfigure(columns[column])
+            own = below - 0.06 if key != "embedding" else legends[key].height - 0.06
+            cells[key], cell = part.subplots(2, height_ratios=[height - (0.15 if key == "embedding" else 0.45), own])
+            legends[key].fill(cell, "upper center")
+    return figure, cells
+
+
+def _purities(view: View, series: Series) -> pd.DataFrame:
+    """`bar` says where a value is drawn, and `row` is its variant. Of the two baselines, only the higher is kept."""
+    rows = []
+    for by in view.labels[:MOST_LABELS]:
+        variants = {"slots": [view.compared(headline_variant(by))], "no_twins": [view.compared("no_twins")]}
+        for bar, choices in (variants | {"baseline": list(BASELINES), "chance": ["chance"]}).items():
+            found = {each: view.estimate(series, PURITY, each, ALL, by, view.k) for each in choices}
+            if known := [(each.value, variant) for variant, each in found.items() if each.exists]:
+                variant = max(known)[1]
+                rows.append(
+                    {"panel": by, "row": variant, "series": series.csv_label, "bar": bar, **found[variant]._asdict()}
+                )
+    return pd.DataFrame(rows, columns=[*COLUMNS, "bar"])
+
+
+def _purity_keys(purities: pd.DataFrame) -> list[tuple[Any, str]]:
+    baselines = set(purities.loc[purities["bar"] == "baseline", "row"])
+    names = {"slots": "All slots", "no_twins": variant_name("no_twins")}
+    names["baseline"] = variant_name(baselines.pop()) if len(baselines) == 1 else "Pixels or untrained"
+    return [*((Patch(**BARS[bar]), names[bar]) for bar in BARS if bar in set(purities["bar"])), chance_key()]
+
+
+def _draw_purity(axes: Axes, view: View, purities: pd.DataFrame, inches: float) -> None:
+    labels = list(dict.fromkeys(purities["panel"]))
+    for place, by in enumerate(labels):
+        own = purities[purities["panel"] == by].set_index("bar")
+        bars = [bar for bar in BARS if bar in own.index]
+        width = 0.76 / purities.loc[purities["bar"] != "chance", "bar"].nunique()
+        for bar, offset in zip(bars, offsets(len(bars)) * len(bars) * width / 0.76, strict=True):
+            axes.bar(place + offset, own.loc[bar, "value"], 0.92 * width, **BARS[bar])
+            axes.plot(
+                [place + offset] * 2,
+                own.loc[bar, ["low", "high"]],
+                "_-",
+                color=INK,
+                linewidth=0.6,
+                markersize=2.5,
+                markeredgewidth=0.5,
+            )
+        if "chance" in own.index:
+            ends, level = [place - 0.46, place + 0.46], [own.loc["chance", "value"]] * 2
+            axes.plot(ends, level, color="white", linewidth=1.2)  # so that the dots show on a dark bar
+            axes.plot(ends, level, **CHANCE)
+    names, room = [capitalised(view.factor_name(by)) for by in labels], (inches - 0.45) / len(labels)
+    if all(label_width(word) < room for name in names for word in name.split()):
+        axes.set_xticks(range(len(labels)), [wrap(name, room, small_text()) for name in names])
+    else:
+        axes.set_xticks(range(len(labels)), [wrap(name, 0.7, small_text()) for name in names], rotation=90)
+    axes.tick_params(axis="x", length=0)
+    axes.set_ylabel("Purity")
+    share_axis(axes)
+
+
+def _purity_text(view: View, purities: pd.DataFrame) -> str:
+    bars = set(purities["bar"])
+    return sentences(
+        f"Purity is the share of a slot's {view.k} nearest slots that have its label.",
+        f"The first {MOST_LABELS} labels are shown." if len(view.labels) > MOST_LABELS else "",
+        "Identical objects agree in every factor." if "no_twins" in bars else "",
+        "White bars give the higher purity of raw pixels and of the untrained network"
+        + (", on each task's images once." if view.marks else ".")
+        if "baseline" in bars
+        else "",
+    )
+
+
+def _rho_means(view: View, series: Series) -> pd.DataFrame:
+    found = {
+        (by, variant): view.estimate(series, SLOW_MODE_RHO, variant, ALL, by)
+        for variant in (PAPER, "untrained")
+        for by in PAIRINGS
+    }
+    rows = [
+        {"panel": by, "row": variant, "series": series.csv_label, **each._asdict()}
+        for (by, variant), each in found.items()
+    ]
+    return pd.DataFrame(rows).dropna(subset="value")
+
+
+def _rho_text(means: pd.DataFrame) -> str:
+    values = means.set_index(["row", "panel"])["value"].to_dict()
+    both = {
+        row: [number(values[row, by], 2) for by in (SAME, DIFFERENT) if (row, by) in values]
+        for row in (PAPER, "untrained")
+    }
+    if len(both[PAPER]) < 2:
+        return RHO_MEANING
+    untrained = f" ({' and '.join(both['untrained'])} before training)" if len(both["untrained"]) == 2 else ""
+    return (
+        f"{RHO_MEANING} Its mean is {both[PAPER][0]} for identical objects and {both[PAPER][1]} for others{untrained}."
+    )

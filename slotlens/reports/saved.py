@@ -1,0 +1,121 @@
+"""The results inside a report's folder, from which every figure can be drawn again without the store."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from slotlens import plugins
+from slotlens.errors import SlotlensError, require_format
+from slotlens.files import make_folder, write_json
+from slotlens.plugins import Measure
+from slotlens.reports.figures.insets import unit_coordinates, windows
+from slotlens.store.results import LINEAGE, ResultTables
+from slotlens.store.schema import FactorInfo
+
+FOLDER, INDEX = "results", "index.json"
+FORMAT_VERSION = 1
+
+
+def save_results(results: ResultTables, report: Path, title: str, *, all_pictures: bool) -> None:
+    """Each table becomes a Parquet file, and all else one JSON file. Without `all_pictures`, only the insets' stay."""
+    make_folder(report / FOLDER)
+    tables = results.tables
+    if "embedding" in tables and not all_pictures:
+        tables = tables | {"embedding": _with_few_pictures(tables["embedding"])}
+    mixed = {name: list(_mixed_columns(table)) for name, table in tables.items()}
+    for name, table in tables.items():
+        texts = {column: table[column].map(_as_json) for column in mixed[name]}
+        table.assign(**texts).to_parquet(report / FOLDER / f"{name}.parquet", index=False, compression="zstd")
+    special = {
+        "tables": mixed,
+        "provenance": results.provenance | plugins.provenance(),
+        "factors": {name: info.model_dump() for name, info in results.factors.items()},
+        "measures": {name: _facts(measure) for name, measure in results.measures.items()},
+    }
+    index = {each.name: getattr(results, each.name) for each in fields(ResultTables) if each.name != "plugins"}
+    index = json.loads(_as_json(index | special))
+    write_json(report / FOLDER / INDEX, {"format_version": FORMAT_VERSION, "title": title, **index})
+
+
+def is_report(folder: Path) -> bool:
+    """A folder that also holds extractions counts as a store."""
+    return (folder / "provenance.json").is_file() and not any(folder.glob("*/manifest.json"))
+
+
+def load_results(report: Path) -> tuple[ResultTables, str]:
+    """Return the results and the report's title."""
+    folder = report / FOLDER
+    if not (folder / INDEX).is_file():
+        raise SlotlensError(
+            f"{report} is a report without its {FOLDER}/ folder, which redrawing needs. Copy that too; or, if an earlier "
+            "release wrote the report, write it once more from its store or study."
+        )
+    try:
+        index = json.loads((folder / INDEX).read_text(encoding="utf-8"))
+        require_format(index.pop("format_version"), FORMAT_VERSION, f"The report in {report}")
+        title = index.pop("title")
+        index["tables"] = {
+            name: _read_table(folder / f"{name}.parquet", mixed) for name, mixed in index["tables"].items()
+        }
+        index["factors"] = {name: FactorInfo(**info) for name, info in index["factors"].items()}
+        index["measures"] = {name: _measure(facts) for name, facts in index["measures"].items()}
+        tuples = {
+            each.name: tuple(index[each.name])
+            for each in fields(ResultTables)
+            if each.default == () and each.name in index
+        }
+        return ResultTables(**index | tuples), title
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise SlotlensError(
+            f"{folder} is damaged or incomplete ({error}). Copy it again, or write the report anew."
+        ) from error
+
+
+def _with_few_pictures(points: pd.DataFrame) -> pd.DataFrame:
+    points = points.reset_index(drop=True)
+    kept = [
+        row
+        for _, rows in points.groupby(LINEAGE[:2], sort=False)
+        for window in windows(unit_coordinates(rows))
+        for row in rows.index[window.pictured]
+    ]
+    return points.assign(picture=points["picture"].where(points.index.isin(kept), None))
+
+
+def _mixed_columns(table: pd.DataFrame) -> Iterator[str]:
+    """Parquet has one type a column. Where cells differ in type, as swept values may, each is written as JSON."""
+    for column, kind in table.dtypes.items():
+        if kind == np.dtype(object) and pd.api.types.infer_dtype(table[column]) not in ("bytes", "string", "empty"):
+            if not any(isinstance(cell, bytes) for cell in table[column]):
+                yield str(column)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, default=lambda each: None if each is pd.NA else each.tolist())
+
+
+def _read_table(path: Path, mixed: list[str]) -> pd.DataFrame:
+    table = pd.read_parquet(path)
+    return table.assign(**{column: pd.Series(map(json.loads, table[column]), dtype=object) for column in mixed})
+
+
+def _facts(measure: Measure) -> dict[str, Any]:
+    """JSON has no infinity, so the range is text."""
+    facts = {
+        each.name: getattr(measure, each.name) for each in fields(measure) if each.name not in ("function", "settings")
+    }
+    return facts | {"range": list(map(str, measure.range))}
+
+
+def _measure(facts: dict[str, Any]) -> Measure:
+    low, high = map(float, facts["range"])
+    return replace(Measure(_not_saved, **facts), range=(low, high))
+
+
+def _not_saved(*_: Any) -> NoReturn:
+    raise SlotlensError("A report's folder holds the values of its measures, and no slots. Analyse the store.")

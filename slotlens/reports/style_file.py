@@ -1,0 +1,124 @@
+"""The keys of a style file, through which an author names, picks and restyles what the figures show."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.colors import is_color_like, to_hex
+from matplotlib.font_manager import fontManager
+from pydantic import Field, field_validator
+
+from slotlens.errors import require_format, suggest
+from slotlens.settings import Settings, read_toml, validate
+
+STYLE_FORMAT_VERSION = 1
+HEIGHT_RANGE = (1, 20)
+
+
+class Appearance(Settings):
+    name: str | None = None
+    color: str | None = None
+
+    @field_validator("color")
+    @classmethod
+    def _known_colour(cls, colour: str | None) -> str | None:
+        return None if colour is None else _as_hex(colour)
+
+
+class FactorNames(Settings):
+    name: str | None = None
+    values: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    @field_validator("values", mode="before")
+    @classmethod
+    def _text_keys(cls, values: Any) -> Any:
+        """TOML's keys are text, and a caller in Python may give numbers."""
+        return {str(key): name for key, name in values.items()} if isinstance(values, Mapping) else values
+
+
+class FigureChoices(Settings):
+    """What one kind of figure shows. An empty list leaves the choice to the figure."""
+
+    panels: list[str] = []  # noqa: RUF012
+    lines: list[str] = []  # noqa: RUF012
+    """Each is a model, a strategy, or `model/strategy`."""
+    controls: list[str] = []  # noqa: RUF012
+    """Variants of `metrics.csv`, as the rows or further curves of a figure."""
+    height: float | None = Field(None, ge=HEIGHT_RANGE[0], le=HEIGHT_RANGE[1])
+
+
+class Names(Settings):
+    """A user's style file. Entries are drawn in the order in which they are written."""
+
+    format_version: int = STYLE_FORMAT_VERSION
+    models: dict[str, Appearance] = {}  # noqa: RUF012
+    """A key is `model`, or `model/strategy` for one line alone."""
+    strategies: dict[str, Appearance] = {}  # noqa: RUF012
+    factors: dict[str, FactorNames] = {}  # noqa: RUF012
+    figures: dict[str, FigureChoices] = {}  # noqa: RUF012
+    lines: list[str] = []  # noqa: RUF012
+    """The lines of every figure that has no `lines` of its own."""
+    font: str | None = None
+    palette: list[str] = []  # noqa: RUF012
+    own_rc: bool = False
+    """Whether the rcParams that the user has changed win over ours."""
+    rc: dict[str, Any] = {}  # noqa: RUF012
+
+    @classmethod
+    def read(cls, source: Path | Mapping[str, Any]) -> "Names":
+        """The source is a TOML file, or its table."""
+        table, place = (read_toml(source), str(source)) if isinstance(source, Path) else (dict(source), "`style`")
+        require_format(table.get("format_version", 1), STYLE_FORMAT_VERSION, place)
+        return validate(cls, table, place)
+
+    @field_validator("font")
+    @classmethod
+    def _installed(cls, font: str | None) -> str | None:
+        installed = sorted(fontManager.get_font_names())
+        if font is not None and font.lower() not in (*map(str.lower, installed), "serif", "sans-serif", "monospace"):
+            raise ValueError(f"matplotlib finds no font {font!r}. {suggest(font, installed)}")
+        return font
+
+    @field_validator("palette", mode="before")
+    @classmethod
+    def _colours(cls, palette: Any) -> Any:
+        if isinstance(palette, str):
+            import seaborn  # here, since it takes a second to import
+
+            try:
+                palette = seaborn.color_palette(palette)
+            except ValueError:
+                raise ValueError(
+                    f"seaborn has no palette {palette!r}. Name one, such as 'colorblind' or 'Dark2', or list colours."
+                ) from None
+        return [_as_hex(colour) for colour in palette] if isinstance(palette, list | tuple) else palette
+
+    @field_validator("rc", mode="before")
+    @classmethod
+    def _known_parameters(cls, table: Any) -> Any:
+        if not isinstance(table, Mapping):
+            return table
+        flat = _flattened(table)
+        for key in flat:
+            if key not in mpl.rcParams:
+                raise ValueError(f"matplotlib has no setting {key!r}. {suggest(key, mpl.rcParams)}")
+        checked = dict(mpl.RcParams(flat))  # its ValueError names the key
+        if not 0 < checked.get("font.size", 1) < math.inf:
+            raise ValueError("font.size is in points. Give a number above 0.")
+        return checked
+
+
+def _as_hex(colour: Any) -> str:
+    if not is_color_like(colour):
+        raise ValueError(f"{colour!r} is no colour. Write one as '#0072b2', or by a matplotlib name.")
+    return to_hex(colour)
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[Any, Any]:
+    """TOML reads `font.size = 9` as a table within a table."""
+    flat = {}
+    for key, value in table.items():
+        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
