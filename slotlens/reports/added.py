@@ -52,7 +52,7 @@ def _table(name: str, view: View) -> Table:
 
 
 def _figure(name: str, view: View) -> Iterator[ReportFigure]:
-    """The measure stands beside its controls, with a panel for each factor. Chance, or else shuffled labels, is a line."""
+    """Each factor has a panel of the measure and its controls. Chance, or else shuffled labels, is a line."""
     panels = {by or name: _title(view, name, by) for by in _factors(view, name)}
     rows = {row: view.pair_name(row) if row in view.pairs else label for row, label in _rows(view, name).items()}
     reference = next((row for row in ("chance", "shuffled") if row in rows), "")

@@ -66,12 +66,12 @@ def pair_name(pair: str, among: Iterable[str]) -> str:
     """A task pair in words. Its checkpoint is left out if all the others share it.
 
     >>> pair_name("E0/T1", ["E0/T0", "E0/T1"]), pair_name("E1/T0", ["E0/T0", "E1/T0"])
-    ('Task 0 images, after task 1', 'Task 1 images')
+    ('Task 0 data, after task 1', 'Task 1 data')
     """
     parsed = TaskPair.parse(pair)
     if len({TaskPair.parse(each).trained for each in among}) == 1:
-        return f"Task {parsed.evaluated} images"
-    return f"Task {parsed.evaluated} images, after task {parsed.trained}"
+        return f"Task {parsed.evaluated} data"
+    return f"Task {parsed.evaluated} data, after task {parsed.trained}"
 
 
 def is_tetromino_factor(data: Iterable[str], factor: str, info: FactorInfo) -> bool:

@@ -52,8 +52,8 @@ def load_results(report: Path) -> tuple[ResultTables, str]:
     folder = report / FOLDER
     if not (folder / INDEX).is_file():
         raise SlotlensError(
-            f"{report} is a report without its {FOLDER}/ folder, which redrawing needs. Copy that too; or, if an earlier "
-            "release wrote the report, write it once more from its store or study."
+            f"{report} is a report without its {FOLDER}/ folder, which redrawing needs. Copy that too; or, if an "
+            "earlier release wrote the report, write it once more from its store or study."
         )
     try:
         index = json.loads((folder / INDEX).read_text(encoding="utf-8"))
@@ -90,9 +90,8 @@ def _with_few_pictures(points: pd.DataFrame) -> pd.DataFrame:
 def _mixed_columns(table: pd.DataFrame) -> Iterator[str]:
     """Parquet has one type a column. Where cells differ in type, as swept values may, each is written as JSON."""
     for column, kind in table.dtypes.items():
-        if kind == np.dtype(object) and pd.api.types.infer_dtype(table[column]) not in ("bytes", "string", "empty"):
-            if not any(isinstance(cell, bytes) for cell in table[column]):
-                yield str(column)
+        if kind == np.dtype(object) and not any(isinstance(cell, bytes) for cell in table[column]):
+            yield str(column)
 
 
 def _as_json(value: Any) -> str:

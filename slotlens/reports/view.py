@@ -426,7 +426,8 @@ class View:
             for key in given:
                 if present and not self.is_part and key not in known:
                     raise SlotlensError(
-                        f"The style file names the {kind} {key!r}, which the report lacks. {suggest(key, dict.fromkeys(known))}"
+                        f"The style file names the {kind} {key!r}, which the report lacks. "
+                        + suggest(key, dict.fromkeys(known))
                     )
 
 

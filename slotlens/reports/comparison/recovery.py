@@ -38,18 +38,19 @@ def draw(view: View) -> Iterator[ReportFigure]:
             view.style.names.models.get(model, Appearance()).color or view.style.colour(place),
             nth_marker(place),
         )
-    keys = [(point_key(*looks[model]), view.model_label(model)) for model in models if model in set(points["model"])]
-    if points["failed"].any():
-        hollow = Line2D(
-            [], [], linestyle="none", marker="o", markersize=4, markerfacecolor="none", markeredgecolor=GREY
-        )
-        keys.append((hollow, "Hollow: task 0 not learned"))
     cells = {
         f"{score}:{by}" if variant == PAPER else f"{score}:{variant}:{by}": (score, variant, by)
         for score, variant, by in points[["score", "variant", "by"]].to_numpy()
     }
     first = points["score"].iloc[0]
     shown = [cells[key] for key in view.panels(list(cells), [key for key in cells if cells[key][0] == first])]
+    drawn = points[points["score"].isin([score for score, _, _ in shown])]
+    keys = [(point_key(*looks[model]), view.model_label(model)) for model in models if model in set(drawn["model"])]
+    if drawn["failed"].any():
+        hollow = Line2D(
+            [], [], linestyle="none", marker="o", markersize=4, markerfacecolor="none", markeredgecolor=GREY
+        )
+        keys.append((hollow, "Hollow: task 0 not learned"))
     columns = even_columns(len(shown), 3)
     figure, panels = panel_grid(view.style, len(shown), columns, 1.75, Legend(keys, view.style.width, 0.8))
     correlations = view.results.table("recovery_correlations").set_index(["score", "variant", "by"]).to_dict("index")
@@ -63,7 +64,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             )
         room = (view.style.width - 0.4) / columns - 0.1
         lines = _correlations(correlations[score, variant, by])
-        axes.set_title("\n".join(wrap(line, room, small_text()) for line in lines), size="small")
+        axes.set_title("\n".join(wrap(line, room, small_text()) for line in lines), size="small", linespacing=1)
         name = (
             view.factor_name(by)
             if variant == PAPER
@@ -79,10 +80,10 @@ def draw(view: View) -> Iterator[ReportFigure]:
         share_range(own_panels, f"{view.label(score)} recovered")
     caption = sentences(
         f"Purity at k = {view.k} under sequential training, against the share of the first task's forgetting that DPR "
-        f"recovers. A point is one seed; {RHO} is Spearman's over the means of the models that have all of their points.",
-        f"Hollow: task 0 was learned to an FG-ARI {view.results.learning_rule}, which is inconclusive. Such models count "
-        "only where stated."
-        if points["failed"].any()
+        f"recovers. A point is one seed; {RHO} is Spearman's over the means of the models with all their points.",
+        f"Hollow: task 0 was learned to an FG-ARI {view.results.learning_rule}, which is inconclusive. "
+        "Such models count only where stated."
+        if drawn["failed"].any()
         else "",
         "A seed has no point where it lacks the score, or forgot nothing beyond its interval."
         if len(points) < len(everything)

@@ -24,7 +24,7 @@ def purity(view: View) -> Iterator[ReportFigure]:
     usual = [PAPER, EQUAL_N, "no_twins", ONE_CHECKPOINT, EACH_TASK_ONCE, *BASELINES]
     if has_copies and view.marks:
         usual.insert(2, NO_COPIES)
-    plot = DotPlot(panels, NEIGHBOUR_ROWS, partial(_purity, view), usual, partial(_chance, view))
+    plot = DotPlot(panels, NEIGHBOUR_ROWS, partial(_purity, view), usual, partial(chance, view))
     opening = f"Purity, the share of a slot's {view.k} nearest slots that have its label, beside its controls."
     yield from plot.draw(view, opening, TASK_PAIR_MEANING if len(view.pairs) > 1 else "", view.checkpoint_caveat)
 
@@ -34,11 +34,11 @@ def _purity(view: View, series: Series, by: str, variant: str) -> Estimate:
     return found if found.exists else Estimate()
 
 
-def _chance(view: View, series: Series, by: str, variant: str) -> Estimate:
+def chance(view: View, series: Series, by: str, variant: str) -> Estimate:
     """A control has its own chance level, or else that of all slots if it leaves the labels' shares as they are."""
     if variant == "adjusted":
         return Estimate(0)
-    if (own := _purity(view, series, by, f"{variant}_chance")).exists:
+    if (own := _purity(view, series, by, f"{variant.removesuffix(f'_{EQUAL_N}')}_chance")).exists:
         return own
     return _purity(view, series, by, "chance") if keeps_label_shares(series, variant) else Estimate()
 
@@ -55,7 +55,7 @@ def similarity(view: View) -> Iterator[ReportFigure]:
 
     if len(view.pairs) > 1:
         usual = (PAPER, EQUAL_N, "no_twins", ONE_CHECKPOINT, "centred", "within_task", "noise_ceiling", *BASELINES)
-        panels = {SIMILARITY: "Inter-task similarity (cosine)"}
+        panels = {SIMILARITY: "Inter-task similarity"}
         opening = f"A slot's mean cosine to its {view.k} nearest slots of other task pairs, beside its controls."
         plot = DotPlot(panels, NEIGHBOUR_ROWS, estimate, usual, own_range=[SIMILARITY])
         yield from plot.draw(view, opening, TASK_PAIR_MEANING, view.checkpoint_caveat)

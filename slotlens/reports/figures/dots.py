@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
+from matplotlib.ticker import NullLocator
 
 from slotlens.reports.figures.curves import chance_levels
 from slotlens.reports.figures.parts import (
+    LINE_SPACING,
     Legend,
     ReportFigure,
     RoomyTicks,
@@ -21,10 +23,11 @@ from slotlens.reports.figures.parts import (
     small_text,
     wrap,
 )
-from slotlens.reports.figures.series import ALIKE, chance_key, drawn_once, model_sentence, series_keys
+from slotlens.reports.figures.series import ALIKE, CHANCE, chance_key, drawn_once, model_sentence, series_keys
 from slotlens.reports.style import GREY, INK
 from slotlens.reports.variants import explain_variants
 from slotlens.reports.view import Estimate, Series, View, sentences
+from slotlens.store.results import SIMILARITY
 
 TALLEST = 4.8
 """Inches, without the legend: a page must hold the caption too."""
@@ -56,8 +59,8 @@ class DotPlot:
         present = [row for row in self.rows if row in set(data.loc[data["panel"].isin(keys), "row"])]
         rows = view.controls(present, present if self.usual_rows is None else self.usual_rows) or present
         drawn = data[data["panel"].isin(keys) & data["row"].isin(rows)]
-        spans = [np.ptp(own["value"]) for key, own in drawn.groupby("panel") if key in self.own_range]
-        shown, joined = drawn_once(view, drawn, ["panel", "row"], ALIKE * min([1, *spans]) or 1e-9)
+        spans = [np.ptp(own["value"]) if key in self.own_range else 1 for key, own in drawn.groupby("panel")]
+        shown, joined = drawn_once(view, drawn, ["panel", "row"], ALIKE * min(spans) or 1e-9)
         chances = estimates(view, keys, rows, self.chance) if self.chance else data[:0]
         entries = series_keys(shown, lines=False)
         if len(chances):
@@ -75,7 +78,10 @@ class DotPlot:
         )
         for axes, key, title in zip(grid, keys, titles, strict=True):
             own = drawn[drawn["panel"] == key]
-            draw_dots(axes, shown, own, rows, bars=key not in self.own_range)
+            values = (drawn if self.is_one_measure else own)["value"]
+            is_from_zero = key not in self.own_range or values.min() <= 0.5 * values.max() >= 0
+            draw_dots(axes, shown, own, rows, bars=is_from_zero)
+            axes.grid(not is_from_zero, axis="y")
             _draw_chance(axes, shown, chances[(chances["panel"] == key) & chances["row"].isin(own["row"])], rows)
             row_axis(axes, labels)
             axes.set_xlabel(title)
@@ -83,6 +89,8 @@ class DotPlot:
             peers = grid if self.is_one_measure else [axes]
             low, high = min(each.dataLim.x0 for each in peers), max(each.dataLim.x1 for each in peers)
             value_axis(axes, *((low, high) if key in self.own_range else (min(0, low), max(1, high))))
+            if key == SIMILARITY and 0.5 < low < high < 1 - 1e-5 and 1 - low > 10 * (1 - high):
+                _near_one_axis(axes)
         caption = sentences(
             opening,
             explain_variants(rows) if explained else "",
@@ -134,7 +142,7 @@ def draw_dots(axes: Axes, shown: Sequence[Series], data: pd.DataFrame, rows: Seq
             axes.text(
                 0.04,
                 place,
-                "not defined",
+                "not measured",
                 transform=axes.get_yaxis_transform(),
                 va="center",
                 color=GREY,
@@ -149,7 +157,7 @@ def draw_intervals(axes: Axes, data: pd.DataFrame, heights: np.ndarray, colour: 
 
 
 def row_axis(axes: Axes, labels: Sequence[str]) -> None:
-    axes.set_yticks(range(len(labels)), labels)
+    axes.set_yticks(range(len(labels)), labels, linespacing=LINE_SPACING)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
 
@@ -162,9 +170,28 @@ def value_axis(axes: Axes, low: float, high: float) -> None:
     axes.grid(axis="x")
 
 
+def _near_one_axis(axes: Axes) -> None:
+    """Cosines crowd towards 1, and a logit scale spreads them."""
+    low, high = axes.dataLim.intervalx
+    axes.set_xscale("logit")
+    ticks = [1 - step * 10.0**-power for power in range(1, 7) for step in (5, 2, 1)]
+    ticks = [tick for tick in ticks if 1 - 1.4 * (1 - low) < tick < 1 - (1 - high) / 1.4]
+    ticks = ticks[:: -(-len(ticks) // max(2, int(2 * axes.bbox.width / axes.figure.dpi)))]
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlim(1 - 1.4 * (1 - low), 1 - (1 - high) / 1.4)
+    axes.set_xlabel(f"{axes.get_xlabel()}, logit scale")
+
+
 def _draw_chance(axes: Axes, shown: Sequence[Series], chances: pd.DataFrame, rows: Sequence[str]) -> None:
     """The line steps aside in a row whose chance level is another."""
-    for row, own in chances.groupby("row"):
-        place, values = rows.index(str(row)), own.set_index("series")["value"]
+    lines: dict[str, list[tuple[float, float]]] = {}
+    for place, row in enumerate(rows):
+        values = dict(chances.loc[chances["row"] == row, ["series", "value"]].to_numpy())
         for level, look in chance_levels({each: values.get(each.csv_label, np.nan) for each in shown}):
-            axes.plot([level, level], [place - 0.5, place + 0.5], **look)
+            points = lines.setdefault(look["color"], [])
+            if points and (points[-1][1] != place - 0.5 or abs(points[-1][0] - level) > ALIKE):
+                points.append((np.nan, np.nan))
+            points += [(level, place - 0.5), (level, place + 0.5)]
+    for colour, points in lines.items():
+        axes.plot(*np.transpose(points), **CHANCE | {"color": colour})

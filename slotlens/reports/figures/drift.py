@@ -45,8 +45,8 @@ def probes(view: View) -> Iterator[ReportFigure]:
     old, new = map(TaskPair.parse, comparison.split(" vs "))
     opening = (
         f"Linear probes that read each factor from the slots, on the images of task {old.evaluated}. "
-        f"{_old_and_new(old.trained, new.trained)} If a new probe succeeds where the old one fails, the information has "
-        "moved, and is not lost. Probes are fitted on every other image and tested on the rest."
+        f"{_old_and_new(old.trained, new.trained)} If a new probe succeeds where the old one fails, the information "
+        "has moved, and is not lost. Probes are fitted on every other image and tested on the rest."
     )
     panels = {factor: f"Accuracy on {view.factor_name(factor)}" for factor in view.results.factors}
     plot = DotPlot(

@@ -8,23 +8,23 @@ import pandas as pd
 
 from slotlens.reports.figures.insets import Arrangement, draw_map, extent
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, lines_height, panel_grid, point_key, wrap
-from slotlens.reports.figures.series import value_key
+from slotlens.reports.figures.series import drawn_once, value_key
 from slotlens.reports.naming import capitalised
-from slotlens.reports.style import GREY, Style, as_keys, pair_marker
+from slotlens.reports.style import GREY, PALETTE, Style, as_keys, nth_marker, pair_marker
 from slotlens.reports.text import listed, span
 from slotlens.reports.view import Series, View, sentences
+from slotlens.store.results import ALL, PAPER, PURITY
 
 METHOD_NAMES = {"tsne": "t-SNE", "umap": "UMAP", "pca": "PCA"}
 TALLEST = 5.4
-MOST_KEYS = 16
-"""The palette has this many colours."""
+MOST_KEYS = 14
+"""The palette has no more colours than this that stand apart from the grey of the rest."""
 RARE = "#d9d9d9"
-COLUMNS_DRAWN = ["dimension_1", "dimension_2", "task_pair"]
 
 
 class Colouring(NamedTuple):
-    colours: list[str]
-    """There is one for each slot."""
+    marks: list[tuple[str, Any]]
+    """Each slot has a colour and a marker."""
     legend: Legend
     caveat: str
 
@@ -45,27 +45,26 @@ def by_task_pair(view: View) -> Iterator[ReportFigure]:
     if not points:
         return
     view.panels(["task_pair"])
-    shown: list[Series] = []
-    for series, rows in points.items():
-        if not any(each.model == series.model and _is_same_map(points[each], rows) for each in shown):
-            shown.append(series)
-    repeats = "A strategy whose slots are another's is drawn once." if len(shown) < len(points) else ""
+    shown, repeats = _distinct(view, list(points))
     if view.style.axes is not None:
         shown = shown[:1]
     grid = _grid(view.style, len(shown))
     titles = [wrap(series.label, view.style.width / grid.columns - 0.1) for series in shown]
+    above = 1.2 * lines_height(titles) if len(shown) > 1 else 0
     legend = colouring(view, pd.concat(points.values()), "task_pair", view.style.width).legend
-    figure, panels = panel_grid(view.style, len(shown), grid.columns, grid.height + 1.2 * lines_height(titles), legend)
+    figure, panels = panel_grid(view.style, len(shown), grid.columns, grid.height + above, legend)
     for axes, title, series in zip(panels, titles, shown, strict=True):
-        rows = points[series]
-        draw_map(axes, rows, colouring(view, rows, "task_pair", view.style.width).colours, grid.side, grid.arrangement)
-        axes.set_title(title)
+        rows = view.rows("embedding", series)
+        draw_map(axes, rows, colouring(view, rows, "task_pair", view.style.width).marks, grid.side, grid.arrangement)
+        if len(shown) > 1:
+            axes.set_title(title)
     if view.style.axes is not None:
         legend.under(view.style.axes)
     caption = sentences(
-        "Each mark is a slot, coloured by the task of its image"
+        ("Each mark is a slot" if len(shown) > 1 else f"Each mark is a slot of {shown[0].label}")
+        + ", coloured by the task of its image"
         + (" and by the checkpoint that encoded it." if view.marks else "."),
-        insets_sentence(points[shown[0]]) if grid.arrangement != "none" else "",
+        insets_sentence(rows) if grid.arrangement != "none" else "",
         repeats,
         method_sentence(view, shown),
         view.checkpoint_caveat,
@@ -87,7 +86,7 @@ def by_factor(view: View) -> Iterator[ReportFigure]:
             continue
         grid = _grid(view.style, len(labels))
         cell = view.style.width / grid.columns
-        colourings = [colouring(view, rows, by, cell - 0.05) for by in labels]
+        colourings = [colouring(view, rows, by, cell - 0.15) for by in labels]
         titles = [wrap(capitalised(view.factor_name(by)), cell - 0.1) for by in labels]
         has_markers = len(series.pairs) > 1 and "task_pair" not in labels and view.style.axes is None
         keys = [(point_key(GREY, pair_marker(pair)), view.pair_name(pair)) for pair in series.pairs]
@@ -95,7 +94,7 @@ def by_factor(view: View) -> Iterator[ReportFigure]:
         markers = Legend(keys if has_markers else [], view.style.width, 0.8)
         figure, panels = panel_grid(view.style, len(labels), grid.columns, height, markers)
         for axes, title, each in zip(panels, titles, colourings, strict=True):
-            draw_map(axes, rows, each.colours, grid.side, grid.arrangement)
+            draw_map(axes, rows, each.marks, grid.side, grid.arrangement)
             axes.set_title(title)
             each.legend.under(axes)
         caption = sentences(
@@ -116,22 +115,26 @@ def colouring(view: View, rows: pd.DataFrame, by: str, width: float) -> Colourin
     labels = as_keys(rows[by], colours)
     counts = labels.value_counts()
     present = [value for value in colours if value in counts.index]
-    has_rare = by != "task_pair" and len(present) > MOST_KEYS
-    if by != "task_pair" and len(colours) > MOST_KEYS:
+    if by != "task_pair" and len(colours) > len(PALETTE):
         # All series count, so that a value has the same colour in each one's figure.
         frequent = as_keys(view.results.table("embedding")[by].dropna(), colours).value_counts().index[:MOST_KEYS]
         colours = {
             value: view.style.colour(place) for place, value in enumerate(each for each in colours if each in frequent)
         }
-        has_rare = any(value not in colours for value in present)
-    entries: list[tuple[Any, str]] = [
-        value_key(view, by, value, colours[value]) for value in present if value in colours
+    # Markers give the task pair. Where there is only one, they keep the values apart in grey.
+    is_free = by != "task_pair" and len(view.pairs) == 1
+    own = {value: nth_marker(place) for place, value in enumerate(colours) if is_free}
+    by_pair = {pair: pair_marker(pair) for pair in set(rows["task_pair"])}
+    marks = [
+        (colours.get(label, RARE), own.get(label, by_pair[pair]))
+        for label, pair in zip(labels.tolist(), rows["task_pair"].tolist(), strict=True)
     ]
+    entries = [value_key(view, by, value, colours[value], own.get(value, "o")) for value in present if value in colours]
     caveat = ""
-    if has_rare:
+    if any(value not in colours for value in present):
         entries.append((point_key(RARE), "other"))
         caveat = f"Only the {MOST_KEYS} most frequent of {len(present)} values of {view.factor_name(by)} have a colour."
-    return Colouring([colours.get(label, RARE) for label in labels], Legend(entries, width, 0.7), caveat)
+    return Colouring(marks, Legend(entries, width, 0.7), caveat)
 
 
 def insets_sentence(rows: pd.DataFrame) -> str:
@@ -177,8 +180,23 @@ def _grid(style: Style, count: int) -> _Grid:
     return _Grid(columns, "none", min(style.width / columns - 0.08, TALLEST / math.ceil(count / columns)))
 
 
-def _is_same_map(first: pd.DataFrame, second: pd.DataFrame) -> bool:
-    return first[COLUMNS_DRAWN].reset_index(drop=True).equals(second[COLUMNS_DRAWN].reset_index(drop=True))
+def _distinct(view: View, embedded: list[Series]) -> tuple[list[Series], str]:
+    """Two fits of the same slots look different, so strategies that leave every purity as it is get one map."""
+    rows = view.results.measurements
+    ks = rows.loc[rows["metric"] == PURITY, "k"].unique()
+    values = pd.DataFrame(
+        [
+            (series.csv_label, by, k, view.estimate(series, PURITY, PAPER, ALL, by, k).value)
+            for series in embedded
+            for by in view.labels
+            for k in ks
+        ],
+        columns=["series", "by", "k", "value"],
+    ).dropna()
+    if values["series"].nunique() < len(embedded):
+        return embedded, ""
+    shown, joined = drawn_once(view, values, ["by", "k"])
+    return shown, joined.replace("Values agree", "Purities agree")
 
 
 def _plotted(rows: pd.DataFrame) -> pd.DataFrame:

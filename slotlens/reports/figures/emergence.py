@@ -51,7 +51,7 @@ def _branches(rows: pd.DataFrame) -> list[list[str]]:
 
 def _name(view: View, line: str) -> str:
     if task := re.match(r"E(\d+)(/|$)", line):
-        return f"Task {task[1]} images"
+        return f"Task {task[1]} data"
     return LABELS.get(line) or capitalised(view.factor_name(line))
 
 

@@ -26,7 +26,7 @@ def forest_plot(style: Style, rows: Sequence[tuple[str, str, pd.DataFrame]], sco
             axes.plot(own["value"], [place] * len(own), "o", color=colour, markersize=4, markeredgewidth=0)
         axes.set_xlabel(name)
         axes.margins(x=0.08)
-        axes.xaxis.set_major_locator(RoomyTicks(4, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(RoomyTicks(5, steps=[1, 2, 2.5, 5, 10]))
         axes.grid(axis="x")
         row_axis(axes, labels)
     return figure

@@ -16,6 +16,7 @@ from slotlens.reports.style import INK
 from slotlens.reports.text import RHO, listed
 from slotlens.reports.view import Series, View, sentences
 from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, SAME
+from slotlens.task_pairs import TaskPair
 
 PAIRING_LOOKS = {
     DIFFERENT: {"facecolor": "#dddddd", "edgecolor": "#888888", "linewidth": 0.5},
@@ -57,14 +58,16 @@ def draw(view: View) -> Iterator[ReportFigure]:
                 _heat_map(axes, view, gates, types[factors[0]])
             else:
                 draw_distribution(axes, histograms, *DISTRIBUTIONS[key])
+        pair = TaskPair.parse(types["task_pair"].iloc[0])
         caption = sentences(
             f"Update gates of {series.label}, seed {series.seeds[0]}.",
-            "Map: the update gate z is the share of a slot's dimension that an iteration replaces, so dimensions with a "
-            f"low z are slow. A row is the mean over iterations and slots for one of {len(types)} object types "
-            f"({view.pair_name(types['task_pair'].iloc[0]).lower()}), sorted by {listed(list(map(view.factor_name, factors)))}."
+            "Map: the update gate z is the share of a dimension that an iteration replaces, so a low z is slow. "
+            f"A row is the mean over iterations and slots for one of {len(types)} object types of task "
+            f"{pair.evaluated}, after task {pair.trained}, sorted by {listed(list(map(view.factor_name, factors)))}."
             if MAP in keys
             else "",
-            f"Histograms: {RHO_MEANING} The slots are random pairs from one task pair, and identical objects agree in every factor."
+            f"Histograms: {RHO_MEANING} The two are drawn at random from one task and checkpoint. "
+            "Identical objects agree in every factor."
             if keys != [MAP]
             else "",
             "Standardised: without each dimension's mean and scale, which all slots share."
@@ -96,10 +99,13 @@ def draw_distribution(axes: Axes, histograms: pd.DataFrame, variant: str, label:
         rows = histograms[(histograms["variant"] == variant) & (histograms["by"] == by)]
         if rows["pairs"].sum():
             edges = np.array([*rows["left"], rows["right"].iloc[-1]])
-            axes.stairs(_density(rows), edges, fill=True, label=PAIRINGS[by], **look)  # type: ignore[arg-type]
+            # Two bins become one, since those of the table are noisy.
+            axes.stairs(
+                _density(rows).to_numpy().reshape(-1, 2).mean(axis=1), edges[::2], fill=True, label=PAIRINGS[by], **look
+            )  # type: ignore[arg-type]
             first, last = np.searchsorted(rows["pairs"].cumsum() / rows["pairs"].sum(), [0.001, 0.999])
             ends += [edges[first], edges[last + 1]]
-    axes.set(xlabel=label, ylabel="Density of slot pairs", yticks=[], xlim=(min(ends) - 0.03, max(ends) + 0.03))
+    axes.set(xlabel=label, ylabel="Density", yticks=[], xlim=(min(ends) - 0.03, max(ends) + 0.03))
     axes.xaxis.set_major_locator(RoomyTicks(4, steps=[1, 2, 5, 10]))
 
 

@@ -39,9 +39,10 @@ def draw(view: View, variants: Sequence[str] = (PAPER, NO_TWINS, "chance")) -> I
         return
     densities = _densities(view)
     curves = pd.concat(_curves(view, by, variant) for by in view.labels for variant in variants)
-    if curves.empty:
+    measured = [by for by in view.labels if f"purity by {by}" in set(curves.loc[curves["line"] == PAPER, "panel"])]
+    if not measured:
         return
-    keys = view.panels([DENSITY, *view.labels] if len(densities) else view.labels)
+    keys = view.panels([DENSITY, *measured] if len(densities) else measured)
     labels = [key for key in keys if key != DENSITY]
     shown, joined = drawn_once(view, curves, ["panel", "variant", "x"])
     present = [each for each in variants if each != PAPER and each in set(curves["line"])]
@@ -51,9 +52,9 @@ def draw(view: View, variants: Sequence[str] = (PAPER, NO_TWINS, "chance")) -> I
         entries.append((line_key(shown[0].colour if len(shown) == 1 else GREY, DASHED), variant_name(NO_TWINS)))
     if "chance" in controls:
         entries.append(chance_key())
-    columns = even_columns(len(keys), max(3, int(view.style.width / 1.05)))
-    height = 1.45 if len(shown) < 4 else 1.7
-    figure, panels = panel_grid(view.style, len(keys), columns, height, Legend(entries, view.style.width, 2.2))
+    # Many curves need larger panels.
+    columns = even_columns(len(keys), max(3, int(view.style.width / (1.05 if len(shown) < 4 else 1.7))))
+    figure, panels = panel_grid(view.style, len(keys), columns, 1.45, Legend(entries, view.style.width, 2.2))
     cells = dict(zip(keys, panels, strict=True))
     if DENSITY in cells:
         _draw_density(cells[DENSITY], shown, densities, view.style.width / columns)
@@ -68,6 +69,7 @@ def draw(view: View, variants: Sequence[str] = (PAPER, NO_TWINS, "chance")) -> I
         TASK_PAIR_MEANING if len(view.pairs) > 1 else "",
         "By factor, a slot's own object at another checkpoint is no neighbour." if view.marks else "",
         explain_variants([each for each in controls if each != "chance"]),
+        "Chance is that of all slots." if {NO_TWINS, "chance"} <= set(controls) else "",
         model_sentence(view),
         joined,
         view.equal_n,

@@ -1,24 +1,26 @@
 """A map of embedded slots, with magnified insets that show some of the slots' objects."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.markers import MarkerStyle
 from matplotlib.patches import Rectangle
+from matplotlib.path import Path
 from PIL import Image
 
-from slotlens.reports.style import INK, pair_marker
+from slotlens.reports.style import INK
 from slotlens.store.results import unpack_picture
 
 WINDOW, APART = 0.07, 0.3
 """As shares of the map's side: the half-width of a window at most, and the distance between two windows."""
-MOST_INSETS, PICTURES, PLACES = 2, 6, 9
-PICTURE_SIDE, SHEET_PIXELS = 0.2, 300
-"""A picture's side as a share of its inset's, and the inset's side in pixels."""
+MOST_INSETS, PICTURES, PLACES = 2, 8, 13
+PICTURE_SIDES, SHEET_PIXELS = (0.2, 0.12), 400
+"""A picture takes these shares of a small and of a large inset's side, and an inset has this many pixels."""
 GAP = 0.03
 DIMMED = (96, 127)
 """`SlotSet.pictures` maps the pixels that a slot did not win to this range."""
@@ -56,7 +58,7 @@ def unit_coordinates(rows: pd.DataFrame) -> np.ndarray:
 
 
 def windows(points: np.ndarray) -> list[Window]:
-    """Windows lie on the clusters of the first slots, whose order is random. No label has a say, so none is favoured."""
+    """Windows lie on the clusters of the first slots, whose order is random. No label has a say."""
     found: list[Window] = []
     for centre in points[:200]:
         for _ in range(5):
@@ -75,10 +77,18 @@ def windows(points: np.ndarray) -> list[Window]:
     return found
 
 
-def draw_map(axes: Axes, rows: pd.DataFrame, colours: Sequence[str], inches: float, arrangement: Arrangement) -> None:
-    """`inches` is the map's side. The marks are in the rows' shuffled order, so that no task pair lies on top."""
-    points, shades, pairs = unit_coordinates(rows), np.array(colours), rows["task_pair"].to_numpy()
-    _scatter(axes, points, shades, pairs, float(np.clip(900 * inches**2 / len(rows), 0.7, 8)))
+def draw_map(
+    axes: Axes, rows: pd.DataFrame, marks: Sequence[tuple[str, Any]], inches: float, arrangement: Arrangement
+) -> None:
+    """Each row has a colour and a marker in `marks`, and `inches` is the map's side.
+
+    The rows are drawn in their shuffled order, so that no task pair lies on top.
+    """
+    points, shades = unit_coordinates(rows), np.array([colour for colour, _ in marks])
+    styles = {marker: MarkerStyle(marker) for marker in {marker for _, marker in marks}}
+    outlines = {marker: each.get_path().transformed(each.get_transform()) for marker, each in styles.items()}
+    paths = [outlines[marker] for _, marker in marks]
+    _scatter(axes, points, shades, paths, float(np.clip(1100 * inches**2 / len(rows), 0.8, 8)))
     axes.add_patch(Rectangle((0, 0), 1, 1, fill=False, edgecolor="#bbbbbb", linewidth=0.5, clip_on=False))
     found = windows(points)[: len(BOXES[arrangement])]
     found.sort(key=lambda window: -window.corner[1] if arrangement == "right" else window.corner[0])
@@ -89,10 +99,12 @@ def draw_map(axes: Axes, rows: pd.DataFrame, colours: Sequence[str], inches: flo
         _letter(axes, letter, window, points, inches)
         inset = axes.inset_axes((left, bottom, side, side), transform=axes.transData, xticks=[], yticks=[])
         local, members = (points - window.corner) / window.side, window.members
-        area = float(np.clip(900 * (side * inches) ** 2 / len(members), 2, 12))
-        _scatter(inset, local[members], shades[members], pairs[members], area)
+        area = float(np.clip(900 * (side * inches) ** 2 / len(members), 2.5, 10))
+        _scatter(inset, local[members], shades[members], [paths[row] for row in members], area)
         if rows["picture"].iloc[window.pictured].notna().all():
-            _draw_pictures(inset, window, local, rows["picture"], shades)
+            is_large = side * inches > 1.2
+            few = window if is_large else window._replace(pictured=window.pictured[: PICTURES // 2])
+            _draw_pictures(inset, few, PICTURE_SIDES[int(is_large)], local, rows["picture"], shades)
         inset.text(0.03, 0.97, letter, size="small", va="top")
         inset.set(xlim=(0, 1), ylim=(0, 1))
         inset.spines[:].set(visible=True, color=INK, linewidth=0.5)
@@ -101,11 +113,8 @@ def draw_map(axes: Axes, rows: pd.DataFrame, colours: Sequence[str], inches: flo
     axes.set_axis_off()
 
 
-def _scatter(axes: Axes, points: np.ndarray, colours: np.ndarray, pairs: np.ndarray, area: float) -> None:
-    drawn = axes.scatter(*points.T, s=area, c=list(colours), linewidths=0, rasterized=True)
-    markers = {pair: MarkerStyle(pair_marker(pair)) for pair in set(pairs)}
-    paths = {pair: marker.get_path().transformed(marker.get_transform()) for pair, marker in markers.items()}
-    drawn.set_paths([paths[pair] for pair in pairs])
+def _scatter(axes: Axes, points: np.ndarray, colours: np.ndarray, paths: list[Path], area: float) -> None:
+    axes.scatter(*points.T, s=area, c=to_rgba_array(colours), linewidths=0, rasterized=True).set_paths(paths)
 
 
 def _letter(axes: Axes, letter: str, window: Window, points: np.ndarray, inches: float) -> None:
@@ -119,32 +128,32 @@ def _letter(axes: Axes, letter: str, window: Window, points: np.ndarray, inches:
 
 def _spread(points: np.ndarray, members: np.ndarray) -> list[int]:
     """Each next slot is the farthest from those before it, among the first few, so that outliers are rare."""
-    candidates, chosen = members[: 5 * PICTURES], [members[0]]
+    candidates, chosen = members[: 3 * PICTURES], [members[0]]
     while len(chosen) < min(PICTURES, len(candidates)):
         distances = np.linalg.norm(points[candidates, None] - points[chosen], axis=2).min(axis=1)
         chosen.append(candidates[distances.argmax()])
     return list(dict.fromkeys(chosen))
 
 
-def _draw_pictures(inset: Axes, window: Window, local: np.ndarray, cells: pd.Series, colours: np.ndarray) -> None:
+def _draw_pictures(
+    inset: Axes, window: Window, size: float, local: np.ndarray, cells: pd.Series, colours: np.ndarray
+) -> None:
     """Each picture takes the nearest free place that hides few marks, with a line to its own mark."""
-    steps = np.linspace(PICTURE_SIDE / 2 + 0.02, 0.98 - PICTURE_SIDE / 2, PLACES)
+    steps = np.linspace(size / 2 + 0.02, 0.98 - size / 2, PLACES)
     places = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
     places = places[(places[:, 0] > 0.24) | (places[:, 1] < 0.74)]  # the letter's corner
-    covers = np.abs(places[:, None] - local).max(axis=2) < PICTURE_SIDE / 2 + 0.02
-    cost = 8 * covers[:, window.members].mean(axis=1) + 10 * covers[:, window.pictured].any(axis=1)
-    sheet, pixels = Image.new("RGBA", (SHEET_PIXELS, SHEET_PIXELS)), round(PICTURE_SIDE * SHEET_PIXELS)
+    covers = np.abs(places[:, None] - local).max(axis=2) < size / 2 + 0.02
+    cost = 3 * covers[:, window.members].mean(axis=1) + 10 * covers[:, window.pictured].any(axis=1)
+    sheet, pixels = Image.new("RGBA", (SHEET_PIXELS, SHEET_PIXELS)), round(size * SHEET_PIXELS)
     leaders = []
     for row in window.pictured:
         place = places[np.argmin(cost + np.linalg.norm(places - local[row], axis=1))]
-        cost[np.abs(places - place).max(axis=1) < PICTURE_SIDE + 0.02] = np.inf
-        left, bottom = np.round((place - PICTURE_SIDE / 2) * SHEET_PIXELS).astype(int)
+        cost[np.abs(places - place).max(axis=1) < size + 0.02] = np.inf
+        left, bottom = np.round((place - size / 2) * SHEET_PIXELS).astype(int)
         picture = Image.fromarray(cropped(unpack_picture(cells.iloc[row])))
         sheet.paste(picture.resize((pixels, pixels), Image.Resampling.NEAREST), (left, SHEET_PIXELS - bottom - pixels))
         corner = (left / SHEET_PIXELS, bottom / SHEET_PIXELS)
-        inset.add_patch(
-            Rectangle(corner, PICTURE_SIDE, PICTURE_SIDE, fill=False, edgecolor=colours[row], linewidth=0.8, zorder=4)
-        )
+        inset.add_patch(Rectangle(corner, size, size, fill=False, edgecolor=colours[row], linewidth=1, zorder=4))
         leaders.append([place, local[row]])
     inset.add_collection(LineCollection(leaders, colors=INK, linewidths=0.35, zorder=2))
     inset.imshow(np.asarray(sheet), extent=(0, 1, 0, 1), aspect="auto", interpolation="none", zorder=3)
@@ -158,7 +167,7 @@ def cropped(picture: np.ndarray) -> np.ndarray:
     low, high = np.quantile(np.argwhere(is_won), [0.05, 0.95], axis=0)
     side = int(min(max(1.25 * (high - low + 1).max(), len(picture) / 3), *picture.shape[:2]))
     top, left = np.clip(np.round((low + high + 1 - side) / 2), 0, np.subtract(picture.shape[:2], side)).astype(int)
-    # Grey pixels within an object look dimmed too, so only a flat ground, as a black one is, can be made white.
-    is_ground = (picture == DIMMED[0]).all(axis=2, keepdims=True)
-    shown = np.where(is_ground, 255, picture) if is_ground.mean() > 0.5 else picture
-    return shown[top : top + side, left : left + side].astype(np.uint8)
+    # On a flat black ground the dimming can be undone, so that a poor mask does not hide its object.
+    if (picture == DIMMED[0]).all(axis=2).mean() > 0.5:
+        picture = np.where(is_won[..., None], picture, (picture - DIMMED[0]) * 8)
+    return picture[top : top + side, left : left + side]

@@ -17,6 +17,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import Locator, MaxNLocator
+from matplotlib.transforms import blended_transform_factory
 
 from slotlens.errors import SlotlensError
 from slotlens.reports.fonts import font_families
@@ -24,6 +25,8 @@ from slotlens.reports.style import INK, RC, Style
 
 LINE_HEIGHT = 0.115
 """Inches for one line of small text."""
+LINE_SPACING = 1.1
+"""STIX has tall mathematical signs, so its own spacing is wide."""
 
 
 @dataclass(frozen=True)
@@ -68,19 +71,22 @@ class Legend:
         return max(each.sum() for each in columns) + 0.08
 
     def below(self, figure: Figure | SubFigure) -> None:
-        if self.entries:
-            figure.legend(*self._arguments(), loc="outside lower center", **self._options())
+        self._add(figure, loc="outside lower center")
 
     def under(self, axes: Axes) -> None:
         """The legend goes below one panel that has no axis labels."""
-        if self.entries:
-            axes.legend(*self._arguments(), loc="upper center", bbox_to_anchor=(0.5, 0), **self._options())
+        self._add(axes, loc="upper center", bbox_to_anchor=(0.5, 0))
 
-    def fill(self, cell: Axes, place: Any = "center") -> None:
-        """The legend takes a cell of the grid that holds no panel."""
+    def fill(self, cell: Axes) -> None:
+        """The legend takes a cell of the grid that holds no panel, in one column if that is short."""
         cell.set_axis_off()
-        columns = 1 if place == "center" and self.columns * self.height < 1 else self.columns
-        cell.legend(*self._arguments(), loc=place, **self._options() | {"ncols": columns}).set_in_layout(False)
+        self._add(cell, in_layout=False, loc="center", ncols=1 if self.columns * self.height < 1 else self.columns)
+
+    def hang(self, cell: Axes) -> None:
+        """The legend hangs from the top of an empty cell, in the middle of the cell's subfigure."""
+        cell.set_axis_off()
+        place = blended_transform_factory(cell.figure.transSubfigure, cell.transAxes)
+        self._add(cell, in_layout=False, loc="upper center", bbox_to_anchor=(0.5, 1), bbox_transform=place)
 
     def inside(self, axes: Axes) -> None:
         """The legend takes the freest place in a caller's panel."""
@@ -97,8 +103,18 @@ class Legend:
             f"\u200b{text}" if text.startswith("_") else text for text in self.labels
         ]
 
-    def _options(self) -> dict[str, Any]:
-        return {"ncols": self.columns, "handlelength": self.handle_length, "borderaxespad": 0.3}
+    def _add(self, parent: Axes | Figure | SubFigure, in_layout: bool = True, **place: Any) -> None:
+        if self.entries:
+            options = {
+                "ncols": self.columns,
+                "handlelength": self.handle_length,
+                "borderaxespad": 0.3,
+                "frameon": False,
+            }
+            legend = parent.legend(*self._arguments(), **options | place)
+            legend.set_in_layout(in_layout)
+            for text in legend.texts:
+                text.set_linespacing(LINE_SPACING)
 
 
 class RoomyTicks(Locator):
@@ -143,7 +159,11 @@ def panel_grid(
     if style.axes is not None:
         return _callers_panel(style.axes, count, legend)
     rows, spare = math.ceil(count / columns), -count % columns
-    inside = replace(legend, width=spare * style.width / columns) if legend and legend.entries and spare else None
+    inside = (
+        replace(legend, width=spare * (style.width - 0.7) / columns)
+        if legend and legend.entries and spare and not style.is_narrow
+        else None
+    )
     if inside and inside.height > panel_height - 0.15:
         inside = None
     figure = style.canvas(rows * panel_height + (legend.height if legend and not inside else 0))
@@ -202,7 +222,7 @@ def small_text() -> float:
 
 def lines_height(texts: Iterable[str]) -> float:
     """The tallest of some labels takes this many inches."""
-    return max((text.count("\n") + 1 for text in texts), default=0) * 1.3 * small_text() / 72
+    return max((text.count("\n") + 1 for text in texts), default=0) * 1.35 * small_text() / 72
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ from slotlens.reports.text import RHO
 from slotlens.reports.variants import RHO_VARIANTS, explain_variants, variant_name
 from slotlens.reports.view import Estimate, Series, View, sentences
 from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, SAME, SLOW_MODE_RHO
+from slotlens.task_pairs import TaskPair
 
 RHO_LABEL = f"Slow-mode correlation, {RHO}"
 RHO_MEANING = f"{RHO} is the Spearman correlation, over dimensions, between the update gates of two slots."
@@ -69,12 +70,13 @@ def draw(view: View) -> Iterator[ReportFigure]:
             _draw_iterations(axes, shown, data[data["row"].isin(iterations)])
         else:
             _draw_factors(axes, shown, data[data["row"].isin(list(differing))], differing)
+    pair = TaskPair.parse(view.pairs[0])
     caption = sentences(
         f"Mean {RHO} over all pairs of slots, for objects that agree in every factor and for the others.",
         RHO_MEANING,
         "Gates are averaged over iterations unless one is named.",
         explain_variants(rows) if "controls" in keys else "",
-        f"{view.pair_name(view.pairs[0])}.",
+        f"The slots are of task {pair.evaluated}, after task {pair.trained}.",
         model_sentence(view),
         joined,
         view.uncertainty("error bars and bands"),

@@ -17,8 +17,10 @@ def draw(view: View) -> Iterator[ReportFigure]:
     if not view.labels or not len(view.results.table("purity_against_n")):
         return
     data = pd.concat(_curve(view, series, by) for by in view.labels for series in view.series)
+    if data.empty:
+        return
     shown, joined = drawn_once(view, data, ["by", "step"])
-    labels = view.panels(view.labels)
+    labels = view.panels(list(dict.fromkeys(data["by"])))
     columns = even_columns(len(labels), 2 if view.style.is_narrow else 4)
     legend = Legend([*series_keys(shown), chance_key()], view.style.width, 2.2)
     figure, panels = panel_grid(view.style, len(labels), columns, 1.35, legend)
@@ -29,7 +31,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
         levels = {each: view.estimate(each, PURITY, "chance", ALL, by, view.k).value for each in shown}
         for level, look in chance_levels(levels):
             axes.axhline(level, **look)
-        axes.set(xscale="log", xlabel="Slots, n (log scale)")
+        axes.set(xscale="log", xlabel="Slots (log scale)")
         axes.set_xticks(ticks, [f"{size:,.0f}" for size in ticks])
         axes.xaxis.set_minor_locator(NullLocator())
         axes.margins(x=0.12)

@@ -35,7 +35,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
     }
     tables = {key: _table(view, *cell, tasks) for key, cell in cells.items()}
     present = [key for key in cells if len(tables[key])]
-    leading = [key for key in present if cells[key][0] in view.scores]
+    leading = [score + ending for ending in sources for score in view.scores if score + ending in present]
     # With two tasks, the mean over them only repeats the first task's curve at half its height.
     keys = view.panels(present, [key for key in leading if cells[key][1] != SEEN or len(tasks) > 2])
     if not keys:
@@ -47,7 +47,9 @@ def draw(view: View) -> Iterator[ReportFigure]:
         score, source = cells[key]
         for series in view.series:
             plot_curve(axes, series, tables[key], markersize=4)
-        axes.set(ylabel=score_name(view, score), title="Tasks seen" if source == SEEN else f"Task {first} images")
+        axes.set_ylabel(score_name(view, score))
+        if len(keys) == 1 or any(cells[each][1] == SEEN for each in keys):
+            axes.set_title("Tasks seen" if source == SEEN else f"Task {first} data")
         task_axis(axes, tasks)
         score_axis(axes, score)
     scores = {cells[key][0] for key in keys}

@@ -25,13 +25,19 @@ def drawn_once(view: View, data: pd.DataFrame, keys: list[str], tolerance: float
     """A model's strategies become one series if their values coincide, as when replay leaves the slots alone.
 
     `data` has a row for each `series` and `keys`, with its `value`. The sentence tells a caption what was joined.
+    Lines that the author names are all drawn.
     """
     values = data.pivot_table(index=keys, columns="series", values="value")
+    is_chosen = bool(view.style.choices.lines or view.style.names.lines)
     groups: list[list[Series]] = []
     for series in (each for each in view.series if each.csv_label in values):
         for group in groups:
             both = values[[group[0].csv_label, series.csv_label]].dropna(how="all").to_numpy()
-            if group[0].model == series.model and (np.abs(both[:, 0] - both[:, 1]) <= tolerance).all():
+            if (
+                not is_chosen
+                and group[0].model == series.model
+                and (np.abs(both[:, 0] - both[:, 1]) <= tolerance).all()
+            ):
                 group.append(series)
                 break
         else:
@@ -47,7 +53,7 @@ def drawn_once(view: View, data: pd.DataFrame, keys: list[str], tolerance: float
         joined.append(f"{model} under {strategies}")
     if not joined:
         return shown, ""
-    return shown, f"Values agree within {tolerance:.1g}, so only the first is drawn, for {'; '.join(joined)}."
+    return shown, f"Values agree within {tolerance:.2g}, so only the first is drawn, for {'; '.join(joined)}."
 
 
 def series_keys(shown: Sequence[Series], *, lines: bool = True) -> list[tuple[Any, str]]:
@@ -72,13 +78,13 @@ def chance_key(name: str = "Chance") -> tuple[Line2D, str]:
     return Line2D([], [], **CHANCE), name
 
 
-def value_key(view: View, by: str, value: Any, colour: str) -> tuple[Line2D, str]:
+def value_key(view: View, by: str, value: Any, colour: str, marker: str) -> tuple[Line2D, str]:
     """A task pair has its marker, and a tetromino is its own picture."""
     if by == "task_pair":
         return point_key(colour, pair_marker(value)), view.pair_name(value)
     if (shape := shape_marker(view, by, value)) is not None:
-        return point_key(colour, shape, 8), view.own_value_names(by).get(str(value), "")
-    return point_key(colour), view.value_name(by, value)
+        return point_key(colour, shape, 9), view.own_value_names(by).get(str(value), "")
+    return point_key(colour, marker), view.value_name(by, value)
 
 
 def shape_marker(view: View, by: str, value: Any) -> Path | None:
@@ -87,6 +93,6 @@ def shape_marker(view: View, by: str, value: Any) -> Path | None:
         return None
     rows = SHAPES[int(value)].split("/")
     cells = np.argwhere([[mark == "#" for mark in row] for row in rows])[:, ::-1] - (len(rows[0]) / 2, len(rows) / 2)
-    squares = [Path(((0, 0), (1, 0), (1, 1), (0, 1), (0, 0)) + cell, closed=True) for cell in cells]
+    squares = [Path(np.add(((0, 0), (1, 0), (1, 1), (0, 1), (0, 0)), cell), closed=True) for cell in cells]
     outline = Path.make_compound_path(*squares, Path([(2, 2)], [Path.MOVETO]))  # the lone point fixes the scale
     return Path(np.asarray(outline.vertices) * (1, -1), outline.codes)

@@ -1,16 +1,16 @@
 """One row that sums up a model: its embedding, its purity beside the hardest controls, and its slow modes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from slotlens.reports.figures import embedding, gates
-from slotlens.reports.figures.controls import BASELINES
+from slotlens.reports.figures.controls import BASELINES, chance
 from slotlens.reports.figures.curves import share_axis
 from slotlens.reports.figures.dots import COLUMNS, offsets
 from slotlens.reports.figures.homogeneity import TASK_PAIR_MEANING
@@ -25,8 +25,8 @@ from slotlens.reports.variants import variant_name
 from slotlens.reports.view import Series, View, headline_variant, sentences
 from slotlens.store.results import ALL, DIFFERENT, PAPER, PURITY, SAME, SLOW_MODE_RHO
 
-WIDTHS = {"embedding": 2.25, "purity": 1.85, "slow_modes": 1.2}
-TITLES = {"embedding": "Embedded slots", "purity": "Shared labels", "slow_modes": "Slow modes"}
+WIDTHS = {"embedding": 2.45, "purity": 1.9, "slow_modes": 1.15}
+TITLES = {"embedding": "Embedded slots", "purity": "Neighbours' labels", "slow_modes": "Slow modes"}
 BARS: dict[str, dict[str, Any]] = {
     "slots": {"facecolor": "#332288"},
     "no_twins": {"facecolor": "#a79fd6"},
@@ -52,7 +52,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
     legends, texts, tables = {}, {}, [purities]
     if "embedding" in keys:
         by = next(by for by in [*view.labels, "task_pair"] if by in points and points[by].notna().any())
-        colouring = embedding.colouring(view, points, by, inches["embedding"])
+        colouring = embedding.colouring(view, points, by, inches["embedding"] - 0.05)
         legends["embedding"] = colouring.legend
         texts["embedding"] = sentences(
             f"Each mark is a slot, coloured by {view.factor_name(by)}.",
@@ -61,10 +61,10 @@ def draw(view: View) -> Iterator[ReportFigure]:
             embedding.method_sentence(view, [series]),
         )
     if "purity" in keys:
-        legends["purity"] = Legend(_purity_keys(purities), inches["purity"], 1.2)
+        legends["purity"] = Legend(_purity_keys(purities), inches["purity"] - 0.05, 1.2)
         texts["purity"] = _purity_text(view, purities)
     if "slow_modes" in keys:
-        legends["slow_modes"] = Legend(gates.pairing_keys(histograms), inches["slow_modes"], 1.2)
+        legends["slow_modes"] = Legend(gates.pairing_keys(histograms), inches["slow_modes"] - 0.02, 1.2)
         tables.append(means := _rho_means(view, series))
         texts["slow_modes"] = _rho_text(means)
 
@@ -72,7 +72,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
     for letter, key in zip("abc", keys, strict=False):
         axes = cells[key]
         if key == "embedding":
-            draw_map(axes, points, colouring.colours, min(inches[key] / extent("right")[0], 2), "right")
+            draw_map(axes, points, colouring.marks, _map_side(inches[key]), "right")
         elif key == "purity":
             _draw_purity(axes, view, purities, inches[key])
         else:
@@ -89,7 +89,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
         view.checkpoint_caveat,
         view.setting,
     )
-    yield ReportFigure(figure, pd.concat(tables)[COLUMNS], caption)
+    yield ReportFigure(figure, pd.concat(tables)[[*COLUMNS, "chance"]], caption)
 
 
 def _lay_out(
@@ -102,26 +102,34 @@ def _lay_out(
         if key == "embedding":
             legends[key].under(axes)
         return figure, {key: axes}
-    # A map has no axis labels, so its legend starts where those of the other panels do.
+    # The legend of many task pairs would leave a hole under the other panels, so it runs under all of them.
+    across = Legend([], view.style.width)
+    if len(rows[0]) > 1 and "embedding" in legends and legends["embedding"].height > 0.5:
+        across, legends = replace(legends["embedding"], width=view.style.width), legends | {"embedding": across}
     heights = [
-        (
-            max(
-                PANEL_HEIGHT, *(min(inches[key] / extent("right")[0], 2) + 0.2 for key in row if key == "embedding"), 0
-            ),
-            max(legends[key].height for key in row),
-        )
+        max(_map_side(inches[key]) + 0.2 if key == "embedding" else PANEL_HEIGHT for key in row)
+        + max(legends[key].height for key in row)
         for row in rows
     ]
-    figure, cells = view.style.canvas(float(np.sum(heights))), {}
-    parts = figure.add_gridspec(len(rows), 1, height_ratios=np.sum(heights, axis=1))
-    for place, (row, (height, below)) in enumerate(zip(rows, heights, strict=True)):
+    figure, cells = view.style.canvas(sum(heights) + across.height), {}
+    # Subfigures ignore a legend of the whole figure, so that gets a row of its own.
+    parts = figure.add_gridspec(len(rows) + 1, 1, height_ratios=[*heights, across.height or 1e-3], hspace=0)
+    if across.entries:
+        across.hang(figure.add_subfigure(parts[-1]).add_axes((0, 0, 1, 1)))
+    for place, (row, height) in enumerate(zip(rows, heights, strict=True)):
         columns = parts[place].subgridspec(1, len(row), width_ratios=[inches[key] for key in row])
         for column, key in enumerate(row):
             part = figure.add_subfigure(columns[column])
-            own = below - 0.06 if key != "embedding" else legends[key].height - 0.06
-            cells[key], cell = part.subplots(2, height_ratios=[height - (0.15 if key == "embedding" else 0.45), own])
-            legends[key].fill(cell, "upper center")
+            # A map has no axis labels, so it is taller and its legend starts higher.
+            below = max(legends[each].height for each in row if (each == "embedding") == (key == "embedding"))
+            above = height - below - (0.15 if key == "embedding" else 0.45)
+            cells[key], cell = part.subplots(2, height_ratios=[above, max(below - 0.04, 1e-3)])
+            legends[key].hang(cell)
     return figure, cells
+
+
+def _map_side(inches: float) -> float:
+    return min(inches / extent("right")[0], 2)
 
 
 def _purities(view: View, series: Series) -> pd.DataFrame:
@@ -129,14 +137,21 @@ def _purities(view: View, series: Series) -> pd.DataFrame:
     rows = []
     for by in view.labels[:MOST_LABELS]:
         variants = {"slots": [view.compared(headline_variant(by))], "no_twins": [view.compared("no_twins")]}
-        for bar, choices in (variants | {"baseline": list(BASELINES), "chance": ["chance"]}).items():
+        for bar, choices in (variants | {"baseline": list(BASELINES)}).items():
             found = {each: view.estimate(series, PURITY, each, ALL, by, view.k) for each in choices}
             if known := [(each.value, variant) for variant, each in found.items() if each.exists]:
                 variant = max(known)[1]
                 rows.append(
-                    {"panel": by, "row": variant, "series": series.csv_label, "bar": bar, **found[variant]._asdict()}
+                    {
+                        "panel": by,
+                        "row": variant,
+                        "series": series.csv_label,
+                        "bar": bar,
+                        "chance": chance(view, series, by, variant).value,
+                        **found[variant]._asdict(),
+                    }
                 )
-    return pd.DataFrame(rows, columns=[*COLUMNS, "bar"])
+    return pd.DataFrame(rows, columns=[*COLUMNS, "bar", "chance"])
 
 
 def _purity_keys(purities: pd.DataFrame) -> list[tuple[Any, str]]:
@@ -151,7 +166,7 @@ def _draw_purity(axes: Axes, view: View, purities: pd.DataFrame, inches: float) 
     for place, by in enumerate(labels):
         own = purities[purities["panel"] == by].set_index("bar")
         bars = [bar for bar in BARS if bar in own.index]
-        width = 0.76 / purities.loc[purities["bar"] != "chance", "bar"].nunique()
+        width = 0.76 / purities["bar"].nunique()
         for bar, offset in zip(bars, offsets(len(bars)) * len(bars) * width / 0.76, strict=True):
             axes.bar(place + offset, own.loc[bar, "value"], 0.92 * width, **BARS[bar])
             axes.plot(
@@ -163,9 +178,10 @@ def _draw_purity(axes: Axes, view: View, purities: pd.DataFrame, inches: float) 
                 markersize=2.5,
                 markeredgewidth=0.5,
             )
-        if "chance" in own.index:
-            ends, level = [place - 0.46, place + 0.46], [own.loc["chance", "value"]] * 2
-            axes.plot(ends, level, color="white", linewidth=1.2)  # so that the dots show on a dark bar
+            ends, level = [place + offset - width / 2, place + offset + width / 2], [own.loc[bar, "chance"]] * 2
+            axes.plot(
+                ends, level, color="white", linewidth=1.2, solid_capstyle="butt"
+            )  # so that dots show on a dark bar
             axes.plot(ends, level, **CHANCE)
     names, room = [capitalised(view.factor_name(by)) for by in labels], (inches - 0.45) / len(labels)
     if all(label_width(word) < room for name in names for word in name.split()):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from slotlens.reports.figures.parts import label_width, lines_height, panel_grid, small_text, wrap
+from slotlens.reports.figures.parts import LINE_SPACING, label_width, lines_height, panel_grid, small_text, wrap
 from slotlens.reports.style import Style
 from slotlens.reports.view import Series, View
 from slotlens.task_pairs import TaskPair
@@ -65,12 +65,20 @@ def tile_figure(
         axes.set_position((0, 0, 1, 1))
     # One unit of data is one tile.
     for top, label, (_, row) in zip(tops, labels, lines, strict=True):
-        axes.text(-0.05 / side, top + 0.5, label, ha="right", va="center", size="small")
+        axes.text(-0.05 / side, top + 0.5, label, ha="right", va="center", size="small", linespacing=LINE_SPACING)
         for column, tile in enumerate(row.get(header, np.ones((1, 1, 3))) for header in headers):
             left = column * (1 + GAP)
             axes.imshow(tile, extent=(left, left + 1, top + 1, top), interpolation="nearest")
     for column, title in enumerate(titles):
-        axes.text(column * (1 + GAP) + 0.5, -0.02 / side, title, ha="center", va="bottom", size="small")
+        axes.text(
+            column * (1 + GAP) + 0.5,
+            -0.02 / side,
+            title,
+            ha="center",
+            va="bottom",
+            size="small",
+            linespacing=LINE_SPACING,
+        )
     axes.set(xlim=(-margin / side, wide), ylim=(tall + 0.03 / side, -above / side))
     axes.set_axis_off()
     return figure
