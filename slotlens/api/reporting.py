@@ -9,10 +9,6 @@ from typing import Any, cast
 from matplotlib.figure import Figure
 
 from slotlens import plugins as plugin_tables
-from slotlens.analyses.analyse import analyse_store
-from slotlens.analyses.catalogue import all_measures
-from slotlens.analyses.context import EmbeddingSettings
-from slotlens.analyses.learners import with_learners
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
 from slotlens.errors import SlotlensError, suggest
 from slotlens.measures.embedding import METHODS, EmbeddingMethod
@@ -63,6 +59,11 @@ def analyse(
         )
         saved, title = load_results(Path(store))
         return Results.of(replace(saved, plugins=plugin_tables.active()), title)
+    # These take seconds to import, which redrawing a report can spare.
+    from slotlens.analyses.analyse import analyse_store
+    from slotlens.analyses.context import EmbeddingSettings
+    from slotlens.analyses.learners import with_learners
+
     if not isinstance(perplexity, Real) or not perplexity >= 1:
         raise SlotlensError(f"`perplexity` cannot be {perplexity!r}. Give a number from 1 up.")
     method, points = one_of(embedding, "embedding", METHODS), whole_number(points, "points", 5)
@@ -186,6 +187,8 @@ def _lacking_plugins(results: Results) -> list[str]:
 
 def _needs_pictures(name: str) -> bool:
     """A name that no store's report can have is refused here, before the store is analysed."""
+    from slotlens.analyses.catalogue import all_measures
+
     if kind := _kind_of(name, STORE_LAYOUT.figures):
         return kind.startswith(("summary", "embedding", "reconstructions", "overlays"))
     if _kind_of(name, comparison_layout("").figures):

@@ -1,11 +1,14 @@
 """The report folder. It is built aside and moved in at the end, and only files of an earlier report are replaced."""
 
+import io
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import matplotlib as mpl
+from matplotlib.figure import Figure
 from PIL import Image
 
 from slotlens import plugins
@@ -24,6 +27,7 @@ from slotlens.reports.view import View
 
 PAGE, PROVENANCE = "index.html", "provenance.json"
 FORMATS = ("pdf", "svg", "png")
+"""The last is made from an uncompressed TIFF."""
 
 
 def check_destination(out: Path, force: bool) -> None:
@@ -55,29 +59,41 @@ def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explor
 
 
 def _write_figures(view: View, layout: Layout, folder: Path) -> list[Preview]:
+    """A second thread compresses each picture while the next figure is drawn."""
     make_folder(folder)
-    previews = []
-    with figure_style(view.style.rc), progress_bar("Drawing", len(layout.figures)) as bar:
+    pending = []
+    with (
+        figure_style(view.style.rc),
+        progress_bar("Drawing", len(layout.figures)) as bar,
+        ThreadPoolExecutor(1) as pool,
+    ):
         for kind in layout.figures:
             for drawn in layout.draw(kind, view):
                 name = drawn.name(kind)
-                # One layout for all formats, which is also faster.
-                if engine := drawn.figure.get_layout_engine():
-                    engine.execute(drawn.figure)
-                with mpl.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
-                    drawn.figure.set_layout_engine(None)
-                for suffix in FORMATS:
+                _fix_layout(drawn.figure)
+                for suffix in FORMATS[:-1]:
                     drawn.figure.savefig(folder / f"{name}.{suffix}")
+                plain = io.BytesIO()
+                drawn.figure.savefig(plain, format="tiff")
+                pending.append((kind, name, pool.submit(_write_png, plain, folder / f"{name}.png"), drawn.caption))
                 write_csv(drawn.data, folder / f"{name}.csv")
                 (folder / f"{name}.tex").write_text(figure_snippet(name, drawn.caption, view.style), encoding="utf-8")
-                previews.append(Preview(kind, name, _preview(folder / f"{name}.png"), drawn.caption))
             bar.advance()
-    return previews
+    return [Preview(kind, name, uri.result(), caption) for kind, name, uri, caption in pending]
 
 
-def _preview(path: Path) -> str:
-    """A preview has two thirds of the print resolution, which is enough for a screen."""
-    with Image.open(path) as image:
+def _fix_layout(figure: Figure) -> None:
+    """All formats then share one layout, which is also faster."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    with mpl.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+        figure.set_layout_engine(None)
+
+
+def _write_png(plain: io.BytesIO, path: Path) -> str:
+    """Return the page's preview, at two thirds of the print resolution, which is enough for a screen."""
+    with Image.open(plain) as image:
+        image.save(path, dpi=tuple(map(float, image.info["dpi"])))
         smaller = image.convert("RGB").resize((image.width * 2 // 3, image.height * 2 // 3), Image.Resampling.LANCZOS)
     return data_uri(smaller, "webp", quality=80)
 

@@ -53,8 +53,7 @@ class Layout:
         """Draw the figures of one kind as the style asks. The caller holds `figure_style` open."""
         chosen = view.for_figure(kind)
         try:
-            if chosen.series or not view.series:
-                yield from self.figures[kind](chosen)
+            yield from self.figures[kind](chosen)
         except SlotlensError as error:
             if kind in view.style.names.figures:
                 error.args = (f"The style's figures.{kind}: {error}",)

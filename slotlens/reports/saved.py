@@ -108,7 +108,7 @@ def _facts(measure: Measure) -> dict[str, Any]:
     facts = {
         each.name: getattr(measure, each.name) for each in fields(measure) if each.name not in ("function", "settings")
     }
-    return facts | {"range": list(map(str, measure.range))}
+    return facts | {"range": [str(float(end)) for end in measure.range]}
 
 
 def _measure(facts: dict[str, Any]) -> Measure:

@@ -46,7 +46,7 @@ class FigureChoices(Settings):
     """Each is a model, a strategy, or `model/strategy`."""
     controls: list[str] = []  # noqa: RUF012
     """Variants of `metrics.csv`, as the rows or further curves of a figure."""
-    height: float | None = Field(None, ge=HEIGHT_RANGE[0], le=HEIGHT_RANGE[1])
+    height: float | None = Field(default=None, ge=HEIGHT_RANGE[0], le=HEIGHT_RANGE[1])
 
 
 class Names(Settings):
@@ -118,7 +118,7 @@ def _as_hex(colour: Any) -> str:
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[Any, Any]:
     """TOML reads `font.size = 9` as a table within a table."""
-    flat = {}
+    flat: dict[Any, Any] = {}
     for key, value in table.items():
         flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat

@@ -157,7 +157,9 @@ class View:
     def learners(self) -> "View":
         """With the classifiers for series, in place of the models that have slots."""
         tables = self.results.tables | {"lineages": self.results.table("learners")}
-        return View(replace(self.results, tables=tables), self.style, colour_by_strategy=True, is_part=True)
+        return View(
+            replace(self.results, tables=tables), self.style, colour_by_strategy=True, is_part=True
+        )._with_chosen_lines()
 
     @cached_property
     def pairs(self) -> list[str]:
@@ -214,13 +216,10 @@ class View:
     def for_figure(self, kind: str) -> "View":
         """The view then holds the style's choices for one kind of figure, and only the lines that they name."""
         choices = self.style.names.figures.get(kind, FigureChoices())
-        lines = choices.lines or self.style.names.lines
-        if not lines and choices == self.style.choices:
+        choices = choices.model_copy(update={"lines": choices.lines or self.style.names.lines})
+        if choices == self.style.choices:
             return self
-        chosen = self.chosen
-        if lines:
-            chosen = tuple(dict.fromkeys(each for line in lines for each in self.series if self._is_named(each, line)))
-        return replace(self, style=replace(self.style, choices=choices), chosen=chosen)
+        return replace(self, style=replace(self.style, choices=choices))._with_chosen_lines()
 
     def panels(self, present: Sequence[str], usual: Sequence[str] | None = None) -> list[str]:
         """A figure shows the author's choice among the `present` panels, or else the `usual` ones, by default all."""
@@ -360,6 +359,11 @@ class View:
         for by in filter(self.is_tetromino_factor, names):
             names[by] = {str(value): name for value, name in enumerate(TETROMINO_VALUES[by], 1)}
         return names
+
+    def _with_chosen_lines(self) -> "View":
+        """Lines that are all classifiers' leave the slot models as they are, and the other way round."""
+        named = [each for line in self.style.choices.lines for each in self.series if self._is_named(each, line)]
+        return replace(self, chosen=tuple(dict.fromkeys(named))) if named else self
 
     def _is_named(self, series: Series, line: str) -> bool:
         """A series also answers to the strategies that it stands for, since their checkpoints are its own."""

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -17,6 +18,17 @@ SIX_NAMES = [*AWKWARD_NAMES, "_a rather long name for a variant of Slot Attentio
 def results(store):
     """The shipped model: two strategies and four task pairs."""
     return analyse_store(store, None, None, EmbeddingSettings(points=400), lambda lineage: True)
+
+
+@pytest.fixture(scope="session")
+def imported(tmp_path_factory):
+    """These slots have no pictures, and a factor with 80 values."""
+    folder, kinds = tmp_path_factory.mktemp("imported"), np.arange(240) % 80
+    np.save(folder / "slots.npy", np.random.default_rng(0).normal(size=(240, 8)))
+    pd.DataFrame({"object_class": [f"class_{kind}" for kind in kinds]}).to_csv(folder / "labels.csv", index=False)
+    options = ["--labels", folder / "labels.csv", "--task-pair", "E0/T0", "--store", folder / "slots"]
+    assert run("import", folder / "slots.npy", *options) == 0
+    return analyse_store(folder / "slots", None, None, EmbeddingSettings("pca"), lambda lineage: True)
 
 
 @pytest.fixture(scope="session")

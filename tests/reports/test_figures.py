@@ -5,59 +5,47 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.colors import to_hex
-from matplotlib.text import Text
 
 import slotlens
 from slotlens.data.tetrominoes import PALETTE
 from slotlens.reports.figures import FIGURES
 from slotlens.reports.figures.forest import forest_plot
+from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.style import Style, figure_style, pair_colour, pair_marker
 from slotlens.reports.view import View
+from tests.reports.checks import drawn_texts, faults
+from tests.reports.conftest import SIX_NAMES
 from tests.support import pick, read_metrics
 
 
-def drawn_texts(figure, monkeypatch):
-    """Each text that reaches the page, with its box."""
-    texts, draw = [], Text.draw
-
-    def spy(text, renderer):
-        draw(text, renderer)
-        if text.get_visible() and text.get_text():
-            texts.append((text.get_text(), text.get_size(), text.get_window_extent(renderer)))
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Text, "draw", spy)
-        figure.draw_without_rendering()
-    return texts
-
-
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("width", [3.25, 5.5])
-@pytest.mark.parametrize("which", ["results", "crowded"])
-def test_no_text_is_small_clipped_or_covered_and_no_legend_lies_on_data(request, monkeypatch, which, width):
-    view = View(request.getfixturevalue(which), Style(width))
+@pytest.mark.parametrize(("which", "width"), [("results", 5.5), ("crowded", 3.25), ("imported", 5.5)])
+def test_no_figure_has_an_identifier_an_empty_panel_or_text_that_cannot_be_read(request, which, width):
+    view, found = View(request.getfixturevalue(which), Style(width)), {}
     with figure_style():
         for kind, draw in FIGURES.items():
             for drawn in itertools.islice(draw(view), 1):
-                figure, page = drawn.figure, drawn.figure.bbox.padded(0.5)
-                texts = drawn_texts(figure, monkeypatch)
-                assert figure.get_figwidth() == width
-                assert figure.get_figheight() < 7
-                for text, size, box in texts:
-                    assert size >= 6
-                    assert all(page.contains(*corner) for corner in box.get_points()), (kind, text)
-                for first, second in itertools.combinations(texts, 2):
-                    assert not first[2].padded(-0.5).overlaps(second[2]), (kind, first[0], second[0])
-                for legend in (*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))):
-                    assert not any(legend.get_window_extent().overlaps(axes.bbox) for axes in figure.axes), kind
+                assert drawn.figure.get_figwidth() == width
+                found[kind] = faults(drawn, SIX_NAMES if which == "crowded" else ())
+    assert {"summary", "embedding-factors", "homogeneity"} <= set(found)
+    assert {kind: each for kind, each in found.items() if each} == {}
+
+
+def test_the_checks_find_the_faults_that_they_look_for():
+    with figure_style():
+        figure = Style(5.5).canvas(1)
+        figure.add_subplot().set_title("no_twins")
+        figure.text(0.99, 0.5, "far out")
+        found = faults(ReportFigure(figure, pd.DataFrame(), "As in the paper."))
+    assert all(any(word in each for each in found) for word in ("caption", "clipped", "reader's word", "empty"))
 
 
 @pytest.mark.parametrize("scores", [2, 3])
-def test_small_differences_in_a_narrow_figure_keep_their_ticks_apart(monkeypatch, scores):
+def test_small_differences_in_a_narrow_figure_keep_their_ticks_apart(scores):
     table = pd.DataFrame({"metric": range(scores), "value": -0.0065, "low": -0.0078, "high": -0.005})
     with figure_style():
         figure = forest_plot(Style(3.25), [("A long name, DPR", "k", table)], dict.fromkeys(range(scores), "MSE"))
-        boxes = [box for _, _, box in drawn_texts(figure, monkeypatch)]
+        boxes = [box for _, _, box in drawn_texts(figure)]
     assert len(boxes) >= 1 + 2 * scores
     assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
 
@@ -79,13 +67,14 @@ def test_each_figure_comes_in_three_formats_with_its_numbers_and_caption(report)
     assert all(fact in caption for fact in ("perplexity 30", "on 400 slots", "neighbour recall"))
 
 
-def test_a_curve_shows_the_numbers_of_its_csv_and_of_the_metrics(store, report):
-    axes = next(axes for axes in slotlens.figure("homogeneity", store).axes if axes.get_ylabel() == "Purity by shape")
+def test_a_curve_shows_the_numbers_of_its_csv_and_of_the_metrics(report):
+    figure = slotlens.figure("homogeneity", report, style={"lines": ["dpr"]})
+    axes = next(axes for axes in figure.axes if axes.get_title() == "Shape")
     table = pd.read_csv(report / "figures/homogeneity.csv").query(
         "panel == 'purity by shape' and variant == 'no_twins'"
     )
-    curve = table[table["series"].str.endswith("DPR")]
-    np.testing.assert_allclose(axes.lines[4].get_xydata(), curve[["x", "value"]], rtol=1e-6)
+    curve = table[table["series"] == "slot-attention, DPR"]
+    np.testing.assert_allclose(axes.lines[1].get_xydata(), curve[["x", "value"]], rtol=1e-6)
     where = {"strategy": "dpr", "metric": "purity", "variant": "no_twins", "task_pair": "all", "by": "shape", "k": 10}
     assert pick(curve, x=10) == pick(read_metrics(report), **where)
 
@@ -93,7 +82,7 @@ def test_a_curve_shows_the_numbers_of_its_csv_and_of_the_metrics(store, report):
 def test_the_factor_color_is_drawn_in_its_own_colours_and_pairs_are_interleaved(results):
     with figure_style():
         drawn = next(FIGURES["embedding-factors"](View(results, Style(5.5))))
-    points = next(axes for axes in drawn.figure.axes if axes.get_title() == "color").collections[0]
+    points = next(axes for axes in drawn.figure.axes if axes.get_title() == "Color").collections[0]
     np.testing.assert_allclose(points.get_facecolors()[:, :3] * 255, PALETTE[drawn.data["color"].to_numpy(int)])
     assert (drawn.data["task_pair"] != drawn.data["task_pair"].shift()).mean() > 0.6
 
@@ -104,12 +93,12 @@ def test_task_pairs_have_the_papers_markers_and_each_its_own_look():
     assert len(set(map(pair_colour, pairs))) == len(set(map(pair_marker, pairs))) == 36
 
 
-def test_a_style_file_renames_reorders_and_recolours(store, tmp_path):
+def test_a_style_file_renames_reorders_and_recolours(report, tmp_path):
     style = tmp_path / "style.toml"
-    style.write_text('[models.slot-attention]\nname = "$x$"\n[strategies.dpr]\nname = "ours"\ncolor = "red"\n')
-    figure = slotlens.figure("scores", store, style=style, venue="icml", width="column")
+    style.write_text('[strategies.dpr]\nname = "ours"\ncolor = "red"\n[strategies.sequential]\nname = "$x$"')
+    figure = slotlens.figure("scores", report, style=style, venue="icml", width="column")
     legend = figure.legends[0]
-    assert [text.get_text() for text in legend.texts] == ["$x$, ours", "$x$, sequential"]
+    assert [text.get_text() for text in legend.texts] == ["Ours", "$x$"]
     assert not any(text.get_parse_math() for text in legend.texts)
     assert [to_hex(line.get_color()) for line in legend.legend_handles] == ["#ff0000", "#0072b2"]
     assert figure.get_figwidth() == 3.25
@@ -124,21 +113,21 @@ def test_a_style_file_renames_reorders_and_recolours(store, tmp_path):
         ("[models]\nslot-attention = 'x'", "Set one of its keys: name, color"),
     ],
 )
-def test_a_mistake_in_a_style_file_is_named(store, tmp_path, text, message):
+def test_a_mistake_in_a_style_file_is_named(report, tmp_path, text, message):
     (tmp_path / "style.toml").write_text(text)
     with pytest.raises(slotlens.SlotlensError, match=message):
-        slotlens.figure("scores", store, style=tmp_path / "style.toml")
+        slotlens.figure("scores", report, style=tmp_path / "style.toml")
 
 
-def test_a_figure_from_python_keeps_the_style_whatever_the_users_settings(store, report, tmp_path):
+def test_a_figure_from_python_keeps_the_style_whatever_the_users_settings(report, tmp_path):
     with mpl.rc_context({"pdf.fonttype": 3, "savefig.bbox": "tight", "font.size": 20}):
-        slotlens.figure("scores", store).savefig(tmp_path / "scores.pdf")
+        slotlens.figure("scores", report).savefig(tmp_path / "scores.pdf")
         assert mpl.rcParams["font.size"] == 20
     content = (tmp_path / "scores.pdf").read_bytes()
     assert b"/Type3" not in content
     assert b"/MediaBox [ 0 0 396 " in content
 
 
-def test_an_unclear_figure_name_lists_the_choices(store):
+def test_an_unclear_figure_name_lists_the_choices(report):
     with pytest.raises(slotlens.SlotlensError, match="gates-slot-attention-sequential, gates-slot-attention-dpr"):
-        slotlens.figure("gates", store)
+        slotlens.figure("gates", report)

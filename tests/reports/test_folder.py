@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import slotlens
 from slotlens.analyses import analyse
 from slotlens.reports import folder
 from slotlens.reports.layout import STORE_LAYOUT
@@ -19,10 +20,15 @@ def contents(path):
     return {each.relative_to(path): each.read_bytes() for each in path.rglob("*") if each.is_file()}
 
 
-def test_the_same_inputs_give_the_same_bytes_with_no_trace_of_the_machine(report, here, monkeypatch):
+def test_the_same_inputs_give_the_same_bytes_without_the_store_and_with_no_trace_of_the_machine(
+    report, here, monkeypatch
+):
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")
     assert run("extract", *reversed(SHIPPED), "--images", 100, "--device", "cpu") == 0
-    assert run("report", "--points", 400) == 0
+    # The figures come from the saved results alone, and must equal those that were drawn from the store.
+    slotlens.report(slotlens.analyse("slots", points=400), "sent", figures=False)
+    shutil.rmtree("slots")
+    assert run("report", "--from", "sent") == 0
     again, first = contents(here / "report"), contents(report)
     assert [name for name in first if first[name] != again[name]] == []
     for trace in (str(here), str(Path(folder.__file__).parents[2]), "CreationDate", "dc:date"):
@@ -35,6 +41,7 @@ def test_another_venue_or_colour_recomputes_nothing_and_another_k_does(store, re
 
     refusing = {name: each._replace(run=refuse) for name, each in analyse.ANALYSES.items()}
     monkeypatch.setattr(analyse, "ANALYSES", refusing)
+    monkeypatch.setattr(folder, "_write_figures", lambda *_: [])
     Path("style.toml").write_text("[strategies.dpr]\ncolor = 'black'")
     assert run("report", "--store", store, "--points", 400, "--venue", "cvpr", "--style", "style.toml") == 0
     assert read_metrics(here / "report").equals(read_metrics(report))

@@ -84,7 +84,7 @@ class DotPlot:
             axes.grid(not is_from_zero, axis="y")
             _draw_chance(axes, shown, chances[(chances["panel"] == key) & chances["row"].isin(own["row"])], rows)
             row_axis(axes, labels)
-            axes.set_xlabel(title)
+            axes.set_xlabel(title, linespacing=LINE_SPACING)
         for axes, key in zip(grid, keys, strict=True):
             peers = grid if self.is_one_measure else [axes]
             low, high = min(each.dataLim.x0 for each in peers), max(each.dataLim.x1 for each in peers)
@@ -194,4 +194,4 @@ def _draw_chance(axes: Axes, shown: Sequence[Series], chances: pd.DataFrame, row
                 points.append((np.nan, np.nan))
             points += [(level, place - 0.5), (level, place + 0.5)]
     for colour, points in lines.items():
-        axes.plot(*np.transpose(points), **CHANCE | {"color": colour})
+        axes.plot(*np.transpose(points), **CHANCE)[0].set_color(colour)

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from slotlens.reports.figures.insets import Arrangement, draw_map, extent
-from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, lines_height, panel_grid, point_key, wrap
+from slotlens.reports.figures.parts import (
+    LINE_SPACING,
+    Legend,
+    ReportFigure,
+    even_columns,
+    lines_height,
+    panel_grid,
+    point_key,
+    wrap,
+)
 from slotlens.reports.figures.series import drawn_once, value_key
 from slotlens.reports.naming import capitalised
 from slotlens.reports.style import GREY, PALETTE, Style, as_keys, nth_marker, pair_marker
@@ -57,7 +66,7 @@ def by_task_pair(view: View) -> Iterator[ReportFigure]:
         rows = view.rows("embedding", series)
         draw_map(axes, rows, colouring(view, rows, "task_pair", view.style.width).marks, grid.side, grid.arrangement)
         if len(shown) > 1:
-            axes.set_title(title)
+            axes.set_title(title, linespacing=LINE_SPACING)
     if view.style.axes is not None:
         legend.under(view.style.axes)
     caption = sentences(
@@ -95,7 +104,7 @@ def by_factor(view: View) -> Iterator[ReportFigure]:
         figure, panels = panel_grid(view.style, len(labels), grid.columns, height, markers)
         for axes, title, each in zip(panels, titles, colourings, strict=True):
             draw_map(axes, rows, each.marks, grid.side, grid.arrangement)
-            axes.set_title(title)
+            axes.set_title(title, linespacing=LINE_SPACING)
             each.legend.under(axes)
         caption = sentences(
             f"Each mark is a slot of {series.label}, coloured by the {listed(list(map(view.factor_name, labels)))} of "
@@ -165,7 +174,7 @@ def method_sentence(view: View, drawn: list[Series]) -> str:
 def _grid(style: Style, count: int) -> _Grid:
     """Insets stand beside a few maps and below more. They are left out only if the figure would outgrow a page."""
     if style.axes is not None:
-        width, height = style.axes.bbox.size / style.axes.figure.dpi
+        width, height = (side / style.axes.figure.dpi for side in style.axes.bbox.size)
         return _Grid(1, "right", min(height, width / extent("right")[0]))
     options: list[tuple[int, Arrangement]] = [(1 if style.is_narrow else count, "right")] if count <= 2 else []
     if count == 1 and not style.is_narrow:
@@ -201,4 +210,4 @@ def _distinct(view: View, embedded: list[Series]) -> tuple[list[Series], str]:
 
 def _plotted(rows: pd.DataFrame) -> pd.DataFrame:
     """The columns after the coordinates serve pictures and the explorer."""
-    return rows.loc[:, :"dimension_2"]  # type: ignore[misc]
+    return rows.loc[:, :"dimension_2"]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -74,7 +75,11 @@ def _figure(view: View, rows: pd.DataFrame, run: str, suffix: str) -> ReportFigu
     starts = rows.groupby("stage", sort=False)["step"].min()
     for axes, metric in zip(panels, metrics, strict=True):
         for (line, variant), curve in rows[rows["metric"] == metric].groupby(["line", "variant"], sort=False):
-            look = {"color": view.style.colour(places[line]), "marker": nth_marker(places[line]), "markeredgewidth": 0}
+            look: dict[str, Any] = {
+                "color": view.style.colour(places[line]),
+                "marker": nth_marker(places[line]),
+                "markeredgewidth": 0,
+            }
             dashes = LINE_STYLES.get(str(variant), CONTROL_LINE)
             axes.plot(curve["step"], curve["value"], linestyle=dashes, markevery=-(-len(curve) // 8), **look)
         for start in starts.iloc[1:]:

@@ -1,11 +1,13 @@
 """Update gates by object type, and the distributions of rho."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.transforms import ScaledTranslation
 
@@ -18,7 +20,7 @@ from slotlens.reports.view import Series, View, sentences
 from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, SAME
 from slotlens.task_pairs import TaskPair
 
-PAIRING_LOOKS = {
+PAIRING_LOOKS: dict[str, dict[str, Any]] = {
     DIFFERENT: {"facecolor": "#dddddd", "edgecolor": "#888888", "linewidth": 0.5},
     SAME: {"facecolor": to_rgba("#882255", 0.25), "edgecolor": "#882255", "linewidth": 1.0},
 }
@@ -43,8 +45,9 @@ def draw(view: View) -> Iterator[ReportFigure]:
         keys = view.panels(present, [key for key in present if key != LAST_ITERATION])
         legend = Legend(pairing_keys(histograms) if keys != [MAP] else [], view.style.width)
         if view.style.is_narrow and len(keys) > 2 and keys[0] == MAP:
-            figure = view.style.canvas(3 + legend.height)
-            cells = figure.subplot_mosaic([[MAP] * (len(keys) - 1), keys[1:]], height_ratios=[3, 2])  # type: ignore[type-var]
+            figure: Figure = view.style.canvas(3 + legend.height)
+            mosaic: list[Any] = [[MAP] * (len(keys) - 1), keys[1:]]
+            cells = figure.subplot_mosaic(mosaic, height_ratios=[3, 2])
             legend.below(figure)
         else:
             widths = [2.3 if key == MAP else 1 for key in keys]
@@ -89,7 +92,7 @@ def first_seed(view: View, table: str, series: Series) -> pd.DataFrame:
 
 def pairing_keys(histograms: pd.DataFrame) -> list[tuple[Patch, str]]:
     present = set(histograms.loc[histograms["pairs"] > 0, "by"])
-    return [(Patch(**PAIRING_LOOKS[by]), name) for by, name in PAIRINGS.items() if by in present]  # type: ignore[arg-type]
+    return [(Patch(**PAIRING_LOOKS[by]), name) for by, name in PAIRINGS.items() if by in present]
 
 
 def draw_distribution(axes: Axes, histograms: pd.DataFrame, variant: str, label: str) -> None:
@@ -102,7 +105,7 @@ def draw_distribution(axes: Axes, histograms: pd.DataFrame, variant: str, label:
             # Two bins become one, since those of the table are noisy.
             axes.stairs(
                 _density(rows).to_numpy().reshape(-1, 2).mean(axis=1), edges[::2], fill=True, label=PAIRINGS[by], **look
-            )  # type: ignore[arg-type]
+            )
             first, last = np.searchsorted(rows["pairs"].cumsum() / rows["pairs"].sum(), [0.001, 0.999])
             ends += [edges[first], edges[last + 1]]
     axes.set(xlabel=label, ylabel="Density", yticks=[], xlim=(min(ends) - 0.03, max(ends) + 0.03))

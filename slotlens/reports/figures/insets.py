@@ -114,7 +114,9 @@ def draw_map(
 
 
 def _scatter(axes: Axes, points: np.ndarray, colours: np.ndarray, paths: list[Path], area: float) -> None:
-    axes.scatter(*points.T, s=area, c=to_rgba_array(colours), linewidths=0, rasterized=True).set_paths(paths)
+    axes.scatter(points[:, 0], points[:, 1], s=area, c=to_rgba_array(colours), linewidths=0, rasterized=True).set_paths(
+        paths
+    )
 
 
 def _letter(axes: Axes, letter: str, window: Window, points: np.ndarray, inches: float) -> None:
@@ -161,13 +163,13 @@ def _draw_pictures(
 
 def cropped(picture: np.ndarray) -> np.ndarray:
     """The crop of a (height, width, 3) picture is a square around the pixels that its slot won."""
-    is_won = ((picture < DIMMED[0]) | (picture > DIMMED[1])).any(axis=2)
+    is_won = np.any((picture < DIMMED[0]) | (picture > DIMMED[1]), axis=2, keepdims=True)
     if not is_won.any():
         return picture
-    low, high = np.quantile(np.argwhere(is_won), [0.05, 0.95], axis=0)
+    low, high = np.quantile(np.argwhere(is_won)[:, :2], [0.05, 0.95], axis=0)
     side = int(min(max(1.25 * (high - low + 1).max(), len(picture) / 3), *picture.shape[:2]))
     top, left = np.clip(np.round((low + high + 1 - side) / 2), 0, np.subtract(picture.shape[:2], side)).astype(int)
     # On a flat black ground the dimming can be undone, so that a poor mask does not hide its object.
     if (picture == DIMMED[0]).all(axis=2).mean() > 0.5:
-        picture = np.where(is_won[..., None], picture, (picture - DIMMED[0]) * 8)
+        picture = np.where(is_won, picture, (picture - DIMMED[0]) * 8)
     return picture[top : top + side, left : left + side]

@@ -105,7 +105,7 @@ class Legend:
 
     def _add(self, parent: Axes | Figure | SubFigure, in_layout: bool = True, **place: Any) -> None:
         if self.entries:
-            options = {
+            options: dict[str, Any] = {
                 "ncols": self.columns,
                 "handlelength": self.handle_length,
                 "borderaxespad": 0.3,

@@ -98,7 +98,7 @@ def _draw_controls(axes: Axes, shown: Sequence[Series], data: pd.DataFrame, rows
         own = data[data["series"] == series.csv_label]
         heights = np.arange(len(rows)) + offset
         ends = {by: own[own["panel"] == by].set_index("row").reindex(rows) for by in PAIRINGS}
-        axes.hlines(heights, *(each["value"] for each in ends.values()), color=series.colour, alpha=0.3, linewidth=3)
+        axes.hlines(heights, ends[DIFFERENT]["value"], ends[SAME]["value"], color=series.colour, alpha=0.3, linewidth=3)
         for by in (DIFFERENT, SAME):
             draw_intervals(axes, ends[by], heights, series.colour, 5.5 if len(shown) < 3 else 3)
             size = 4.2 if by == DIFFERENT else 3.2

@@ -28,7 +28,7 @@ def drawn_once(view: View, data: pd.DataFrame, keys: list[str], tolerance: float
     Lines that the author names are all drawn.
     """
     values = data.pivot_table(index=keys, columns="series", values="value")
-    is_chosen = bool(view.style.choices.lines or view.style.names.lines)
+    is_chosen = bool(view.style.choices.lines)
     groups: list[list[Series]] = []
     for series in (each for each in view.series if each.csv_label in values):
         for group in groups:
