@@ -14,6 +14,7 @@ from slotlens.errors import SlotlensError, require_format
 from slotlens.files import make_folder, write_json
 from slotlens.plugins import Measure
 from slotlens.reports.figures.insets import unit_coordinates, windows
+from slotlens.reports.figures.tiles import drawable
 from slotlens.store.results import LINEAGE, ResultTables
 from slotlens.store.schema import FactorInfo
 
@@ -27,6 +28,8 @@ def save_results(results: ResultTables, report: Path, title: str, *, all_picture
     tables = results.tables
     if "embedding" in tables and not all_pictures:
         tables = tables | {"embedding": _with_few_pictures(tables["embedding"])}
+    if "examples" in tables:
+        tables = tables | {"examples": drawable(tables["examples"].reset_index(drop=True))}
     mixed = {name: list(_mixed_columns(table)) for name, table in tables.items()}
     for name, table in tables.items():
         texts = {column: table[column].map(_as_json) for column in mixed[name]}

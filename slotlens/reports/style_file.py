@@ -1,7 +1,7 @@
 """The keys of a style file, through which an author names, picks and restyles what the figures show."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ from matplotlib.colors import is_color_like, to_hex
 from matplotlib.font_manager import fontManager
 from pydantic import Field, field_validator
 
-from slotlens.errors import require_format, suggest
+from slotlens.errors import SlotlensError, require_format, suggest
 from slotlens.settings import Settings, read_toml, validate
+from slotlens.store.results import ResultTables
 
 STYLE_FORMAT_VERSION = 1
 HEIGHT_RANGE = (1, 20)
@@ -72,6 +73,34 @@ class Names(Settings):
         table, place = (read_toml(source), str(source)) if isinstance(source, Path) else (dict(source), "`style`")
         require_format(table.get("format_version", 1), STYLE_FORMAT_VERSION, place)
         return validate(cls, table, place)
+
+    def check_against(self, results: ResultTables) -> None:
+        """Refuse a name that the results lack, since a typing mistake would otherwise change nothing in silence."""
+        lineages = results.table("lineages")
+        present = [
+            tuple(line)
+            for table in (lineages, results.table("learners"))
+            for line in table[["model", "strategy"]].to_numpy()
+        ]
+        models = [key for model, strategy in present for key in (model, f"{model}/{strategy}")]
+        strategies = [strategy for _, strategy in present]
+        values = {by: list(map(str, info.values or [])) for by, info in results.factors.items()}
+        values["task_pair"] = [pair for text in lineages.get("task_pairs", ()) for pair in text.split(",")]
+        # A continuous factor is no label, but probes have rows for it.
+        factors = [*values, *results.measurements.loc[results.measurements["metric"] == "probe_r2", "by"]]
+        lines = [*self.lines, *(line for each in self.figures.values() for line in each.lines)]
+        checks: list[tuple[str, Iterable[str], list[str]]] = [
+            ("model", self.models, models),
+            ("strategy", self.strategies, strategies),
+            ("line", lines, [*models, *strategies]),
+            ("factor", self.factors, factors),
+            *((f"{by} value", each.values, values.get(by, [])) for by, each in self.factors.items()),
+        ]
+        for kind, given, known in checks:
+            for key in given:
+                if present and key not in known:
+                    cure = suggest(key, dict.fromkeys(known))
+                    raise SlotlensError(f"The style file names the {kind} {key!r}, which the report lacks. {cure}")
 
     @field_validator("font")
     @classmethod

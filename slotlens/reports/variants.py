@@ -25,7 +25,7 @@ VARIANTS = {
     "chance": ("Chance", "neighbours drawn at random"),
     "adjusted": ("Chance-adjusted", "(purity - chance) / (1 - chance)"),
     "shuffled": ("Shuffled labels", "the labels permuted at random"),
-    "no_twins": ("Without identical objects", "no neighbour is a twin, whose object agrees in every factor"),
+    "no_twins": ("Without identical objects", "no neighbour whose object agrees in every factor (a twin)"),
     "no_twins_chance": ("Chance, without identical objects", "random neighbours among those"),
     EACH_TASK_ONCE: (
         "Each task once",

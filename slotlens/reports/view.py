@@ -1,7 +1,7 @@
 """Results as a reader sees them: named and coloured series, and values summarised over seeds."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -134,8 +134,8 @@ class View:
         if self.chosen is not None:
             return list(self.chosen)
         groups = dict(list(self.results.table("lineages").groupby(["model", "strategy"], sort=False)))
-        lines = [*groups, *self.results.table("learners")[["model", "strategy"]].to_numpy()]
-        self._check_names([(str(model), str(strategy)) for model, strategy in lines])
+        if not self.is_part:
+            self.style.names.check_against(self.results)
         strategies = list(dict.fromkeys(strategy for _, strategy in groups))
         distinct: dict[tuple, Series] = {}
         for place, ((model, strategy), rows) in enumerate(groups.items()):
@@ -407,32 +407,6 @@ class View:
             return by_model, [*names.strategies, series.strategy].index(series.strategy)
 
         return sorted(dressed, key=place)
-
-    def _check_names(self, present: list[tuple[str, str]]) -> None:
-        models = list(dict.fromkeys(key for model, strategy in present for key in (model, f"{model}/{strategy}")))
-        strategies = list(dict.fromkeys(strategy for _, strategy in present))
-        names = self.style.names
-        lines = [*names.lines, *(line for each in names.figures.values() for line in each.lines)]
-        values = {by: list(map(str, info.values or [])) for by, info in self.results.factors.items()}
-        values["task_pair"] = [
-            pair for text in self.results.table("lineages").get("task_pairs", ()) for pair in text.split(",")
-        ]
-        # A continuous factor is no label, but probes have rows for it.
-        factors = [*values, *self.results.measurements.query("metric == 'probe_r2'")["by"]]
-        checks: list[tuple[str, Iterable[str], list[str]]] = [
-            ("model", names.models, models),
-            ("strategy", names.strategies, strategies),
-            ("line", lines, [*models, *strategies]),
-            ("factor", names.factors, factors),
-            *((f"{by} value", each.values, values.get(by, [])) for by, each in names.factors.items()),
-        ]
-        for kind, given, known in checks:
-            for key in given:
-                if present and not self.is_part and key not in known:
-                    raise SlotlensError(
-                        f"The style file names the {kind} {key!r}, which the report lacks. "
-                        + suggest(key, dict.fromkeys(known))
-                    )
 
 
 @lru_cache(maxsize=2)

@@ -140,6 +140,13 @@ def test_the_summary_shows_the_higher_baseline(report, saved):
         assert bars.query("panel == @by and row in ('untrained', 'pixels')")["value"].item() == pytest.approx(higher)
 
 
+def test_the_summarys_mean_rho_is_that_of_its_histogram(report, saved):
+    means = pd.read_csv(report / "figures/summary.csv").query("row == 'paper'").set_index("panel")["value"]
+    histograms = saved.table("rho_histogram").query("strategy == 'sequential' and variant == 'paper'")
+    for by, bins in histograms.groupby("by"):
+        assert means[by] == pytest.approx(np.average(bins["left"] + 0.01, weights=bins["pairs"]), abs=0.01)
+
+
 def test_an_inset_pictures_slots_that_lie_in_its_window(rng):
     points = np.concatenate([centre + 0.01 * rng.normal(size=(50, 2)) for centre in (0.1, 0.5, 0.9)])
     found = insets.windows(points[order := rng.permutation(150)])

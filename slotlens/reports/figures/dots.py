@@ -74,7 +74,7 @@ class DotPlot:
         roomy = margin + len(rows) * max(lowest + 0.04, min(0.36, 0.06 + 0.06 * len(shown)))
         height = max(min(roomy, TALLEST / math.ceil(len(keys) / columns)), margin + len(rows) * lowest)
         figure, grid = panel_grid(
-            view.style, len(keys), columns, height, Legend(entries, view.style.width), sharey=True
+            view.style, len(keys), columns, height, Legend(entries, view.style.width, over_bars=True), sharey=True
         )
         for axes, key, title in zip(grid, keys, titles, strict=True):
             own = drawn[drawn["panel"] == key]

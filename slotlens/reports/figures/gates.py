@@ -21,8 +21,8 @@ from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, SAME
 from slotlens.task_pairs import TaskPair
 
 PAIRING_LOOKS: dict[str, dict[str, Any]] = {
-    DIFFERENT: {"facecolor": "#dddddd", "edgecolor": "#888888", "linewidth": 0.5},
-    SAME: {"facecolor": to_rgba("#882255", 0.25), "edgecolor": "#882255", "linewidth": 1.0},
+    DIFFERENT: {"facecolor": "#e8e8e8", "edgecolor": "#888888", "linewidth": 0.5},
+    SAME: {"facecolor": to_rgba("#882255", 0.4), "edgecolor": "#882255", "linewidth": 1.0},
 }
 DISTRIBUTIONS = {
     "rho": (PAPER, f"{RHO} of the gates"),
@@ -66,7 +66,8 @@ def draw(view: View) -> Iterator[ReportFigure]:
             f"Update gates of {series.label}, seed {series.seeds[0]}.",
             "Map: the update gate z is the share of a dimension that an iteration replaces, so a low z is slow. "
             f"A row is the mean over iterations and slots for one of {len(types)} object types of task "
-            f"{pair.evaluated}, after task {pair.trained}, sorted by {listed(list(map(view.factor_name, factors)))}."
+            f"{pair.evaluated}, encoded after task {pair.trained}. "
+            f"Rows are sorted by {listed(list(map(view.factor_name, factors)))}."
             if MAP in keys
             else "",
             f"Histograms: {RHO_MEANING} The two are drawn at random from one task and checkpoint. "

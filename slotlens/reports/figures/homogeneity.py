@@ -124,6 +124,9 @@ def _draw_density(axes: Axes, shown: list[Series], densities: pd.DataFrame, inch
             edges = [*(own["x"] - width / 2), own["x"].iloc[-1] + width / 2]
             filling = to_rgba(series.colour, 0.2 if len(shown) < 4 else 0)
             axes.stairs(own["value"], edges, fill=True, facecolor=filling, edgecolor=series.colour, linewidth=0.8)
+            if len(shown) > 1:  # for print in grey
+                peak = own.iloc[own["value"].argmax()]
+                axes.plot(peak["x"], peak["value"], series.marker, color=series.colour, markeredgewidth=0)
             starts.append(_bulk_start(own["x"], own["value"]))
     axes.set_xlim(min(starts) - 2 * width, densities["x"].max() + width)
     axes.set(xlabel=wrap("Inter-task similarity", inches - 0.1), ylabel="Density of slots", yticks=[])

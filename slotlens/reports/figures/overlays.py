@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.colors import to_rgb
 
 from slotlens.reports.figures.parts import ReportFigure
-from slotlens.reports.figures.tiles import first_and_last, one_run_each, tile_figure
+from slotlens.reports.figures.tiles import MOST_IMAGES, first_and_last, one_run_each, tile_figure
 from slotlens.reports.style import nth_colour
 from slotlens.reports.view import View, sentences
 from slotlens.store.results import unpack_picture
@@ -31,7 +31,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             if not stages or any(rows[["masks", "truth"]].isna().any(axis=None) for rows in stages.values()):
                 continue
             view.panels(["overlays"])
-            count = min(max(1, int(view.style.width / TILE_INCHES) - 1), *map(len, stages.values()))
+            count = min(max(1, int(view.style.width / TILE_INCHES) - 1), MOST_IMAGES, *map(len, stages.values()))
             shown = {label: rows.head(count) for label, rows in stages.items()}
             data = pd.concat(shown.values())[["model", "strategy", "seed", "task_pair", "image"]]
             caption = sentences(

@@ -49,6 +49,8 @@ class Legend:
     entries: Sequence[tuple[Artist, str]]
     width: float
     handle_length: float = RC["legend.handlelength"]
+    over_bars: bool = False
+    """Bars leave no free place, so in a caller's panel the legend goes above them."""
 
     @property
     def labels(self) -> list[str]:
@@ -90,7 +92,10 @@ class Legend:
 
     def inside(self, axes: Axes) -> None:
         """The legend takes the freest place in a caller's panel."""
-        axes.legend(*self._arguments(), frameon=False, fontsize="small")
+        if self.over_bars:
+            self._add(axes, loc="lower center", bbox_to_anchor=(0.5, 1), fontsize="small")
+        else:
+            self._add(axes, ncols=1, fontsize="small")
 
     @property
     def _handle_width(self) -> float:
@@ -193,6 +198,7 @@ def panel_grid(
 def _callers_panel(axes: Axes, count: int, legend: Legend | None) -> tuple[Figure, list[Axes]]:
     if count > 1:
         raise SlotlensError(f"This figure has {count} panels, and cannot draw one alone. Use `slotlens.figure`.")
+    axes.set_axisbelow(True)
     if legend and len(legend.entries) > 1:
         legend.inside(axes)
     return cast(Figure, axes.figure), [axes]

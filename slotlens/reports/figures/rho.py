@@ -59,6 +59,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
     entries += [
         (Line2D([], [], marker="o", linestyle="none", color=colour, markersize=4, **LOOKS[by]), name)
         for by, name in PAIRINGS.items()
+        if keys != ["factors"]
     ]
     height = max(1.5, 0.45 + len(rows) * 0.06 * len(shown))
     columns = 1 if view.style.is_narrow else len(keys)
@@ -76,7 +77,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
         RHO_MEANING,
         "Gates are averaged over iterations unless one is named.",
         explain_variants(rows) if "controls" in keys else "",
-        f"The slots are of task {pair.evaluated}, after task {pair.trained}.",
+        f"The images of task {pair.evaluated} are encoded after task {pair.trained}.",
         model_sentence(view),
         joined,
         view.uncertainty("error bars and bands"),
@@ -121,6 +122,8 @@ def _draw_iterations(axes: Axes, shown: Sequence[Series], data: pd.DataFrame) ->
 
 def _draw_factors(axes: Axes, shown: Sequence[Series], data: pd.DataFrame, rows: Mapping[str, str]) -> None:
     draw_dots(axes, shown, data, list(rows), bars=True)
+    for line in axes.lines:
+        line.set(**LOOKS[DIFFERENT])
     row_axis(axes, [wrap(name, 0.8, small_text()) for name in rows.values()])
     value_axis(axes, min(axes.dataLim.x0, 0), 1)
     axes.set_xlabel(f"{RHO}, if only this differs")

@@ -50,10 +50,10 @@ def drawn_once(view: View, data: pd.DataFrame, keys: list[str], tolerance: float
         model, strategies = view.model_label(first.model), listed([each.strategy_title for each in (first, *others)])
         is_whole = sum(group[0].model == first.model for group in groups) == 1
         shown.append(replace(first, label=model if is_whole else f"{model}, {strategies}"))
-        joined.append(f"{model} under {strategies}")
+        joined.append(f"{strategies} ({model})")
     if not joined:
         return shown, ""
-    return shown, f"Values agree within {tolerance:.2g}, so only the first is drawn, for {'; '.join(joined)}."
+    return shown, f"Values agree within {tolerance:.2g} for {'; '.join(joined)}, so only the first is drawn."
 
 
 def series_keys(shown: Sequence[Series], *, lines: bool = True) -> list[tuple[Any, str]]:

@@ -1,5 +1,6 @@
 """One row that sums up a model: its embedding, its purity beside the hardest controls, and its slow modes."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -61,7 +62,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             embedding.method_sentence(view, [series]),
         )
     if "purity" in keys:
-        legends["purity"] = Legend(_purity_keys(purities), inches["purity"] - 0.05, 1.2)
+        legends["purity"] = Legend(_purity_keys(purities), inches["purity"] - 0.05, 1.2, over_bars=True)
         texts["purity"] = _purity_text(view, purities)
     if "slow_modes" in keys:
         legends["slow_modes"] = Legend(gates.pairing_keys(histograms), inches["slow_modes"] - 0.02, 1.2)
@@ -81,9 +82,10 @@ def draw(view: View) -> Iterator[ReportFigure]:
             axes.set_title(f"({letter}) {TITLES[key]}")
             texts[key] = f"({letter}) {texts[key]}"
     caption = sentences(
-        f"How the slots of {series.label} are organised.",
+        f"How slots are organised ({series.label}).",
         *(texts[key] for key in keys),
         TASK_PAIR_MEANING if len(view.pairs) > 1 else "",
+        f"The map and the histograms show seed {series.seeds[0]}." if len(series.seeds) > 1 else "",
         view.equal_n,
         view.uncertainty("error bars"),
         view.checkpoint_caveat,
@@ -207,16 +209,16 @@ def _purity_text(view: View, purities: pd.DataFrame) -> str:
 
 
 def _rho_means(view: View, series: Series) -> pd.DataFrame:
-    found = {
-        (by, variant): view.estimate(series, SLOW_MODE_RHO, variant, ALL, by)
-        for variant in (PAPER, "untrained")
-        for by in PAIRINGS
-    }
-    rows = [
-        {"panel": by, "row": variant, "series": series.csv_label, **each._asdict()}
-        for (by, variant), each in found.items()
-    ]
-    return pd.DataFrame(rows).dropna(subset="value")
+    """The means are over pairs of slots within a task pair, as the histograms are. The pooled rho also crosses them."""
+    rows = []
+    for variant, by in itertools.product((PAPER, "untrained"), PAIRINGS):
+        within = [
+            each for pair in series.pairs if (each := view.estimate(series, SLOW_MODE_RHO, variant, pair, by)).exists
+        ]
+        if count := sum(each.n for each in within):
+            value = sum(each.value * each.n for each in within) / count
+            rows.append({"panel": by, "row": variant, "series": series.csv_label, "value": value, "n": count})
+    return pd.DataFrame(rows, columns=COLUMNS).astype({"low": float, "high": float})
 
 
 def _rho_text(means: pd.DataFrame) -> str:
@@ -228,6 +230,8 @@ def _rho_text(means: pd.DataFrame) -> str:
     if len(both[PAPER]) < 2:
         return RHO_MEANING
     untrained = f" ({' and '.join(both['untrained'])} before training)" if len(both["untrained"]) == 2 else ""
-    return (
-        f"{RHO_MEANING} Its mean is {both[PAPER][0]} for identical objects and {both[PAPER][1]} for others{untrained}."
+    same, different = both[PAPER]
+    return sentences(
+        RHO_MEANING,
+        f"Within a task pair, its mean is {same} for identical objects and {different} for others{untrained}.",
     )

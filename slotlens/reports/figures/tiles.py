@@ -11,6 +11,7 @@ from slotlens.reports.style import Style
 from slotlens.reports.view import Series, View
 from slotlens.task_pairs import TaskPair
 
+MOST_IMAGES = 7
 GAP = 0.06
 """Between tiles, as a share of a tile."""
 LABEL_WIDTH = 0.75
@@ -22,6 +23,18 @@ def one_run_each(view: View) -> Iterator[list[Series]]:
     for model in dict.fromkeys(series.model for series in view.series):
         lines = [series for series in view.series if series.model == model]
         yield [series for series in lines if series.seeds[0] == lines[0].seeds[0]]
+
+
+def drawable(examples: pd.DataFrame) -> pd.DataFrame:
+    """Figures show only the first images, of the first and the last task, at their first and last checkpoints."""
+    pairs = pd.DataFrame(
+        [(pair.evaluated, pair.trained) for pair in map(TaskPair.parse, examples["task_pair"])], examples.index
+    )
+    lines, task, trained = [examples["model"], examples["strategy"]], pairs[0], pairs[1]
+    is_end_task = (task == task.groupby(lines).transform("min")) | (task == task.max())
+    same_images = trained.groupby([*lines, task])
+    is_end = (trained == same_images.transform("min")) | (trained == same_images.transform("max"))
+    return examples[is_end_task & is_end & (examples["image"] < MOST_IMAGES)]
 
 
 def first_and_last(view: View, lines: list[Series], task: int | None = None) -> dict[str, pd.DataFrame]:
