@@ -54,7 +54,10 @@ def _table(name: str, view: View) -> Table:
 def _figure(name: str, view: View) -> Iterator[ReportFigure]:
     """Each factor has a panel of the measure and its controls. Chance, or else shuffled labels, is a line."""
     panels = {by or name: _title(view, name, by) for by in _factors(view, name)}
-    rows = {row: view.pair_name(row) if row in view.pairs else label for row, label in _rows(view, name).items()}
+    # The figure pools the task pairs of each control, which the table may list one by one.
+    variants = list(dict.fromkeys(_own_rows(view, name)["variant"]))
+    pairs = {pair: view.pair_name(pair) for pair in view.pairs if len(view.pairs) > 1}
+    rows = {PLAIN: variant_name(PLAIN), **pairs} | {variant: variant_name(variant) for variant in variants}
     reference = next((row for row in ("chance", "shuffled") if row in rows), "")
     # A measure by factor asks how the factors differ, and any other how the task pairs do.
     left_out = [reference, "shuffled", *FINE_CONTROLS, *(() if name in panels else view.pairs)]
@@ -79,8 +82,9 @@ def _figure(name: str, view: View) -> Iterator[ReportFigure]:
         own_range=() if tuple(view.results.measures[name].range) == (0, 1) else list(panels),
         is_one_measure=True,
     )
-    opening = f"{view.label(name)} beside its controls{_at_k(view, name)}. {_direction(view, name)}".strip()
-    yield from plot.draw(view, opening, explain_variants([reference]), view.equal_n, view.checkpoint_caveat)
+    opening = sentences(*_caption(view, name)[:2])
+    line = explain_variants([reference]) if reference == "shuffled" else ""
+    yield from plot.draw(view, opening, line, view.equal_n, view.checkpoint_caveat)
 
 
 def _plugin_figure(name: str, draw: Callable[..., Any], view: View) -> Iterator[ReportFigure]:
@@ -121,16 +125,9 @@ def _estimate(view: View, name: str, series: Series, by: str, row: str) -> Estim
     return found if found.exists else view.estimate(series, name, variant, pair, by, view.k)
 
 
-def _direction(view: View, name: str) -> str:
-    return {True: "Higher is better.", False: "Lower is better.", None: ""}[
-        view.results.measures[name].higher_is_better
-    ]
-
-
-def _at_k(view: View, name: str) -> str:
-    return f", at k = {view.k}" if _own_rows(view, name)["k"].notna().any() else ""
-
-
 def _caption(view: View, name: str) -> list[str]:
-    opening = f"{view.label(name)} of all slots, of each task pair's and of the controls{_at_k(view, name)}."
-    return [opening, _direction(view, name), explain_variants(list(_rows(view, name))), view.equal_n]
+    direction = {True: "Higher is better.", False: "Lower is better.", None: ""}
+    k = f", at k = {view.k}" if _own_rows(view, name)["k"].notna().any() else ""
+    opening = f"{view.label(name)} beside its controls{k}."
+    controls = explain_variants(list(_rows(view, name)))
+    return [opening, direction[view.results.measures[name].higher_is_better], controls, view.equal_n]

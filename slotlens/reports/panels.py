@@ -46,6 +46,8 @@ def draw_panel(view: View, layout: "Layout", name: str, axes: Axes | None, choic
         if not len(view.results.table("similarity_histogram")):
             raise SlotlensError(cure)
         panel = DENSITY
+    if name in PANELS:  # these put all models in one panel
+        view = replace(view, colour_by_strategy=False)
     view = view.for_figure(kind).only(choices.get("model"), choices.get("strategy"))
 
     is_ours = axes is None

@@ -377,6 +377,9 @@ class View:
         errors = sampling_errors(self.results.measurements).query("variant == @PAPER and task_pair == @ALL")
         return "" if errors.empty else f" Neighbour measures use a sample of {span(errors['n'])} of them as queries."
 
+    def strategy_name(self, strategy: str) -> str:
+        return strategy_name(strategy)
+
     def _dressed(self, plain: list[Series]) -> list[Series]:
         """With the user's names, colours and order."""
         names, nothing = self.style.names, Appearance()
@@ -385,7 +388,7 @@ class View:
         for series in plain:
             own = names.models.get(f"{series.model}/{series.strategy}", nothing)
             model, strategy = (names.models.get(series.model, nothing), names.strategies.get(series.strategy, nothing))
-            strategy_label = strategy.name or strategy_name(series.strategy)
+            strategy_label = strategy.name or self.strategy_name(series.strategy)
             if lines_of[series.model] == 1 and set(self.rows("lineages", series)["measured_strategy"]) == {
                 "sequential"
             }:

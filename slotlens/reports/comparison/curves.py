@@ -20,7 +20,7 @@ from slotlens.reports.figures.parts import (
     wrap,
 )
 from slotlens.reports.figures.series import model_sentence
-from slotlens.reports.naming import capitalised, pair_name, strategy_name
+from slotlens.reports.naming import capitalised, pair_name
 from slotlens.reports.style import GREY, nth_marker
 from slotlens.reports.text import compact, listed
 from slotlens.reports.view import Series, View, sentences
@@ -107,7 +107,7 @@ def over_values(view: View) -> Iterator[ReportFigure]:
                         view.estimate(baseline, score, PAPER, pair).value, color=colour, linestyle="--", linewidth=0.7
                     )
             setting = key.rpartition(".")[2].replace("_", " ")
-            axes.set_xlabel(wrap(f"{strategy_name(strategy)} {setting}", view.style.width / columns - 0.3))
+            axes.set_xlabel(wrap(f"{view.strategy_name(strategy)} {setting}", view.style.width / columns - 0.3))
             score_axis(axes, score)
         for score in scores:
             share_range(

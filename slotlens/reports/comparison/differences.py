@@ -9,7 +9,6 @@ from slotlens.reports.figures.curves import score_name
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.series import model_sentence
-from slotlens.reports.naming import strategy_name
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
 from slotlens.reports.view import Estimate, Series, View, sentences
@@ -132,7 +131,7 @@ def _difference(view: View, series: Series, baseline: str) -> str:
 
 
 def _strategy(view: View, strategy: str) -> str:
-    return next((each.strategy_label for each in view.series if each.strategy == strategy), "") or strategy_name(
+    return next((each.strategy_label for each in view.series if each.strategy == strategy), "") or view.strategy_name(
         strategy
     )
 
