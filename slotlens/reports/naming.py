@@ -20,6 +20,7 @@ MODEL_NAMES = {
     "monet": "MONet",
     "dinosaur": "DINOSAUR",
     "transformer": "Transformer",
+    "concept-module": "Concept module",
     "vae": "VAE",
 }
 STRATEGY_NAMES = {
@@ -47,6 +48,17 @@ def model_name(model: str) -> str:
     """
     name, comma, rest = model.partition(",")
     return MODEL_NAMES.get(name, name) + comma + rest
+
+
+def data_name(data: str) -> str:
+    """
+    >>> data_name("tetrominoes sst-color, 32 px"), data_name("imported slots")
+    ('Continual-Tetrominoes (SST-Color), 32 px', 'imported slots')
+    """
+    if not (found := re.fullmatch(r"(tetrominoes|clevr) (\w+)(-\w+)?(, \d+ px)", data)):
+        return data
+    name = "Continual-CLEVR" if found[1] == "clevr" else "Continual-Tetrominoes"
+    return f"{name} ({found[2].upper()}{(found[3] or '').title()}){found[4]}"
 
 
 def strategy_name(strategy: str) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 from slotlens.errors import SlotlensError, suggest
 from slotlens.reports.naming import (
     TETROMINO_VALUES,
+    data_name,
     is_tetromino_factor,
     model_name,
     pair_name,
@@ -322,7 +323,7 @@ class View:
         unevenly = " (where a model can take them)" if (lineages["aids_not_taken"] != "").any() else ""
         counted = "slots" if "none" in matchings else "foreground slots"
         return (
-            f"Data: {listed(lineages['data'].unique().tolist())}, "
+            f"Data: {listed(list(map(data_name, lineages['data'].unique())))}, "
             f"{span([*lineages['fewest_images'], *lineages['most_images']])} images a task; "
             f"n = {span(slots)} {counted} a model, "
             f"{' or '.join(MATCHINGS[each] for each in matchings)}."

@@ -13,6 +13,7 @@ from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style
 from slotlens.reports.text import markdown, write_csv
 from slotlens.reports.view import View
+from slotlens.store.cache import cached
 from tests.support import SHIPPED, read_metrics, run
 
 
@@ -36,11 +37,10 @@ def test_the_same_inputs_give_the_same_bytes_without_the_store_and_with_no_trace
 
 
 def test_another_venue_or_colour_recomputes_nothing_and_another_k_does(store, report, here, monkeypatch):
-    def refuse(subject):
+    def refuse():
         raise RuntimeError("recomputed")
 
-    refusing = {name: each._replace(run=refuse) for name, each in analyse.ANALYSES.items()}
-    monkeypatch.setattr(analyse, "ANALYSES", refusing)
+    monkeypatch.setattr(analyse, "cached", lambda store, key, compute: cached(store, key, refuse))
     monkeypatch.setattr(folder, "_write_figures", lambda *_: [])
     Path("style.toml").write_text("[strategies.dpr]\ncolor = 'black'")
     assert run("report", "--store", store, "--points", 400, "--venue", "cvpr", "--style", "style.toml") == 0

@@ -147,6 +147,11 @@ def test_the_summarys_mean_rho_is_that_of_its_histogram(report, saved):
         assert means[by] == pytest.approx(np.average(bins["left"] + 0.01, weights=bins["pairs"]), abs=0.01)
 
 
+def test_a_lone_factor_has_no_bar_without_twins_since_that_is_zero_for_any_model(imported):
+    axes = slotlens.Results.of(imported).plot("purity-controls", Figure().add_subplot())
+    assert [text.get_text() for text in axes.get_yticklabels()] == ["All slots"]
+
+
 def test_an_inset_pictures_slots_that_lie_in_its_window(rng):
     points = np.concatenate([centre + 0.01 * rng.normal(size=(50, 2)) for centre in (0.1, 0.5, 0.9)])
     found = insets.windows(points[order := rng.permutation(150)])

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from slotlens.reports.figures.dots import DotPlot
-from slotlens.reports.figures.homogeneity import TASK_PAIR_MEANING
+from slotlens.reports.figures.homogeneity import TASK_PAIR_MEANING, purity_estimate
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.variants import NEIGHBOUR_VARIANTS, variant_name
 from slotlens.reports.view import Estimate, Series, View
-from slotlens.store.results import ALL, EACH_TASK_ONCE, EQUAL_N, NO_COPIES, ONE_CHECKPOINT, PAPER, PURITY, SIMILARITY
+from slotlens.store.results import ALL, EACH_TASK_ONCE, EQUAL_N, NO_COPIES, ONE_CHECKPOINT, PAPER, SIMILARITY
 from slotlens.task_pairs import TaskPair
 
 NEIGHBOUR_ROWS = {variant: variant_name(variant) for variant in NEIGHBOUR_VARIANTS}
@@ -30,8 +30,7 @@ def purity(view: View) -> Iterator[ReportFigure]:
 
 
 def _purity(view: View, series: Series, by: str, variant: str) -> Estimate:
-    found = view.estimate(series, PURITY, variant, ALL, by, view.k)
-    return found if found.exists else Estimate()
+    return purity_estimate(view, series, by, variant, view.k)
 
 
 def chance(view: View, series: Series, by: str, variant: str) -> Estimate:

@@ -88,6 +88,8 @@ class DotPlot:
         for axes, key in zip(grid, keys, strict=True):
             peers = grid if self.is_one_measure else [axes]
             low, high = min(each.dataLim.x0 for each in peers), max(each.dataLim.x1 for each in peers)
+            if (chances["value"].abs() < 0.02 * high).any():
+                low = min(low, -1e-9)  # so that the axis does not hide the line
             value_axis(axes, *((low, high) if key in self.own_range else (min(0, low), max(1, high))))
             if key == SIMILARITY and 0.5 < low < high < 1 - 1e-5 and 1 - low > 10 * (1 - high):
                 _near_one_axis(axes)

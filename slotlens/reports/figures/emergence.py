@@ -8,7 +8,6 @@ import pandas as pd
 
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid
 from slotlens.reports.figures.rho import PAIRINGS
-from slotlens.reports.naming import capitalised
 from slotlens.reports.style import GREY, INK, nth_marker
 from slotlens.reports.text import RHO, listed, span
 from slotlens.reports.view import View, sentences
@@ -23,7 +22,7 @@ PANELS = {
 }
 CONTROL_LINE = "--"
 LINE_STYLES = {PAPER: "-", LAST_ITERATION: ":"}
-LABELS = {"task_pair": "Task", ALL: "All images", **PAIRINGS}
+LABELS = {"task_pair": "By task", ALL: "All images", **PAIRINGS}
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
@@ -53,7 +52,7 @@ def _branches(rows: pd.DataFrame) -> list[list[str]]:
 def _name(view: View, line: str) -> str:
     if task := re.match(r"E(\d+)(/|$)", line):
         return f"Task {task[1]} data"
-    return LABELS.get(line) or capitalised(view.factor_name(line))
+    return LABELS.get(line) or f"By {view.factor_name(line)}"
 
 
 def _figure(view: View, rows: pd.DataFrame, run: str, suffix: str) -> ReportFigure:

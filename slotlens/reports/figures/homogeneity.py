@@ -23,7 +23,7 @@ from slotlens.reports.figures.series import chance_key, drawn_once, model_senten
 from slotlens.reports.naming import capitalised
 from slotlens.reports.style import GREY
 from slotlens.reports.variants import explain_variants, variant_name
-from slotlens.reports.view import Series, View, headline_variant, sentences
+from slotlens.reports.view import Estimate, Series, View, headline_variant, sentences
 from slotlens.store.results import ALL, PAPER, PURITY
 
 DENSITY_BINS = 40
@@ -79,6 +79,14 @@ def draw(view: View, variants: Sequence[str] = (PAPER, NO_TWINS, "chance")) -> I
     )
     data = pd.concat([densities, curves])[["panel", "series", "variant", "x", "value", "low", "high", "n"]]
     yield ReportFigure(figure, data, caption)
+
+
+def purity_estimate(view: View, series: Series, by: str, variant: str, k: int) -> Estimate:
+    """With one factor, all slots of a label are twins. Without them its purity is 0 for any model: that is left out."""
+    if variant.startswith(NO_TWINS) and list(view.results.factors) == [by]:
+        return Estimate()
+    found = view.estimate(series, PURITY, variant, ALL, by, k)
+    return found if found.exists else Estimate()
 
 
 def name_purity_panels(view: View, cells: dict[str, Axes], columns: int) -> None:
@@ -138,9 +146,7 @@ def _curves(view: View, by: str, line: str) -> pd.DataFrame:
     rows = view.results.measurements
     ks = sorted(rows.loc[rows["metric"] == PURITY, "k"].unique())
     variant = line if line == "chance" else view.compared(headline_variant(by) if line == PAPER else line)
-    tables = [
-        curve_table(each, ks, [view.estimate(each, PURITY, variant, ALL, by, k) for k in ks]) for each in view.series
-    ]
+    tables = [curve_table(each, ks, [purity_estimate(view, each, by, variant, k) for k in ks]) for each in view.series]
     table = pd.concat([each for each in tables if len(each)] or tables)
     if line == "chance":
         table = table.assign(low=np.nan, high=np.nan)

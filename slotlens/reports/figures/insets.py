@@ -17,11 +17,11 @@ from slotlens.reports.style import INK
 from slotlens.store.results import unpack_picture
 
 WINDOW, APART = 0.07, 0.3
-"""As shares of the map's side: the half-width of a window at most, and the distance between two windows."""
+"""As shares of the map's side: the usual half-width of a window, and the distance between two windows."""
 MOST_INSETS, PICTURES, PLACES = 2, 8, 13
 PICTURE_SIDES, SHEET_PIXELS = (0.2, 0.12), 400
 """A picture takes these shares of a small and of a large inset's side, and an inset has this many pixels."""
-GAP = 0.03
+GAP, FEWEST = 0.03, 8
 DIMMED = (96, 127)
 """`SlotSet.pictures` maps the pixels that a slot did not win to this range."""
 Arrangement = Literal["none", "right", "below", "one below", "row"]
@@ -62,7 +62,9 @@ def windows(points: np.ndarray) -> list[Window]:
     found: list[Window] = []
     for centre in points[:200]:
         for _ in range(5):
-            members = np.flatnonzero(np.abs(points - centre).max(axis=1) <= WINDOW)
+            distances = np.abs(points - centre).max(axis=1)
+            # Among few slots, a window grows until it has some to show.
+            members = np.flatnonzero(distances <= max(WINDOW, np.sort(distances)[min(FEWEST, len(points) // 4)]))
             centre = points[members].mean(axis=0)
         is_apart = all(np.linalg.norm(centre - each.corner - each.side / 2) > APART for each in found)
         if is_apart and len(members) >= len(points) / 100:

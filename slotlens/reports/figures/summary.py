@@ -14,7 +14,7 @@ from slotlens.reports.figures import embedding, gates
 from slotlens.reports.figures.controls import BASELINES, chance
 from slotlens.reports.figures.curves import share_axis
 from slotlens.reports.figures.dots import COLUMNS, offsets
-from slotlens.reports.figures.homogeneity import TASK_PAIR_MEANING
+from slotlens.reports.figures.homogeneity import TASK_PAIR_MEANING, purity_estimate
 from slotlens.reports.figures.insets import draw_map, extent
 from slotlens.reports.figures.parts import Legend, ReportFigure, label_width, panel_grid, small_text, wrap
 from slotlens.reports.figures.rho import PAIRINGS, RHO_MEANING
@@ -24,7 +24,7 @@ from slotlens.reports.style import INK
 from slotlens.reports.text import RHO, number
 from slotlens.reports.variants import variant_name
 from slotlens.reports.view import Series, View, headline_variant, sentences
-from slotlens.store.results import ALL, DIFFERENT, PAPER, PURITY, SAME, SLOW_MODE_RHO
+from slotlens.store.results import DIFFERENT, PAPER, SAME, SLOW_MODE_RHO
 
 WIDTHS = {"embedding": 2.45, "purity": 1.9, "slow_modes": 1.15}
 TITLES = {"embedding": "Embedded slots", "purity": "Neighbours' labels", "slow_modes": "Slow modes"}
@@ -140,7 +140,7 @@ def _purities(view: View, series: Series) -> pd.DataFrame:
     for by in view.labels[:MOST_LABELS]:
         variants = {"slots": [view.compared(headline_variant(by))], "no_twins": [view.compared("no_twins")]}
         for bar, choices in (variants | {"baseline": list(BASELINES)}).items():
-            found = {each: view.estimate(series, PURITY, each, ALL, by, view.k) for each in choices}
+            found = {each: purity_estimate(view, series, by, each, view.k) for each in choices}
             if known := [(each.value, variant) for variant, each in found.items() if each.exists]:
                 variant = max(known)[1]
                 rows.append(
