@@ -21,7 +21,7 @@ Factors = Annotated[
 ]
 Venue = Annotated[str, typer.Option(help="iclr, neurips, icml or cvpr.")]
 Width = Annotated[str, typer.Option(help="Of figures: full, column, or inches.")]
-StyleFile = Annotated[Path | None, typer.Option(help="A TOML file that renames, reorders and recolours models.")]
+StyleFile = Annotated[Path | None, typer.Option(help="A TOML file of names, panels, lines, fonts and colours.")]
 ExecutorName = Annotated[Literal["local", "slurm"], typer.Option(help="Where jobs run.")]
 Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Jobs at once.", show_default="one a GPU or core; 64 on Slurm")

@@ -10,7 +10,8 @@ import slotlens
 from slotlens.cli import app
 from slotlens.interop.recording import Recording
 from slotlens.reports.layout import STORE_LAYOUT
-from slotlens.reports.style import VENUES, Names
+from slotlens.reports.style import VENUES
+from slotlens.reports.style_file import Names
 from slotlens.runs.kinds import KINDS
 from slotlens.settings import Settings, chosen
 from slotlens.shipped import shipped_checkpoints, shipped_recipes, shipped_studies

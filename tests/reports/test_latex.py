@@ -49,7 +49,7 @@ def test_everything_compiles_at_its_size_without_overfull_boxes_or_type_3_fonts(
     log = output("pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper", folder=tmp_path)
     assert not re.findall(r"Overfull.*|Float too large.*|Missing character.*", log)
     fonts = output("pdffonts", "paper.pdf", folder=tmp_path)
-    assert "DejaVuSans" in fonts
+    assert "STIXGeneral" in fonts
     assert "Type 3" not in fonts
     for figure in tmp_path.glob("figures/*.pdf"):
         points = re.search(r"Page size:\s+([\d.]+)", output("pdfinfo", figure, folder=tmp_path))[1]

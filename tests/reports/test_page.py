@@ -45,7 +45,7 @@ def test_the_explorer_recolours_filters_and_shows_the_object_pointed_at(open_pag
     page = open_page(report / "index.html")
     points = pd.read_csv(report / "figures/embedding-task-pairs.csv").query("strategy == 'dpr'")
     assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
-    page.select_option("#series", "slot-attention, DPR")
+    page.select_option("#series", "Slot Attention, DPR")
 
     page.select_option("#colouring", "color")
     assert page.evaluate(f"{TRACE}.marker.color") == [f"#{PALETTE[each].tobytes().hex()}" for each in points["color"]]

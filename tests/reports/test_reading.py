@@ -19,7 +19,7 @@ def with_values(results, values):
 
 
 def warnings_of(results):
-    remarks = read(View(results, Style(5.5)))["slot-attention, DPR"]
+    remarks = read(View(results, Style(5.5)))["Slot Attention, DPR"]
     return " ".join(remark.text for remark in remarks if remark.is_warning)
 
 

@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
-from slotlens.reports.style import Style
+import slotlens
+from slotlens.reports.study_layouts import view_and_layout
+from slotlens.reports.style import Style, figure_style
+from slotlens.reports.text import latex
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.run import train
 from slotlens.shipped import shipped_recipes, shipped_studies
@@ -19,6 +23,7 @@ from slotlens.studies.jobs import Training
 from slotlens.studies.run import Places, run_study
 from slotlens.studies.stage_cache import StageCache
 from slotlens.studies.study import load_study
+from tests.reports.checks import faults
 from tests.support import TINY, TINY_OPTIONS, Inline, pick, read_metrics, run, tiny_recipe
 
 SCALE = """
@@ -115,6 +120,19 @@ def test_the_report_has_each_figure_and_keeps_names_as_text(finished):
     assert {"curves-fg-ari", "curves-mse", "sweeps-first", "differences-from-dpr", "homogeneity", "embeddings"} <= drawn
     assert "&lt;Mine&gt; &amp; more" in (report / "index.html").read_text()
     assert r"=third\_\%" in (report / "tables/fg-ari.tex").read_text()
+
+
+def test_each_figure_is_drawn_again_from_the_folder_alone_and_has_no_fault(finished):
+    report = finished[0] / "out/report"
+    results = slotlens.analyse(report)
+    view, layout = view_and_layout(results, Style(5.5), results.title)
+    with figure_style():
+        drawn = {each.name(kind): each for kind in layout.figures for each in layout.draw(kind, view)}
+        assert set(drawn) == {path.stem for path in report.glob("figures/*.pdf")}
+        assert {name: found for name, each in drawn.items() if (found := faults(each, ["=third_%,"]))} == {}
+    for name, each in drawn.items():
+        assert latex(each.caption) in (report / f"figures/{name}.tex").read_text()
+    assert results.plot("curves", Figure().add_subplot(), score="mse", model="second").get_ylabel().startswith("MSE")
 
 
 def test_finished_work_is_known_by_its_inputs(here):
