@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from slotlens.kinds import result_kinds
 from slotlens.reports import tables as store_tables
 from slotlens.reports.comparison import curves, differences, overlays, recovery, tables
 from slotlens.reports.comparison.lines import failure_caveat, unchanged_slots_caveat
 from slotlens.reports.figures.parts import ReportFigure
-from slotlens.reports.layout import Layout
+from slotlens.reports.layout import Layout, store_layout
 from slotlens.reports.reading import SCORE_RULES
+from slotlens.reports.style import Style
 from slotlens.reports.view import View, sentences
+from slotlens.store.results import ResultTables
 
 SCORE_TABLES = ("fg-ari", "mbo-i", "mbo-c", "msc", "mse")
 Drawing = Callable[[View], Iterator[ReportFigure]]
@@ -46,6 +49,16 @@ def comparison_layout(title: str) -> Layout:
         ("fg-ari", "mse"),
         ("differences",),
     )
+
+
+def view_and_layout(results: ResultTables, style: Style, title: str) -> tuple[View, Layout]:
+    """The results say whose they are: a store's, a study of slot models', or a study of another kind's."""
+    is_comparison = "lines" in results.tables
+    view = View(results, style, colour_by_strategy=is_comparison)
+    if "study" not in results.provenance:
+        return view, store_layout(results.kinds).extended(view)
+    kinds = [] if is_comparison else result_kinds(results.kinds)
+    return view, (kinds[0].study_layout if kinds else comparison_layout)(title).extended(view)
 
 
 def _with_caveats(draw: Drawing, *further: Callable[[View], str]) -> Drawing:
