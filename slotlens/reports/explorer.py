@@ -1,4 +1,4 @@
-"""The data behind the page's explorer: the embedded slots, their labels, and one sheet of their pictures."""
+"""The data behind the page's explorer: the embedded slots, their labels and neighbours, and one sheet of their pictures."""
 
 import base64
 import io
@@ -10,10 +10,10 @@ import pandas as pd
 from PIL import Image
 
 from slotlens.reports.style import as_keys, factor_colours, pair_colour
-from slotlens.reports.view import View
+from slotlens.reports.view import Series, View, headline_variant
 from slotlens.store.results import unpack_picture
 
-LARGEST_LOSSLESS_SHEET = 1_000_000
+LARGEST_LOSSLESS_SHEET = 3_000_000
 
 
 def data_uri(image: Image.Image, kind: str, **options: Any) -> str:
@@ -23,42 +23,70 @@ def data_uri(image: Image.Image, kind: str, **options: Any) -> str:
 
 
 def explorer_data(view: View) -> list[dict[str, Any]]:
-    """One entry for each series that has an embedding."""
+    """The list has an entry for each series with an embedding."""
+    return [_entry(view, series) for series in view.series if len(view.rows("embedding", series))]
+
+
+def _entry(view: View, series: Series) -> dict[str, Any]:
+    """`x` and `y` cover the embedded slots. The other lists go on through their neighbours that are not embedded."""
+    points, outside = view.rows("embedding", series), view.rows("embedding_outside", series)
+    slots = pd.concat([points, outside]) if len(outside) else points
     colourings: dict[str, dict[Any, str]] = {"task_pair": {pair: pair_colour(pair) for pair in view.pairs}}
     colourings |= {name: factor_colours(info) for name, info in view.results.factors.items()}
-    return [
-        {
-            "label": series.label,
-            "x": [round(value, 3) for value in points["dimension_1"].tolist()],
-            "y": [round(value, 3) for value in points["dimension_2"].tolist()],
-            "iou": [round(value, 3) for value in points["iou"].tolist()] if points["iou"].notna().all() else None,
-            "image": points["image"].tolist(),
-            "slot": points["slot"].tolist(),
-            "labels": [
-                _label(name, points[name], colours)
-                for name, colours in colourings.items()
-                if name in points and points[name].notna().all()
-            ],
-            "sheet": _sheet(points["picture"]) if points["picture"].notna().all() else None,
-        }
-        for series in view.series
-        if len(points := view.rows("embedding", series))
-    ]
+    pictures = slots["picture"].dropna()
+    return {
+        "key": series.slug,
+        "label": series.label,
+        "x": _rounded(points["dimension_1"], 3),
+        "y": _rounded(points["dimension_2"], 3),
+        "iou": _rounded(slots["iou"], 3) if slots["iou"].notna().all() else None,
+        "image": slots["image"].tolist(),
+        "slot": slots["slot"].tolist(),
+        "labels": [
+            _label(view, name, slots[name], colours)
+            for name, colours in colourings.items()
+            if name in slots and slots[name].notna().all()
+        ],
+        "k": view.k,
+        "pool": view.slot_count(series),
+        "neighbours": _neighbours(view.rows("embedding_neighbours", series), len(points), view.k),
+        "sheet": _sheet(pictures) if len(pictures) else None,
+    }
 
 
-def _label(name: str, column: pd.Series, colours: dict[Any, str]) -> dict[str, Any]:
+def _rounded(values: pd.Series, decimals: int) -> list[float]:
+    return values.astype(float).round(decimals).tolist()
+
+
+def _label(view: View, name: str, column: pd.Series, colours: dict[Any, str]) -> dict[str, Any]:
     column = as_keys(column, colours)
     present = [value for value in colours if (column == value).any()]
     return {
-        "name": "task pair" if name == "task_pair" else name,
-        "values": [str(value) for value in present],
+        "key": name,
+        "name": view.factor_name(name),
+        "variant": headline_variant(name),
+        "keys": [str(value) for value in present],
+        "values": [view.value_name(name, value) for value in present],
         "colours": [colours[value] for value in present],
         "codes": column.map({value: code for code, value in enumerate(present)}).astype(int).tolist(),
     }
 
 
+def _neighbours(found: pd.DataFrame, points: int, k: int) -> dict[str, dict[str, list]]:
+    """Each variant of purity has its neighbours' `rows` and `cosines`, both (points, at most k)."""
+    if found.empty:
+        return {}
+    return {
+        str(variant): {
+            "rows": rows["neighbour"].to_numpy().reshape(points, -1).tolist(),
+            "cosines": rows["cosine"].to_numpy(float).round(4).reshape(points, -1).tolist(),
+        }
+        for variant, rows in found[found["rank"] < k].groupby("variant")
+    }
+
+
 def _sheet(cells: pd.Series) -> dict[str, Any]:
-    """All pictures as one square image, in reading order."""
+    """The sheet is one square image that holds all pictures, in reading order."""
     pictures = np.stack([unpack_picture(cell) for cell in cells])
     count, height, width, _ = pictures.shape
     across = math.ceil(math.sqrt(count))
@@ -66,7 +94,7 @@ def _sheet(cells: pd.Series) -> dict[str, Any]:
     image = Image.fromarray(
         padded.reshape(across, across, height, width, 3).swapaxes(1, 2).reshape(across * height, -1, 3)
     )
-    uri = data_uri(image, "png")
+    uri = data_uri(image, "webp", lossless=True, method=1, quality=20)
     if len(uri) > LARGEST_LOSSLESS_SHEET:
         uri = data_uri(image, "jpeg", quality=70)
-    return {"uri": uri, "across": across, "height": height, "width": width}
+    return {"uri": uri, "count": count, "across": across, "height": height, "width": width}

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from slotlens.reports.tables import chance_variant
 from slotlens.reports.text import RHO, listed, number
-from slotlens.reports.view import Estimate, Series, View, headline_variant, label_name
+from slotlens.reports.view import Estimate, Series, View, headline_variant
 from slotlens.store.results import (
     ALL,
     DIFFERENT,
@@ -69,7 +70,7 @@ def _purity(view: View, series: Series, variant: str, by: str) -> Estimate:
 
 def _homogeneity(view: View, series: Series) -> Iterator[Remark]:
     parts = [
-        f"{_two(purity)} by {label_name(by)} (chance {_two(_purity(view, series, 'chance', by))})"
+        f"{_two(purity)} by {view.factor_name(by)} (chance {_two(_purity(view, series, chance_variant(by), by))})"
         for by in view.labels
         if (purity := view.purity(series, by)).exists
     ]
@@ -91,7 +92,7 @@ def _falls(variant: str, ending: str, start: str | None = None) -> Callable[[Vie
             is_forced = _purity(view, series, f"{variant}_chance", by).value == 0
             if before.value - control.value >= GAP and not is_forced:
                 change = f"from {_two(before)} to {_two(control)} {ending} (n = {view.slot_count(series):,})"
-                yield Remark(f"By {label_name(by)}, purity falls {change}.", True)
+                yield Remark(f"By {view.factor_name(by)}, purity falls {change}.", True)
 
     return rule
 
@@ -105,7 +106,7 @@ def _rivalled(variant: str, rival: str) -> Callable[[View, Series], Iterator[Rem
             if not own.exists:
                 own = _purity(view, series, headline_variant(by), by)
             if own.value - control.value < GAP:
-                close.append(f"{label_name(by)} ({_two(control)} against {_two(own)})")
+                close.append(f"{view.factor_name(by)} ({_two(control)} against {_two(own)})")
                 count = control.n
         if close:
             yield Remark(f"{rival} about as pure as the slots, or purer, by {listed(close)}; n = {count:,}.", True)
@@ -162,7 +163,7 @@ def _frozen_slots(view: View, series: Series) -> Iterator[Remark]:
 
 
 Rule = tuple[Callable[[View, Series], Iterator[Remark]], str]
-"""With the condition under which it warns, if it does."""
+"""A rule comes with the condition under which it warns, if it does."""
 SCORE_RULES: list[Rule] = [
     (
         _never_learned,
@@ -212,10 +213,11 @@ def general_notes(view: View) -> list[str]:
         return notes
     lineages = view.results.table("lineages")
     for aids, rows in lineages[lineages["aids_not_taken"] != ""].groupby("aids_not_taken", sort=False):
-        notes.append(
-            f"{listed(list(rows['model'].unique()))} cannot take these of the recipe's training aids: {aids}."
-            + " BO-QSA has an implicit gradient of its own, through one iteration." * ("bo-qsa" in set(rows["model"]))
-        )
+        models = list(rows["model"].unique())
+        note = f"{listed(list(map(view.model_label, models)))} cannot take these of the recipe's training aids: {aids}."
+        if "bo-qsa" in models:
+            note += " BO-QSA has an implicit gradient of its own, through one iteration."
+        notes.append(note)
     if view.results.measurements["variant"].isin(["untrained", "pixels"]).any() and any(
         len({TaskPair.parse(pair).evaluated for pair in series.pairs}) < len(series.pairs) for series in view.series
     ):
@@ -232,5 +234,7 @@ def general_notes(view: View) -> list[str]:
             "The models pool different task pairs, so their pooled values do not compare. Choose --task-pairs."
         )
     if len(view.pairs) == 1:
-        notes.append("There is one task pair, so Eq. 1 has no value, and purity by task pair is 1 by definition.")
+        notes.append(
+            "There is one task pair, so inter-task similarity has no value, and purity by task pair is 1 by definition."
+        )
     return notes

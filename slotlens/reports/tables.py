@@ -1,9 +1,10 @@
 """The report's tables, as text ready to print."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from slotlens.reports.text import DASH, RHO, listed
+from slotlens.reports.cells import Cell, Column, Table, filled_table
+from slotlens.reports.leads import SeedValues
+from slotlens.reports.text import DASH, RHO, capitalised, listed
 from slotlens.reports.variants import (
     DRIFT_METRICS,
     DRIFT_VARIANTS,
@@ -19,8 +20,7 @@ from slotlens.reports.view import (
     Series,
     View,
     checkpoint_mark,
-    label_name,
-    sentences,
+    headline_variant,
 )
 from slotlens.store.results import (
     ALL,
@@ -38,20 +38,9 @@ from slotlens.store.results import (
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS
 from slotlens.task_pairs import TaskPair
 
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[list[str]]
-    label_columns: int
-    """How many leading columns are words. The others are numbers."""
-    caption: str
-
-
-def filled_table(header: list[str], label_columns: int, rows: list[list[str]], *caption: str) -> Table:
-    """Without the rows that hold no number."""
-    filled = [row for row in rows if any(cell != DASH for cell in row[label_columns:])]
-    return Table(header, filled, label_columns, sentences(*caption))
+NOTATION = "Ei/Tj stands for the images of task i under the model trained up to task j."
+SIMILARITY_EXPLAINED = "Inter-task similarity is a slot's mean cosine to its k nearest slots of other task pairs."
+PURITY_EXPLAINED = "Purity is the share of a slot's k nearest neighbours, by cosine, that have its label."
 
 
 def e_by_t(view: View) -> Table:
@@ -61,7 +50,7 @@ def e_by_t(view: View) -> Table:
     shown[1:1] = [("FG-ARI, chance", "fg_ari", "chance")] * view.results.has_photographs
     rows = [
         [name, series.label, f"T{trained}"]
-        + [view.estimate(series, score, variant, f"E{task}/T{trained}").text(view.decimals(score)) for task in tasks]
+        + [_cell(view, series, score, variant, f"E{task}/T{trained}") for task in tasks]
         for name, score, variant in shown
         for series, pairs in scored.items()
         for trained in sorted({pair.trained for pair in pairs})
@@ -72,30 +61,37 @@ def e_by_t(view: View) -> Table:
             " Chance is FG-ARI against another image's objects. It differs between tasks, since an image with one "
             "object scores 1 under a single slot."
         )
-    return filled_table(
-        ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)], 3, rows, opening, over_seeds(view), view.setting
-    )
+    evaluated = [Column(f"E{task}", f"E{task}", "Evaluated on") for task in tasks]
+    header = ["Score", "Model", Column("Trained", "Trained up to"), *evaluated]
+    return filled_table(header, 3, rows, opening, over_seeds(view), view.setting)
 
 
 def forgetting(view: View) -> Table:
+    losses = {score: SeedValues(view, f"{score}_forgetting") for score in view.scores}
+
+    def loss(series: Series, score: str, pair: str) -> Cell:
+        estimate = view.estimate(series, f"{score}_forgetting", PLAIN, pair)
+        is_clear = losses[score].lead(series, (PLAIN, pair, "")).excludes_zero
+        return Cell.of(estimate, score, view.decimals(score), interval=True, bold=is_clear)
+
     rows = [
         [
             series.label,
             pair,
             view.label(score),
-            view.estimate(series, f"{score}_forgetting", PLAIN, pair).text(view.decimals(score), interval=True),
-            view.estimate(series, f"{score}_recovered", PLAIN, pair).text(),
+            loss(series, score, pair),
+            Cell.of(view.estimate(series, f"{score}_recovered", PLAIN, pair), "recovered"),
         ]
         for series in view.series
         for pair in view.measured(series, "fg_ari_forgetting") or view.measured(series, "mse_forgetting")
         for score in view.scores
     ]
     opening = (
-        "Forgetting: how much worse Ei/Tj is than Ei/Ti. Recovered: a strategy's gain over sequential training, as a "
-        "share of what that forgot."
+        "Forgetting is how much worse a task scores than when it was just learned; it is bold where its 95% interval "
+        "excludes zero. Recovered is a strategy's gain over sequential training, as a share of what that forgot."
     )
     header = ["Model", "Task pair", "Score", "Forgetting", "Recovered"]
-    return filled_table(header, 3, rows, opening, view.uncertainty(), view.setting)
+    return filled_table(header, 3, rows, opening, NOTATION, view.uncertainty(), view.setting)
 
 
 def homogeneity(view: View) -> Table:
@@ -105,35 +101,46 @@ def homogeneity(view: View) -> Table:
             series.label + series.mark,
             pair,
             str(k),
-            view.estimate(series, SIMILARITY, paper, pair, "task_pair", k).text(interval=True),
-            (purity := view.estimate(series, PURITY, paper, pair, "task_pair", k)).text(interval=True),
-            purity.n_text,
+            _cell(view, series, SIMILARITY, paper, pair, "task_pair", k, interval=True),
+            (purity := _cell(view, series, PURITY, paper, pair, "task_pair", k, interval=True)),
+            purity.estimate.n_text,
         ]
         for series in view.series
         for pair in (ALL, *(series.pairs if len(series.pairs) > 1 else ()))
         for k in (view.results.ks if pair == ALL else (view.k,))
     ]
-    opening = "Top-k inter-task similarity (Eq. 1) and k-NN purity by task pair (Eq. 2), by cosine, over n slots."
-    header = ["Model", "Task pair", "k", "Similarity", "Purity", "n"]
-    return filled_table(header, 3, rows, opening, view.equal_n, view.uncertainty(), view.marks, view.setting)
+    opening = ("How far task pairs lie apart, over n slots.", SIMILARITY_EXPLAINED, PURITY_EXPLAINED, NOTATION)
+    measures = [Column("Similarity", "Inter-task similarity"), Column("Purity", "Purity by task pair")]
+    header = ["Model", "Task pair", "k", *measures, "n"]
+    return filled_table(header, 3, rows, *opening, view.equal_n, view.uncertainty(), view.marks, view.setting)
 
 
 def purity(view: View) -> Table:
     rows = [
         [
             series.label + series.mark,
-            label_name(by).capitalize(),
-            headline.text(interval=True),
-            view.estimate(series, PURITY, view.compared("no_twins"), ALL, by, view.k).text(interval=True),
-            view.estimate(series, PURITY, "chance", ALL, by, view.k).text(),
+            capitalised(view.factor_name(by)),
+            Cell.of(headline, PURITY, interval=True),
+            _cell(view, series, PURITY, view.compared("no_twins"), ALL, by, view.k, interval=True),
+            _cell(view, series, PURITY, chance_variant(by), ALL, by, view.k),
             f"{view.slot_count(series, compared=True):,}",
         ]
         for series in view.series
         for by in view.labels
         if (headline := view.purity(series, by)).exists
     ]
-    opening = f"Purity at k = {view.k} among n slots. By factor, a slot's own object is never its neighbour."
-    header = ["Model", "By", "Purity", "Without twins", "Chance", "n"]
+    opening = (
+        f"Purity at k = {view.k} among n slots. {PURITY_EXPLAINED} By factor, a slot's own object is never its "
+        "neighbour."
+    )
+    header = [
+        "Model",
+        Column("By", "Label"),
+        "Purity",
+        Column("Without twins", variant_name("no_twins")),
+        "Chance",
+        "n",
+    ]
     twins = explain_variants(["no_twins"])
     return filled_table(header, 2, rows, opening, twins, view.equal_n, view.uncertainty(), view.marks, view.setting)
 
@@ -142,12 +149,12 @@ def controls(view: View) -> Table:
     rows = []
     for series in view.series:
         for variant in NEIGHBOUR_VARIANTS:
-            cells = [view.estimate(series, SIMILARITY, variant, ALL, "task_pair", view.k)]
-            cells += [view.estimate(series, PURITY, variant, ALL, by, view.k) for by in view.labels]
-            count = max(cells, key=lambda cell: cell.n).n_text
-            rows.append([series.label + series.mark, variant_name(variant), *(cell.text() for cell in cells), count])
-    header = ["Model", "Variant", "Similarity", *(label_name(by).capitalize() for by in view.labels), "n"]
-    labels = listed([label_name(by) for by in view.labels])
+            cells = [_cell(view, series, SIMILARITY, variant, ALL, "task_pair", view.k)]
+            cells += [_cell(view, series, PURITY, variant, ALL, by, view.k) for by in view.labels]
+            count = max((cell.estimate for cell in cells), key=lambda each: each.n).n_text
+            rows.append([series.label + series.mark, variant_name(variant), *cells, count])
+    header = ["Model", Column("Variant", "Condition"), "Similarity", *purity_columns(view, view.labels), "n"]
+    labels = listed([view.factor_name(by) for by in view.labels])
     opening = f"Inter-task similarity, and purity by {labels}, at k = {view.k}, over n slots."
     present = set(view.results.measurements["variant"])
     explained = explain_variants([each for each in NEIGHBOUR_VARIANTS if each in present])
@@ -156,25 +163,26 @@ def controls(view: View) -> Table:
 
 def slow_modes(view: View) -> Table:
     columns = {
-        "Same": (PAPER, SAME),
-        "Different": (PAPER, DIFFERENT),
-        "Same, last": (LAST_ITERATION, SAME),
-        "Different, last": (LAST_ITERATION, DIFFERENT),
-        "Same, untrained": ("untrained", SAME),
-        "Same, std.": ("standardised", SAME),
+        Column("Same", "Same", "Mean gates"): (PAPER, SAME),
+        Column("Different", "Different", "Mean gates"): (PAPER, DIFFERENT),
+        Column("Same, last", "Same", "Last iteration"): (LAST_ITERATION, SAME),
+        Column("Different, last", "Different", "Last iteration"): (LAST_ITERATION, DIFFERENT),
+        Column("Same, untrained", "Untrained", "Controls, same"): ("untrained", SAME),
+        Column("Same, std.", "Standardised", "Controls, same"): ("standardised", SAME),
     }
     rows = [
         [series.label, pair + checkpoint_mark(pair)]
-        + [view.estimate(series, SLOW_MODE_RHO, variant, pair, by).text() for variant, by in columns.values()]
+        + [_cell(view, series, SLOW_MODE_RHO, variant, pair, by) for variant, by in columns.values()]
         + [view.estimate(series, SLOW_MODE_RHO, PAPER, pair, SAME).n_text]
         for series in view.series
         for pair in view.measured(series, SLOW_MODE_RHO)
         if pair != ALL
     ]
     opening = (
-        f"Mean Spearman {RHO} between slow-mode ranks, over all n pairs of slots whose objects have the same factors, "
-        "and over the other pairs; a dash where there are too few. Gates are averaged over iterations. Last: the gates "
-        "of the last iteration. Std.: after z-scoring each gate dimension."
+        f"Mean Spearman {RHO} between the update gates of two slots, over the n pairs whose objects have the same "
+        "factors, and over those with different ones; a dash where there are too few. The gates are averaged over "
+        "iterations, or taken from the last. The controls are the untrained network, and gates that are z-scored in "
+        f"each dimension. {NOTATION}"
     )
     marks = CROSS_CHECKPOINT if view.marks else ""
     return filled_table(["Model", "Task pair", *columns, "n"], 2, rows, opening, over_seeds(view), marks, view.setting)
@@ -186,36 +194,40 @@ def matching(view: View) -> Table:
             series.label,
             pair,
             _count(view.estimate(series, "foreground_slots", PLAIN, pair)),
-            view.estimate(series, "match_iou", PLAIN, pair).text(),
-            view.estimate(series, "poor_match_share", PLAIN, pair).text(),
-            view.estimate(series, "fg_ari", PAPER, pair).text() if _has_decoder_masks(view, series) else DASH,
-            view.estimate(series, "fg_ari", "attention", pair).text(),
+            Cell.of(view.estimate(series, "match_iou", PLAIN, pair), "match_iou"),
+            Cell.of(view.estimate(series, "poor_match_share", PLAIN, pair), "poor_match_share"),
+            _cell(view, series, "fg_ari", PAPER, pair) if _has_decoder_masks(view, series) else DASH,
+            _cell(view, series, "fg_ari", "attention", pair),
         ]
         for series in view.series
         for pair in series.pairs
         if view.estimate(series, "match_iou", PLAIN, pair).exists
     ]
-    header = ["Model", "Task pair", "Kept", "IoU", "Poor", "Decoder", "Attention"]
+    header = [
+        *("Model", "Task pair", Column("Kept", "Foreground slots")),
+        *(Column("IoU", "Mean", "IoU"), Column("Poor", f"Under {POOR_IOU}", "IoU")),
+        *(Column(masks, masks, "FG-ARI") for masks in ("Decoder", "Attention")),
+    ]
     opening = (
         "How far the labels can be trusted: the slots kept as foreground, their mean IoU with the matched object, the "
         f"share with an IoU under {POOR_IOU}, and FG-ARI from the decoder's masks and from attention."
     )
-    return filled_table(header, 2, rows, opening, over_seeds(view), view.setting)
+    return filled_table(header, 2, rows, opening, NOTATION, over_seeds(view), view.setting)
 
 
 def drift(view: View) -> Table:
     rows = [
         [series.label, comparison, name]
         + [
-            view.estimate(series, m, variant, comparison, k=view.k if m == "mutual_knn" else None).text()
-            for m in DRIFT_METRICS
+            _cell(view, series, metric, variant, comparison, k=view.k if metric == "mutual_knn" else None)
+            for metric in DRIFT_METRICS
         ]
         for series in view.series
         for comparison in view.measured(series, "paired_cosine")
         for variant, name in DRIFT_VARIANTS.items()
     ]
-    opening = f"The same objects' slots at two checkpoints; mutual k-NN at k = {view.k}."
-    header = ["Model", "Checkpoints", "Variant", *map(view.label, DRIFT_METRICS)]
+    opening = f"How alike the same objects' slots are at two checkpoints; mutual k-NN is at k = {view.k}. {NOTATION}"
+    header = ["Model", "Checkpoints", Column("Variant", "Condition"), *map(view.label, DRIFT_METRICS)]
     return filled_table(
         header, 3, rows, opening, explain_variants(list(DRIFT_VARIANTS)), over_seeds(view), view.setting
     )
@@ -223,15 +235,16 @@ def drift(view: View) -> Table:
 
 def probes(view: View) -> Table:
     rows = [
-        [series.label, comparison, factor + unit]
-        + [view.estimate(series, metric, variant, comparison, factor).text() for variant in PROBE_VARIANTS]
+        [series.label, comparison, view.factor_name(factor) + unit]
+        + [_cell(view, series, metric, variant, comparison, factor) for variant in PROBE_VARIANTS]
         for series in view.series
         for metric, unit in (("probe_accuracy", ""), ("probe_r2", " (R²)"))
         for comparison in view.measured(series, metric)
         for factor in view.measured(series, metric, "by")
     ]
     header = ["Model", "Checkpoints", "Factor", *PROBE_VARIANTS.values()]
-    return filled_table(header, 3, rows, "Accuracy of linear probes.", PROBES_EXPLAINED, over_seeds(view), view.setting)
+    opening = "Accuracy of linear probes that predict an object's factor from its slot."
+    return filled_table(header, 3, rows, opening, PROBES_EXPLAINED, NOTATION, over_seeds(view), view.setting)
 
 
 def stitching(view: View) -> Table:
@@ -248,17 +261,47 @@ def stitching(view: View) -> Table:
                 (new, new, PAPER),
             ):
                 source = f"E{old}/T{max(slots, decoder)}"
-                values = [view.estimate(series, score, variant, source).text(view.decimals(score)) for score in scores]
+                values = [_cell(view, series, score, variant, source) for score in scores]
                 rows.append([series.label, f"E{old}", f"T{slots}", f"T{decoder}", *values])
-    header = ["Model", "Data", "Slots", "Decoder", *(view.label(score) for score in scores)]
+    header = ["Model", Column("Data", "Images"), Column("Slots", "Slots of"), Column("Decoder", "Decoder of")]
     return filled_table(
-        header,
+        [*header, *map(view.label, scores)],
         4,
         rows,
-        "Decoder stitching: one checkpoint's slots under another's decoder.",
+        "Scores when one checkpoint's slots are decoded by another's decoder. Ei stands for the images of task i, and "
+        "Tj for the model trained up to task j.",
         over_seeds(view),
         view.setting,
     )
+
+
+def purity_columns(view: View, labels: list[str]) -> list[Column]:
+    return [Column(label_key(by), capitalised(view.factor_name(by)), "Purity by") for by in labels]
+
+
+def label_key(by: str) -> str:
+    """The name of a label's column in a CSV file, which no style changes."""
+    return "Task pair" if by == "task_pair" else by.capitalize()
+
+
+def chance_variant(by: str) -> str:
+    """The chance level that belongs to the headline purity: random neighbours among those that it allows."""
+    return "chance" if headline_variant(by) == PAPER else f"{headline_variant(by)}_chance"
+
+
+def _cell(
+    view: View,
+    series: Series,
+    metric: str,
+    variant: str,
+    pair: str,
+    by: str = "",
+    k: int | None = None,
+    *,
+    interval: bool = False,
+) -> Cell:
+    estimate = view.estimate(series, metric, variant, pair, by, k)
+    return Cell.of(estimate, metric, view.decimals(metric), interval=interval)
 
 
 def _has_decoder_masks(view: View, series: Series) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 from slotlens.progress import note
 from slotlens.reports.layout import Layout
 from slotlens.reports.reading import general_notes, read
-from slotlens.reports.text import DASH, MINUS
+from slotlens.reports.text import DASH, MINUS, counted
 from slotlens.reports.typesetting import without_repeats
 from slotlens.reports.view import View
 
@@ -16,8 +16,8 @@ def print_summary(view: View, out: Path, layout: Layout) -> None:
     tables = (layout.tables[name](view) for name in layout.printed if view.series)
     shown = [each for each in tables if len(each.rows) >= len(view.series)][:1]
     shown += [build(view.learners) for build in list(layout.learner_tables.values())[:1] if view.learners.series]
-    for table in shown:
-        rows = [table.header, *without_repeats(table.rows, table.label_columns)]
+    for table in (each.printed() for each in shown):
+        rows = [table.flat_header, *without_repeats(table.rows, table.label_columns)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             sides = ("<" if place < table.label_columns else ">" for place in range(len(row)))
@@ -25,5 +25,5 @@ def print_summary(view: View, out: Path, layout: Layout) -> None:
             print(line.replace(DASH, "-").replace(MINUS, "-"))
         print()
     if warnings := sum(remark.is_warning for remarks in read(view, layout.rules).values() for remark in remarks):
-        print(f"The report opens with {warnings} warning{'s' * (warnings > 1)} on how to read its numbers.")
+        print(f"The report has {counted(warnings, 'warning')} on how to read its numbers.")
     print(f"Report: {out / 'index.html'}")

@@ -106,6 +106,23 @@ def listed(items: Sequence[object]) -> str:
     return " and ".join([", ".join(words[:-1]), words[-1]] if len(words) > 1 else words)
 
 
+def capitalised(text: str) -> str:
+    """The first letter becomes a capital, and the others stay as they are.
+
+    >>> capitalised("size in RGB")
+    'Size in RGB'
+    """
+    return text[:1].upper() + text[1:]
+
+
+def counted(count: int, noun: str) -> str:
+    """
+    >>> counted(1, "seed"), counted(1200, "slot")
+    ('1 seed', '1,200 slots')
+    """
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def span(values: Sequence[float] | pd.Series, form: str = ",.0f") -> str:
     """One number, or the range of several."""
     low, high = format(min(values), form), format(max(values), form)

@@ -1,96 +1,231 @@
 "use strict";
-// Names reach the page through textContent only, and never through Plotly, which reads markup in them.
-const byId = (id) => document.getElementById(id);
+// The address holds the whole view: every action changes the address, and the explorer is drawn from it.
+// Names never go through Plotly, which reads markup in them.
 const allSeries = JSON.parse(byId("slots").textContent);
 const plot = byId("plot");
-const sheet = new Image();
-let series, hidden, shown;
+const sheets = allSeries.map((series) => series.sheet && element("img", { src: series.sheet.uri }));
+const IOU = ":iou";
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
+let view, builtFor;
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+const slotKey = (series, row) => [series.labels[0].keys[series.labels[0].codes[row]], series.image[row], series.slot[row]].join("_");
+const hideKey = (label, code) => `${label.key}:${label.keys[code]}`;
+const valueOf = (label, row) => label.values[label.codes[row]];
+
+// Whatever the address names that the report lacks takes its default.
+function readView() {
+  const query = new URLSearchParams(location.search);
+  const series = allSeries.find((each) => each.key === query.get("model")) ?? allSeries[0];
+  const byIou = series.iou && query.get("colour") === IOU;
+  const label = byIou ? null : (series.labels.find((each) => each.key === query.get("colour")) ?? series.labels[0]);
+  const hidden = new Set(query.getAll("hide"));
+  const leastIou = Number(query.get("iou")) || 0;
+  const passes = (row) =>
+    (!series.iou || series.iou[row] >= leastIou) && series.labels.every((each) => !hidden.has(hideKey(each, each.codes[row])));
+  const box = (query.get("zoom") ?? "").split("_").map(Number);
+  return {
+    series, label, hidden, leastIou,
+    shown: [...series.x.keys()].filter(passes),
+    held: series.x.findIndex((_, row) => slotKey(series, row) === query.get("slot")),
+    box: box.length === 4 && box.every(Number.isFinite) ? box : wholeBox(series),
+  };
 }
 
-function fillSelect(select, names) {
-  const chosen = Math.max(0, names.indexOf(select.value));
-  select.replaceChildren(...names.map((name) => element("option", { textContent: name })));
-  select.selectedIndex = chosen;
+// A value of null leaves the address, and a list repeats its key.
+function go(changes, { replace = false } = {}) {
+  const query = new URLSearchParams(location.search);
+  for (const [key, value] of Object.entries(changes)) {
+    query.delete(key);
+    for (const each of [value ?? []].flat()) query.append(key, each);
+  }
+  if (`${query}` === location.search.slice(1)) return;
+  history[replace ? "replaceState" : "pushState"](null, "", `?${query}#explorer`);
+  draw();
 }
 
-function chooseSeries() {
-  series = allSeries[byId("series").selectedIndex];
-  if (series.sheet) sheet.src = series.sheet.uri;
-  byId("picture").style.display = series.sheet ? "" : "none";
-  byId("least-iou").parentElement.style.display = series.iou ? "" : "none";
-  hidden = series.labels.map(() => new Set());
-  fillSelect(byId("colouring"), [...series.labels.map((label) => label.name), ...(series.iou ? ["IoU"] : [])]);
-  byId("filters").replaceChildren(...series.labels.map(filterRow));
-  return draw();
+function wholeBox(series) {
+  return [series.x, series.y].flatMap((values) => {
+    const low = values.reduce((a, b) => Math.min(a, b));
+    const high = values.reduce((a, b) => Math.max(a, b));
+    return [low - 0.03 * (high - low), high + 0.03 * (high - low)];
+  });
 }
 
-function filterRow(label, place) {
-  const boxes = label.values.map((value, code) => {
-    const box = element("input", { type: "checkbox", checked: true });
-    box.onchange = () => {
-      hidden[place][box.checked ? "delete" : "add"](code);
-      draw();
-    };
+// Purity by factor leaves out a slot's copies, where there are any, and purity by task pair does not.
+function neighboursOf(row) {
+  const variant = view.label?.variant in view.series.neighbours ? view.label.variant : "paper";
+  const found = view.series.neighbours[variant];
+  return { variant, rows: found?.rows[row] ?? [], cosines: found?.cosines[row] ?? [] };
+}
+
+function keys(label) {
+  return label.values.map((value, code) => {
+    const key = hideKey(label, code);
+    const box = element("input", { type: "checkbox", value: key });
+    box.onchange = () => go({ hide: box.checked ? [...view.hidden].filter((each) => each !== key) : [...view.hidden, key] });
     const swatch = element("span", { className: "swatch" });
     swatch.style.background = label.colours[code];
-    return element("label", {}, box, swatch, value);
+    return element("label", {}, box, label === view.label ? swatch : "", value);
   });
-  return element("fieldset", {}, element("legend", { textContent: label.name }), ...boxes);
 }
 
-function paddedRange(values) {
-  const low = values.reduce((a, b) => Math.min(a, b));
-  const high = values.reduce((a, b) => Math.max(a, b));
-  return [low - 0.03 * (high - low), high + 0.03 * (high - low)];
+// The boxes are built anew only for another model or colouring, so that the keyboard's focus stays on them.
+function drawControls() {
+  const { series, label } = view;
+  if (builtFor?.series !== series || builtFor.label !== label) {
+    builtFor = { series, label };
+    const colourings = series.labels.map((each) => new Option(each.name, each.key));
+    byId("colouring").replaceChildren(...colourings, ...(series.iou ? [new Option("IoU", IOU)] : []));
+    byId("legend").replaceChildren(...(label ? keys(label) : []));
+    const others = series.labels.filter((each) => each !== label);
+    byId("filters").replaceChildren(
+      ...others.map((each) => element("fieldset", { className: "keys" }, element("legend", {}, each.name), ...keys(each))));
+  }
+  byId("series").value = series.key;
+  byId("colouring").value = label?.key ?? IOU;
+  byId("least-iou").parentElement.hidden = !series.iou;
+  byId("least-iou").value = view.leastIou;
+  byId("least-iou-value").textContent = view.leastIou.toFixed(2);
+  byId("count").textContent = `${view.shown.length} of ${series.x.length} slots`;
+  for (const box of document.querySelectorAll(".keys input")) box.checked = !view.hidden.has(box.value);
+}
+
+function picture(row) {
+  const { sheet } = view.series;
+  if (!sheet || row >= sheet.count) return "";
+  const { across, width, height } = sheet;
+  const canvas = element("canvas", { width, height });
+  const image = sheets[allSeries.indexOf(view.series)];
+  image.decode().then(() => canvas.getContext("2d").drawImage(image, -(row % across) * width, -Math.floor(row / across) * height));
+  return canvas;
+}
+
+function describe(row) {
+  const { series } = view;
+  const lines = series.labels.map((label) => `${label.name}: ${valueOf(label, row)}`);
+  if (series.iou) lines.push(`IoU: ${series.iou[row]}`);
+  return [`image ${series.image[row]}, slot ${series.slot[row]}`, ...lines].join("\n");
+}
+
+function neighbour(row, cosine, agrees) {
+  const { series, label } = view;
+  const isMapped = row < series.x.length;
+  const words = [`cosine ${cosine.toFixed(4)}`, ...(label ? [`${agrees ? "=" : "≠"} ${valueOf(label, row)}`] : [])];
+  const card = element(isMapped ? "button" : "div", { className: "card", title: describe(row) },
+    picture(row), element("span", {}, [...words, ...(isMapped ? [] : ["not on the map"])].join("\n")));
+  card.dataset.slot = slotKey(series, row);
+  if (isMapped) {
+    card.onclick = () => {
+      hold(row);
+      plot.focus({ preventScroll: true });
+    };
+  }
+  return element("li", { className: label && !agrees ? "differs" : "" }, card);
+}
+
+function showSlot(row) {
+  const { series, label } = view;
+  const { variant, rows, cosines } = neighboursOf(row);
+  const agrees = (other) => label?.codes[other] === label?.codes[row];
+  byId("details").replaceChildren(...(row < 0 ? ["No slot is held."] : [picture(row), element("p", {}, describe(row))]));
+  byId("neighbours").replaceChildren(...rows.map((other, rank) => neighbour(other, cosines[rank], agrees(other))));
+  byId("agreement").textContent = byId("searched").textContent = "";
+  if (!rows.length) return;
+  byId("agreement").textContent = label
+    ? `${rows.filter(agrees).length} of its ${rows.length} nearest neighbours have its ${label.name}.`
+    : `Its ${rows.length} nearest neighbours:`;
+  byId("searched").textContent = [
+    `They are found by cosine among all ${series.pool.toLocaleString("en")} slots, as for purity, and not on the map.`,
+    variant === "paper" ? "" : "The same object at another checkpoint is left out.",
+    rows.length < series.k ? `Purity goes on to the nearest ${series.k}.` : "",
+  ].join(" ");
+}
+
+function drawMap() {
+  const { series, label, shown, held, box } = view;
+  const at = (rows) => ({ type: "scatter", mode: "markers", x: rows.map((row) => series.x[row]), y: rows.map((row) => series.y[row]) });
+  const colour = label
+    ? { color: shown.map((row) => label.colours[label.codes[row]]) }
+    : { color: shown.map((row) => series.iou[row]), colorscale: "Cividis", cmin: 0, cmax: 1, showscale: true, colorbar: { thickness: 10 } };
+  const rings = (rows, size, width) => ({ ...at(rows), hoverinfo: "skip", marker: { symbol: "circle-open", color: "#000", size, line: { width } } });
+  const traces = [
+    { ...at(shown), hoverinfo: "none", marker: { size: 5, ...colour } },
+    rings(neighboursOf(held).rows.filter((row) => row < series.x.length), 9, 1),
+    rings(held < 0 ? [] : [held], 17, 2.5),
+  ];
+  const layout = {
+    xaxis: { visible: false, range: box.slice(0, 2) },
+    yaxis: { visible: false, range: box.slice(2), scaleanchor: "x" },
+    margin: { l: 0, r: 0, t: 0, b: 0 },
+    hovermode: "closest",
+    showlegend: false,
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must still scroll the page
+  };
+  return Plotly.react(plot, traces, layout, { displayModeBar: false, responsive: true, doubleClick: false, showTips: false });
 }
 
 function draw() {
-  const leastIou = Number(byId("least-iou").value);
-  const passes = (row) =>
-    (!series.iou || series.iou[row] >= leastIou) && series.labels.every((label, place) => !hidden[place].has(label.codes[row]));
-  shown = [...series.x.keys()].filter(passes);
-  const pick = (values) => shown.map((row) => values[row]);
-
-  const place = byId("colouring").selectedIndex;
-  const label = series.labels[place];
-  const colour = label
-    ? { color: pick(label.codes).map((code) => label.colours[code]) }
-    : { color: pick(series.iou), colorscale: "Cividis", cmin: 0, cmax: 1, showscale: true, colorbar: { thickness: 10 } };
-  [...byId("filters").children].forEach((row, index) =>
-    row.querySelectorAll(".swatch").forEach((swatch) => (swatch.style.display = index === place ? "" : "none")));
-  byId("least-iou-value").textContent = leastIou.toFixed(2);
-  byId("count").textContent = `${shown.length} of ${series.x.length} slots`;
-
-  const trace = { type: "scatter", mode: "markers", x: pick(series.x), y: pick(series.y), hoverinfo: "none", marker: { size: 5, ...colour } };
-  const layout = {
-    xaxis: { visible: false, range: paddedRange(series.x) },
-    yaxis: { visible: false, range: paddedRange(series.y), scaleanchor: "x" },
-    margin: { l: 0, r: 0, t: 0, b: 0 },
-    hovermode: "closest",
-    uirevision: `series ${byId("series").selectedIndex}`,
-  };
-  return Plotly.react(plot, [trace], layout, { displayModeBar: false, responsive: true, doubleClick: "reset" });
+  view = readView();
+  drawControls();
+  showSlot(view.held);
+  return drawMap();
 }
 
-function showSlot(event) {
-  const row = shown[event.points[0].pointIndex];
-  if (series.sheet) {
-    const { across, width, height } = series.sheet;
-    const canvas = Object.assign(byId("picture"), { width, height });
-    canvas.getContext("2d").drawImage(sheet, -(row % across) * width, -Math.floor(row / across) * height);
+const boxKey = (box) => box.map((each) => Number(each.toPrecision(6))).join("_");
+
+function centre() {
+  const { series, held, box } = view;
+  return held < 0 ? [(box[0] + box[1]) / 2, (box[2] + box[3]) / 2] : [series.x[held], series.y[held]];
+}
+
+function boxAround([x, y], factor) {
+  const [width, height] = [factor * (view.box[1] - view.box[0]), factor * (view.box[3] - view.box[2])];
+  return boxKey([x - width / 2, x + width / 2, y - height / 2, y + height / 2]);
+}
+
+// The map follows a slot that lies outside it.
+function hold(row, options) {
+  const [x, y] = [view.series.x[row], view.series.y[row]];
+  const within = (value, [low, high]) => low <= value && value <= high;
+  const isInside = within(x, plot.layout.xaxis.range) && within(y, plot.layout.yaxis.range);
+  go({ slot: slotKey(view.series, row), ...(isInside ? {} : { zoom: boxAround([x, y], 1) }) }, options);
+}
+
+// An arrow key takes the nearest slot within 45 degrees of its direction.
+function step([right, up]) {
+  const [x, y] = centre();
+  let best = -1;
+  let least = Infinity;
+  for (const row of view.shown) {
+    const [dx, dy] = [view.series.x[row] - x, view.series.y[row] - y];
+    const distance = Math.hypot(dx, dy);
+    const isAhead = view.held < 0 || (distance > 0 && dx * right + dy * up >= distance * Math.SQRT1_2);
+    if (isAhead && distance < least) [best, least] = [row, distance];
   }
-  const lines = series.labels.map((label) => `${label.name}: ${label.values[label.codes[row]]}`);
-  if (series.iou) lines.push(`IoU: ${series.iou[row]}`);
-  byId("details").textContent = [`image ${series.image[row]}, slot ${series.slot[row]}`, ...lines].join("\n");
+  if (best >= 0) hold(best, { replace: view.held >= 0 });
 }
 
-fillSelect(byId("series"), allSeries.map((each) => each.label));
-byId("series").onchange = chooseSeries;
-byId("colouring").onchange = draw;
-byId("least-iou").oninput = draw;
-chooseSeries().then(() => plot.on("plotly_hover", showSlot));
+byId("series").append(...allSeries.map((each) => new Option(each.label, each.key)));
+byId("series").onchange = (event) => go({ model: event.target.value, slot: null, zoom: null });
+byId("colouring").onchange = (event) => go({ colour: event.target.value });
+byId("least-iou").oninput = (event) => (byId("least-iou-value").textContent = Number(event.target.value).toFixed(2));
+byId("least-iou").onchange = (event) => go({ iou: Number(event.target.value) || null });
+byId("zoom-in").onclick = () => go({ zoom: boxAround(centre(), 0.5) });
+byId("zoom-out").onclick = () => go({ zoom: boxAround(centre(), 2) });
+byId("reset").onclick = () => go({ zoom: null, hide: null, iou: null });
+plot.onkeydown = (event) => {
+  if (event.key === "Escape") go({ slot: null });
+  if (event.key in ARROWS && !event.altKey && !event.metaKey) {
+    event.preventDefault();
+    step(ARROWS[event.key]);
+  }
+};
+addEventListener("popstate", draw);
+draw().then(() => {
+  const pointedAt = (event) => view.shown[event.points[0].pointIndex];
+  plot.on("plotly_click", (event) => hold(pointedAt(event)));
+  plot.on("plotly_hover", (event) => view.held < 0 && showSlot(pointedAt(event)));
+  plot.on("plotly_relayout", (change) => {
+    if ("xaxis.range[0]" in change) go({ zoom: boxKey([...plot.layout.xaxis.range, ...plot.layout.yaxis.range]) });
+  });
+});
