@@ -106,7 +106,10 @@ def is_bold(cell: str) -> bool:
 
 
 def _supported_decimals(cells: list[Cell]) -> int:
-    """A third decimal goes if the median margin is 0.02 or more, and one is added if that margin would print as 0."""
+    """A third decimal goes if the median margin is 0.02 or more, and one is added if that margin would print as 0.
+
+    The third stays if a margin or the end of an interval would otherwise print as 0.
+    """
     usual = cells[0].decimals
     margins = [
         (each.high - each.low) / 2 if math.isnan(each.deviation) else each.deviation
@@ -118,4 +121,6 @@ def _supported_decimals(cells: list[Cell]) -> int:
     is_printed = any(cell.interval or not math.isnan(cell.estimate.deviation) for cell in cells)
     if is_printed and margin < 0.5 * 10**-usual:
         return usual + 1
-    return usual - 1 if usual == USUAL_DECIMALS and margin >= 0.02 else usual
+    ends = [abs(end) for cell in cells if cell.interval for end in (cell.estimate.low, cell.estimate.high)]
+    would_vanish = any(0 < each < 0.005 for each in (*known, *ends))
+    return usual - 1 if usual == USUAL_DECIMALS and margin >= 0.02 and not would_vanish else usual

@@ -1,4 +1,4 @@
-"""The data behind the page's explorer: the embedded slots, their labels and neighbours, and one sheet of their pictures."""
+"""The page's explorer is given the embedded slots, their labels and neighbours, and one sheet of their pictures."""
 
 import base64
 import io

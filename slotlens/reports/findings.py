@@ -1,5 +1,6 @@
 """The answers with which a store's page opens. Each follows from the rules in `RULES`, which the page states."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
@@ -32,8 +33,9 @@ RULES = (
     "A comparison is passed if the whole interval of its lead lies above zero, and failed if none of it does. "
     "Otherwise, or without an interval, the data cannot decide.",
     f"A pass is weak if the lead is under {GAP}, or if the control takes {GAP} or more off the value.",
-    "The answer is No if the first comparison fails, and Fails a control if a later one does. Otherwise it is Cannot "
-    "tell if any is undecided, Weakly if any pass is weak, No controls if there is only the first, and else Yes.",
+    "The answer is No if the first comparison fails, and Cannot tell if it is undecided. After that it is Fails a "
+    "control if a later one fails, Cannot tell if one is undecided, Weakly if any pass is weak, No controls if there "
+    "is no later one, and otherwise Yes.",
     f"A model finds the objects if the interval of its FG-ARI on a task just learned lies above {LEARNED}; on "
     "photographs, above chance. If a seed's score is too low, the forgetting of that task cannot be told.",
 )
@@ -57,6 +59,8 @@ class Check(NamedTuple):
     lead: Lead
     fall: float = 0
     """The control took this much off the value that the finding quotes."""
+    scope: str = ""
+    """This says why `own` differs from that value, where the name does not."""
 
     @property
     def verdict(self) -> Verdict:
@@ -69,7 +73,7 @@ class Check(NamedTuple):
     def __str__(self) -> str:
         if self.verdict == Verdict.WEAK and self.fall >= GAP:
             return f"{self.name} (it falls to {number(self.own.value, 2)})"
-        return f"{self.name} ({number(self.own.value, 2)} versus {number(self.reference.value, 2)})"
+        return f"{self.name} ({number(self.own.value, 2)} versus {number(self.reference.value, 2)}{self.scope})"
 
 
 class Finding(NamedTuple):
@@ -85,6 +89,11 @@ class Question(NamedTuple):
     evidence: Sequence[str]
     """These are the names of the figures and tables that show it, where the report has them."""
 
+    @property
+    def tally(self) -> str:
+        counts = Counter(finding.verdict for finding in self.findings)
+        return " ".join(f"{verdict.value}: {counts[verdict]}." for verdict in Verdict if counts[verdict])
+
 
 def questions(view: View) -> list[Question]:
     """The list holds each question that the results can answer for some series."""
@@ -93,7 +102,7 @@ def questions(view: View) -> list[Question]:
         Question(
             f"Do slots group by {view.factor_name(by)}?",
             [each for series in view.series for each in _grouping(view, purity, series, by)],
-            ("purity", "purity-controls", "controls"),
+            ("homogeneity", "controls", "concepts") if is_study(view) else ("purity", "purity-controls", "controls"),
         )
         for by in (view.labels if view.series else ())
     ]
@@ -101,12 +110,16 @@ def questions(view: View) -> list[Question]:
         Question(
             "Do like objects have the same slow modes?",
             [each for series in view.series for each in _slow_modes(view, rho, series)],
-            ("slow-modes", "rho-controls"),
+            ("homogeneity",) if is_study(view) else ("slow-modes", "rho-controls"),
         ),
         Question("Does the model find the objects?", list(_segmentation(view)), ("scores", "matching")),
         Question("Does the model forget?", list(_forgetting(view)), ("forgetting", "scores")),
     ]
     return [question for question in asked if question.findings]
+
+
+def is_study(view: View) -> bool:
+    return "study" in view.results.provenance
 
 
 def quoted(estimate: Estimate, decimals: int = 2) -> str:
@@ -123,7 +136,8 @@ def _verdict(lead: Lead, *, is_weak: bool = False) -> Verdict:
 
 
 def _judged(series: Series, statement: str, first: Check, controls: Sequence[Check]) -> Finding:
-    controls = [each for each in controls if each.own.exists and each.reference.exists]
+    not_run = [each.name for each in controls if not (each.own.exists and each.reference.exists)]
+    controls = [each for each in controls if each.name not in not_run]
     checks = [first, *controls]
     if first.verdict == Verdict.NO:
         return Finding(series.label, Verdict.NO, f"{statement} That is no lead.", checks)
@@ -144,8 +158,8 @@ def _judged(series: Series, statement: str, first: Check, controls: Sequence[Che
         parts.append(f"It holds only weakly {listed(weak)}.")
     if passed:
         parts.append(f"It holds {listed([each.name for each in passed])}.")
-    if not controls:
-        parts.append("No control could be run on these data.")
+    if not_run:
+        parts.append(f"It was not tested {' or '.join(not_run)}.")
 
     if failed:
         verdict = Verdict.EXPLAINED
@@ -172,13 +186,16 @@ def _grouping(view: View, values: SeedValues, series: Series, by: str) -> Iterat
         return
     # The untrained network and the pixels see each image once, and n must match.
     once = EACH_TASK_ONCE if at(EACH_TASK_ONCE).exists else headline
-    controls = [check("against an untrained network", once, "untrained"), check("against raw pixels", once, "pixels")]
+    scope = "" if at(once).n == first.own.n else f", at n = {at(once).n:,}"
+    rivals = {"against an untrained network": "untrained", "against raw pixels": "pixels"}
+    controls = [check(name, once, variant)._replace(scope=scope) for name, variant in rivals.items()]
     # A label that alone decides the object's type has no agreeing neighbour once twins are gone.
     if at("no_twins_chance").value > 0:
         controls.append(check("without twins", "no_twins", "no_twins_chance", headline))
     if by == "task_pair":
+        controls.append(check("after centring", "centred", "chance", PAPER))
+    if by == "task_pair" and series.mark:
         controls += [
-            check("after centring", "centred", "chance", PAPER),
             check("after Procrustes", "procrustes", "chance", PAPER),
             check("within one checkpoint", ONE_CHECKPOINT, f"{ONE_CHECKPOINT}_chance"),
         ]

@@ -19,7 +19,8 @@ from slotlens.reports.view import View
 
 SUMMARY = "summary"
 FILE_NAMES = {"pdf": "PDF", "svg": "SVG", "png": "PNG", "csv": "CSV", "md": "Markdown", "tex": "LaTeX"}
-MOST_UNFOLDED_ROWS = 12
+MOST_UNFOLDED_ROWS = 16
+MOST_UNFOLDED_FINDINGS = 8
 
 
 class Preview(NamedTuple):
@@ -53,8 +54,10 @@ def write_page(
     """The files of the figures and tables must already lie beside `path`."""
     setting = view.setting if view.series else ""
     exhibits = _exhibits(previews, tables, path.parent, setting)
-    is_study = "study" in view.results.provenance
-    ranked, asked = ranking.ranking_questions(view), findings.questions(view)
+    best, gains = ranking.ranking_questions(view)
+    reading = read(view, layout.rules)
+    warnings = {label: sum(remark.is_warning for remark in remarks) for label, remarks in reading.items()}
+    is_study = findings.is_study(view)
     slots = explorer_data(view) if explorer else []
     environment = Environment(
         loader=PackageLoader("slotlens.reports"),
@@ -73,14 +76,17 @@ def write_page(
         exhibits=exhibits,
         rankings=[each for each in exhibits if each.kind in ranking.NAMES],
         summary=[each for each in exhibits if each.kind == SUMMARY],
-        ranked=ranked,
+        best=best,
+        gains=gains,
         ranking_rules=ranking.RULES,
-        questions=asked,
-        questions_fold=is_study and bool(ranked),
+        questions=findings.questions(view),
+        questions_fold=is_study and bool(best),
+        most_unfolded_findings=MOST_UNFOLDED_FINDINGS,
         finding_rules=findings.RULES,
         uncertainty=view.uncertainty() if view.series else "",
         notes=general_notes(view),
-        reading={label: remarks for label, remarks in read(view, layout.rules).items() if remarks},
+        reading={label: remarks for label, remarks in reading.items() if warnings[label] or (remarks and not is_study)},
+        warnings=warnings,
         warning_rules=[condition for _, condition in layout.rules if condition],
         sections=_sections(layout, [each for each in exhibits if each.kind not in (SUMMARY, *ranking.NAMES)]),
         most_unfolded_rows=MOST_UNFOLDED_ROWS,

@@ -14,7 +14,7 @@ from slotlens.store.results import ALL, PAPER
 
 RULES = (
     "Lines with the same data and tasks are ranked by their mean over seeds: models by FG-ARI over all tasks after the "
-    "last, or by MSE if one has no FG-ARI, and learners by their accuracy on all classes after the last task.",
+    "last, or by MSE if more of them have that, and learners by their accuracy on all classes after the last task.",
     "One line beats another if Student's 95% interval of their difference, over the seeds that both have, excludes "
     "zero. Otherwise, and always with one seed, the data cannot decide. No interval is corrected for the number of "
     "comparisons.",
@@ -22,7 +22,7 @@ RULES = (
 )
 NAMES = ("ranking", "learner-ranking")
 ACCURACY = "aa"
-MOST_NAMED = 4
+MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Ranking:
     @property
     def is_higher_better(self) -> bool:
         return self.metric != "mse"
+
+    @property
+    def label(self) -> str:
+        return "Accuracy" if self.is_of_learners else self.view.label(self.metric)
 
     @property
     def decimals(self) -> int:
@@ -87,19 +91,18 @@ def rankings(view: View) -> list[Ranking]:
     return [ranking for ranking in found if len(ranking.ranked) > 1]
 
 
-def ranking_questions(view: View) -> list[Question]:
-    found, asked = rankings(view), []
+def ranking_questions(view: View) -> tuple[list[Question], list[Question]]:
+    """The first list asks which line is the best of each ranking, and the second which lines beat their baseline."""
+    found, best, gains = rankings(view), [], []
     for ranking in found:
         where = f" on {ranking.data}" if len(found) > 1 else ""
-        evidence = (
-            ("learners", "gains") if ranking.is_of_learners else (ranking.metric.replace("_", "-"), "differences")
-        )
-        asked.append(Question(f"Is one clearly the best{where}?", [_best(ranking)], evidence))
-        asked += [
-            Question(f"Does a strategy beat its baseline ({baseline}){where}?", findings, evidence[::-1])
-            for baseline, findings in _against_baseline(ranking)
-        ]
-    return asked
+        scores, differences = ranking.metric.replace("_", "-"), "differences"
+        if ranking.is_of_learners:
+            scores, differences = "learners", "gains"
+        best.append(Question(f"Is one clearly the best{where}?", [_best(ranking)], [scores]))
+        if findings := [_gain(ranking, *pair) for pair in _with_baselines(ranking)]:
+            gains.append(Question(f"Does a strategy beat its baseline{where}?", findings, [differences]))
+    return best, gains
 
 
 def ranking_tables(view: View) -> dict[str, Table]:
@@ -128,9 +131,8 @@ def _best(ranking: Ranking) -> Finding:
         f"({counted(len(first.seeds), 'seed')}, n = {counted(score.n, 'image')})."
     ]
     if lead.estimate.exists:
-        parts.append(
-            f"It differs from the second, {second.label}, by {quoted(ranking.difference(first, second), ranking.decimals)}."
-        )
+        difference = quoted(ranking.difference(first, second), ranking.decimals)
+        parts.append(f"It differs from the second, {_named([second])}, by {difference}.")
     close = [series for series in ranking.ranked[1:] if not ranking.beats(first, series)]
     if not close:
         parts.append("It beats every other, by 95% intervals over paired seeds.")
@@ -145,53 +147,44 @@ def _best(ranking: Ranking) -> Finding:
     return Finding(first.label, Verdict.UNDECIDED if close else Verdict.YES, sentences(*parts))
 
 
-def _against_baseline(ranking: Ranking) -> Iterator[tuple[str, list[Finding]]]:
-    """The lines are compared with the study's first baseline, and gathered into one finding for each outcome."""
+def _with_baselines(ranking: Ranking) -> list[tuple[Series, Series]]:
+    """Each line comes with the first baseline that the results compare it with, in the order of the ranking."""
     compared = ranking.view.results.table("differences")
     if compared.empty:
-        return
+        return []
     compared = compared[compared["metric"] == ranking.metric]
     if not ranking.is_of_learners:  # a learner's ablations have their baseline under another name
         compared = compared[compared["model"] == compared["versus_model"]]
-    by_name = {(series.model, series.strategy): series for series in ranking.ranked}
-    lines = ["model", "strategy", "versus_model", "versus_strategy"]
-    pairs = [
-        (by_name[model, strategy], by_name[other_model, other_strategy])
-        for model, strategy, other_model, other_strategy in compared[lines].drop_duplicates().to_numpy()
-        if (model, strategy) in by_name and (other_model, other_strategy) in by_name
-    ]
-    if not pairs:
-        return
-    baseline = pairs[0][1]
-    outcomes: dict[Verdict, list[str]] = {Verdict.YES: [], Verdict.NO: [], Verdict.UNDECIDED: []}
-    for series, other in sorted(pairs, key=lambda pair: ranking.ranked.index(pair[0])):
-        if other.strategy != baseline.strategy:
-            continue
-        verdict = Verdict.UNDECIDED
-        if ranking.beats(series, other):
-            verdict = Verdict.YES
-        elif ranking.beats(other, series):
-            verdict = Verdict.NO
-        difference = quoted(ranking.difference(series, other), ranking.decimals)
-        outcomes[verdict].append(f"{series.label}: {difference} ({counted(ranking.lead(series, other).seeds, 'seed')})")
-    total = sum(map(len, outcomes.values()))
-    words = {Verdict.YES: "Better", Verdict.NO: "Worse", Verdict.UNDECIDED: "The data cannot decide"}
-    findings = [
-        Finding(f"{len(own)} of {total}", verdict, f"{words[verdict]}, by these differences. {_first_few(own)}.")
-        for verdict, own in outcomes.items()
-        if own
-    ]
-    yield baseline.strategy_title, findings
+    columns = ["model", "strategy", "versus_model", "versus_strategy"]
+    baselines = {(row[0], row[1]): (row[2], row[3]) for row in compared[columns].to_numpy()[::-1]}
+    lines = {(series.model, series.strategy): series for series in ranking.ranked}
+    return [(series, lines[baselines[name]]) for name, series in lines.items() if baselines.get(name) in lines]
 
 
-def _first_few(items: list[str]) -> str:
-    if len(items) <= MOST_NAMED + 1:
-        return "; ".join(items)
-    return f"{'; '.join(items[:MOST_NAMED])}; and {len(items) - MOST_NAMED} more"
+def _gain(ranking: Ranking, series: Series, baseline: Series) -> Finding:
+    seeds = ranking.lead(series, baseline).seeds
+    verdict, ending = Verdict.UNDECIDED, "The interval includes zero." if seeds > 1 else "It takes two seeds to decide."
+    if ranking.beats(series, baseline):
+        verdict, ending = Verdict.YES, ""
+    elif ranking.beats(baseline, series):
+        verdict, ending = Verdict.NO, "It is worse."
+    name = baseline.strategy_title if baseline.model == series.model else baseline.label
+    difference = quoted(ranking.difference(series, baseline), ranking.decimals)
+    statement = f"{ranking.label} differs from that of {name} by {difference} ({counted(seeds, 'seed')})."
+    return Finding(series.label, verdict, sentences(statement, ending))
 
 
 def _named(lines: list[Series]) -> str:
-    return _first_few([series.label for series in lines])
+    """Labels hold commas, so each is quoted."""
+    names = [f"\N{LEFT DOUBLE QUOTATION MARK}{series.label}\N{RIGHT DOUBLE QUOTATION MARK}" for series in lines]
+    return listed(names if len(names) <= MOST_NAMED + 1 else [*names[:MOST_NAMED], f"{len(names) - MOST_NAMED} more"])
+
+
+def _standing(ranking: Ranking, series: Series) -> str:
+    first = ranking.ranked[0]
+    if ranking.beats(first, series):
+        return "worse"
+    return "undecided" if ranking.lead(first, series).seeds > 1 else "too few seeds"
 
 
 def _never_learned(ranking: Ranking, series: Series) -> bool:
@@ -200,25 +193,27 @@ def _never_learned(ranking: Ranking, series: Series) -> bool:
 
 def _table(found: list[Ranking]) -> Table:
     view, rows, has_star = found[0].view, [], False
-    metrics = list(dict.fromkeys(ranking.metric for ranking in found))
+    metrics = {ranking.metric: ranking.label for ranking in found}
     for ranking in found:
-        first = ranking.ranked[0]
+        first, values = ranking.ranked[0], [ranking.score(series).value for series in ranking.ranked]
         behind = [series for series in ranking.ranked if ranking.beats(first, series)]
         for series in ranking.ranked:
             score = ranking.score(series)
-            rank = 1 + [ranking.score(each).value for each in ranking.ranked].index(score.value)
+            rank = 1 + values.index(score.value)
             label = series.label
             if _never_learned(ranking, series):
                 label, has_star = f"{label}*", True
             is_best = series == first and len(behind) == len(ranking.ranked) - 1
             cell = Cell.of(score, ranking.metric, ranking.decimals, bold=is_best)
-            gap = Cell.of(ranking.difference(series, first), ranking.metric, ranking.decimals, interval=True)
-            against = [DASH, DASH] if series == first else [gap, "worse" if series in behind else "undecided"]
+            gap = Cell.of(
+                ranking.difference(series, first), f"{ranking.metric} difference", ranking.decimals, interval=True
+            )
+            against = [DASH, DASH] if series == first else [gap, _standing(ranking, series)]
             scores = [cell if metric == ranking.metric else DASH for metric in metrics]
             rows.append([ranking.data, str(rank), label, *scores, *against, str(len(series.seeds))])
     header = [
         *("Data", "Rank", "Learner" if found[0].is_of_learners else "Model"),
-        *("Accuracy" if metric == ACCURACY else view.label(metric) for metric in metrics),
+        *metrics.values(),
         *(Column(name, name, "Against the first") for name in ("Difference", "Verdict")),
         "Seeds",
     ]

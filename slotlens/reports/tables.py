@@ -61,8 +61,7 @@ def e_by_t(view: View) -> Table:
             " Chance is FG-ARI against another image's objects. It differs between tasks, since an image with one "
             "object scores 1 under a single slot."
         )
-    evaluated = [Column(f"E{task}", f"E{task}", "Evaluated on") for task in tasks]
-    header = ["Score", "Model", Column("Trained", "Trained up to"), *evaluated]
+    header = ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)]
     return filled_table(header, 3, rows, opening, over_seeds(view), view.setting)
 
 

@@ -51,12 +51,12 @@ TERMS = (
     Term(
         "Untrained network",
         "untrained network",
-        "This is the same network before its first step. What it shows too is owed to the architecture, not to training.",
+        "This is the same network before its first step. A result that it also gives needs no training.",
     ),
     Term(
         "Raw pixels",
         "raw pixels",
-        "Each slot is replaced by its object's pixels. What they show too needs no model.",
+        "Each slot is replaced by its object's pixels. A result that they also give needs no model.",
     ),
     Term(
         "Centring",
@@ -83,8 +83,8 @@ TERMS = (
     Term(
         "FG-ARI",
         "FG-ARI",
-        "This is the adjusted Rand index between the slots' masks and the true objects, over foreground pixels. It is 1 "
-        "for a perfect segmentation, and about 0 for a random one.",
+        "This is the adjusted Rand index between the slots' masks and the true objects, over foreground pixels. "
+        "It is 1 for a perfect segmentation, and about 0 for a random one.",
     ),
     Term("mSC, mBO", "mSC|mBO(?:-[ic])?", "Each is the mean, over true objects or classes, of the best mask's IoU."),
     Term("MSE", "MSE", "This is the mean squared error of the reconstruction. Lower is better."),
@@ -98,7 +98,7 @@ TERMS = (
     Term(
         "DPR",
         "DPR",
-        "Decoder-only post replay: after a task, the decoder alone is trained on stored images of the tasks so far.",
+        "In Decoder-only Post Replay, the decoder alone is trained again after a task, on a set of replayed images.",
     ),
     Term(
         "Training aids",

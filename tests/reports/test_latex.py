@@ -1,22 +1,20 @@
-"""Every snippet and table in a real LaTeX document."""
+"""The sample paper takes every figure and table."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
 
 from slotlens.reports import folder
+from slotlens.reports.cells import Table
 from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style
-from slotlens.reports.tables import Table
 from slotlens.reports.typesetting import latex_table
 from slotlens.reports.view import View
-from tests.support import AWKWARD_NAMES, program
+from tests.support import AWKWARD_NAMES, ROOT, program
 
-ONE_COLUMN = r"\documentclass{article}\usepackage[textwidth=5.5in,textheight=9in]{geometry}"
-TWO_COLUMNS = (
-    r"\documentclass[twocolumn]{article}\usepackage[textwidth=6.75in,textheight=9in,columnsep=0.25in]{geometry}"
-)
+PAPER = ROOT / "examples/paper/paper.tex"
 
 
 def output(name, *arguments, folder):
@@ -33,23 +31,25 @@ def output(name, *arguments, folder):
         pytest.param("crowded", "icml", "column", 3.25, marks=pytest.mark.slow),
     ],
 )
-def test_everything_compiles_at_its_size_without_overfull_boxes_or_type_3_fonts(
+def test_the_sample_paper_compiles_without_overfull_boxes_or_type_3_fonts(
     request, tmp_path, monkeypatch, which, venue, width, inches
 ):
     program("pdflatex")
     monkeypatch.setattr(folder, "FORMATS", ("pdf", "png"))
     view = View(request.getfixturevalue(which), Style.choose(venue, width))
     folder.write_report(view, tmp_path, STORE_LAYOUT, figures=True, explorer=False, force=False)
-    snippets = sorted(tmp_path.glob("*/*.tex"))
+    shutil.copy(PAPER, tmp_path)
+    snippets = [rf"\input{{{path.parent.name}/{path.stem}}}" for path in sorted(tmp_path.glob("*/*.tex"))]
     assert len(snippets) > 20
-    inputs = "\n".join(rf"\input{{{path.relative_to(tmp_path).as_posix()}}}\clearpage" for path in snippets)
-    preamble = (ONE_COLUMN if venue == "iclr" else TWO_COLUMNS) + r"\usepackage{booktabs,graphicx}"
-    (tmp_path / "paper.tex").write_text(f"{preamble}\n\\begin{{document}}\n{inputs}\n\\end{{document}}\n")
+    others = [snippet for snippet in snippets if snippet not in PAPER.read_text()]
+    (tmp_path / "appendix.tex").write_text("\n".join(rf"\clearpage{snippet}" for snippet in others))
 
-    log = output("pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper", folder=tmp_path)
-    assert not re.findall(r"Overfull.*|Float too large.*|Missing character.*", log)
+    source = "paper" if venue == "iclr" else r"\def\twocolumns{}\input{paper}"
+    output("pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", source, folder=tmp_path)
+    log = output("pdflatex", "-interaction=nonstopmode", "-halt-on-error", source, folder=tmp_path)
+    assert not re.findall(r"Overfull.*|Float too large.*|Missing character.*|.*undefined.*|.*multiply.*", log)
     fonts = output("pdffonts", "paper.pdf", folder=tmp_path)
-    assert "DejaVuSans" in fonts
+    assert "TrueType" in fonts  # the figures' text is text
     assert "Type 3" not in fonts
     for figure in tmp_path.glob("figures/*.pdf"):
         points = re.search(r"Page size:\s+([\d.]+)", output("pdfinfo", figure, folder=tmp_path))[1]
@@ -57,8 +57,14 @@ def test_everything_compiles_at_its_size_without_overfull_boxes_or_type_3_fonts(
     if which == "crowded":
         in_figure = output("pdftotext", "figures/scores.pdf", "-", folder=tmp_path)
         assert all(name in in_figure for name in AWKWARD_NAMES)
-        (tmp_path / "table.tex").write_text(rf"{preamble}\begin{{document}}\input{{tables/scores}}\end{{document}}")
-        output("pdflatex", "-interaction=nonstopmode", "table", folder=tmp_path)
+        table = r"\usepackage{booktabs,graphicx}\begin{document}\input{tables/scores}\end{document}"
+        output(
+            "pdflatex",
+            "-interaction=nonstopmode",
+            "-jobname=table",
+            rf"\documentclass{{article}}{table}",
+            folder=tmp_path,
+        )
         in_table = output("pdftotext", "table.pdf", "-", folder=tmp_path)
         # In LaTeX's default encoding an underscore is a drawn rule, and no character.
         assert all(text in in_table for text in ("b & 50% <i>", "$x$", "=1+1", "</script>\\"))

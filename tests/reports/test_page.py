@@ -1,76 +1,215 @@
-"""index.html in headless Chromium, alone in its folder."""
+"""index.html is tried in headless Chromium."""
 
 import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import slotlens
 from slotlens.data.tetrominoes import PALETTE
 from slotlens.reports.folder import write_report
 from slotlens.reports.layout import STORE_LAYOUT
+from slotlens.reports.study_layouts import comparison_layout
 from slotlens.reports.style import Style
 from slotlens.reports.view import View
+from tests.reports.made_up import study_view
 from tests.support import AWKWARD_NAMES, program
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 TRACE = "document.getElementById('plot').data[0]"
+MARKS = "#plot .trace:first-child .point"
+DPR = "?model=slot-attention-dpr"
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 
 
-@pytest.fixture
-def open_page(tmp_path_factory):
+@pytest.fixture(scope="module")
+def browser():
     executable = program("chromium")
     from playwright.sync_api import sync_playwright
 
-    requests, errors = [], []
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=executable, args=FLAGS).new_page()
+        yield playwright.chromium.launch(executable_path=executable, args=FLAGS)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Every page must load with no error, and ask for nothing but itself."""
+    requests, errors, pages = [], [], []
+
+    def visit(path, query="", **device):
+        page = browser.new_page(**device)
+        pages.append(page)
         page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
+        page.goto(path.as_uri() + query)
+        return page
 
-        def visit(path):
-            alone = tmp_path_factory.mktemp("alone") / "index.html"
-            shutil.copy(path, alone)
-            page.goto(alone.as_uri())
-            page.wait_for_selector("#plot .point")
-            return page
-
-        yield visit
+    yield visit
+    for page in pages:
+        page.close()
     assert errors == []
-    assert [url.partition(":")[0] for url in requests if not url.startswith("data:")] == ["file"]
+    assert [Path(urlsplit(url).path).name for url in requests if not url.startswith("data:")] == ["index.html"] * len(
+        pages
+    )
 
 
-def test_the_explorer_recolours_filters_and_shows_the_object_pointed_at(open_page, report):
-    page = open_page(report / "index.html")
-    points = pd.read_csv(report / "figures/embedding-task-pairs.csv").query("strategy == 'dpr'")
+@pytest.fixture
+def points(results):
+    return results.table("embedding").query("strategy == 'dpr'").reset_index(drop=True)
+
+
+def keys(rows):
+    return (rows["task_pair"] + "_" + rows["image"].astype(str) + "_" + rows["slot"].astype(str)).tolist()
+
+
+def loneliest(points):
+    places = points[["dimension_1", "dimension_2"]].to_numpy()
+    return np.sort(np.linalg.norm(places[:, None] - places, axis=2))[:, 1].argmax()
+
+
+def held(page):
+    return page.evaluate("new URLSearchParams(location.search).get('slot')")
+
+
+def colour_count(canvas, colour):
+    canvas.evaluate("() => Promise.all(sheets.map((sheet) => sheet.decode()))")
+    pixels = canvas.evaluate("(canvas) => [...canvas.getContext('2d').getImageData(0, 0, 32, 32).data]")
+    return (np.reshape(pixels, (-1, 4))[:, :3] == PALETTE[colour]).all(axis=1).sum()
+
+
+def test_links_lead_somewhere_terms_open_and_latex_is_copied(open_page, report):
+    page = open_page(report / "index.html", permissions=["clipboard-read", "clipboard-write"])
+    assert page.locator("main > section").first.get_attribute("id") == "findings"
+    links = page.evaluate("[...document.querySelectorAll('a[href]')].map((a) => [a.getAttribute('href'), a.href])")
+    ids = page.evaluate("[...document.querySelectorAll('main [id]')].map((each) => each.id)")
+    assert len(ids) == len(set(ids))
+    assert {written[1:] for written, _ in links if written.startswith("#")} <= set(ids)
+    files = {Path(url2pathname(urlsplit(url).path)) for written, url in links if not written.startswith("#")}
+    assert all(path.is_file() for path in files)
+    assert files >= {*report.glob("figures/*"), *report.glob("tables/*")}
+    assert all(each.locator(".evidence a[href^='#']").count() for each in page.locator(".question").all())
+
+    assert not page.locator("#table-controls table").is_visible()
+    page.locator(".evidence a[href='#table-controls']").first.click()
+    page.locator("#table-controls table").wait_for()
+
+    page.locator("#table-purity .copy").click()
+    page.get_by_text("Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == (report / "tables/purity.tex").read_text()
+
+    page.locator("#findings .term", has_text="twins").first.press("Enter")
+    assert "agree in every factor" in page.inner_text(".meaning:popover-open")
+
+
+def test_the_explorer_recolours_filters_holds_and_keeps_its_view_in_the_address(open_page, report, points, tmp_path):
+    alone = Path(shutil.copy(report / "index.html", tmp_path))
+    page = open_page(alone)
     assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
-    page.select_option("#series", "slot-attention, DPR")
-
+    page.select_option("#series", "slot-attention-dpr")
     page.select_option("#colouring", "color")
     assert page.evaluate(f"{TRACE}.marker.color") == [f"#{PALETTE[each].tobytes().hex()}" for each in points["color"]]
-    page.select_option("#colouring", "IoU")
+    page.select_option("#colouring", label="IoU")
     np.testing.assert_allclose(page.evaluate(f"{TRACE}.marker.color"), points["iou"], atol=1e-3)
 
-    page.get_by_label("E0/T0").uncheck()
+    page.select_option("#colouring", "task_pair")
+    page.locator("#legend input").first.uncheck()
     page.locator("#least-iou").fill("0.9")
     kept = points.query("task_pair != 'E0/T0' and iou >= 0.8995")
-    assert 0 < len(kept) == page.locator("#plot .point").count() < 300
+    assert 0 < len(kept) == page.locator(MARKS).count() < 300
 
-    places = kept[["dimension_1", "dimension_2"]].to_numpy()
-    loneliest = np.sort(np.linalg.norm(places[:, None] - places, axis=2))[:, 1].argmax()
-    page.locator("#plot .point").nth(loneliest).hover(force=True)
-    slot = kept.iloc[loneliest]
-    page.get_by_text(f"image {slot['image']}, slot {slot['slot']}").wait_for()
-    assert f"shape: {slot['shape']}" in page.inner_text("#details")
-    pixels = page.evaluate("[...document.getElementById('picture').getContext('2d').getImageData(0, 0, 32, 32).data]")
-    own_colour = (np.reshape(pixels, (-1, 4))[:, :3] == PALETTE[slot["color"]]).all(axis=1)
-    assert 14 <= own_colour.sum() <= 20
+    page.locator(MARKS).nth(loneliest(kept)).click(force=True)
+    page.wait_for_url("**/*slot=*")
+    page.locator(MARKS).nth(loneliest(kept) - 1).hover(force=True)
+    shared = open_page(alone, page.url.removeprefix(alone.as_uri()))
+    slot = kept.iloc[loneliest(kept)]
+    for each in (page, shared):
+        assert f"image {slot['image']}, slot {slot['slot']}" in each.inner_text("#details")
+        assert each.locator(MARKS).count() == len(kept)
+        assert 14 <= colour_count(each.locator("#details canvas"), slot["color"]) <= 20
+
+    for _ in range(3):
+        page.go_back()
+    assert held(page) is None
+    assert page.locator(MARKS).count() == len(points)
+    assert page.locator("#legend input").first.is_checked()
+
+
+def test_the_neighbours_shown_are_the_nearest_of_the_whole_pool(open_page, report, store, results, points):
+    everything = slotlens.open_store(store).where(background=False)
+    rows = everything.rows
+    pool = everything.where(((rows["strategy"] == "dpr") | rows["task_pair"].str.endswith("T0")).to_numpy())
+    rows, names = pool.rows, keys(pool.rows)
+    unit = pool.slots / np.linalg.norm(pool.slots.astype(float), axis=1, keepdims=True)
+    objects = rows["task_pair"].str[:2] + rows["image"].astype(str) + "/" + rows["object"].astype(str)
+
+    page, outside = open_page(report / "index.html", DPR), 0
+    mapped = keys(points)
+    for key, by in zip(mapped, ["task_pair", "shape"] * 3, strict=False):
+        page.evaluate("(changes) => go(changes)", {"slot": key, "colour": by})
+        row = names.index(key)
+        barred = (objects == objects[row]) if by == "shape" else rows.index == row
+        cosines = np.where(barred, -1, unit @ unit[row])
+        cards = page.locator("#neighbours .card")
+        shown = [names.index(name) for name in cards.evaluate_all("(cards) => cards.map((card) => card.dataset.slot)")]
+        np.testing.assert_allclose(cosines[shown], np.sort(cosines)[::-1][: results.headline_k], atol=1e-6)
+        agreeing = (rows[by][shown] == rows[by][row]).sum()
+        assert page.inner_text("#agreement").startswith(f"{agreeing} of its {results.headline_k} ")
+        for rank, other in enumerate(shown):
+            if names[other] not in mapped and rows["iou"][other] > 0.9 and outside < 2:
+                outside += 1
+                assert colour_count(cards.nth(rank).locator("canvas"), rows["color"][other]) >= 14
+    assert outside
+
+
+def test_the_keyboard_moves_between_slots_and_zooms(open_page, report, points):
+    page = open_page(report / "index.html", DPR)
+    page.locator("#legend input").last.focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowRight")
+    first = points.iloc[keys(points).index(held(page))]
+    page.keyboard.press("ArrowUp")
+    assert points["dimension_2"][keys(points).index(held(page))] > first["dimension_2"]
+
+    width = "plot.layout.xaxis.range[1] - plot.layout.xaxis.range[0]"
+    whole = page.evaluate(width)
+    page.locator("#zoom-in").press("Enter")
+    assert page.evaluate(width) == pytest.approx(whole / 2, rel=0.01)
+    page.locator("#plot").press("Escape")
+    assert held(page) is None
+
+
+def test_a_phone_needs_no_sideways_scrolling_and_a_tap_holds_a_slot(open_page, report, points):
+    page = open_page(report / "index.html", f"{DPR}&colour=nothing&slot=none&zoom=a_b", **PHONE)
+    page.locator("#plot").scroll_into_view_if_needed()
+    page.locator(MARKS).nth(loneliest(points)).tap(force=True)
+    page.locator("#neighbours li").first.wait_for()
+    assert held(page) == keys(points)[loneliest(points)]
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
 
 
 def test_names_stay_text(open_page, crowded, tmp_path):
     write_report(View(crowded, Style(5.5)), tmp_path, STORE_LAYOUT, figures=False, explorer=True, force=False)
-    page = open_page(tmp_path / "index.html")
-    for selector in ("#reading h3", "#series option", "td"):
-        assert {*AWKWARD_NAMES, "</script>\\"} <= set(page.locator(selector).all_text_contents())
+    page = open_page(tmp_path / "index.html", **PHONE)
+    for selector in ("#findings .subject", "#reading .subject", "#series option", "td"):
+        texts = {text.removesuffix(".") for text in page.locator(selector).all_text_contents()}
+        assert {*AWKWARD_NAMES, "</script>\\"} <= texts
     assert page.locator("i").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+
+
+def test_a_studys_page_opens_with_its_ranking(open_page, tmp_path):
+    view = study_view({"sequential": [0.6, 0.62, 0.61], "<i>mine": [0.9, 0.93, 0.91]})
+    write_report(view, tmp_path, comparison_layout("A study"), figures=False, explorer=False, force=False)
+    page = open_page(tmp_path / "index.html")
+    box = page.locator("#table-ranking table").bounding_box()
+    assert box["y"] + box["height"] < page.viewport_size["height"]
+    assert page.locator("#ranking .subject").first.inner_text() == f"{view.series[1].label}."
+    assert page.locator("#table-ranking td b").all_inner_texts() == ["0.913 ± 0.015"]
+    assert page.locator("i").count() == 0
+    assert pd.read_csv(tmp_path / "tables/ranking.csv")["Rank"].tolist() == [1, 2]

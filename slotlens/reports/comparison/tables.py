@@ -21,6 +21,7 @@ from slotlens.store.results import (
 from slotlens.task_pairs import TaskPair
 
 MODEL = Column("Arm", "Model")
+BOLD_DIFFERENCE = "Bold marks an interval that excludes zero."
 BOLD_STRATEGY = "Bold marks a strategy that beats each other one of its model, by a 95% interval over paired seeds."
 
 

@@ -110,7 +110,7 @@ function describe(row) {
 function neighbour(row, cosine, agrees) {
   const { series, label } = view;
   const isMapped = row < series.x.length;
-  const words = [`cosine ${cosine.toFixed(4)}`, ...(label ? [`${agrees ? "=" : "≠"} ${valueOf(label, row)}`] : [])];
+  const words = [`cosine ${cosine.toFixed(4)}`, ...(label ? [agrees ? `same ${label.name}` : `${label.name}: ${valueOf(label, row)}`] : [])];
   const card = element(isMapped ? "button" : "div", { className: "card", title: describe(row) },
     picture(row), element("span", {}, [...words, ...(isMapped ? [] : ["not on the map"])].join("\n")));
   card.dataset.slot = slotKey(series, row);
@@ -135,7 +135,7 @@ function showSlot(row) {
     ? `${rows.filter(agrees).length} of its ${rows.length} nearest neighbours have its ${label.name}.`
     : `Its ${rows.length} nearest neighbours:`;
   byId("searched").textContent = [
-    `They are found by cosine among all ${series.pool.toLocaleString("en")} slots, as for purity, and not on the map.`,
+    `They are found by cosine among all ${series.pool.toLocaleString("en")} slots, as for purity. Distances on the map play no part.`,
     variant === "paper" ? "" : "The same object at another checkpoint is left out.",
     rows.length < series.k ? `Purity goes on to the nearest ${series.k}.` : "",
   ].join(" ");

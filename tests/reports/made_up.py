@@ -1,0 +1,37 @@
+"""Results whose values a test chooses."""
+
+import numpy as np
+import pandas as pd
+
+from slotlens.analyses.catalogue import all_measures
+from slotlens.analyses.differences import differences_over_seeds
+from slotlens.reports.style import Style
+from slotlens.reports.view import View
+from slotlens.store.results import LINEAGE, MEASUREMENT, ResultTables
+
+FACTS = {
+    **{"task_pairs": "E0/T0,E0/T1", "last_task": 1, "kind": "slots", "photographs": False, "backbone": ""},
+    **{"fewest_images": 50, "most_images": 50, "equal_n": 0, "matching": "decoder", "aids": "", "aids_not_taken": ""},
+}
+
+
+def study_view(scores, metric="fg_ari", data=None):
+    """`scores` gives each strategy's final score for each seed, and `data` the data of those that differ."""
+    pair = "all" if metric == "aa" else "seen/T1"
+    rows = []
+    for strategy, values in scores.items():
+        for seed, value in enumerate(values):
+            line = ("model", strategy, seed)
+            rows.append((*line, metric, "paper", pair, "", np.nan, value, value - 1e-4, value + 1e-4, 100))
+            rows.append((*line, "foreground_slots", "plain", "all", "", np.nan, 300, np.nan, np.nan, 400))
+    metrics = pd.DataFrame(rows, columns=LINEAGE + MEASUREMENT)
+    lineages = metrics[LINEAGE].drop_duplicates()
+    names = lineages["strategy"]
+    lineages = lineages.assign(
+        **FACTS, checkpoints=names, measured_strategy=names, data=[(data or {}).get(name, "toys") for name in names]
+    )
+    baseline, *others = (("model", strategy) for strategy in scores)
+    comparisons = [(line, baseline, [(metric, "paper", pair, "")]) for line in others]
+    tables = {"metrics": metrics, "differences": differences_over_seeds(metrics, comparisons, 10)}
+    tables |= {"learners": lineages} if metric == "aa" else {"lineages": lineages, "lines": lineages}
+    return View(ResultTables(tables, {}, (10,), 10, [], {"study": {}}, all_measures()), Style(5.5))
