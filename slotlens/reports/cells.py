@@ -106,7 +106,7 @@ def is_bold(cell: str) -> bool:
 
 
 def _supported_decimals(cells: list[Cell]) -> int:
-    """A third decimal goes if the median margin is 0.02 or more, and one is added if that margin would print as 0.
+    """A third decimal goes if the median printed margin is 0.02 or more, and one is added if that would print as 0.
 
     The third stays if a margin or the end of an interval would otherwise print as 0.
     """
@@ -115,11 +115,11 @@ def _supported_decimals(cells: list[Cell]) -> int:
         (each.high - each.low) / 2 if math.isnan(each.deviation) else each.deviation
         for each in (cell.estimate for cell in cells)
     ]
-    if not (known := [margin for margin in margins if margin > 0]):
+    is_printed = any(cell.interval or not math.isnan(cell.estimate.deviation) for cell in cells)
+    if not is_printed or not (known := [margin for margin in margins if margin > 0]):
         return usual
     margin = np.median(known)
-    is_printed = any(cell.interval or not math.isnan(cell.estimate.deviation) for cell in cells)
-    if is_printed and margin < 0.5 * 10**-usual:
+    if margin < 0.5 * 10**-usual:
         return usual + 1
     ends = [abs(end) for cell in cells if cell.interval for end in (cell.estimate.low, cell.estimate.high)]
     would_vanish = any(0 < each < 0.005 for each in (*known, *ends))

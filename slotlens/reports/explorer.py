@@ -33,7 +33,8 @@ def _entry(view: View, series: Series) -> dict[str, Any]:
     slots = pd.concat([points, outside]) if len(outside) else points
     colourings: dict[str, dict[Any, str]] = {"task_pair": {pair: pair_colour(pair) for pair in view.pairs}}
     colourings |= {name: factor_colours(info) for name, info in view.results.factors.items()}
-    pictures = slots["picture"].dropna()
+    # A picture is found by its row, so the sheet ends at the first row without one.
+    pictures = slots["picture"][slots["picture"].notna().cummin()]
     return {
         "key": series.slug,
         "label": series.label,
@@ -50,7 +51,7 @@ def _entry(view: View, series: Series) -> dict[str, Any]:
         "k": view.k,
         "pool": view.slot_count(series),
         "neighbours": _neighbours(view.rows("embedding_neighbours", series), len(points), view.k),
-        "sheet": _sheet(pictures) if len(pictures) else None,
+        "sheet": _sheet(pictures) if len(pictures) >= len(points) else None,
     }
 
 

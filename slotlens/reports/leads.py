@@ -20,10 +20,6 @@ class Lead(NamedTuple):
     seeds: int = 0
 
     @property
-    def excludes_zero(self) -> bool:
-        return bool(self.low > 0 or self.high < 0)
-
-    @property
     def estimate(self) -> Estimate:
         return Estimate(self.value, self.low, self.high)
 

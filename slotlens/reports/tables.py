@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from slotlens.reports.cells import Cell, Column, Table, filled_table
-from slotlens.reports.leads import SeedValues
 from slotlens.reports.text import DASH, RHO, capitalised, listed
 from slotlens.reports.variants import (
     DRIFT_METRICS,
@@ -66,28 +65,23 @@ def e_by_t(view: View) -> Table:
 
 
 def forgetting(view: View) -> Table:
-    losses = {score: SeedValues(view, f"{score}_forgetting") for score in view.scores}
-
-    def loss(series: Series, score: str, pair: str) -> Cell:
-        estimate = view.estimate(series, f"{score}_forgetting", PLAIN, pair)
-        is_clear = losses[score].lead(series, (PLAIN, pair, "")).excludes_zero
-        return Cell.of(estimate, score, view.decimals(score), interval=True, bold=is_clear)
-
     rows = [
         [
             series.label,
             pair,
             view.label(score),
-            loss(series, score, pair),
-            Cell.of(view.estimate(series, f"{score}_recovered", PLAIN, pair), "recovered"),
+            Cell.of(
+                view.estimate(series, f"{score}_forgetting", PLAIN, pair), score, view.decimals(score), interval=True
+            ),
+            view.estimate(series, f"{score}_recovered", PLAIN, pair).text(2),
         ]
         for series in view.series
         for pair in view.measured(series, "fg_ari_forgetting") or view.measured(series, "mse_forgetting")
         for score in view.scores
     ]
     opening = (
-        "Forgetting is how much worse a task scores than when it was just learned; it is bold where its 95% interval "
-        "excludes zero. Recovered is a strategy's gain over sequential training, as a share of what that forgot."
+        "Forgetting is how much worse a task scores than when it was just learned. Recovered is a strategy's "
+        "gain over sequential training, as a share of what that forgot."
     )
     header = ["Model", "Task pair", "Score", "Forgetting", "Recovered"]
     return filled_table(header, 3, rows, opening, NOTATION, view.uncertainty(), view.setting)
@@ -193,8 +187,8 @@ def matching(view: View) -> Table:
             series.label,
             pair,
             _count(view.estimate(series, "foreground_slots", PLAIN, pair)),
-            Cell.of(view.estimate(series, "match_iou", PLAIN, pair), "match_iou"),
-            Cell.of(view.estimate(series, "poor_match_share", PLAIN, pair), "poor_match_share"),
+            view.estimate(series, "match_iou", PLAIN, pair).text(),
+            view.estimate(series, "poor_match_share", PLAIN, pair).text(),
             _cell(view, series, "fg_ari", PAPER, pair) if _has_decoder_masks(view, series) else DASH,
             _cell(view, series, "fg_ari", "attention", pair),
         ]

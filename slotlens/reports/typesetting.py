@@ -52,7 +52,7 @@ def latex_table(table: Table, name: str, style: Style) -> str:
         body = [
             caption,
             *([] if start else [rf"\label{{tab:{name}}}"]),
-            r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
+            r"\medskip\footnotesize\setlength{\tabcolsep}{4pt}",
             "% Shrunk only if it is wider than the line.",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",

@@ -124,5 +124,5 @@ def test_the_csv_file_keeps_its_columns_and_plain_numbers(tmp_path):
     table = Table(header, [["m", Cell.of(Estimate(-0.4321, -0.5, -0.3), "rho", bold=True), DASH]], 1, "")
     write_table(table, tmp_path / "t", Style(5.5))
     assert (tmp_path / "t.csv").read_text() == 'Arm,"Same, std.",Empty\nm,-0.432,\n'
-    assert r"m & \textbf{$-$0.43} \\" in (tmp_path / "t.tex").read_text()
+    assert r"m & \textbf{$-$0.432} \\" in (tmp_path / "t.tex").read_text()
     assert (tmp_path / "t.md").read_text().startswith("| Model | Gates: Same |\n")

@@ -1,6 +1,7 @@
 """index.html is tried in headless Chromium."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -11,6 +12,7 @@ import pytest
 
 import slotlens
 from slotlens.data.tetrominoes import PALETTE
+from slotlens.reports.explorer import explorer_data
 from slotlens.reports.folder import write_report
 from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.study_layouts import comparison_layout
@@ -213,3 +215,11 @@ def test_a_studys_page_opens_with_its_ranking(open_page, tmp_path):
     assert page.locator("#table-ranking td b").all_inner_texts() == ["0.913 ± 0.015"]
     assert page.locator("i").count() == 0
     assert pd.read_csv(tmp_path / "tables/ranking.csv")["Rank"].tolist() == [1, 2]
+
+
+def test_a_missing_picture_never_gives_a_slot_anothers(results):
+    points = results.table("embedding")
+    tables = results.tables | {"embedding": points.assign(picture=points["picture"].where(points.index != 3))}
+    lacking, whole = explorer_data(View(replace(results, tables=tables), Style(5.5)))
+    assert lacking["sheet"] is None
+    assert whole["sheet"]["count"] == len(whole["image"]) > len(whole["x"])
