@@ -23,6 +23,10 @@ class Column(NamedTuple):
     """Neighbouring columns of one group share a further heading above theirs."""
 
 
+Header = list[str | Column]
+"""A plain string is both the name and the heading of its column."""
+
+
 class Cell(str):
     """A cell is its text in the CSV file, and remembers the estimate so that it can be printed with other digits."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from slotlens.reports.cells import Cell, Column, Table, filled_table
+from slotlens.reports.cells import Cell, Column, Header, Table, filled_table
 from slotlens.reports.text import DASH, RHO, capitalised, listed
 from slotlens.reports.variants import (
     DRIFT_METRICS,
@@ -60,7 +60,7 @@ def e_by_t(view: View) -> Table:
             " Chance is FG-ARI against another image's objects. It differs between tasks, since an image with one "
             "object scores 1 under a single slot."
         )
-    header = ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)]
+    header: Header = ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)]
     return filled_table(header, 3, rows, opening, over_seeds(view), view.setting)
 
 
@@ -83,7 +83,7 @@ def forgetting(view: View) -> Table:
         "Forgetting is how much worse a task scores than when it was just learned. Recovered is a strategy's "
         "gain over sequential training, as a share of what that forgot."
     )
-    header = ["Model", "Task pair", "Score", "Forgetting", "Recovered"]
+    header: Header = ["Model", "Task pair", "Score", "Forgetting", "Recovered"]
     return filled_table(header, 3, rows, opening, NOTATION, view.uncertainty(), view.setting)
 
 
@@ -104,7 +104,7 @@ def homogeneity(view: View) -> Table:
     ]
     opening = ("How far task pairs lie apart, over n slots.", SIMILARITY_EXPLAINED, PURITY_EXPLAINED, NOTATION)
     measures = [Column("Similarity", "Inter-task similarity"), Column("Purity", "Purity by task pair")]
-    header = ["Model", "Task pair", "k", *measures, "n"]
+    header: Header = ["Model", "Task pair", "k", *measures, "n"]
     return filled_table(header, 3, rows, *opening, view.equal_n, view.uncertainty(), view.marks, view.setting)
 
 
@@ -126,7 +126,7 @@ def purity(view: View) -> Table:
         f"Purity at k = {view.k} among n slots. {PURITY_EXPLAINED} By factor, a slot's own object is never its "
         "neighbour."
     )
-    header = [
+    header: Header = [
         "Model",
         Column("By", "Label"),
         "Purity",
@@ -146,7 +146,7 @@ def controls(view: View) -> Table:
             cells += [_cell(view, series, PURITY, variant, ALL, by, view.k) for by in view.labels]
             count = max((cell.estimate for cell in cells), key=lambda each: each.n).n_text
             rows.append([series.label + series.mark, variant_name(variant), *cells, count])
-    header = ["Model", Column("Variant", "Condition"), "Similarity", *purity_columns(view, view.labels), "n"]
+    header: Header = ["Model", Column("Variant", "Condition"), "Similarity", *purity_columns(view, view.labels), "n"]
     labels = listed([view.factor_name(by) for by in view.labels])
     opening = f"Inter-task similarity, and purity by {labels}, at k = {view.k}, over n slots."
     present = set(view.results.measurements["variant"])
@@ -196,7 +196,7 @@ def matching(view: View) -> Table:
         for pair in series.pairs
         if view.estimate(series, "match_iou", PLAIN, pair).exists
     ]
-    header = [
+    header: Header = [
         *("Model", "Task pair", Column("Kept", "Foreground slots")),
         *(Column("IoU", "Mean", "IoU"), Column("Poor", f"Under {POOR_IOU}", "IoU")),
         *(Column(masks, masks, "FG-ARI") for masks in ("Decoder", "Attention")),
@@ -220,7 +220,7 @@ def drift(view: View) -> Table:
         for variant, name in DRIFT_VARIANTS.items()
     ]
     opening = f"How alike the same objects' slots are at two checkpoints; mutual k-NN is at k = {view.k}. {NOTATION}"
-    header = ["Model", "Checkpoints", Column("Variant", "Condition"), *map(view.label, DRIFT_METRICS)]
+    header: Header = ["Model", "Checkpoints", Column("Variant", "Condition"), *map(view.label, DRIFT_METRICS)]
     return filled_table(
         header, 3, rows, opening, explain_variants(list(DRIFT_VARIANTS)), over_seeds(view), view.setting
     )
@@ -235,7 +235,7 @@ def probes(view: View) -> Table:
         for comparison in view.measured(series, metric)
         for factor in view.measured(series, metric, "by")
     ]
-    header = ["Model", "Checkpoints", "Factor", *PROBE_VARIANTS.values()]
+    header: Header = ["Model", "Checkpoints", "Factor", *PROBE_VARIANTS.values()]
     opening = "Accuracy of linear probes that predict an object's factor from its slot."
     return filled_table(header, 3, rows, opening, PROBES_EXPLAINED, NOTATION, over_seeds(view), view.setting)
 
@@ -256,7 +256,7 @@ def stitching(view: View) -> Table:
                 source = f"E{old}/T{max(slots, decoder)}"
                 values = [_cell(view, series, score, variant, source) for score in scores]
                 rows.append([series.label, f"E{old}", f"T{slots}", f"T{decoder}", *values])
-    header = ["Model", Column("Data", "Images"), Column("Slots", "Slots of"), Column("Decoder", "Decoder of")]
+    header: Header = ["Model", Column("Data", "Images"), Column("Slots", "Slots of"), Column("Decoder", "Decoder of")]
     return filled_table(
         [*header, *map(view.label, scores)],
         4,

@@ -1,6 +1,6 @@
 """The tables that set a study's lines side by side."""
 
-from slotlens.reports.cells import Cell, Column, Table, filled_table, is_bold
+from slotlens.reports.cells import Cell, Column, Header, Table, filled_table, is_bold
 from slotlens.reports.comparison.lines import fine_decimals, last_task, marked_arms, unchanged_slots_caveat
 from slotlens.reports.leads import SeedValues
 from slotlens.reports.tables import NOTATION, PURITY_EXPLAINED, SIMILARITY_EXPLAINED, label_key, over_seeds
@@ -49,7 +49,7 @@ def at_the_end(score: str, view: View) -> Table:
     lasts = {last_task(view, series) for series in view.series}
     end = f"T{tasks[-1]}" if len(lasts) == 1 else "last"
     after = "After the last task"
-    header: list[str | Column] = [
+    header: Header = [
         *(MODEL, "Strategy", "Seeds", Column("E0/T0", "Task 0", "When learned")),
         *(Column(f"E{task}/{end}", f"Task {task}", after) for task in tasks),
         *(Column("Mean", "Mean", after), "Recovered"),
@@ -91,7 +91,7 @@ def homogeneity(view: View) -> Table:
         Column(label_key(by) + mark, capitalised(view.factor_name(by)) + mark, "Purity by")
         for by in ("task_pair", *factors)
     )
-    header = [
+    header: Header = [
         *(MODEL, "Strategy", f"Similarity{mark}", by_pair, Column("Task", "Task", "Purity by"), *by_factor),
         *(Column(f"{RHO}, {pairs}", capitalised(pairs), f"{RHO}, mean gates") for pairs in ("same", "different")),
         *(Column(f"Last, {pairs}", capitalised(pairs), f"{RHO}, last iteration") for pairs in ("same", "different")),
