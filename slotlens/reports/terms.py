@@ -44,9 +44,9 @@ TERMS = (
     ),
     Term(
         "Twins",
-        "twins",
-        "Twins are objects that agree in every factor. Purity that lasts without them shows that slots group by the "
-        "one factor, and do not merely recognise the whole object.",
+        "twins|identical objects",
+        "Twins, or identical objects, agree in every factor. Purity that lasts without them shows that slots group by "
+        "the one factor, and do not merely recognise the whole object.",
     ),
     Term(
         "Untrained network",
