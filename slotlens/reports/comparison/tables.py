@@ -92,7 +92,8 @@ def homogeneity(view: View) -> Table:
         for by in ("task_pair", *factors)
     )
     header: Header = [
-        *(MODEL, "Strategy", f"Similarity{mark}", by_pair, Column("Task", "Task", "Purity by"), *by_factor),
+        *(MODEL, "Strategy", f"Similarity{mark}", by_pair, Column("Task", "Task", "Purity by")),
+        *by_factor,
         *(Column(f"{RHO}, {pairs}", capitalised(pairs), f"{RHO}, mean gates") for pairs in ("same", "different")),
         *(Column(f"Last, {pairs}", capitalised(pairs), f"{RHO}, last iteration") for pairs in ("same", "different")),
     ]
