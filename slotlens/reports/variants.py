@@ -18,7 +18,7 @@ VARIANTS = {
     PLAIN: ("All slots", ""),
     NO_COPIES: (
         "Without the same object",
-        "a slot's own object, seen by another checkpoint or in another frame, is no neighbour",
+        "a slot's own object, at another checkpoint or frame, is no neighbour",
     ),
     EQUAL_N: ("At equal n", "each model cut to the same number of slots"),
     f"{NO_COPIES}_{EQUAL_N}": ("Without the same object, equal n", ""),

@@ -24,7 +24,7 @@ from slotlens.reports.naming import capitalised, pair_name
 from slotlens.reports.style import GREY, nth_marker
 from slotlens.reports.text import compact, listed
 from slotlens.reports.view import Series, View, sentences
-from slotlens.store.results import PAPER
+from slotlens.store.results import PAPER, SCORES
 from slotlens.store.schema import SEQUENTIAL, file_safe
 
 PANEL_HEIGHT = 1.3
