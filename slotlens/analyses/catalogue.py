@@ -48,7 +48,7 @@ FURTHER = {
 """What runs after an analysis, under a cache key of its own."""
 PICTURES = (
     Analysis("examples", analyse_examples, in_studies=False),
-    Analysis("embedding", analyse_embedding, ("embedding",)),
+    Analysis("embedding", analyse_embedding, ("embedding", "brief")),
 )
 """These serve figures alone, and show one seed."""
 FACTS = (

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from slotlens.reports.style import as_keys, factor_colours, pair_colour
+from slotlens.reports.style import as_keys
 from slotlens.reports.view import Series, View, headline_variant
 from slotlens.store.results import unpack_picture
 
@@ -31,8 +31,7 @@ def _entry(view: View, series: Series) -> dict[str, Any]:
     """`x` and `y` cover the embedded slots. The other lists go on through their neighbours that are not embedded."""
     points, outside = view.rows("embedding", series), view.rows("embedding_outside", series)
     slots = pd.concat([points, outside]) if len(outside) else points
-    colourings: dict[str, dict[Any, str]] = {"task_pair": {pair: pair_colour(pair) for pair in view.pairs}}
-    colourings |= {name: factor_colours(info) for name, info in view.results.factors.items()}
+    colourings = {name: view.colours(name) for name in ("task_pair", *view.results.factors)}
     # A picture is found by its row, so the sheet ends at the first row without one.
     pictures = slots["picture"][slots["picture"].notna().cummin()]
     return {

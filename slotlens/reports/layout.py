@@ -10,6 +10,7 @@ from slotlens.reports.added import added_figures, added_tables
 from slotlens.reports.figures import FIGURES
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.panels import PANELS
+from slotlens.reports.ranking import ranking_tables
 from slotlens.reports.reading import RULES, Rule
 from slotlens.reports.tables import TABLES, Table
 from slotlens.reports.view import View
@@ -63,6 +64,7 @@ class Layout:
         """Only those that have something to show are kept."""
         built = {name: build(view) for name, build in self.tables.items()} if view.series else {}
         built |= {name: build(view.learners) for name, build in self.learner_tables.items() if view.learners.series}
+        built |= ranking_tables(view)
         return {name: table for name, table in built.items() if table.rows}
 
 

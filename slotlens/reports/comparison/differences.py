@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from slotlens.reports.cells import Cell
 from slotlens.reports.comparison.lines import arms, fine_decimals, last_task, marked_arms
+from slotlens.reports.comparison.tables import BOLD_DIFFERENCE, MODEL
 from slotlens.reports.figures.curves import score_name
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import ReportFigure
@@ -39,7 +41,14 @@ def between_strategies(view: View) -> Table:
     averaged = " and averaged over all" if "mean" in places else ""
     opening = f"Differences between strategies after the last task, on the first task{averaged}."
     return filled_table(
-        ["Arm", "Difference", "Seeds", *columns], 3, rows, opening, marked_arms(view)[1], INTERVALS, view.setting
+        [MODEL, "Difference", "Seeds", *columns],
+        3,
+        rows,
+        opening,
+        marked_arms(view)[1],
+        INTERVALS,
+        BOLD_DIFFERENCE,
+        view.setting,
     )
 
 
@@ -72,19 +81,20 @@ def between_arms(view: View) -> Table:
                     ]
                 )
     opening = (
-        f"Each arm minus {first} under the same strategy: inter-task similarity and purity by task pair at "
+        f"Each model minus {first} under the same strategy: inter-task similarity and purity by task pair at "
         f"k = {view.k}, FG-ARI on the first task after the last, and the shares of its forgetting that are recovered."
         if is_continual
-        else f"Each arm minus {first}."
+        else f"Each model minus {first}."
     )
     return filled_table(
-        ["Arm", "Strategy", "Seeds", *columns],
+        [MODEL, "Strategy", "Seeds", *columns],
         3,
         rows,
         opening,
         view.equal_n,
         marked_arms(view)[1],
         INTERVALS,
+        BOLD_DIFFERENCE,
         view.setting,
     )
 
@@ -140,8 +150,8 @@ def _cell(view: View, rows: pd.DataFrame, metric: str, variant: str, task_pair: 
     found = rows[
         (rows["metric"] == metric) & (rows["variant"] == variant) & rows["task_pair"].str.startswith(task_pair)
     ]
-    return (
-        Estimate(*found[["value", "low", "high"]].iloc[0]).text(fine_decimals(view, metric), interval=True)
-        if len(found)
-        else DASH
-    )
+    if found.empty:
+        return DASH
+    estimate = Estimate(*found[["value", "low", "high"]].iloc[0])
+    is_clear = bool(estimate.low > 0 or estimate.high < 0)
+    return Cell.of(estimate, metric, fine_decimals(view, metric), interval=True, bold=is_clear)
