@@ -57,7 +57,7 @@ def main(names: list[str]) -> None:
         print(f"{'':<20}{'baseline':>12}{'slotlens':>12}{'speed-up':>10}{'target':>8}")
         for name in names or available:
             row, target = available[name]().run(), TARGETS.get(name)
-            verdict = "" if target is None else f"{target:>7.3g}x{'  missed' * (row['speedup'] < target)}"
+            verdict = "" if target is None else f"{target:>7.3g}x{'  missed' if row['speedup'] < target else ''}"
             times = f"{row['baseline_seconds']:>10.4g} s{row['our_seconds']:>10.4g} s"
             print(f"{name:<20}{times}{row['speedup']:>9.3g}x{verdict}", flush=True)
             results[name] = {key: float(f"{value:.4g}") for key, value in row.items()}

@@ -7,7 +7,7 @@ from slotlens.analyses.control_pools import MOST_PICTURES, has_too_many_pixels
 from slotlens.analyses.pairing import same_objects
 from slotlens.analyses.weak_labels import weak_label_notes
 from slotlens.measures.homogeneity import neighbour_tie_share
-from slotlens.store.schema import FRESH_NOISE, GIVEN, UNTRAINED, WHOLE_IMAGE
+from slotlens.store.schema import FRESH_NOISE, GIVEN, RECORDER, UNTRAINED, WHOLE_IMAGE
 
 MOST_TIES = 0.25
 FEWEST_CLIPS = 10
@@ -70,7 +70,12 @@ def gaps(context: AnalysisContext, with_controls: bool) -> Iterator[str]:
     if not all("mse" in table for table in scores):
         yield "For {}, there is no reconstruction of the images, and so no MSE."
     if matching != GIVEN and with_controls:
-        if not all(FRESH_NOISE in each.controls for each in manifests):
+        if any(RECORDER in each.extracted_with for each in manifests):
+            yield (
+                "For {}, the untrained and fresh-noise controls are missing, since a recording cannot be run again. "
+                "`slotlens extract --python` gives them."
+            )
+        elif not all(FRESH_NOISE in each.controls for each in manifests):
             yield (
                 "For {}, some controls are missing: a study, like --no-controls, skips their passes. To have them, "
                 "run `slotlens extract` on the checkpoints."

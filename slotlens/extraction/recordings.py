@@ -20,6 +20,7 @@ from slotlens.interop.recorder import IMAGE, LABEL, TRUE_MASK
 from slotlens.interop.recording_folder import RecordingFolder
 from slotlens.models.recorded import RecordedModel
 from slotlens.store.overwrite import is_needed
+from slotlens.store.schema import RECORDER
 from slotlens.task_pairs import parse_task_pairs
 
 
@@ -28,7 +29,8 @@ def import_recording(folder: Path, store: Path, options: ExtractionOptions) -> P
     recording = RecordingFolder.open(folder)
     model = RecordedModel(recording, options.interface.get("output_range"))
     checkpoint = foreign_checkpoint(folder, model, None, options)
-    checkpoint.facts.update(checkpoint=digest(recording.weights), extracted_with=recording.recorded_with)
+    extracted_with = recording.recorded_with | {RECORDER: "by hand"}
+    checkpoint.facts.update(checkpoint=digest(recording.weights), extracted_with=extracted_with)
     options = replace(options, controls=False, device="cpu")
     (job,) = plan_extractions(checkpoint, [_recorded_set(recording, options.data)], store, options)
     if is_needed(job.manifest, store, options.force):

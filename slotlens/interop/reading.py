@@ -211,14 +211,14 @@ class Reader:
         elif choices:
             several = f"several softmax calls compete over the slots: {listed(choices)}. Choose with --attention NAME"
             if self.names["masks"] == NONE:
-                self.doubts["masks"] = f"There are no masks, so the slots have no labels, because {several}."
+                self.doubts["masks"] = f"There are no masks to match the slots to objects, because {several}."
             else:
                 self.remarks["attention"] = f", since {several}"
 
     def _doubt_unread_maps(self, tensors: dict[str, Tensor], slots: Tensor) -> None:
         if "masks" not in self.doubts and (unread := unread_maps(tensors, slots)):
             self.doubts["masks"] = (
-                f"No masks were found, so the slots have no labels. These may be masks in a layout that cannot be told "
+                f"No masks were found, so no slot has an object. These may be masks in a layout that cannot be told "
                 f"from its shape, as with class tokens or a map for each iteration: {with_shapes(unread)}. Return them "
                 "as (images, slots, rows, columns) from an --adapter, in Output(masks=...)."
             )

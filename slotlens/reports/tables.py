@@ -46,7 +46,8 @@ def e_by_t(view: View) -> Table:
     scored = {series: [TaskPair.parse(p) for p in view.scored_pairs(series) if p[0] == "E"] for series in view.series}
     tasks = sorted({pair.evaluated for pairs in scored.values() for pair in pairs})
     shown = [(view.label(score), score, PAPER) for score in SCORES if score != "msc" or score in view.scores]
-    shown[1:1] = [("FG-ARI, chance", "fg_ari", "chance")] * view.results.has_photographs
+    if view.results.has_photographs:
+        shown.insert(1, ("FG-ARI, chance", "fg_ari", "chance"))
     rows = [
         [name, series.label, f"T{trained}"]
         + [_cell(view, series, score, variant, f"E{task}/T{trained}") for task in tasks]

@@ -20,6 +20,8 @@ CENTRE_HITS, CENTRE_DISTANCE = "centre_hits", "centre_distance"
 """These columns of the scores say how good such a match is."""
 WHOLE_IMAGE = "image"
 """This is the `matching` of slots that have their whole image's labels."""
+RECORDER = "recorder"
+"""A manifest's `extracted_with` has this key if the slots were recorded in the user's own script."""
 UNMATCHED = -1
 """This is the `object` of a slot that could not be matched to any."""
 MID_TASK = "-before-"

@@ -42,9 +42,8 @@ def mesh_of(shape: str) -> Mesh:
 
 def _turned(*outline: tuple[float, float]) -> Trimesh:
     """A solid of revolution, from (radius, height) points that run from bottom to top."""
-    return creation.revolve(
-        [(0, outline[0][1]), *outline, *[(0, outline[-1][1])] * bool(outline[-1][0])], sections=SECTIONS
-    )
+    lid = [(0.0, outline[-1][1])] if outline[-1][0] else []
+    return creation.revolve([(0, outline[0][1]), *outline, *lid], sections=SECTIONS)
 
 
 def _resting(solid: Trimesh, radius: float) -> Trimesh:

@@ -19,7 +19,7 @@ class Division(NamedTuple):
 
     def counts(self) -> str:
         """For messages."""
-        left_out = f"; {self.mixed:,} mix tasks, and {self.empty:,} have no object" * (len(self.photos) > 1)
+        left_out = f"; {self.mixed:,} mix tasks, and {self.empty:,} have no object" if len(self.photos) > 1 else ""
         return ", ".join(f"T{task} {len(photos):,}" for task, photos in enumerate(self.photos)) + left_out
 
     def title(self, task: int) -> str:

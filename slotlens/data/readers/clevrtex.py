@@ -75,7 +75,7 @@ def records_of(images: Sequence[Path], conventions: Conventions = USUAL) -> Iter
 
 def _objects(image: Path) -> dict[int, dict[str, Value]]:
     # Each variant lists a colour, and only one draws it.
-    factors = ("shape", "size", "material", *["color"] * ("_vbg_" in image.name))
+    factors = ("shape", "size", "material", *(["color"] if "_vbg_" in image.name else []))
     description = _scene_files(image)[2]
     try:
         objects = json.loads(description.read_bytes())["objects"]

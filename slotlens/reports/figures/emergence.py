@@ -70,7 +70,7 @@ def _figure(view: View, rows: pd.DataFrame, run: str, suffix: str) -> ReportFigu
     ]
     if LAST_ITERATION in set(drawn["variant"]):
         entries.append((line_key(INK, LINE_STYLES[LAST_ITERATION]), "Last iteration"))
-    if set(drawn["variant"]) - set(LINE_STYLES):
+    if has_controls := bool(set(drawn["variant"]) - set(LINE_STYLES)):
         entries.append((line_key(INK, CONTROL_LINE), "Control"))
     legend = Legend(entries, view.style.width, 2.2)
     figure, panels = panel_grid(view.style, len(metrics), even_columns(len(metrics), 2), 1.35, legend)
@@ -92,7 +92,9 @@ def _figure(view: View, rows: pd.DataFrame, run: str, suffix: str) -> ReportFigu
     caption = sentences(
         f"The measures on a fixed probe set during the training of {run}.",
         f"Vertical lines part the phases {listed(list(starts.index))}." if len(starts) > 1 else "",
-        f"Controls: purity and similarity without identical objects, and {RHO} of standardised gates.",
+        f"Controls: purity and similarity without identical objects, and {RHO} of standardised gates."
+        if has_controls
+        else "",
         f"k = {span(purity['k'])}; n = {span(purity['n'])} foreground slots." if len(purity) else "",
     )
     return ReportFigure(figure, rows.drop(columns="line"), caption, suffix)
