@@ -1,1 +1,1 @@
-"""Stores in, tidy tables out: the measures with their controls and intervals. `catalogue` lists them."""
+"""Analyses turn a store into tidy tables of measures, with their controls and intervals. `catalogue` lists them."""

@@ -1,4 +1,4 @@
-"""How far two seeds, or two models, agree on the same objects."""
+"""SMCC and CKA measure how far two seeds, or two models, agree on the same objects."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -37,7 +37,7 @@ def peers_of(lineage: Lineage, lineages: Sequence[Lineage]) -> tuple[Lineage, ..
 
 
 def analyse_agreement(context: AnalysisContext) -> Tables:
-    """`by` is the other model's name, or `other seeds` for the mean over those."""
+    """Compare a lineage with its peers. `by` is the other model's name, or `other seeds` for the mean over those."""
     return as_tables(_agreements(context))
 
 
@@ -107,7 +107,7 @@ def _measure(own: np.ndarray, theirs: np.ndarray, split: Split, variant: str) ->
 
 
 def _at_random(pool: SlotSet, rows: np.ndarray) -> np.ndarray:
-    """The rows in an order that pairs unrelated objects. Frames stay together, since they are near copies."""
+    """Reorder the rows so that they pair unrelated objects. Frames stay together, since they are near copies."""
     tracks = pd.factorize(pool.tracks[rows])[0]
     turns = random_stream("shuffled").permutation(tracks.max() + 1)
     order = np.empty_like(rows)

@@ -1,4 +1,4 @@
-"""A store to results: every analysis on every lineage, each computed once and then cached."""
+"""`analyse_store` runs every analysis on every lineage of a store. Each is computed once and then cached."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -149,7 +149,7 @@ def analyse_store(
 def _applied(
     known: dict[str, Measure], choice: Choice, metrics: pd.DataFrame
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The measures that get the general table and figure, and those of them that are measured by task pair."""
+    """Return the measures that get the generic table and figure, and those of them that are measured by task pair."""
     present = set(metrics.loc[metrics["task_pair"] == ALL, "metric"])
     functions = {name: each.function for name, each in known.items() if not each.on_request or name in choice.asked}
     analyses = {name: each for name, each in functions.items() if isinstance(each, Analysis)}
@@ -188,7 +188,7 @@ def _notes(tables: Tables, embedding: EmbeddingSettings) -> Iterator[str]:
 
 
 def _run(analysis: Analysis, context: AnalysisContext, store: Path) -> Tables:
-    """From the cache, under a hash of all that decides its tables."""
+    """Run an analysis, or read its tables from the cache, where their key is a hash of all that decides them."""
     if analysis.source is None:
         return analysis.run(context)
     read = context.lineage.extractions if analysis.reads_all else context.inputs

@@ -1,4 +1,4 @@
-"""Any function of a `SlotSet` as rows of the metrics table: its means, their intervals, and its controls."""
+"""This module turns any function of a `SlotSet` into rows of the metrics table: means, intervals and controls."""
 
 import inspect
 import warnings
@@ -24,7 +24,7 @@ USUAL_CONTROLS = (EACH_TASK_ONCE, UNTRAINED, "centred", "well_matched", ONE_CHEC
 
 
 def apply_measure(name: str, measure: Measure, context: AnalysisContext) -> Tables:
-    """A measure by factor also gets `shuffled` labels, as its chance level."""
+    """Apply a measure to the pool and its controls. One by factor also gets `shuffled` labels, as its chance level."""
     parameters = inspect.signature(measure.function).parameters
     k = context.headline_k if "k" in parameters and "k" not in measure.settings else None
     rows: list[Measurement] = []
@@ -68,7 +68,7 @@ class _Application:
                 yield row.within(margin, *self.measure.range)
 
     def _means(self, pool: SlotSet, k: int | None, is_whole: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The value and its n: over all slots, and then over each task pair's."""
+        """Return the values and their n, each (1 + pairs,): first over all slots, and then over each task pair's."""
         members = [np.ones(len(pool), dtype=bool), *(pool.groups == place for place in range(len(pool.pairs)))]
         found = self._call(pool, k, is_whole)
         if found.ndim:
@@ -83,7 +83,7 @@ class _Application:
         return values, counts
 
     def _call(self, pool: SlotSet, k: int | None, is_whole: bool) -> np.ndarray:
-        """(rows,) or one number. On a part of the slots, NaN where slotlens finds them too few, as for that k."""
+        """Call the function, for (rows,) or one number. A part of the slots that is too small, as for k, gives NaN."""
         if not len(pool):
             return np.array(np.nan)
         options: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""The table of measures. Each has its facts here and nowhere else, and a plug-in's join the same table."""
+"""The table of measures is the one place for each measure's label, range and analysis. Plug-ins add to it."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -45,12 +45,12 @@ FURTHER = {
     ),
     PROBES: (Analysis("concepts", analyse_by_kind, ("headline_k",), reads_all=True),),
 }
-"""What runs after an analysis, under a cache key of its own."""
+"""The analyses that run after another one, each under a cache key of its own."""
 PICTURES = (
     Analysis("examples", analyse_examples, in_studies=False),
     Analysis("embedding", analyse_embedding, ("embedding", "brief")),
 )
-"""These serve figures alone, and show one seed."""
+"""These analyses serve only figures, and run on one seed."""
 FACTS = (
     *("foreground_slots", "match_iou", "poor_match_share", "checkpoints_pooled"),
     *("gate_tie_share", "constant_gate_rows"),
@@ -59,7 +59,7 @@ FACTS = (
 
 
 def all_measures() -> dict[str, Measure]:
-    """The built-in ones, and those of the plug-ins in use."""
+    """Return the built-in measures, and those of the plug-ins in use."""
 
     def is_reserved(name: str) -> bool:
         return name in FACTS or name.endswith((SAMPLING_ERROR, "_forgetting", "_recovered"))
@@ -71,7 +71,7 @@ def all_measures() -> dict[str, Measure]:
 
 
 def analyses_for(measures: dict[str, Measure], asked: Collection[str] = ()) -> list[Analysis]:
-    """Each analysis that the measures need, once. A measure on request counts only if it is `asked` for."""
+    """Return each analysis that the measures need, once. A measure on request counts only if it is `asked` for."""
     analyses: list[Analysis] = []
     for name, measure in measures.items():
         if measure.on_request and name not in asked:

@@ -15,7 +15,7 @@ class Choice:
     named: tuple[str, ...]
     """The measures that were asked for by name, so that it is an error to lack one."""
     asked: tuple[str, ...]
-    """These, those that `all` stands for, and any that come from the same fit."""
+    """The named measures, those that `all` stands for, and any that come from the same fit."""
 
     @classmethod
     def of(cls, given: Sequence[str], measures: Mapping[str, Measure]) -> "Choice":
@@ -43,7 +43,7 @@ class Choice:
                 )
 
     def notes(self, left_out: pd.DataFrame) -> Iterator[str]:
-        """There is one sentence for each reason, with the measures and the models that it holds for."""
+        """Yield a sentence for each reason why values are left out, naming the measures and models affected."""
         for reason, rows in left_out[left_out["metric"].isin(self.asked)].groupby("reason", sort=False):
             models, names = (", ".join(rows[column].unique()) for column in ("model", "metric"))
             yield f"For {models}, values of {names} are left out. {reason}"

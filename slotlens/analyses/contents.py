@@ -1,4 +1,4 @@
-"""What a slot holds at one checkpoint: probes, DCI, and each factor's share of the variance."""
+"""Probes, DCI and each factor's share of the variance measure what a slot holds at one checkpoint."""
 
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -35,7 +35,7 @@ def probe_r2(pool: SlotSet, split: Split) -> Iterator[Value | LeftOut]:
 
 
 def dci(pool: SlotSet, split: Split) -> Iterator[Value | LeftOut]:
-    """Each of a factor's 16 trees grows on one half of the units, so that the forest also holds its own intervals."""
+    """Yield the DCI scores. Each of a factor's 16 trees grows on half of the images, which also gives the intervals."""
     targets = yield from _targets(DCI, [*pool.factors, *pool.continuous_factors], "factor", pool)
     rows = split.fitting_rows(MOST_FOR_A_FOREST)
     samples = [half[rows] == side for side in (True, False) for half in split.halves]
@@ -63,7 +63,7 @@ def dci(pool: SlotSet, split: Split) -> Iterator[Value | LeftOut]:
 
 
 def variance_shares(pool: SlotSet, split: Split) -> Iterator[Value | LeftOut]:
-    """Nothing is fitted, so all slots count. A continuous factor is cut into ten bins of equal counts."""
+    """Yield each factor's omega^2 over all slots. A continuous factor is cut into ten bins of equal counts."""
     targets = yield from _targets(["variance_share"], [*pool.factors, *pool.continuous_factors], "factor", pool)
 
     def share(labels: np.ndarray, rows: np.ndarray) -> float:
@@ -77,7 +77,7 @@ def variance_shares(pool: SlotSet, split: Split) -> Iterator[Value | LeftOut]:
 
 
 def _probes(metric: str, names: Sequence[str], kind: str, pool: SlotSet, split: Split) -> Iterator[Value | LeftOut]:
-    """An interval is over the test units, for the probe as it was fitted."""
+    """Fit and score each probe on each factor. An interval is over the test images or clips, for the fitted probe."""
     targets = yield from _targets([metric], names, kind, pool)
     rows, slots = split.fitting_rows(MOST_FOR_A_PROBE), pool.slots.astype(np.float64)
     if targets and not (len(rows) and split.is_test.any()):

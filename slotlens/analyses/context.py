@@ -1,4 +1,4 @@
-"""What one analysis looks at: a lineage's chosen task pairs, under the user's settings."""
+"""An analysis is given a context: a lineage's chosen task pairs, and the user's settings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,9 +38,9 @@ class AnalysisContext:
     equal_n: int | None = None
     """The number of slots at which the report's models are compared, where their pools differ in size."""
     brief: bool = False
-    """For the many lineages of a study, whose seeds stand in for intervals: fewer controls, and every score."""
+    """Whether to report fewer controls and every score, as in a study, whose seeds stand in for intervals."""
     peers: tuple[Lineage, ...] = ()
-    """The other seeds and models that its slots are compared with."""
+    """The other seeds and models that this lineage's slots are compared with."""
 
     @property
     def extractions(self) -> dict[TaskPair, Extraction]:
@@ -48,7 +48,7 @@ class AnalysisContext:
 
     @property
     def inputs(self) -> dict[TaskPair, Extraction]:
-        """All that an analysis may read: the chosen checkpoints on any task, and each chosen task as first learned."""
+        """The extractions that an analysis may read: chosen checkpoints on any task, and each chosen task's Ei/Ti."""
         checkpoints, tasks = {pair.trained for pair in self.pairs}, {pair.evaluated for pair in self.pairs}
         return {
             pair: extraction
@@ -77,20 +77,20 @@ class AnalysisContext:
         return SlotSet.read(SlotFiles.pooled(self.extractions.values(), control, background))
 
     def control_pool(self, control: str) -> SlotSet | None:
-        """The slots of one of `extract`'s control passes, if every task pair has them."""
+        """Return the slots of one of `extract`'s control passes, or None unless every task pair has them."""
         gathered = all(extraction.has("slots", control) for extraction in self.extractions.values())
         return self.read(control) if gathered else None
 
     @cached_property
     def contradictions(self) -> dict[tuple[TaskPair, TaskPair], str]:
-        """For imported task pairs of one task: why their image numbers cannot mean the same images."""
+        """The reason, for two imported task pairs of one task, why their image numbers cannot mean the same images."""
         if self.lineage.latest.matching != GIVEN:
             return {}
         found = {pairs: contradiction(*map(self.slots_of, pairs)) for pairs in self._same_task()}
         return {pairs: cause for pairs, cause in found.items() if cause}
 
     def successions(self) -> list[tuple[TaskPair, TaskPair]]:
-        """The same images at one chosen checkpoint and at the next."""
+        """Return the couples of task pairs that show the same images, at one chosen checkpoint and at the next."""
         return [pairs for pairs in self._same_task() if pairs not in self.contradictions]
 
     def _same_task(self) -> list[tuple[TaskPair, TaskPair]]:
@@ -100,7 +100,7 @@ class AnalysisContext:
 
 @dataclass(frozen=True)
 class Analysis:
-    """Work that gives tables. As a measure's function it serves several at once, with variants of their own."""
+    """A computation that gives tables. It can be the function of several measures, and names its own variants."""
 
     name: str
     run: Callable[[AnalysisContext], Tables]
@@ -110,7 +110,7 @@ class Analysis:
     """Whether it looks at every task pair of the lineage, and not only at the chosen ones."""
     in_studies: bool = True
     source: str | None = ""
-    """A hash of code from outside slotlens. None where there can be none, so that nothing is cached."""
+    """A hash of the code that it runs from outside slotlens. None means that it is unknown, and turns the cache off."""
     by_task_pair: bool = False
     """Whether it measures within each task pair, and its measures have no table or figure of their own."""
 

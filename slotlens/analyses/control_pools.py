@@ -23,7 +23,7 @@ def untrained(context: AnalysisContext) -> SlotSet | None:
 
 
 def pixels(context: AnalysisContext) -> SlotSet | None:
-    """Each slot's true object, cut out of its thumbnail and left in place."""
+    """Replace each slot by the pixels of its true object, cut out of the thumbnail and left in place."""
     pool = _each_task_once(context.pool)
     if has_too_many_pixels(context) or (masks := pool.of_images("true_masks")) is None:
         return None
@@ -33,7 +33,7 @@ def pixels(context: AnalysisContext) -> SlotSet | None:
 
 
 def each_task_once(context: AnalysisContext) -> SlotSet | None:
-    """The trained slots at the n of the untrained and pixel controls, to be read against those."""
+    """Keep each task's earliest task pair, so that n matches that of the untrained and pixel controls."""
     return _each_task_once(context.pool) if context.pool.repeats_images else None
 
 
@@ -42,7 +42,7 @@ def has_too_many_pixels(context: AnalysisContext) -> bool:
 
 
 def centred(context: AnalysisContext) -> SlotSet | None:
-    """Without the mean slot of each checkpoint, which raises every cosine and can set checkpoints apart."""
+    """Subtract each checkpoint's mean slot, which raises every cosine and can set checkpoints apart."""
     pool = context.pool
     slots = pool.slots.astype(np.float64)
     for checkpoint in np.unique(pool.checkpoints):
@@ -52,7 +52,7 @@ def centred(context: AnalysisContext) -> SlotSet | None:
 
 
 def balanced(context: AnalysisContext) -> SlotSet | None:
-    """Each task pair cut to the size of the smallest, at random. Equal pairs stay as they are."""
+    """Cut each task pair to the size of the smallest, at random. Pairs of equal size stay as they are."""
     pool, stream = context.pool, random_stream("balanced")
     sizes = np.bincount(pool.groups)
     if sizes.min() == sizes.max():
@@ -62,13 +62,13 @@ def balanced(context: AnalysisContext) -> SlotSet | None:
 
 
 def well_matched(context: AnalysisContext) -> SlotSet | None:
-    """Only the slots whose mask overlaps their object well, so that their labels can be trusted."""
+    """Keep only the slots whose mask overlaps their object well, so that their labels can be trusted."""
     good = context.pool.rows["iou"].to_numpy() >= POOR_IOU
     return context.pool.take(good) if good.any() else None
 
 
 def procrustes(context: AnalysisContext) -> SlotSet | None:
-    """Every later checkpoint turned into the first one's space, through objects that both saw."""
+    """Rotate every later checkpoint's slots into the first one's space, using the objects that both saw."""
     pool = context.pool
     first, *later = np.unique(pool.checkpoints)
     if not later or context.contradictions:
@@ -120,19 +120,18 @@ def rotated(pool: SlotSet) -> SlotSet:
 
 
 def latest_checkpoint(pool: SlotSet) -> SlotSet | None:
-    """Only the latest checkpoint's task pairs, between which no rotation can lie."""
+    """Keep only the latest checkpoint's task pairs, which share one space and so cannot differ by a rotation."""
     latest = pool.checkpoints == pool.checkpoints.max()
     return None if latest.all() or len(np.unique(pool.groups[latest])) < 2 else pool.take(latest)
 
 
 def _each_task_once(pool: SlotSet) -> SlotSet:
-    """These vectors are the same at every checkpoint, so a second task pair of the same images would only give each
-    row an exact copy as its nearest neighbour."""
+    """Keep each task's earliest task pair. A control that ignores training would repeat its vectors in a later one."""
     return pool.take(pool.is_first_of_task)
 
 
 def _with_direction(pool: SlotSet, vectors: np.ndarray) -> SlotSet | None:
-    """A zero vector has no cosine: its row is left out, which `n` shows."""
+    """Give the pool these vectors. A zero vector has no cosine, so its row is left out, which `n` shows."""
     usable = np.count_nonzero(vectors, axis=1) > 0
     if usable.all():
         return pool.with_slots(vectors)
@@ -140,9 +139,9 @@ def _with_direction(pool: SlotSet, vectors: np.ndarray) -> SlotSet | None:
 
 
 BY_FACTOR_ONLY = (EACH_TASK_ONCE, "untrained", "pixels")
-"""These have one task pair a task. Where the pool has more, their values by task pair would answer another question."""
+"""These controls keep one task pair a task. Where the pool has more, their values by task pair are not comparable."""
 WITH_OWN_CHANCE = ("balanced", "well_matched", ONE_CHECKPOINT)
-"""These leave rows out, which moves the chance level."""
+"""These controls leave rows out, which moves the chance level."""
 CONTROL_POOLS: dict[str, Callable[[AnalysisContext], SlotSet | None]] = {
     EACH_TASK_ONCE: each_task_once,
     "untrained": untrained,

@@ -1,4 +1,4 @@
-"""What a report says of each lineage, besides its measurements."""
+"""A report describes each lineage with these facts, besides its measurements."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from slotlens.task_pairs import TaskPair
 
 
 def lineage_labels(lineage: Lineage) -> pd.DataFrame:
-    """One row, to put in front of each of its tables."""
+    """Return the model, strategy and seed as one row, to put in front of each of the lineage's tables."""
     return pd.DataFrame([(lineage.model, lineage.strategy, lineage.seed)], columns=LINEAGE)
 
 

@@ -1,4 +1,4 @@
-"""Comparisons between a study's lines. The unit is the seed, and the same seed of two lines makes a pair."""
+"""Paired differences between a study's lines, each a model and strategy. The same seed of two lines makes a pair."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -26,13 +26,13 @@ KEY = ["metric", "variant", "task_pair", "by"]
 DIFFERENCE = [*LINEAGE[:2], "versus_model", "versus_strategy", *KEY, "value", "low", "high", "seeds"]
 Key = tuple[str, str, str, str]
 Comparison = tuple[tuple[str, str], tuple[str, str], list[Key]]
-"""A line, the one taken from it, and the measurements."""
+"""A line as (model, strategy), the line to subtract from it, and the keys of the measurements to compare."""
 
 
 def paired_differences(
     metrics: pd.DataFrame, lineages: pd.DataFrame, baselines: Sequence[str], k: int, further: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """The mean over seeds of (line - other line), with Student's 95% interval.
+    """Return the mean over seeds of (line - other line), with Student's 95% interval.
 
     Each strategy is compared with the `baselines` of its arm, and each arm with the first under the same strategy.
     `further` names measures to compare besides the usual ones.
@@ -60,9 +60,9 @@ def differences_over_seeds(metrics: pd.DataFrame, comparisons: Iterable[Comparis
 def recovery_points(
     metrics: pd.DataFrame, lineages: pd.DataFrame, k: int, factors: Sequence[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """For each arm and seed, purity before replay and the share of E0's forgetting that DPR wins back.
+    """Return, for each arm and seed, purity before replay and the share of E0's forgetting that DPR wins back.
 
-    Also Spearman's rho between the two over the arms' means, since seeds of one arm are no independent evidence.
+    A second table has their Spearman's rho over the arms' means, since seeds of one arm are no independent evidence.
     An arm that did not learn T0 is low on both for that reason alone, so `rho` leaves it out and `rho_all` does not.
     """
     values, rows = _by_seed(metrics, k), []

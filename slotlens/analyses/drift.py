@@ -1,4 +1,4 @@
-"""How the same objects' slots moved from one checkpoint to the next."""
+"""Drift measures how the same objects' slots moved from one checkpoint to the next."""
 
 from collections.abc import Iterator
 
@@ -42,7 +42,7 @@ def _compare(
         return Sample(np.zeros(objects, dtype=np.int64), 1, context.query_share)
 
     def measure(rows: np.ndarray, k: int) -> np.ndarray:
-        """The paired cosine, CKA, the overlap of neighbours and its sampling error."""
+        """Return the paired cosine, CKA, the overlap of neighbours and that overlap's sampling error."""
         if rows.sum() < 2:
             return np.full(4, np.nan)
         old, new, sample = before.unit[rows], after.unit[rows], sample_of(rows.sum())

@@ -1,4 +1,4 @@
-"""One joint embedding of a lineage's slots, with what the figures and the explorer show of each."""
+"""One joint embedding of a lineage's slots, with the labels and pictures that figures and the explorer show."""
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ FEWEST_POINTS = 5
 RECALL_K = 10
 KEPT_NEIGHBOURS = 10
 MOST_FURTHER_PICTURES = 8_000
-"""Of neighbours outside the embedded sample. Each picture adds to the size of the page."""
+"""The most thumbnails kept for neighbours outside the embedded sample. Each adds to the size of the page."""
 
 
 def analyse_embedding(context: AnalysisContext) -> Tables:
@@ -60,7 +60,7 @@ def analyse_embedding(context: AnalysisContext) -> Tables:
 
 
 def _neighbours(context: AnalysisContext, embedded: np.ndarray) -> Tables:
-    """The nearest slots that purity finds for the rows `embedded`, in the whole pool.
+    """Tabulate the nearest slots that purity finds in the whole pool for the rows `embedded`.
 
     `embedding_neighbours` has a row for each variant, point and rank. Its `point` and `neighbour` count through the
     rows of `embedding`, and then on through `embedding_outside`, which describes the neighbours that are not embedded.

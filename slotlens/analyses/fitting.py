@@ -27,11 +27,11 @@ from slotlens.store.slot_set import SlotSet
 
 
 class Split(NamedTuple):
-    """Masks of rows that never part an image, or a clip."""
+    """A split into rows for fitting and for testing. Its masks never divide an image, or a clip."""
 
     is_test: np.ndarray
     halves: list[np.ndarray]
-    """Each holds a random half of the units for testing, and of the others."""
+    """The masks for intervals. Each picks a random half of the test images or clips, and half of the others."""
 
     @classmethod
     def of(cls, pool: SlotSet) -> "Split":
@@ -42,7 +42,7 @@ class Split(NamedTuple):
         return Split(self.is_test[rows], [half[rows] for half in self.halves])
 
     def fitting_rows(self, most: int) -> np.ndarray:
-        """The row numbers for fitting: a seeded sample, where there are more than `most`."""
+        """Return the row numbers for fitting, or a seeded sample of them where there are more than `most`."""
         return np.sort(random_stream("fitting rows").permutation(np.flatnonzero(~self.is_test))[:most])
 
 
@@ -52,7 +52,7 @@ class Value(NamedTuple):
     by: str
     value: float
     differences: np.ndarray
-    """(splits,): its value on one half, less that on the other. NaN for a value that has no interval."""
+    """(splits,): the value on one half minus that on the other. It is NaN for a value that has no interval."""
     n: int
     floor: float = 0
 
@@ -60,13 +60,13 @@ class Value(NamedTuple):
     def of(
         cls, key: tuple[str, str, str], statistic: Callable[[np.ndarray], float], rows: np.ndarray, split: Split
     ) -> "Value":
-        """`statistic` takes a mask of rows. The value is that for `rows`, and `key` is (metric, variant, by)."""
+        """Evaluate `statistic`, a function of a mask, on `rows` and their halves. `key` is (metric, variant, by)."""
         differences = [statistic(rows & half) - statistic(rows & ~half) for half in split.halves]
         return cls(*key, statistic(rows), np.array(differences or [np.nan]), int(rows.sum()))
 
 
 class LeftOut(NamedTuple):
-    """Why the slots cannot serve a measure, or one factor of it."""
+    """The reason why a measure, or one factor of it, cannot be computed on these slots."""
 
     metric: str
     reason: str
@@ -77,16 +77,16 @@ CONTROLS: dict[str, Callable[[SlotSet], SlotSet]] = {
     "shuffled": lambda pool: shuffled(pool, within=pool.groups),
     "rotated": rotated,
 }
-"""Like the untrained network, these are applied to each task's earliest task pair."""
+"""Like the untrained network, these controls are applied to each task's earliest task pair."""
 
 
 def fitted(name: str, fit: Fit, controls: Sequence[str] = ()) -> Analysis:
-    """The analysis that applies `fit` to each task pair, to the untrained network, and to these of `CONTROLS`."""
+    """Return an analysis that applies `fit` to each task pair, the untrained network, and the named `CONTROLS`."""
     return Analysis(name, partial(_apply, fit, tuple(controls)), ("equal_n",), by_task_pair=True)
 
 
 def as_tables(found: Iterable[tuple[str, Value | LeftOut]]) -> Tables:
-    """The tables for values that come with their task pairs. The task pair `all` gets the mean over those."""
+    """Tabulate values that come with their task pairs. The task pair `all` gets the mean over those."""
     values: dict[tuple[str, str, str], dict[str, Value]] = defaultdict(dict)
     reasons = []
     for pair, each in found:
@@ -105,7 +105,7 @@ def as_tables(found: Iterable[tuple[str, Value | LeftOut]]) -> Tables:
 
 
 def mean_of(values: Sequence[Value]) -> Value:
-    """The mean has the smallest n. Halves are shared, so its interval knows that checkpoints saw the same images."""
+    """Average values, and keep the smallest n. They share halves, so the interval allows for images seen twice."""
     return values[0]._replace(
         value=float(np.mean([each.value for each in values])),
         differences=np.mean([each.differences for each in values], axis=0),
@@ -130,7 +130,7 @@ def _apply(fit: Fit, controls: Sequence[str], context: AnalysisContext) -> Table
 
 
 def _controls(context: AnalysisContext, controls: Sequence[str]) -> Iterator[tuple[Callable[[str], str], SlotSet]]:
-    """Each pool comes with the function that names its variants."""
+    """Yield each control's slots, with the function that names its variants."""
     pool = context.pool
     if context.equal_n:
         yield at_equal_n, pool.cut_to(context.equal_n)

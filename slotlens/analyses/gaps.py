@@ -1,4 +1,4 @@
-"""What a lineage's extractions lack, and which analyses that switches off or weakens."""
+"""These notes say what a lineage's extractions lack, and which analyses that switches off or weakens."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ FEWEST_CLIPS = 10
 
 
 def gaps(context: AnalysisContext, with_controls: bool) -> Iterator[str]:
-    """Sentences with `{}` for the model's name."""
+    """Yield a sentence for each thing that is lacking, with `{}` for the model's name."""
     extractions = list(context.extractions.values())
     manifests = [each.manifest for each in extractions]
     matching, has_labels = manifests[0].matching, any(info.values for info in context.factors.values())

@@ -49,7 +49,7 @@ def analyse_gates(context: AnalysisContext) -> Tables:
 
 
 def plain_rho(pool: SlotSet) -> Iterator[Measurement]:
-    """Rho without intervals or further controls: of the mean gates, the last iteration's, and the standardised mean."""
+    """Yield rho without intervals: of the mean gates, of the last iteration's, and of the standardised mean."""
     mean = pool.gates()
     for variant, gates in ((PAPER, mean), (LAST_ITERATION, pool.gates(-1)), (STANDARDISED, mean)):
         yield from same_and_different(pool, gate_ranks(pool, gates, variant), variant)
@@ -62,7 +62,7 @@ def gate_ranks(pool: SlotSet, gates: np.ndarray, variant: str) -> np.ndarray:
 def same_and_different(
     pool: SlotSet, ranks: np.ndarray, variant: str, types: np.ndarray | None = None, among: np.ndarray | None = None
 ) -> list[Measurement]:
-    """Mean rho over pairs with all factors equal, and over the other pairs. `among` is a mask of rows."""
+    """Return the mean rho over pairs with all factors equal, and over the other pairs. `among` is a mask of rows."""
     same = _sums(pool, ranks, pool.object_types if types is None else types, among)
     everything = _sums(pool, ranks, np.zeros(len(pool), dtype=np.int64), among)
     return [*_rows(pool, same, variant, SAME), *_rows(pool, everything - same, variant, DIFFERENT)]
@@ -75,7 +75,7 @@ def rho_with_intervals(
 
 
 def _with_intervals(pool: SlotSet, measure: Callable[[np.ndarray | None], Iterable[Measurement]]) -> list[Measurement]:
-    """`measure` takes a mask of rows, or None for all."""
+    """Return the rows of `measure` with their intervals. `measure` takes a mask of rows, or None for all."""
     first, second = ([[row.value for row in measure(half == side)] for half in pool.halves] for side in (True, False))
     margins = margin_between(list(np.subtract(first, second)))
     return [row.within(margin) for row, margin in zip(measure(None), margins, strict=True)]
@@ -95,7 +95,7 @@ def _controls(context: AnalysisContext, ranks: np.ndarray) -> Iterator[Measureme
 
 
 def _one_factor(pool: SlotSet, ranks: np.ndarray, variant: str) -> list[Measurement]:
-    """Rho over the pairs that differ in the named factor and agree in all others."""
+    """Return, for each factor, rho over the pairs that differ in it and agree in all others."""
     nothing, codes = np.zeros(len(pool), dtype=np.int64), pool.factor_codes
     others = {name: joint_codes(nothing, *(codes[other] for other in codes if other != name)) for name in codes}
 
@@ -108,7 +108,7 @@ def _one_factor(pool: SlotSet, ranks: np.ndarray, variant: str) -> list[Measurem
 
 
 def _noise_ceiling(pool: SlotSet, ranks: np.ndarray, again: SlotSet, ranks_again: np.ndarray) -> list[Measurement]:
-    """The very same object, from another start."""
+    """Return rho between two slots of the very same object, which started from different noise."""
     first, second = same_objects(pool, again, ["task_pair"])
     usable = varies(ranks)[first] & varies(ranks_again)[second]
     rho = np.empty(len(first))
@@ -149,7 +149,7 @@ def _selections(pool: SlotSet) -> list[tuple[str, np.ndarray]]:
 
 
 def _shuffle_within(groups: np.ndarray) -> np.ndarray:
-    """A permutation that keeps each row in its group."""
+    """Return a random permutation that keeps each row in its group."""
     order = np.empty(len(groups), dtype=np.int64)
     order[np.argsort(groups, kind="stable")] = np.lexsort((random_stream("shuffled").random(len(groups)), groups))
     return order

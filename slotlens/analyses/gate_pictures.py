@@ -1,4 +1,4 @@
-"""What the gate figures draw."""
+"""These functions compute the tables that the gate figures draw."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ RHO_EDGES = np.linspace(-1, 1, 101)
 
 
 def rho_histogram(pool: SlotSet, ranks: np.ndarray) -> pd.DataFrame:
-    """The distribution of rho inside task pairs, over pairs of slots drawn uniformly."""
+    """Return a histogram of rho inside task pairs, over pairs of slots drawn uniformly."""
     tables = []
     for by, kinds in ((SAME, joint_codes(pool.groups, pool.object_types)), (DIFFERENT, pool.groups)):
         first, second = _sample_pairs(kinds)
@@ -40,7 +40,7 @@ def _sample_pairs(kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def gates_by_type(pool: SlotSet, gates: np.ndarray) -> pd.DataFrame:
-    """Mean z of each object type in the first task pair, a column `z<d>` for each dimension."""
+    """Return the mean z of each object type in the first task pair, with a column `z<d>` for each dimension."""
     part = pool.where(task_pair=pool.pairs[0])
     columns = pd.DataFrame(gates[pool.groups == 0]).add_prefix("z")
     by_type = columns.groupby([part.rows[name] for name in pool.factors]).mean().reset_index()

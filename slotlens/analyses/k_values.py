@@ -1,4 +1,4 @@
-"""Which k to compute: the user's if the store can meet them, or defaults shrunk to fit."""
+"""The values of k are the user's if the store can meet them, or else defaults that are shrunk to fit."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,9 +15,9 @@ CURVE_KS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 class KValues(NamedTuple):
     reported: list[int]
     computed: list[int]
-    """The reported ones, and more below the largest, for curves."""
+    """The reported values of k, and more below the largest, for curves."""
     headline: int
-    """The reported one nearest to 10, for text and for figures that show one k."""
+    """The reported k that is nearest to 10, for text and for figures that show one k."""
     notes: list[str]
 
 
@@ -44,6 +44,6 @@ def choose_ks(pools: Sequence[Sequence[Extraction]], requested: Sequence[int] | 
 
 
 def _largest_k(pool: Sequence[Extraction]) -> int:
-    """Eq. 1 searches the other task pairs. With a single one, only Eq. 2 is computed."""
+    """Return the largest possible k. Eq. 1 searches the other task pairs; with a single one, only Eq. 2 is computed."""
     sizes = [each.foreground_slots for each in pool]
     return min(sizes) and sum(sizes) - (max(sizes) if len(sizes) > 1 else 1)

@@ -29,7 +29,7 @@ class Measurement(NamedTuple):
 def mean_over_images(
     metric: str, variant: str, task_pair: str, per_image: np.ndarray, clips: np.ndarray | None = None
 ) -> Measurement:
-    """The mean and its interval, which is over `clips` if they are given. `n` counts the images that have a value."""
+    """Return the mean and its interval, which is over `clips` if they are given. `n` counts the images with a value."""
     has_value = ~np.isnan(per_image)
     values = per_image[has_value]
     mean, low, high = mean_interval(values)

@@ -18,7 +18,7 @@ from slotlens.store.slot_set import SlotSet
 
 
 class Means(NamedTuple):
-    """One measure over all slots, and then over each task pair's. Each field is (1 + pairs, ks)."""
+    """One measure's means over all slots, and then over each task pair's. Each field is (1 + pairs, ks)."""
 
     values: np.ndarray
     margins: np.ndarray
@@ -28,17 +28,17 @@ class Means(NamedTuple):
 
 
 class Halves(NamedTuple):
-    """Where a search inside the query's own half of the images would end up, for each split."""
+    """The neighbours that a search inside the query's own half of the images would find, for each split."""
 
     places: list[np.ndarray]
-    """(queries, half of the largest k): places in the query's list of neighbours."""
+    """(queries, half of the largest k): indices into the query's list of neighbours."""
     counts: list[np.ndarray]
-    """(queries,): how many of those places are real."""
+    """(queries,): how many of the query's neighbours lie in its half. Any further indices are padding."""
 
 
 @dataclass(frozen=True)
 class NeighbourMeasures:
-    """Both measures for every label, task pair and k, from one search. A k that the pool cannot meet gives NaN."""
+    """Eq. 1 and Eq. 2 for every label, task pair and k, from one search. A k that the pool cannot meet gives NaN."""
 
     pool: SlotSet
     ks: Sequence[int]
@@ -58,16 +58,16 @@ class NeighbourMeasures:
 
     @cached_property
     def similarity(self) -> np.ndarray:
-        """(queries, ks): Eq. 1 for each."""
+        """(queries, ks): each query's inter-task similarity (Eq. 1)."""
         return self._at_each_k(self._found[1].similarity, self._largest_k_across)
 
     def purity(self, labels: np.ndarray) -> np.ndarray:
-        """(queries, ks): Eq. 2 for each."""
+        """Return each query's purity (Eq. 2), as (queries, ks)."""
         return self._at_each_k(self._neighbourhoods.agreement(labels), self._neighbourhoods.rows.shape[1])
 
     @cached_property
     def means(self) -> dict[tuple[str, str], Means]:
-        """Eq. 1, and then each label's purity, by `metric` and `by`."""
+        """The means of Eq. 1, and then of each label's purity, keyed by `metric` and `by`."""
         similarity = self._similarity_means(self._found[1], self._largest_k_across, self.pool)
         purities = {(PURITY, by): self._purity_means(labels) for by, labels in self.labels.items()}
         return {(SIMILARITY, "task_pair"): similarity, **purities}
@@ -77,12 +77,12 @@ class NeighbourMeasures:
             yield from self._rows(metric, variant, by, means, -1 if metric == SIMILARITY else 0)
 
     def within_task_rows(self, variant: str) -> Iterator[Measurement]:
-        """Eq. 1 with the neighbours taken from the slot's own task pair."""
+        """Return the rows of Eq. 1 with the neighbours taken from the slot's own task pair."""
         means = self._similarity_means(self._found[0], np.bincount(self.pool.groups).min() - 1, self.pool)
         return self._rows(SIMILARITY, variant, "task_pair", means, -1)
 
     def rows_towards(self, other: SlotSet, variant: str) -> Iterator[Measurement]:
-        """Eq. 1 with the neighbours taken from the same task pair of another pool, which has the same images."""
+        """Return Eq. 1's rows, with neighbours from the same task pair of another pool that has the same images."""
         queries, found = self.sample.rows, Neighbours.empty(len(self.sample.rows), self._depth)
         for place in range(len(self.pool.pairs)):
             own = self.pool.groups[queries] == place
@@ -91,17 +91,17 @@ class NeighbourMeasures:
         return self._rows(SIMILARITY, variant, "task_pair", means, -1)
 
     def relabelled_rows(self, order: np.ndarray, variant: str) -> Iterator[Measurement]:
-        """Purity when each row gets the labels of the row that `order` names."""
+        """Yield the purity that results when each row gets the labels of the row that `order` names."""
         for by, labels in self.labels.items():
             yield from self._rows(PURITY, variant, by, self._purity_means(labels[order]), 0)
 
     def chance_rows(self, variant: str) -> Iterator[Measurement]:
-        """These follow exactly from the labels, and have no interval."""
+        """Yield the chance levels of purity. They follow exactly from the labels, and have no interval."""
         for by, chance in self._chance.items():
             yield from self._cells(PURITY, variant, by, chance, self.sample.sizes)
 
     def adjusted_rows(self, variant: str) -> Iterator[Measurement]:
-        """(purity - chance) / (1 - chance)."""
+        """Yield purity adjusted for chance: (purity - chance) / (1 - chance)."""
         for by, chance in self._chance.items():
             (values, margins, errors), headroom = self.means[PURITY, by], np.where(chance < 1, 1 - chance, np.nan)
             adjusted = Means((values - chance) / headroom, margins / headroom, errors / headroom)
@@ -123,7 +123,7 @@ class NeighbourMeasures:
 
     @property
     def _depth(self) -> int:
-        """For intervals, so deep that k / 2 neighbours lie in the query's half, for all but about 1 in 10,000."""
+        """The search depth. For intervals, it puts k / 2 neighbours in the query's half, bar about 1 in 10,000."""
         k = max(self.ks)
         return k + 4 * math.isqrt(k) + 8 if self.has_intervals else k
 
@@ -133,7 +133,7 @@ class NeighbourMeasures:
 
     @cached_property
     def _found(self) -> tuple[Neighbours, Neighbours]:
-        """Inside each query's task pair, and across the others."""
+        """Each query's neighbours inside its own task pair, and those across the other task pairs."""
         return search_groups(self.pool.unit, self.pool.groups, self._depth, self._keys, self.sample.rows)
 
     @cached_property
@@ -152,7 +152,7 @@ class NeighbourMeasures:
         return self._means(found.similarity[:, :limit], self._halves(found.rows[:, :limit], searched), are_shares=False)
 
     def _means(self, ranked: np.ndarray, halves: Halves | None, are_shares: bool) -> Means:
-        """`ranked` is (queries, depth), a value for each neighbour."""
+        """Average `ranked`, which is (queries, depth) with a value for each neighbour, at each k."""
         per_query = self._at_each_k(ranked, ranked.shape[1])
         errors = self.sample.errors(per_query, are_shares)
         margins = np.nan if halves is None else self._margins(ranked, halves)
@@ -170,7 +170,7 @@ class NeighbourMeasures:
         return halves
 
     def _margins(self, ranked: np.ndarray, halves: Halves) -> np.ndarray:
-        """(1 + pairs, ks). Half of the slots with half of the k cover the same neighbourhood.
+        """Return the half-widths, (1 + pairs, ks). Half of the slots with half of the k cover the same neighbourhood.
 
         Each half has its own queries, so the sampling error is part of the margin.
         """
@@ -184,7 +184,7 @@ class NeighbourMeasures:
         return margin_between(differences)
 
     def _at_each_k(self, ranked: np.ndarray, limit: int) -> np.ndarray:
-        """(queries, depth) values of ranked neighbours to their (queries, ks) means, for each k up to `limit`."""
+        """Average (queries, depth) values of ranked neighbours into (queries, ks). A k above `limit` gives NaN."""
         if limit < min(self.ks):
             return np.full((len(ranked), len(self.ks)), np.nan)
         return np.where(np.array(self.ks) <= limit, running_means(ranked[:, : max(self.ks)], self.ks), np.nan)
@@ -196,7 +196,7 @@ class NeighbourMeasures:
             yield from self._cells(metric + SAMPLING_ERROR, variant, by, means.errors, self.sample.counts)
 
     def _cells(self, metric: str, variant: str, by: str, values: np.ndarray, counts: np.ndarray) -> list[Measurement]:
-        """For values (1 + pairs, ks), which rest on `counts` slots of each pair."""
+        """Make a row of the table for each of `values` (1 + pairs, ks), which rest on `counts` slots of each pair."""
         pairs = zip([ALL, *map(str, self.pool.pairs)], [counts.sum(), *counts], values, strict=True)
         return [
             Measurement(metric, variant, pair, value, n, by, k)

@@ -1,4 +1,4 @@
-"""Finding the same images and objects in two sets of slots."""
+"""These functions find the same images and objects in two sets of slots."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from slotlens.store.slot_set import SlotSet
 
 
 def image_folds(*pools: SlotSet) -> list[np.ndarray]:
-    """For each pool, (rows,): 0 or 1, by turns through the images in the order of their numbers, or through clips."""
+    """Return each pool's folds, (rows,). Images, or clips, are given to fold 0 and fold 1 by turns, in sorted order."""
     if all(pool.has_clips for pool in pools):
         numbers = [clip_names(pool.rows).to_numpy(str) for pool in pools]
     else:
@@ -21,7 +21,7 @@ def image_folds(*pools: SlotSet) -> list[np.ndarray]:
 
 
 def contradiction(first: SlotSet, second: SlotSet) -> str | None:
-    """Why two task pairs of one task cannot be numbering the same images and objects, if their factors show that."""
+    """Say why two task pairs of one task cannot be numbering the same images and objects, if their factors show it."""
     left, right = same_objects(first, second)
     factors = _shared_factors(first, second)
     for name in factors:
@@ -39,7 +39,7 @@ def contradiction(first: SlotSet, second: SlotSet) -> str | None:
 
 
 def same_objects(first: SlotSet, second: SlotSet, columns: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
-    """Row indices into each pool of the objects that both matched, in images of the same task."""
+    """Return the row numbers, in each pool, of the objects that both matched in images of the same task."""
     keys = ["task", "image", "object", *columns]
     left, right = (
         pool.rows.assign(task=pool.tasks, row=np.arange(len(pool))).loc[
@@ -52,7 +52,7 @@ def same_objects(first: SlotSet, second: SlotSet, columns: Sequence[str] = ()) -
 
 
 def same_types(first: SlotSet, second: SlotSet) -> tuple[np.ndarray, np.ndarray]:
-    """As `same_objects`, for one task pair without object numbers: objects that their labels tell apart in an image."""
+    """Pair rows like `same_objects`, for one task pair without object numbers, by labels unique in their image."""
     factors = _shared_factors(first, second)
     left, right = (
         _as_text(pool, factors).drop_duplicates(keep=False).reset_index(names="row") for pool in (first, second)
@@ -68,5 +68,5 @@ def _shared_factors(first: SlotSet, second: SlotSet) -> list[str]:
 
 
 def _as_text(pool: SlotSet, factors: Sequence[str]) -> pd.DataFrame:
-    """The images and their labels. One model's table may have 1 and `Red` where another's has `1` and `red`."""
+    """Return the images, and their labels as text. One table may have 1 and `Red` where another has `1` and `red`."""
     return pool.rows[["image"]].assign(**{name: pool.rows[name].astype(str).str.casefold() for name in factors})

@@ -1,4 +1,4 @@
-"""How often the objects of a clip keep their slots."""
+"""Slot persistence says how often the objects of a clip keep their slots."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from slotlens.store.slot_set import SlotSet
 
 
 def persistence(pool: SlotSet, split: Split) -> Iterator[Value | LeftOut]:
-    """`n` counts the steps of an object from one frame to the next."""
+    """Yield slot persistence and its chance level. `n` counts the steps of an object from one frame to the next."""
     if (frames := pool.frames) is None:
         yield LeftOut(PERSISTENCE, "The slots have no columns `video` and `frame`.")
         return

@@ -36,7 +36,7 @@ def analyse_probes(context: AnalysisContext) -> Tables:
 
 
 def probe(before: SlotSet, after: SlotSet, factor: str, name: str) -> Iterator[Measurement]:
-    """Accuracy for a label, or R^2 for a continuous factor. Images, or clips, go by turns to fitting and to testing.
+    """Yield a probe's accuracy, or R^2 for a continuous factor. Images, or clips, go by turns to fitting and testing.
 
     The interval is over the test images, for the probe as it was fitted.
     """

@@ -1,4 +1,4 @@
-"""What the number of slots does to a value: purity against n, models at equal n, and values from a handful."""
+"""Values depend on the number of slots, n. This module traces purity against n, equalises n, and hides tiny samples."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ FEWEST_ON_A_CURVE = 50
 
 
 def equal_sizes(pools: Sequence[Sequence[Extraction]]) -> list[int | None]:
-    """For each pool, the size of the smallest with the same task pairs. All are None if no pool would be cut."""
+    """Return for each pool the size of the smallest with the same task pairs. All are None if none would be cut."""
     sizes = pd.Series([sum(each.foreground_slots for each in pool) for pool in pools])
     pairs = np.array([",".join(each.manifest.task_pair for each in pool) for pool in pools])
     smallest = sizes.groupby(pairs).transform("min")
@@ -40,7 +40,7 @@ def equal_sizes(pools: Sequence[Sequence[Extraction]]) -> list[int | None]:
 
 
 def analyse_equal_n(context: AnalysisContext) -> Tables:
-    """The values by which models are compared, from a pool that is cut to the common size."""
+    """Compute the values by which models are compared, from a pool that is cut to the common size."""
     if context.equal_n is None:
         return {}
     paper = _measures(context, context.pool.cut_to(context.equal_n), context.ks)
@@ -51,7 +51,7 @@ def analyse_equal_n(context: AnalysisContext) -> Tables:
 
 
 def analyse_purity_against_n(context: AnalysisContext) -> Tables:
-    """Purity among half of the slots, a quarter, and so on: by task pair as in the paper, by factor without copies."""
+    """Compute purity in 1/2, 1/4, ... of the slots: by task pair as in the paper, and by factor without copies."""
     rows: list[Measurement] = []
     for count in (len(context.pool) >> halving for halving in range(HALVINGS, 0, -1)):
         if count >= max(FEWEST_ON_A_CURVE, 2 * context.headline_k):

@@ -44,7 +44,7 @@ MEASURES = {
 
 
 def recovered_shares(metrics: pd.DataFrame) -> pd.DataFrame:
-    """For each strategy: (its score - sequential's) / (the score when first learned - sequential's).
+    """Compute each strategy's recovered share: (its score - sequential's) / (score when first learned - sequential's).
 
     Both lineages must start from the same checkpoint, which the column `root` identifies. Where sequential training
     forgot nothing beyond its interval, the share is NaN. So it is, with n = 0, where the three rest on unlike numbers
@@ -84,7 +84,7 @@ def _means(pair: TaskPair, extraction: Extraction) -> Iterator[Measurement]:
 
 
 def _mean(metric: str, variant: str, pair: str, values: pd.Series, table: pd.DataFrame) -> Measurement:
-    """`values` belong to the rows of `table`. A score of whole clips is read from each clip's first row."""
+    """Average `values`, which belong to the rows of `table`. A whole clip's score is read from its first row."""
     values = values.reindex(table.index)
     if "video" not in table:
         return mean_over_images(metric, variant, pair, values.to_numpy())
@@ -114,7 +114,7 @@ def _left_out(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[LeftOut]:
 
 
 def _seen_averages(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
-    """The mean over tasks 0 to j of the model trained up to j, where all of them are shown."""
+    """Yield the mean score over tasks 0 to j of the model trained up to j, where all of them are shown."""
     for trained in sorted({pair.trained for pair in scores}):
         seen = [TaskPair(evaluated=task, trained=trained) for task in range(trained + 1)]
         if all(pair in scores for pair in seen):
@@ -126,7 +126,7 @@ def _seen_averages(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement
 
 
 def _forgetting(scores: dict[TaskPair, pd.DataFrame]) -> Iterator[Measurement]:
-    """How much worse Ei/Tj is than Ei/Ti, image by image. Positive is worse, for MSE too."""
+    """Yield how much worse Ei/Tj is than Ei/Ti, image by image. Positive is worse, for MSE too."""
     for pair, later in scores.items():
         learned = scores.get(TaskPair(evaluated=pair.evaluated, trained=pair.evaluated))
         if pair.evaluated < pair.trained and learned is not None:

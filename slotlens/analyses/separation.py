@@ -19,7 +19,7 @@ DENSITY_EDGES = np.linspace(-1, 1, 8001)
 
 
 def analyse_separation(context: AnalysisContext) -> Tables:
-    """In brief: the values over all slots, without intervals, and only the controls that need no further pass."""
+    """Compute Eq. 1, Eq. 2 and their controls. A `brief` context gets pooled values, no intervals, fewer controls."""
     paper = NeighbourMeasures(context.pool, context.ks, context.query_share, has_intervals=not context.brief)
     rows = [
         *paper.measurements(PAPER),
@@ -32,7 +32,7 @@ def analyse_separation(context: AnalysisContext) -> Tables:
 
 
 def barring(context: AnalysisContext, paper: NeighbourMeasures) -> dict[str, NeighbourMeasures]:
-    """The variants that keep every slot, and bar some neighbours: its own copies, its twins, or its clip."""
+    """Return the variants that keep every slot but bar some neighbours: its own copies, its twins, or its clip."""
     pool, variants = paper.pool, {}
     if not context.contradictions:
         has_copies = pool.repeats_images or pool.has_clips
@@ -45,7 +45,7 @@ def barring(context: AnalysisContext, paper: NeighbourMeasures) -> dict[str, Nei
 
 
 def _references(context: AnalysisContext, paper: NeighbourMeasures) -> Iterator[Measurement]:
-    """What the paper's values should be read against, from the same slots."""
+    """Yield the reference values, such as chance, that the paper's values should be read against."""
     yield from paper.within_task_rows("within_task")
     yield from paper.chance_rows("chance")
     yield from paper.adjusted_rows("adjusted")
@@ -76,7 +76,7 @@ def _controls(context: AnalysisContext, paper: NeighbourMeasures, variants: Iter
 
 
 def _histogram(paper: NeighbourMeasures, k: int) -> pd.DataFrame:
-    """Of Eq. 1, in fine bins, so that a figure can merge them to suit its range. Empty ones are left out."""
+    """Bin Eq. 1 finely, so that a figure can merge bins to suit its range. Empty bins are left out."""
     similarity, weights = paper.similarity[:, paper.ks.index(k)], paper.sample.weights
     has_value = ~np.isnan(similarity)
     counts = np.histogram(similarity[has_value], DENSITY_EDGES, weights=weights[has_value] / weights.mean())[0]

@@ -10,7 +10,7 @@ from slotlens.store.slot_set import SlotSet
 
 
 def snapshot(pool: SlotSet, k: int) -> pd.DataFrame:
-    """Values pooled over the probe set's tasks."""
+    """Return the measures, pooled over all tasks of the slots, as rows of the metrics table."""
     rows = [*NeighbourMeasures(pool, [k]).measurements(PAPER)]
     if pool.has_object_factors:
         rows += NeighbourMeasures(pool, [k], keys=pool.object_types).measurements("no_twins")

@@ -1,4 +1,4 @@
-"""What every public function shares: its plug-ins, and messages in the words of whoever called it."""
+"""Every public function shares these helpers, which load plug-ins, check arguments and word messages for the caller."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -39,14 +39,14 @@ def as_path(value: Any, name: str) -> Path:
 
 
 def as_list(value: Any) -> list[Any]:
-    """One value, several, or None, as a list."""
+    """Return one value, several, or None, as a list."""
     if value is None:
         return []
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
 
 
 def whole_number(value: Any, name: str, least: int = 1, most: int = 2**32 - 1) -> int:
-    """A command's parser checks this for its own callers."""
+    """Check that an argument is a whole number in range. For a command, the parser has already done so."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise SlotlensError(f"`{name}` cannot be {value!r}. Give a whole number from {least} to {most:,}.")
     return int(value)

@@ -40,7 +40,7 @@ def load(
     trust: bool = False,
     plugins: Plugins = None,
 ) -> nn.Module:
-    """A checkpoint's model in evaluation mode, on the CPU, for images (images, 3, height, width) in [0, 1].
+    """Load a checkpoint's model in evaluation mode, on the CPU, for images (images, 3, height, width) in [0, 1].
 
     A slot model returns `(grouping, decoded)`, with `grouping.slots`, `decoded.masks` and `decoded.reconstruction`.
     For a module of your own, `model` builds it, and the result holds it as `.network`.
@@ -153,7 +153,7 @@ def extract(
 
 
 def _interface(**given: Any) -> dict[str, Any]:
-    """The keys of `Interface` that were given."""
+    """Check the keys of `Interface`, and return those that were given."""
     interface = {key: value for key, value in given.items() if value is not None}
     for key, value in interface.items():
         if key.endswith("_range"):
@@ -175,7 +175,7 @@ def _transform(given: Any) -> str | None:
 
 
 def _text(value: Any, separator: str = ",") -> str | None:
-    """A value or a list of them, as the command line would spell it."""
+    """Spell a value, or a list of them, as the command line would."""
     return None if value is None else separator.join(map(str, as_list(value)))
 
 

@@ -139,7 +139,7 @@ def figure(
     exact: bool = False,
     plugins: Plugins = None,
 ) -> Figure:
-    """One of the report's figures, as a matplotlib figure at its printed size.
+    """Return one of the report's figures, as a matplotlib figure at its printed size.
 
     `name` is its file name without the suffix, such as `homogeneity`. `store` may also be a report's folder, a
     study's too, or what `analyse` returned. The other arguments are the options of `slotlens report`, whose cached
@@ -177,7 +177,7 @@ def _style(venue: str, width: str | float, source: StyleSource) -> Style:
 
 
 def _refuse_options(options: Mapping[str, Any], subject: str) -> None:
-    """Results that exist cannot follow an option of the analysis, so it must have its default."""
+    """Refuse any option of the analysis that is not at its default, since finished results cannot follow it."""
     defaults = analyse.__wrapped__.__kwdefaults__  # type: ignore[attr-defined]
     for name, value in options.items():
         if value is not None and (defaults[name] is None or value != defaults[name]):
@@ -186,7 +186,7 @@ def _refuse_options(options: Mapping[str, Any], subject: str) -> None:
 
 
 def _lacking_plugins(results: Results) -> list[str]:
-    """These plug-ins took part in a saved report, and are not in use now."""
+    """Name the plug-ins that took part in a saved report, and are not in use now."""
     in_use = {plugin.name for plugin in plugin_tables.active()}
     return [each["name"] for each in results.provenance.get("plugins", ()) if each["name"] not in in_use]
 
@@ -209,5 +209,5 @@ def _needs_of(name: str) -> dict[str, Any]:
 
 
 def _kind_of(name: str, kinds: Iterable[str]) -> str | None:
-    """A figure's name is its kind, alone or with a suffix after a hyphen."""
+    """Return the kind of figure that a name belongs to. A name is its kind, alone or with a suffix after a hyphen."""
     return max((kind for kind in kinds if f"{name}-".startswith(f"{kind}-")), key=len, default=None)

@@ -39,7 +39,7 @@ def doctor() -> None:
 
 
 def faiss_builds() -> dict[str, str]:
-    """The version of each installed one, such as faiss-cpu, faiss-gpu-cu12, or conda's faiss."""
+    """Return the version of each installed FAISS build, such as faiss-cpu, faiss-gpu-cu12, or conda's faiss."""
     names = {re.sub(r"[-_.]+", "-", each.name or "").lower(): each.version for each in distributions()}
     return {name: names[name] for name in sorted(names) if re.fullmatch(r"faiss(-(cpu|gpu)(-.+)?)?", name)}
 
@@ -63,7 +63,7 @@ def clashes(builds: list[str], system: str) -> list[str]:
 
 
 def _neighbour_backend() -> str:
-    """Asked in another process, since a broken FAISS takes its process with it."""
+    """Ask another process which backend the search uses, since a broken FAISS crashes the process that imports it."""
     code = "from slotlens.measures.neighbours import best_backend; print(best_backend())"
     answer = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=False)
     return answer.stdout.strip() if answer.returncode == 0 else "FAISS crashes when it is imported: install it again"

@@ -35,7 +35,7 @@ class ConceptSettings(Fit):
     tau_t: PositiveFloat = 100
     tau_p: PositiveFloat = 10
     alpha: NonNegativeFloat = 10
-    """This is the weight of L_p."""
+    """The weight of L_p, the primitive loss."""
 
     optimiser: Literal["sgd", "adam"] = "adam"
     epochs: int = Field(default=50, gt=0)
@@ -50,13 +50,13 @@ class ConceptSettings(Fit):
 
 class Selection(NamedTuple):
     primitives: Tensor
-    """(images, width)."""
+    """(images, width): each image's primitive, the weighted sum of its mapped slots."""
     weights: Tensor
-    """(images, slots)."""
+    """(images, slots): each slot's weight in that sum."""
 
 
 class Selector(nn.Module):
-    """M = tanh(Linear(LN(slots))); w = softmax(tau_t / sqrt(width) * M . key); primitive = sum_j w_j M_j."""
+    """The selector mixes M = tanh(Linear(LN(slots))) into sum_j w_j M_j; w = softmax(tau_t / sqrt(width) M . key)."""
 
     def __init__(self, width: int, rule: str, tau: float) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class Selector(nn.Module):
 
 
 class MixingDecoder(nn.Module):
-    """R_n = sum_j A_jn MLP(S_j + p_n), where the slots' attention A sums to 1 over j."""
+    """The decoder computes patch n as R_n = sum_j A_jn MLP(S_j + p_n), where the attention A sums to 1 over slots j."""
 
     def __init__(self, width: int, patches: int, features: int, layers: int) -> None:
         super().__init__()
@@ -95,7 +95,7 @@ class MixingDecoder(nn.Module):
 
 
 class ConceptModel(Autoencoder):
-    """It reconstructs features and no image, and its masks are its attention."""
+    """The concept module reconstructs features rather than images, and its masks are its attention."""
 
     channels_last = False
 

@@ -12,12 +12,12 @@ from slotlens.settings import Settings
 
 class FewShotSettings(Settings):
     episodes: int = Field(default=300, ge=0, le=100_000)
-    """Each suite gets this many. 0 leaves the test out."""
+    """The number of episodes for each suite. 0 leaves the test out."""
     ways: int = Field(default=10, ge=2)
     shots: PositiveInt = 10
     queries: PositiveInt = 10
     seed: int = 42
-    """This is apart from the run's seed, so that all learners meet the same episodes."""
+    """The seed of the episodes. It is separate from the run's, so that all learners meet the same ones."""
 
     def __str__(self) -> str:
         return f"{self.episodes} episodes, {self.ways}-way {self.shots}-shot with {self.queries} queries a class"
@@ -48,7 +48,7 @@ def draw_episodes(labels: np.ndarray, settings: FewShotSettings) -> np.ndarray:
 
 
 def episode_accuracies(features: np.ndarray, episodes: np.ndarray, shots: int, copies: Any = None) -> np.ndarray:
-    """Return (episodes,). A query goes to the largest dot product with the mean of a class's unit supports.
+    """Return accuracies (episodes,). A query picks the class whose mean unit support has the largest dot product.
 
     `copies`, sparse (images, images), marks the supports that a query's means leave out, unless that is all of a class.
     """

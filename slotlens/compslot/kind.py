@@ -18,7 +18,7 @@ from slotlens.runs.kinds import RecipeKind
 from slotlens.store.schema import MID_TASK
 
 _READABLE: set[tuple[str, str]] = set()
-"""This process has checked these data already, and remembers so since each line of a study asks."""
+"""The data sets that this process has already checked. They are remembered, since each line of a study asks."""
 
 
 def identify_files(recipe: CompslotRecipe) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def check_recipe(recipe: CompslotRecipe) -> None:
 
 
 def _read_all(files: list[Path]) -> None:
-    """Mending an image changes the data's identity, so one that fails hours into a run would cost the whole run."""
+    """Open every image now. Mending one changes the data's identity, so a late failure would cost the whole run."""
     with ThreadPoolExecutor() as threads, progress_bar("Checking images", len(files)) as bar:
         for _ in threads.map(lambda file: open_rgb(file).size, files):
             bar.advance()

@@ -28,7 +28,7 @@ Finish = Callable[[], None]
 
 class LabelledBatch(NamedTuple):
     images: Tensor
-    """(images, 3, size, size) in [0, 1], augmented."""
+    """(images, 3, size, size): the augmented images, in [0, 1]."""
     labels: Tensor
     indices: Tensor
 
@@ -43,7 +43,7 @@ class Terms(NamedTuple):
 class Teacher(NamedTuple):
     noise_shape: tuple[int, ...]
     loss: Callable[[Tensor, Tensor, Sequence[Tensor]], Tensor]
-    """It computes beta L_a from a batch's images, its noise and the logits."""
+    """A function that computes beta L_a from a batch's images, its noise and the logits."""
 
 
 def image_batches(images: ImageSet, runtime: Runtime, title: str, batch: int = ENCODING_BATCH) -> Iterator[Tensor]:
@@ -58,14 +58,14 @@ def image_batches(images: ImageSet, runtime: Runtime, title: str, batch: int = E
 def encode(
     model: nn.Module, encoder: Encoder, images: ImageSet, runtime: Runtime, title: str, batch: int = ENCODING_BATCH
 ) -> Tensor:
-    """Return (images, ...) on the CPU, computed in evaluation mode and in float32."""
+    """Return the encoder's outputs, (images, ...) on the CPU, computed in evaluation mode and in float32."""
     with evaluating(model):
         return torch.cat([encoder(each).cpu() for each in image_batches(images, runtime, title, batch)])
 
 
 @dataclass(frozen=True)
 class TaskContext:
-    """Earlier tasks' images can be had only by the ids that a learner kept of them."""
+    """Everything a learner is given for one task. It can recall earlier images only by the ids that it kept."""
 
     learner: nn.Module
     new: ImageSet
@@ -159,6 +159,6 @@ class TrainingSet:
 
 
 def train_only(learner: nn.Module, modules: Sequence[nn.Module]) -> list[nn.Parameter]:
-    """Freeze the rest, down to its dropout, and return their parameters."""
+    """Freeze all of the learner but `modules`, with its dropout off, and return the parameters of `modules`."""
     learner.eval().requires_grad_(False)
     return list(nn.ModuleList(modules).train().requires_grad_(True).parameters())

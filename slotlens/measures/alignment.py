@@ -1,4 +1,4 @@
-"""Comparing two spaces through the same objects: rows of `first` and `second` correspond."""
+"""These measures compare two spaces through the same objects: rows of `first` and `second` correspond."""
 
 from collections.abc import Callable
 
@@ -10,19 +10,19 @@ from slotlens.seeds import random_stream
 
 
 def paired_cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(rows,), for unit rows."""
+    """Return the cosine x_i . y_i of each pair of rows, as (rows,). Both inputs are unit vectors, (rows, width)."""
     return np.einsum("ij,ij->i", first, second, dtype=np.float64).clip(-1, 1)
 
 
 def linear_cka(first: np.ndarray, second: np.ndarray) -> float:
-    """|X'Y|^2 / (|X'X| |Y'Y|) in Frobenius norms, for centred X and Y (Kornblith et al., 2019)."""
+    """Return |X'Y|^2 / (|X'X| |Y'Y|) in Frobenius norms, after centring (rows, width) X, Y (Kornblith et al., 2019)."""
     x, y = (values - values.mean(axis=0, dtype=np.float64) for values in (first, second))
     scale = np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y)
     return float(np.linalg.norm(x.T @ y) ** 2 / scale) if scale else np.nan
 
 
 def fit_affine(source: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """The map x -> x A + b that takes `source` nearest to `target`, by least squares. Their widths may differ."""
+    """Fit the map x -> x A + b from `source` (rows, width) to `target` (rows, any width) by least squares."""
     start, end = (values.mean(axis=0, dtype=np.float64) for values in (source, target))
     spread = np.where(np.ptp(source, axis=0) > 0, source.std(axis=0, dtype=np.float64), np.inf)
     # Directions that hold only float32's rounding, as after a layer norm, are left out.
@@ -31,7 +31,7 @@ def fit_affine(source: np.ndarray, target: np.ndarray) -> Callable[[np.ndarray],
 
 
 def mean_correlation(mapped: np.ndarray, target: np.ndarray) -> float:
-    """The mean over dimensions d of Pearson's r(mapped[:, d], target[:, d]); both are (rows, width).
+    """Return the mean over dimensions d of Pearson's r(mapped[:, d], target[:, d]); both are (rows, width).
 
     After `fit_affine` on other rows, this is SMCC (Kori et al., 2024). The map has settled the order and sign of the
     dimensions, so none is matched again and no absolute value is taken: unrelated slots score 0, not above it.
@@ -45,9 +45,9 @@ def mean_correlation(mapped: np.ndarray, target: np.ndarray) -> float:
 
 
 def mutual_knn(first: np.ndarray, second: np.ndarray, k: int, queries: np.ndarray) -> np.ndarray:
-    """For each row in `queries`: the share of its k nearest neighbours that are the same objects in both spaces.
+    """Return |kNN_first(i) & kNN_second(i)| / k for each row number i in `queries`. Both spaces are unit (rows, width).
 
-    A search picks among identical rows by their order. Each space gets its own, or collapsed slots would score 1.
+    A search picks among identical rows by their order. Each space gets its own order, or collapsed slots would score 1.
     """
     orders = np.arange(len(first)), random_stream("mutual neighbours").permutation(len(second))
     found = [
@@ -61,10 +61,10 @@ def mutual_knn(first: np.ndarray, second: np.ndarray, k: int, queries: np.ndarra
 def rotate_held_out(
     slots: np.ndarray, folds: np.ndarray, source: np.ndarray, target: np.ndarray, fit_folds: np.ndarray
 ) -> np.ndarray | None:
-    """Turn `slots` by the orthogonal map that best takes `source` to `target` (Procrustes).
+    """Rotate `slots` (rows, width) by the orthogonal R that minimises |source R - target| (Procrustes).
 
     Rows of an even fold get the map fitted on the odd ones, and the reverse, so no slot helps to fit its own map.
-    None where a half has fewer objects than dimensions, which would leave the map undetermined.
+    The result is None where a half has fewer objects than dimensions, which would leave the map undetermined.
     """
     rotated = np.empty_like(slots)
     for parity in (0, 1):

@@ -1,4 +1,4 @@
-"""How factors are laid out in slots: DCI (Eastwood and Williams, 2018), and each factor's share of the variance."""
+"""DCI (Eastwood and Williams, 2018) and each factor's share of the variance show how slots lay out factors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ FEWEST_IN_A_LEAF = 5
 
 
 def disentanglement(importances: np.ndarray) -> float:
-    """D = sum_i w_i (1 - H_i), for importances R of shape (dimensions, factors).
+    """Return D = sum_i w_i (1 - H_i), for importances R of shape (dimensions, factors).
 
     H_i is the entropy of row i, as shares, to the base of the number of factors. w_i is the row's share of all of R.
 
@@ -29,7 +29,7 @@ def disentanglement(importances: np.ndarray) -> float:
 
 
 def completeness(importances: np.ndarray) -> float:
-    """C = sum_j w_j (1 - H_j): the same over the columns of R, with entropies to the base of the width."""
+    """Return C = sum_j w_j (1 - H_j): `disentanglement` over R's columns, with entropies to the base of the width."""
     return disentanglement(importances.T)
 
 
@@ -46,7 +46,7 @@ def grow_forest(slots: np.ndarray, targets: np.ndarray, samples: Sequence[np.nda
 
 
 def forest_predictions(trees: Sequence[Any], slots: np.ndarray) -> np.ndarray:
-    """(rows,): the label with the highest mean probability over the trees, or their mean prediction."""
+    """Predict (rows,) from `slots` (rows, width): the trees' most probable label on average, or their mean value."""
     if isinstance(trees[0], DecisionTreeRegressor):
         return np.mean([tree.predict(slots) for tree in trees], axis=0)
     votes = np.zeros((len(slots), max(tree.classes_.max() for tree in trees) + 1))
@@ -56,7 +56,7 @@ def forest_predictions(trees: Sequence[Any], slots: np.ndarray) -> np.ndarray:
 
 
 def variance_share(slots: np.ndarray, labels: np.ndarray) -> float:
-    """omega^2 = (SS_between - (g - 1) MS_within) / (SS_total + MS_within), with MS_within = SS_within / (n - g).
+    """Return omega^2 = (SS_between - (g - 1) MS_within) / (SS_total + MS_within), with MS_within = SS_within / (n - g).
 
     `slots` is (n, width), and `labels` (n,) has g values. The sums of squares are added over the dimensions. Labels
     that mean nothing score 0 on average, however many values they have, so the share can be slightly negative.

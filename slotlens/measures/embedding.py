@@ -1,4 +1,4 @@
-"""Unit slots (rows, width) as points in a plane (rows, 2). They are for looking at: no metric is computed on them."""
+"""Embeddings place unit slots (rows, width) in a plane (rows, 2), for figures. No metric is computed on them."""
 
 import warnings
 from collections.abc import Callable
@@ -18,7 +18,7 @@ POINTS_A_THREAD = 1_500
 
 
 def neighbour_recall(unit: np.ndarray, coordinates: np.ndarray, k: int) -> float:
-    """The share of each slot's k nearest by cosine that are also among its k nearest in the picture."""
+    """Return the mean share of a slot's k nearest in `unit` (rows, width) that stay so in `coordinates` (rows, 2)."""
     from scipy.spatial import KDTree
 
     drawn = KDTree(coordinates).query(coordinates, k + 1)[1]

@@ -1,4 +1,4 @@
-"""The paper's two neighbour measures, a value a slot."""
+"""The paper's two neighbour measures, inter-task similarity and purity, each give one value for every slot."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ TIE_QUERIES, TIE_DEPTH = 200, 20
 
 
 def inter_task_similarity(slots: Any, labels: Any, k: int) -> np.ndarray:
-    """Eq. 1: each slot's mean cosine to its k nearest slots among those with another label.
+    """Return Eq. 1: each slot's mean cosine to its k nearest slots among those with another label.
 
     `slots` is (rows, width) and `labels` (rows,), as arrays, tensors or lists. Returns (rows,).
 
@@ -39,7 +39,7 @@ def inter_task_similarity(slots: Any, labels: Any, k: int) -> np.ndarray:
 
 
 def purity(slots: Any, labels: Any, k: int) -> np.ndarray:
-    """Eq. 2: the share of each slot's k nearest other slots, by cosine, that have its label.
+    """Return Eq. 2: the share of each slot's k nearest other slots, by cosine, that have its label.
 
     `slots` is (rows, width) and `labels` (rows,), as arrays, tensors or lists. Returns (rows,). Where the k-th
     place falls among identical rows, the value is the mean over all ways to choose among them.
@@ -53,14 +53,14 @@ def purity(slots: Any, labels: Any, k: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Neighbourhoods:
-    """One search, from which purity follows for any labels."""
+    """The result of one neighbour search, from which purity follows for any labels."""
 
     unit: np.ndarray
     keys: np.ndarray
-    """Rows that share a key were not each other's neighbours."""
+    """(rows,): a key for each slot. The search did not let slots with the same key be each other's neighbours."""
     queries: np.ndarray
     rows: np.ndarray
-    """(queries, k): the neighbours."""
+    """(queries, k): the row numbers of each query's neighbours."""
 
     @classmethod
     def of_all(cls, unit: np.ndarray, k: int, keys: np.ndarray | None = None) -> "Neighbourhoods":
@@ -68,7 +68,7 @@ class Neighbourhoods:
         return cls(unit, keys, np.arange(len(unit)), search_within(unit, k, keys).rows)
 
     def agreement(self, labels: np.ndarray) -> np.ndarray:
-        """(queries, k): whether each neighbour has the query's label, given as integer codes.
+        """Return whether each neighbour has the query's label, as (queries, k). `labels` is (rows,) integer codes.
 
         A search picks among identical rows by their order, which would favour one label. So a neighbour with copies
         counts as the share of its eligible copies that have the label.
@@ -98,7 +98,7 @@ class Neighbourhoods:
         return self._count_copies(np.zeros(len(self.unit), dtype=np.int64))
 
     def _count_copies(self, labels: np.ndarray) -> np.ndarray:
-        """For each tied neighbour: its copies that have the query's label and not the query's key."""
+        """Count, for each tied neighbour, its copies that have the query's label and not the query's key."""
         query, neighbour = self.queries[self._tied[0]], self.rows[self._tied]
 
         def count(kind: np.ndarray) -> np.ndarray:
@@ -111,7 +111,7 @@ class Neighbourhoods:
 
 
 def neighbour_tie_share(unit: np.ndarray) -> float:
-    """Over the nearest neighbours of a few rows: how often two in succession differ, yet have the same cosine."""
+    """Estimate how often two successive neighbours in `unit` (rows, width) differ, yet are equally near their query."""
     if len(unit) < 2:
         return 0
     distances, rows = search(unit[:: -(-len(unit) // TIE_QUERIES)], unit, min(TIE_DEPTH, len(unit)))
@@ -120,7 +120,7 @@ def neighbour_tie_share(unit: np.ndarray) -> float:
 
 
 def largest_k_across(groups: np.ndarray, keys: np.ndarray | None = None) -> int:
-    """The largest k that Eq. 1 can meet; 0 with a single group."""
+    """Return the largest k that Eq. 1 can meet for the labels `groups` (rows,). It is 0 with a single group."""
     return min(
         int((groups != group).sum())
         - (0 if keys is None else most_excluded(keys[groups == group], keys[groups != group]))
@@ -129,19 +129,19 @@ def largest_k_across(groups: np.ndarray, keys: np.ndarray | None = None) -> int:
 
 
 def chance_purity(labels: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
-    """(rows,): the purity of neighbours drawn at random from the rows with another key."""
+    """Return (rows,): each row's expected purity, if its neighbours are drawn at random from rows with another key."""
     keys = np.arange(len(labels)) if keys is None else keys
     return (_group_sizes(labels) - _group_sizes(joint_codes(labels, keys))) / (len(labels) - _group_sizes(keys))
 
 
 def running_means(ranked: np.ndarray, ks: Sequence[int]) -> np.ndarray:
-    """(rows, len(ks)): the mean of each row's first k values."""
+    """Return (rows, len(ks)): the mean of the first k values in each row of `ranked` (rows, depth)."""
     counts = np.minimum(ks, ranked.shape[1])
     return np.vstack([ranked[block].cumsum(1, np.float64)[:, counts - 1] / counts for block in blocks(*ranked.shape)])
 
 
 def joint_codes(*codes: np.ndarray) -> np.ndarray:
-    """One code from 0 up for each combination of the given integer codes that occurs."""
+    """Number from 0 the combinations that occur in several (rows,) arrays of integer codes, and return (rows,)."""
     joint = np.zeros(len(codes[0]), dtype=np.int64)
     for code in codes:
         values, dense = np.unique(code, return_inverse=True)  # hashed image names are too large to multiply
@@ -170,7 +170,7 @@ def _checked(slots: Any, labels: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _plain_label(label: Any) -> Any:
-    """A tensor hashes by its identity, so equal ones would count as different labels."""
+    """Turn a label into plain Python values. A tensor hashes by identity, so equal ones would count as different."""
     if isinstance(label, tuple | list):
         return tuple(map(_plain_label, label))
     return _plain_label(label.tolist()) if hasattr(label, "tolist") else label

@@ -1,4 +1,4 @@
-"""95% intervals for one trained model. The unit is the image, or the clip: its slots are not independent."""
+"""95% intervals for one trained model. They resample whole images or clips, whose slots are not independent."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,7 +11,7 @@ SPLITS = 8
 
 
 def mean_interval(per_image: np.ndarray) -> tuple[float, float, float]:
-    """The mean of one value an image, and Student's interval for it."""
+    """Return the mean of `per_image` (images,) and the ends of Student's interval, mean -/+ t s / sqrt(images)."""
     if len(per_image) < 2:
         return (float(per_image[0]) if len(per_image) else np.nan), np.nan, np.nan
     mean = per_image.mean()
@@ -20,7 +20,7 @@ def mean_interval(per_image: np.ndarray) -> tuple[float, float, float]:
 
 
 def clip_margin(values: np.ndarray, clips: np.ndarray) -> float:
-    """The half-width for the mean of `values` (frames,), by the jackknife over the G clips that `clips` names.
+    """Return the interval's half-width for the mean of `values` (frames,), by the jackknife over the G `clips`.
 
     The variance is (G - 1) / G sum (m_g - mean m)^2, where m_g is the mean without clip g. For clips of one length
     this gives Student's interval for the clips' means.
@@ -35,7 +35,7 @@ def clip_margin(values: np.ndarray, clips: np.ndarray) -> float:
 def half_sample_margin(
     statistic: Callable[[np.ndarray], np.ndarray | float], images: np.ndarray, tasks: np.ndarray
 ) -> np.ndarray:
-    """The half-width of the interval of each value that `statistic` computes from a mask of rows.
+    """Return the half-width of the interval of each value that `statistic` computes from a (rows,) mask.
 
     The statistic is computed anew on two disjoint halves of the images. They are independent, each with about twice
     the whole sample's variance, so (a - b)^2 / 4 estimates that variance; each split gives one degree of freedom.
@@ -45,17 +45,17 @@ def half_sample_margin(
 
 
 def margin_between(differences: Sequence[np.ndarray | float]) -> np.ndarray:
-    """The half-width that follows from a - b, a statistic's difference between the two halves of each split."""
+    """Return the half-width t sqrt(mean (a - b)^2 / 4), where a and b are a statistic on the two halves of a split."""
     return stdtrit(len(differences), 0.975) * np.sqrt(np.square(np.array(differences)).mean(axis=0) / 4)
 
 
 def mean_margin(values: np.ndarray, images: np.ndarray, tasks: np.ndarray) -> float:
-    """The half-width for the mean of one value a slot, where no value depends on another image's slots."""
+    """Return the half-width for the mean of `values` (rows,), where no value depends on another image's slots."""
     return float(half_sample_margin(lambda half: values[half].mean() if half.any() else np.nan, images, tasks))
 
 
 def halves(images: np.ndarray, tasks: np.ndarray, count: int) -> Iterator[np.ndarray]:
-    """Masks of rows, each for a random half of every task's images."""
+    """Yield `count` masks of shape (rows,), each of which selects a random half of every task's images."""
     candidates = [np.unique(images[tasks == task]) for task in np.unique(tasks)]
     for split in range(count):
         stream = random_stream("halves", split)

@@ -28,13 +28,13 @@ FLOAT32_REACH = 1e-5
 
 class Neighbours(NamedTuple):
     distance: np.ndarray
-    """(queries, k): 1 - cosine, nearest first, which float32 holds well even near 0. An empty place has inf."""
+    """(queries, k): 1 - cosine, nearest first, which float32 holds well even near 0. A missing neighbour has inf."""
     rows: np.ndarray
-    """(queries, k) rows of the pool."""
+    """(queries, k): the neighbours' row numbers in the pool."""
 
     @property
     def similarity(self) -> np.ndarray:
-        """(queries, k) cosines."""
+        """(queries, k): the cosine between each query and its neighbours."""
         return 1 - self.distance
 
     @classmethod
@@ -49,7 +49,7 @@ class Neighbours(NamedTuple):
 
 
 def unit_rows(vectors: Any, what: str = "slots") -> np.ndarray:
-    """(rows, width) float32 of length 1. A row without a direction is refused."""
+    """Scale each row to length 1, as (rows, width) float32. A row that is all zero or not finite is refused."""
     if hasattr(vectors, "detach"):
         vectors = vectors.detach().cpu().double()
     rows = np.asarray(vectors)
@@ -76,7 +76,7 @@ def unit_rows(vectors: Any, what: str = "slots") -> np.ndarray:
 
 
 def search(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = None) -> Neighbours:
-    """The k nearest pool rows for each query; both are unit rows.
+    """Find each query's k nearest rows of the pool. `queries` and `pool` are unit vectors, both (rows, width).
 
     `exclude` gives a non-negative integer key to each query and each pool row; a row with the query's own key is no
     neighbour.
@@ -93,7 +93,7 @@ def search(queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None =
 def nearest(
     queries: np.ndarray, pool: np.ndarray, k: int, exclude: Keys | None = None, among: np.ndarray | None = None
 ) -> Neighbours:
-    """As `search`, among the rows of the pool that a mask picks. Where those run out, the last places stay empty.
+    """Search like `search`, among the pool rows that the mask `among` picks. If those run out, distances are inf.
 
     The search goes deeper by the most rows that a key can remove. A key with very many is searched without them.
     """
@@ -115,7 +115,7 @@ def nearest(
 def search_groups(
     unit: np.ndarray, groups: np.ndarray, k: int, keys: np.ndarray, queries: np.ndarray
 ) -> tuple[Neighbours, Neighbours]:
-    """For the rows `queries`: their k nearest inside their own group, and their k nearest across the others.
+    """Find the k nearest of each row in `queries` twice: inside its own group, and across the other groups.
 
     Rows with a query's key are left out, and places may stay empty. Together these cost one search of all rows.
     """
@@ -128,7 +128,7 @@ def search_groups(
 
 
 def nearest_of_both(first: Neighbours, second: Neighbours) -> np.ndarray:
-    """(queries, k): the rows of the k nearest. Equal cosines go by a scrambled order, so that no side is favoured."""
+    """Merge two searches into the (queries, k) nearest rows. Ties go by a scrambled order, which favours neither."""
     count, k = first.rows.shape
     rows = np.empty((count, k), np.int32)
     for block in blocks(count, 2 * k):
@@ -141,12 +141,13 @@ def nearest_of_both(first: Neighbours, second: Neighbours) -> np.ndarray:
 
 
 def search_within(unit: np.ndarray, k: int, keys: np.ndarray | None = None) -> Neighbours:
-    """Neighbours among the same rows, leaving out each row itself by its id, or all rows with its key."""
+    """Find each row's k nearest in `unit` (rows, width), leaving out the row itself, or all rows with its key."""
     keys = np.arange(len(unit)) if keys is None else keys
     return search(unit, unit, k, (keys, keys))
 
 
 def most_excluded(query_keys: np.ndarray, pool_keys: np.ndarray) -> int:
+    """Return the most pool rows that share a key with any one query. The keys are (queries,) and (rows,) integers."""
     return int(np.bincount(pool_keys, minlength=query_keys.max() + 1)[query_keys].max())
 
 
@@ -192,7 +193,7 @@ def _top(queries: np.ndarray, pool: np.ndarray, among: np.ndarray, k: int, exclu
 
 
 def _too_near_for_float32(pool: np.ndarray, distances: np.ndarray, rows: np.ndarray, surplus: int) -> np.ndarray:
-    """(queries,): whether float32 may have mixed up the nearest rows, as it does under a large shared offset.
+    """Return a (queries,) mask of where float32 may have mixed up the nearest rows, as under a large shared offset.
 
     Identical rows need no order, and one of the nearest may be the query itself.
     """
@@ -204,7 +205,7 @@ def _too_near_for_float32(pool: np.ndarray, distances: np.ndarray, rows: np.ndar
 
 
 def _by_difference(queries: np.ndarray, pool: np.ndarray, rows: np.ndarray) -> Top:
-    """The rows in the order of 1 - cosine = |query - row|^2 / 2, which float32 holds well however small it is."""
+    """Sort neighbours by 1 - cosine = |query - row|^2 / 2, which float32 holds well however small it is."""
     distances = np.empty(rows.shape, np.float32)
     for block in blocks(len(rows), rows.shape[1] * pool.shape[1], CACHED_CELLS):
         differences = pool[rows[block]]

@@ -1,10 +1,10 @@
-"""Whether an object keeps its slot from one frame of a clip to the next."""
+"""Slot persistence measures whether an object keeps its slot from one frame of a clip to the next."""
 
 import numpy as np
 
 
 def slot_persistence(tracks: np.ndarray, frames: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """(rows,): 1 where the object has the same slot in the next frame, 0 where it has another, and else NaN.
+    """Return (rows,): 1 where the object has the same slot in the next frame, 0 where it has another, and else NaN.
 
     A row is one object in one frame, and all arguments are (rows,) integers: a code for that object of that clip, the
     frame's place in its clip, and the slot's number. The measure is the mean of the values that are not NaN, so an

@@ -23,11 +23,12 @@ VALIDATION_SHARE = 0.2
 
 
 def is_label(targets: np.ndarray) -> bool:
+    """Return whether `targets` (rows,) holds the integer codes of a label, and not a continuous factor."""
     return targets.dtype.kind != "f"
 
 
 def probe_score(predicted: np.ndarray, targets: np.ndarray) -> float:
-    """The accuracy for a label, and otherwise R^2 = 1 - sum (y - prediction)^2 / sum (y - mean y)^2.
+    """Return the accuracy for a label, and otherwise R^2 = 1 - sum (y - prediction)^2 / sum (y - mean y)^2.
 
     The score is NaN for fewer than two rows, and for a continuous factor that does not vary.
     """
@@ -44,7 +45,7 @@ def fit_guess(slots: np.ndarray, targets: np.ndarray) -> Predictor:
 
 
 def fit_linear(slots: np.ndarray, targets: np.ndarray) -> Predictor:
-    """Logistic or ridge regression on standardised slots, with scikit-learn's default penalty. Nothing is tuned."""
+    """Fit logistic or ridge regression to standardised slots, with scikit-learn's default penalty. Nothing is tuned."""
     if not np.ptp(targets):
         return fit_guess(slots, targets)
     model = LogisticRegression(max_iter=2000) if is_label(targets) else Ridge()
@@ -52,7 +53,7 @@ def fit_linear(slots: np.ndarray, targets: np.ndarray) -> Predictor:
 
 
 def fit_mlp(slots: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Predictor:
-    """One hidden layer of 256 ReLUs on standardised slots, trained with Adam for at most 1,000 steps.
+    """Fit an MLP with one hidden layer of 256 ReLUs to standardised slots, with Adam for at most 1,000 steps.
 
     `units` (rows,) names each row's image or clip. A fifth of the units is held back to choose the step at which to
     stop. scikit-learn's own early stopping would split an image's slots, and fails on rare labels.

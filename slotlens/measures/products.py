@@ -1,4 +1,4 @@
-"""The largest inner products on a CPU: a tile of the matrix product at a time, on each core.
+"""This module finds the largest inner products on a CPU. Each core takes one tile of the matrix product at a time.
 
 NumPy forms the products: FAISS's wheels bring an old BLAS, several times slower on a CPU that it does not know.
 """
@@ -17,7 +17,7 @@ from slotlens.measures.blocks import blocks
 
 TILE_QUERIES, TILE_ROWS = 128, 2**16
 MOST_THREADS = 16
-"""Each holds a tile of 32 MiB."""
+"""Each thread holds a tile of 32 MiB."""
 BUNDLE = 16
 # The limit on BLAS is the whole process's, so overlapping searches would restore each other's.
 _LIMITING = Lock()
@@ -25,12 +25,12 @@ _LIMITING = Lock()
 T = TypeVar("T")
 R = TypeVar("R")
 Top = tuple[np.ndarray, np.ndarray]
-"""(queries, k) values, largest first, and their columns."""
+"""The k largest values of each query, largest first, and their column numbers. Both are (queries, k)."""
 Select = Callable[[np.ndarray, int], Top]
 
 
 def largest_products(queries: np.ndarray, pool: np.ndarray, k: int, select: Select) -> Top:
-    """For each query, its k largest inner products with rows of the pool, and those rows."""
+    """Return each query's k largest inner products with rows of the pool, and those rows' numbers, as (queries, k)."""
 
     def search(asking: slice) -> Top:
         values, rows = [], []
@@ -54,7 +54,7 @@ def on_each_core(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 def select_with_numpy(values: np.ndarray, k: int) -> Top:
-    """The k largest of each row lie in the k bundles of columns with the largest maxima, so only those are sorted."""
+    """Return each row's k largest values. Only the k column bundles with the largest maxima can hold them."""
     count, width = values.shape
     bundles = width // BUNDLE
     if bundles <= k:

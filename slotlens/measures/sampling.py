@@ -1,4 +1,4 @@
-"""Which slots of a large pool ask for their neighbours. Each that does is searched exactly, among all slots."""
+"""In a large pool, only a sample of the slots serve as queries. Each query is searched exactly, among all slots."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,13 +14,13 @@ FEWEST_IN_A_GROUP = 50
 
 
 def query_share(slots: int) -> float:
-    """The share that keeps a search as cheap as one of `EXACT_SLOTS`, as long as enough queries remain."""
+    """Return the share to query, (EXACT_SLOTS / slots)^2, which caps the cost, but at least `FEWEST_QUERIES` slots."""
     return min(1, max((EXACT_SLOTS / slots) ** 2, FEWEST_QUERIES / slots))
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A share of each group's rows, drawn without replacement. It follows from the groups alone."""
+    """A stratified sample of rows, drawn without replacement. The draw is seeded, and does not depend on the slots."""
 
     groups: np.ndarray
     group_count: int
@@ -32,7 +32,7 @@ class Sample:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """Of the rows drawn from each group."""
+        """(groups,): the number of rows drawn from each group."""
         return np.minimum(self.sizes, np.maximum(FEWEST_IN_A_GROUP, np.ceil(self.share * self.sizes))).astype(int)
 
     @cached_property
@@ -50,11 +50,11 @@ class Sample:
 
     @property
     def weights(self) -> np.ndarray:
-        """(queries,): how many rows each stands for."""
+        """(queries,): how many rows of its group each query stands for."""
         return (self.sizes / self.counts.clip(1))[self.groups[self.rows]]
 
     def means(self, per_query: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
-        """(queries, columns) to (1 + groups, columns): estimates of the mean over all rows, then over each group's.
+        """Estimate from (queries, columns) the mean over all rows, then over each group's: (1 + groups, columns).
 
         `among` is a mask of the queries to use.
         """
@@ -68,7 +68,7 @@ class Sample:
         return np.vstack([pooled, each])
 
     def errors(self, per_query: np.ndarray, are_shares: bool) -> np.ndarray:
-        """Shaped like `means`: the half-width of each one's 95% interval for the mean that all rows would give.
+        """Return the half-width of the 95% sampling interval of each of `means`, as (1 + groups, columns).
 
         A group's variance is (1 - n / N) s^2 / n, for n of its N rows. The groups add with weights (N / all rows)^2.
         A sample can miss the few impure slots of a nearly pure group, and show no spread. So, after Agresti and Coull,

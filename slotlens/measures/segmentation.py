@@ -16,7 +16,7 @@ CACHED_PIXELS = 2**16
 
 
 def contingency(true: np.ndarray, predicted: np.ndarray, objects: int, slots: int) -> np.ndarray:
-    """The tables for true object ids and predicted slot ids, both (images, ...). A true id of -1 is in no table."""
+    """Build the tables from true object ids and predicted slot ids, both (images, ...). A true id of -1 is skipped."""
     true, predicted = true.reshape(len(true), -1), predicted.reshape(len(true), -1)
     tables = np.empty((len(true), objects + 2, slots), dtype=np.int64)
     for block in blocks(*true.shape, CACHED_PIXELS):
@@ -28,12 +28,12 @@ def contingency(true: np.ndarray, predicted: np.ndarray, objects: int, slots: in
 
 
 def foreground_ari(tables: np.ndarray) -> np.ndarray:
-    """(images,): the adjusted Rand index over true foreground pixels."""
+    """Return FG-ARI, the adjusted Rand index over true foreground pixels, as (images,)."""
     return adjusted_rand_index(tables[:, 1:])
 
 
 def video_foreground_ari(frames: Iterable[np.ndarray]) -> float:
-    """FG-ARI over all the pixels of one clip taken together (Kipf et al., 2022), which falls when objects swap slots.
+    """Return FG-ARI over all the pixels of one clip together (Kipf et al., 2022). It falls when objects swap slots.
 
     `frames` gives each frame's table, (1 + objects, slots), and only their sum is kept. An object must keep its number
     through the clip. A table may end before the objects that its frame lacks.
@@ -46,7 +46,7 @@ def video_foreground_ari(frames: Iterable[np.ndarray]) -> float:
 
 
 def adjusted_rand_index(tables: np.ndarray) -> np.ndarray:
-    """(images,): the adjusted Rand index over all pixels of the tables, those of the background too.
+    """Return the adjusted Rand index over all pixels of the tables, those of the background too, as (images,).
 
     ARI = (both - expected) / ((in_object + in_slot) / 2 - expected), counting pairs of pixels.
     """
@@ -65,12 +65,12 @@ def adjusted_rand_index(tables: np.ndarray) -> np.ndarray:
 
 
 def overlaps(tables: np.ndarray) -> np.ndarray:
-    """(images, objects, slots): the IoU of each foreground object with each slot's whole mask."""
+    """Return the IoU of each foreground object with each slot's whole mask, as (images, objects, slots)."""
     return _iou(tables)[:, 1:]
 
 
 def mean_iou(tables: np.ndarray) -> np.ndarray:
-    """(images,): mIoU, the mean over an image's true segments, the background among them, of the IoU with its slot.
+    """Return mIoU, (images,): the mean over an image's true segments, background included, of the IoU with its slot.
 
     The Hungarian method gives each segment a slot of its own, for the largest sum. A segment without one scores 0.
     """
@@ -80,7 +80,7 @@ def mean_iou(tables: np.ndarray) -> np.ndarray:
 
 
 def covering(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """SC and mSC, each (images,): the best IoU of each object, averaged by area and averaged plainly."""
+    """Return SC and mSC, each (images,): the mean of each object's best IoU, weighted by area and unweighted."""
     best = overlaps(tables).max(axis=2, initial=0)
     areas = tables[:, 1:].sum(axis=2)
     with np.errstate(invalid="ignore"):
@@ -88,7 +88,7 @@ def covering(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def mean_best_overlap(tables: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
-    """(images,): mBO-i, the mean over objects of the best IoU with any slot, which is mSC.
+    """Return mBO-i, (images,): the mean over objects of the best IoU with any slot, which is mSC.
 
     With `classes`, (images, objects or more) numbers from 0, it is mBO-c: an image's objects of one class count as one.
     """

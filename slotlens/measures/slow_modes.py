@@ -10,7 +10,7 @@ from slotlens.measures.blocks import blocks
 
 
 def rank_vectors(gates: np.ndarray) -> np.ndarray:
-    """Gates (rows, width) to centred unit rank vectors, whose dot product is Spearman's rho.
+    """Turn gates (rows, width) into centred unit rank vectors of that shape, whose dot product is Spearman's rho.
 
     The slowest dimension comes first, and ties share their average rank. A constant row has no rho and becomes 0.
     """
@@ -25,14 +25,14 @@ def rank_vectors(gates: np.ndarray) -> np.ndarray:
 
 
 def varies(ranks: np.ndarray) -> np.ndarray:
-    """(rows,): false for the rank vector of constant gates."""
+    """Return a (rows,) mask of `ranks` (rows, width), false where the gates were constant and so have no rho."""
     found = ranks[:, 0] != 0  # which settles nearly all rows
     found[~found] = ranks[~found].any(axis=1)
     return found
 
 
 def standardise(gates: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Give each dimension mean 0 and variance 1 within each group, which removes its bias."""
+    """Return (z - mean) / std of each dimension of `gates` (rows, width) within each group, which removes its bias."""
     result = np.zeros(gates.shape)
     for group in np.unique(groups):
         values = gates[groups == group].astype(np.float64)
@@ -42,14 +42,14 @@ def standardise(gates: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def tie_share(gates: np.ndarray) -> np.ndarray:
-    """(rows,): the share of a row's dimensions whose value occurs more than once in it."""
+    """Return (rows,): the share of a row of `gates` (rows, width) whose value occurs more than once in that row."""
     equal = np.concatenate([np.diff(np.sort(gates[block], axis=1), axis=1) == 0 for block in blocks(*gates.shape)])
     return (np.pad(equal, ((0, 0), (1, 0))) | np.pad(equal, ((0, 0), (0, 1)))).mean(axis=1)
 
 
 @dataclass(frozen=True)
 class PairSums:
-    """Entry (a, b) is over the ordered pairs of distinct rows with one in group a and the other in group b."""
+    """Sums of rho, and counts, as (groups, groups). Entry (a, b) covers ordered pairs of distinct rows from a and b."""
 
     rho: np.ndarray
     count: np.ndarray
@@ -58,7 +58,7 @@ class PairSums:
         return PairSums(self.rho - other.rho, self.count - other.count)
 
     def between(self, first: int, second: int) -> tuple[float, int]:
-        """Mean rho, or NaN where no pair exists, and the number of unordered pairs."""
+        """Return the mean rho between two groups, or NaN where no pair exists, and the number of unordered pairs."""
         count = self.count[first, second]
         return _mean(self.rho[first, second], count), int(count // 2 if first == second else count)
 

@@ -1,1 +1,1 @@
-"""Tidy tables in; figures, LaTeX and HTML out. Nothing here computes a metric."""
+"""Reports turn tidy tables into figures, LaTeX and HTML. Nothing here computes a metric."""

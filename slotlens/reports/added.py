@@ -22,7 +22,7 @@ from slotlens.user_code import users_code
 
 PLUGIN_FIGURE_HEIGHT = 2.2
 FINE_CONTROLS = ("centred", "well_matched", "balanced")
-"""Only the table has these, unless a style file asks for them."""
+"""The controls that only the table shows, unless a style file asks for them in the figure."""
 
 
 def added_tables(view: View) -> dict[str, Callable[[View], Table]]:

@@ -1,4 +1,4 @@
-"""What a table is made of. Its CSV file keeps fixed names and digits, and its printed form is for a reader."""
+"""Cells and tables. A table's CSV file keeps fixed names and digits, and its printed form is for a reader."""
 
 import math
 from collections import defaultdict
@@ -80,7 +80,7 @@ class Table:
         return [f"{each.group}: {each.heading}" if each.group else each.heading for each in self.columns]
 
     def printed(self) -> "Table":
-        """The table without its empty columns, and with the digits that each measure's uncertainty supports."""
+        """Return the table without its empty columns, and with the digits that each measure's uncertainty supports."""
         by_measure = defaultdict(list)
         for cell in (cell for row in self.rows for cell in row if isinstance(cell, Cell)):
             by_measure[cell.measure].append(cell)

@@ -58,9 +58,9 @@ class Check(NamedTuple):
     reference: Estimate
     lead: Lead
     fall: float = 0
-    """The control took this much off the value that the finding quotes."""
+    """How much the control took off the value that the finding quotes."""
     scope: str = ""
-    """This says why `own` differs from that value, where the name does not."""
+    """A phrase that says why `own` differs from the quoted value, where the name does not."""
 
     @property
     def verdict(self) -> Verdict:
@@ -87,7 +87,7 @@ class Question(NamedTuple):
     text: str
     findings: list[Finding]
     evidence: Sequence[str]
-    """These are the names of the figures and tables that show it, where the report has them."""
+    """The names of the figures and tables that support the findings, where the report has them."""
 
     @property
     def tally(self) -> str:
@@ -123,7 +123,7 @@ def is_study(view: View) -> bool:
 
 
 def quoted(estimate: Estimate, decimals: int = 2) -> str:
-    """An interval that is too narrow to show gets one more decimal."""
+    """Format an estimate with its interval, with one more decimal if the interval would be too narrow to show."""
     if number(estimate.low, decimals) == number(estimate.high, decimals) and estimate.low < estimate.high:
         decimals += 1
     return estimate.text(decimals, interval=True)

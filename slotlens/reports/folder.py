@@ -27,7 +27,7 @@ from slotlens.reports.view import View
 
 PAGE, PROVENANCE = "index.html", "provenance.json"
 FORMATS = ("pdf", "svg", "png")
-"""The last is made from an uncompressed TIFF."""
+"""The file formats of every figure. The PNG is made from an uncompressed TIFF."""
 
 
 def check_destination(out: Path, force: bool) -> None:
@@ -83,7 +83,7 @@ def _write_figures(view: View, layout: Layout, folder: Path) -> list[Preview]:
 
 
 def _fix_layout(figure: Figure) -> None:
-    """All formats then share one layout, which is also faster."""
+    """Compute the figure's layout once and freeze it, so that all formats share it. That is also faster."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
     with mpl.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
@@ -114,7 +114,7 @@ def _move_in(folder: Path, out: Path, files: list[str], force: bool) -> None:
 
 
 def _earlier_files(out: Path) -> dict[str, str | None]:
-    """What the report now in `out` wrote, with each file's hash. Empty if there is none."""
+    """Return the files of the report that is now in `out`, each with its hash. Without a report there are none."""
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         provenance = json.loads((out / PROVENANCE).read_text(encoding="utf-8"))
         if "slotlens" in provenance:

@@ -1,4 +1,4 @@
-"""The figures' fonts, and what to say of a character that none of them has."""
+"""The figures' fonts, and the note about a character that none of them has."""
 
 import re
 import warnings
@@ -30,7 +30,7 @@ def font_families() -> list[str]:
 
 @contextmanager
 def one_note_on_missing_glyphs() -> Iterator[None]:
-    """matplotlib warns of each such character at each drawing. This says it once, and lets other warnings pass."""
+    """Replace matplotlib's repeated warnings about missing characters with one note. Other warnings pass."""
     with warnings.catch_warnings():
         warnings.filterwarnings("always", r"Glyph \d+ ")
         warnings.showwarning = partial(_show, warnings.showwarning)

@@ -1,4 +1,4 @@
-"""What a report holds. A store's report and a study's are two layouts over the same parts."""
+"""A layout lists a report's figures, tables and sections. Stores and studies have one each, over the same parts."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,14 +25,14 @@ class Layout:
     """The names of figures and tables under each heading. The last also gets any that are not listed."""
     rules: Sequence[Rule]
     printed: Sequence[str]
-    """The first of these tables that has a row for every series goes to the terminal."""
+    """Names of tables. The first that has a row for every series is printed in the terminal."""
     data: Sequence[str] = ()
     """Tidy tables that are written beside `metrics.csv`."""
     learner_tables: Mapping[str, Callable[[View], Table]] = field(default_factory=dict)
-    """Built from the view's `learners`."""
+    """The tables that are built from the view's `learners`."""
 
     def extended(self, view: View) -> "Layout":
-        """The result has a table and a figure for each further measure, and the figures of plug-ins."""
+        """Return the layout with a table and a figure for each further measure, and with the figures of plug-ins."""
         taken = {*self.figures, *self.tables, *self.learner_tables, *PANELS}
         plugins.extended("figures", {}, taken.__contains__)
         plugins.extended("measures", {}, taken.__contains__)
@@ -61,7 +61,7 @@ class Layout:
             raise
 
     def build_tables(self, view: View) -> dict[str, Table]:
-        """Only those that have something to show are kept."""
+        """Build the tables, and keep those that have something to show."""
         built = {name: build(view) for name, build in self.tables.items()} if view.series else {}
         built |= {name: build(view.learners) for name, build in self.learner_tables.items() if view.learners.series}
         built |= ranking_tables(view)

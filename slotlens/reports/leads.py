@@ -1,4 +1,4 @@
-"""How far one value lies above another, with a 95% interval. Every verdict and every bold number rests on this."""
+"""A lead is one value minus another, with a 95% interval. Every verdict and every bold number rests on one."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Lead(NamedTuple):
         return Estimate(self.value, self.low, self.high)
 
     def is_better(self, higher_is_better: bool) -> bool:
-        """The whole interval lies on the measure's good side of zero."""
+        """Return whether the whole interval lies on the measure's good side of zero."""
         return bool(self.low > 0 if higher_is_better else self.high < 0)
 
 
@@ -40,7 +40,7 @@ class SeedValues:
             self._values[tuple(key)][seed] = Estimate(value, low, high)
 
     def lead(self, series: Series, key: Key, other: Key | None = None) -> Lead:
-        """One of a series' values minus another of its own, or minus zero.
+        """Return one of a series' values minus another of its own, or minus zero.
 
         Several seeds give Student's interval of their differences. One seed gives the widest difference that the two
         intervals over images allow, which holds however the two values are correlated. A reference without an
@@ -55,7 +55,7 @@ class SeedValues:
         return Lead(first.value - second.value, first.low - high, first.high - low, 1)
 
     def between(self, series: Series, other: Series, key: Key) -> Lead:
-        """One series minus another, over the seeds that both have.
+        """Return one series' value minus another's, over the seeds that both have.
 
         One seed gives no interval, since images say nothing of how another training run would come out.
         """
@@ -71,6 +71,6 @@ class SeedValues:
 
 
 def _paired(own: dict[int, Estimate], theirs: dict[int, Estimate], seeds: Sequence[int]) -> Lead:
-    """If a seed lacks either value there is no lead: no seed is dropped."""
+    """Average the differences seed by seed. If a seed lacks either value there is no lead: no seed is dropped."""
     differences = [own.get(seed, Estimate()).value - theirs.get(seed, Estimate()).value for seed in seeds]
     return Lead(*mean_interval(np.array(differences)), len(seeds))

@@ -52,7 +52,7 @@ def data_name(data: str) -> str:
 
 
 def pair_name(pair: str, among: Iterable[str]) -> str:
-    """A task pair in words. Its checkpoint is left out if all the others share it.
+    """Spell a task pair out in words. Its checkpoint is left out if all the others share it.
 
     >>> pair_name("E0/T1", ["E0/T0", "E0/T1"]), pair_name("E1/T0", ["E0/T0", "E1/T0"])
     ('Task 0 data, after task 1', 'Task 1 data')
@@ -64,7 +64,7 @@ def pair_name(pair: str, among: Iterable[str]) -> str:
 
 
 def is_tetromino_factor(data: Iterable[str], factor: str, info: Factor) -> bool:
-    """Only our generator's data has a scenario after its name. Other people's tetrominoes are numbered otherwise."""
+    """Return whether a factor comes from our Tetrominoes, whose name has a scenario. Others number theirs otherwise."""
     is_ours = all(re.fullmatch(r"tetrominoes [\w-]+( and [\w-]+)*, \d+ px", name) for name in data)
     return is_ours and factor in TETROMINO_VALUES and tuple(info.values or ()) == tetrominoes.FACTORS[factor].values
 

@@ -25,9 +25,9 @@ PANELS: dict[str, tuple[str, str]] = {
     "gates": ("gates", "It needs update gates, and factors to sort them by."),
     "scores": ("scores", "It needs masks or reconstructions."),
 }
-"""Each short name has its figure, and what to say if that has nothing to draw. Any figure's own name serves too."""
+"""Each short name's figure, and the message for when it has nothing to draw. Any figure's own name serves too."""
 CHOICES = ("panel", "by", "score", "model", "strategy", "controls")
-"""The first three are one choice, under the word that suits the figure."""
+"""The keywords of `Results.plot`. The first three are one choice, under the word that suits the figure."""
 
 
 def draw_panel(view: View, layout: "Layout", name: str, axes: Axes | None, choices: Mapping[str, Any]) -> Axes:

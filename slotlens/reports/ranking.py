@@ -175,7 +175,7 @@ def _gain(ranking: Ranking, series: Series, baseline: Series) -> Finding:
 
 
 def _named(lines: list[Series]) -> str:
-    """Labels hold commas, so each is quoted."""
+    """List the lines' labels in a sentence. Labels hold commas, so each is quoted."""
     names = [f"\N{LEFT DOUBLE QUOTATION MARK}{series.label}\N{RIGHT DOUBLE QUOTATION MARK}" for series in lines]
     return listed(names if len(names) <= MOST_NAMED + 1 else [*names[:MOST_NAMED], f"{len(names) - MOST_NAMED} more"])
 

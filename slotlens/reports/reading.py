@@ -83,7 +83,7 @@ def _homogeneity(view: View, series: Series) -> Iterator[Remark]:
 
 
 def _falls(variant: str, ending: str, start: str | None = None) -> Callable[[View, Series], Iterator[Remark]]:
-    """The rule that a control lies well below the variant `start`, or by default below the headline."""
+    """Make a rule that warns if a control lies well below the variant `start`, or by default below the headline."""
 
     def rule(view: View, series: Series) -> Iterator[Remark]:
         for by in view.labels:
@@ -197,7 +197,7 @@ RULES: list[Rule] = [
 
 
 def read(view: View, rules: Sequence[Rule] = RULES) -> dict[str, list[Remark]]:
-    """For each series' label: what the numbers say, and then the warnings."""
+    """Return the remarks on each series, by its label: first what the numbers say, and then the warnings."""
     return {
         series.label: sorted(
             (remark for rule, _ in rules for remark in rule(view, series)), key=lambda each: each.is_warning

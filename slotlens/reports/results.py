@@ -1,4 +1,4 @@
-"""What `slotlens.analyse` returns."""
+"""`Results` is the object that `slotlens.analyse` returns."""
 
 import html
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ class Results(ResultTables):
     """The measures of a store. The documented members are `metrics`, `notes`, `provenance` and `plot`."""
 
     title: str = ""
-    """The title of the report that these were read from, if any."""
+    """The title of the report that the results were read from, if any."""
 
     @classmethod
     def of(cls, tables: ResultTables, title: str = "") -> "Results":

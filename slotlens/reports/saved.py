@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 
 
 def save_results(results: ResultTables, report: Path, title: str, *, all_pictures: bool) -> None:
-    """Each table becomes a Parquet file, and all else one JSON file. Without `all_pictures`, only the insets' stay."""
+    """Write each table as Parquet, and all else as JSON. Without `all_pictures`, only the insets' pictures stay."""
     make_folder(report / FOLDER)
     tables = results.tables
     if "embedding" in tables and not all_pictures:
@@ -48,7 +48,7 @@ def save_results(results: ResultTables, report: Path, title: str, *, all_picture
 
 
 def is_report(folder: Path) -> bool:
-    """A folder that also holds extractions counts as a store."""
+    """Return whether the folder is a report. One that also holds extractions counts as a store."""
     return (folder / "provenance.json").is_file() and not any(folder.glob("*/manifest.json"))
 
 
@@ -109,7 +109,7 @@ def _read_table(path: Path, mixed: list[str]) -> pd.DataFrame:
 
 
 def _facts(measure: Measure) -> dict[str, Any]:
-    """JSON has no infinity, so the range is text."""
+    """Return a measure's fields for JSON. That has no infinity, so the range is text."""
     facts = {
         each.name: getattr(measure, each.name) for each in fields(measure) if each.name not in ("function", "settings")
     }

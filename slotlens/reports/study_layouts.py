@@ -52,7 +52,7 @@ def comparison_layout(title: str) -> Layout:
 
 
 def view_and_layout(results: ResultTables, style: Style, title: str) -> tuple[View, Layout]:
-    """The results say whose they are: a store's, a study of slot models', or a study of another kind's."""
+    """Choose the view and layout for results of a store, of a study of slot models, or of a study of another kind."""
     is_comparison = "lines" in results.tables
     view = View(results, style, colour_by_strategy=is_comparison)
     if "study" not in results.provenance:

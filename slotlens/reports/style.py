@@ -134,7 +134,7 @@ class Style:
         return nth_colour(place, self.names.palette or PALETTE)
 
     def canvas(self, height: float) -> PaperFigure:
-        """`height` is in inches, and gives way to the author's."""
+        """Make an empty figure `height` inches tall, unless the style file sets a height."""
         figure = PaperFigure(figsize=(self.width, self.choices.height or height), dpi=150)
         figure.rc = self.rc
         figure.set_layout_engine("constrained", w_pad=0.03, h_pad=0.03, wspace=0.02, hspace=0.02)
@@ -169,7 +169,7 @@ def factor_colours(info: Factor, palette: Sequence[str] = PALETTE) -> dict[int |
 
 
 def as_keys(labels: pd.Series, colours: dict[Any, str]) -> pd.Series:
-    """A factor that is a number in one model and text in another has its colours under text."""
+    """Convert labels to the keys of `colours`, which are text if a factor is a number in only some models."""
     return labels.astype(str) if isinstance(next(iter(colours)), str) else labels
 
 

@@ -40,11 +40,11 @@ class FactorNames(Settings):
 
 
 class FigureChoices(Settings):
-    """What one kind of figure shows. An empty list leaves the choice to the figure."""
+    """The author's choices for one kind of figure. An empty list leaves the choice to the figure."""
 
     panels: list[str] = []  # noqa: RUF012
     lines: list[str] = []  # noqa: RUF012
-    """Each is a model, a strategy, or `model/strategy`."""
+    """The lines to draw, each as a model, a strategy, or `model/strategy`."""
     controls: list[str] = []  # noqa: RUF012
     """Variants of `metrics.csv`, as the rows or further curves of a figure."""
     height: float | None = Field(default=None, ge=HEIGHT_RANGE[0], le=HEIGHT_RANGE[1])
@@ -69,7 +69,7 @@ class Names(Settings):
 
     @classmethod
     def read(cls, source: Path | Mapping[str, Any]) -> "Names":
-        """The source is a TOML file, or its table."""
+        """Read a style from a TOML file, or from its table as a dict."""
         table, place = (read_toml(source), str(source)) if isinstance(source, Path) else (dict(source), "`style`")
         require_format(table.get("format_version", 1), STYLE_FORMAT_VERSION, place)
         return validate(cls, table, place)

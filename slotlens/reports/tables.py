@@ -275,12 +275,12 @@ def purity_columns(view: View, labels: list[str]) -> list[Column]:
 
 
 def label_key(by: str) -> str:
-    """The name of a label's column in a CSV file, which no style changes."""
+    """Return the name of a label's column in a CSV file, which no style changes."""
     return "Task pair" if by == "task_pair" else by.capitalize()
 
 
 def chance_variant(by: str) -> str:
-    """The chance level that belongs to the headline purity: random neighbours among those that it allows."""
+    """Return the variant of the headline purity's chance level: random neighbours among those that it allows."""
     return "chance" if headline_variant(by) == PAPER else f"{headline_variant(by)}_chance"
 
 

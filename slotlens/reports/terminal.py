@@ -1,4 +1,4 @@
-"""What `slotlens report` prints."""
+"""`slotlens report` prints this summary in the terminal."""
 
 from pathlib import Path
 

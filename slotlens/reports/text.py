@@ -83,7 +83,7 @@ def _defuse(cell: object) -> object:
 
 
 def number(value: float, decimals: int = 3) -> str:
-    """A dash where there is no value, and no sign on a zero."""
+    """Format a number, with a dash where there is no value, and no sign on a zero."""
     return DASH if pd.isna(value) else f"{value:z.{decimals}f}".replace("-", MINUS)
 
 
@@ -124,6 +124,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def span(values: Sequence[float] | pd.Series, form: str = ",.0f") -> str:
-    """One number, or the range of several."""
+    """Format the values as one number if they print alike, and otherwise as their range."""
     low, high = format(min(values), form), format(max(values), form)
     return low if low == high else f"{low} to {high}"

@@ -27,7 +27,7 @@ def write_table(table: Table, path: Path, style: Style) -> None:
 
 
 def figure_snippet(name: str, caption: str, style: Style) -> str:
-    """The figure at its own size, for a paper that has the report's `figures/` beside its main file."""
+    """Return LaTeX that includes the figure at its own size, from the report's `figures/` beside the paper's file."""
     body = [rf"\includegraphics[width={style.width:g}in]{{figures/{name}.pdf}}", rf"\caption{{{latex(caption)}}}"]
     return _float("figure", style.spans_columns, [*body, rf"\label{{fig:{name}}}"])
 
@@ -87,7 +87,7 @@ def _latex_row(row: list[str]) -> str:
 
 
 def _latex_header(table: Table) -> list[str]:
-    """The headings, under a ruled line for each group of columns."""
+    """Return the LaTeX lines of the headings, with a ruled line above each group of columns."""
     headings = _latex_row([column.heading for column in table.columns])
     if not table.groups:
         return [headings]
@@ -101,7 +101,7 @@ def _latex_header(table: Table) -> list[str]:
 
 
 def _inches(table: Table) -> float:
-    """About how wide it is before any shrinking."""
+    """Estimate the table's width in inches, before any shrinking."""
     columns = zip([column.heading for column in table.columns], *table.rows, strict=True)
     return sum(text_width(max(column, key=len), MEASURING_POINTS) + COLUMN_GAP for column in columns)
 
@@ -112,7 +112,7 @@ def _float(kind: str, spans_columns: bool, body: list[str]) -> str:
 
 
 def _plain(cell: str) -> str | float:
-    """A number that a program can read, where the cell holds just one."""
+    """Return a cell as a number that a program can read, if it holds just one, and otherwise as text."""
     text = "" if cell == DASH else cell.replace(MINUS, "-")
     try:
         return float(text)

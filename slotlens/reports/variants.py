@@ -1,4 +1,4 @@
-"""What readers see of each control: a short name, and one sentence."""
+"""Readers see each control under a short name, with one sentence that explains it."""
 
 from slotlens.reports.text import RHO
 from slotlens.store.results import (

@@ -62,7 +62,7 @@ class Series:
     seeds: tuple[int, ...]
     pairs: tuple[str, ...]
     strategy_label: str = ""
-    """Empty for a model's only line, if nothing but sequential training led to its chosen task pairs."""
+    """The strategy's name. It is empty for a model's only line, if its task pairs had only sequential training."""
     marker: str = "o"
     csv_label: str = ""
     """The `series` of a figure's CSV file. Programs read it, so it keeps the model's identifier."""
@@ -77,7 +77,7 @@ class Series:
 
     @property
     def mark(self) -> str:
-        """The sign for a value pooled over its task pairs."""
+        """A dagger if the series pools task pairs of several checkpoints, and otherwise an empty string."""
         return checkpoint_mark(*self.pairs)
 
 
@@ -85,13 +85,13 @@ class Estimate(NamedTuple):
     value: float = np.nan
     low: float = np.nan
     high: float = np.nan
-    """Over images for one seed, and the range of the seeds for several."""
+    """`low` and `high` are the interval over images for one seed, and the range of the seeds for several."""
     deviation: float = np.nan
     n: int = 0
 
     @classmethod
     def over_seeds(cls, rows: Sequence[tuple[Any, ...]], seeds: int) -> "Estimate":
-        """The mean of each seed's (value, low, high, n). If a seed lacks the value there is none: none is dropped."""
+        """Average each seed's (value, low, high, n). If a seed lacks the value there is no mean: no seed is dropped."""
         values = np.array([row[0] for row in rows], dtype=float)
         if len(rows) < seeds or np.isnan(values).any():
             return cls()
@@ -105,7 +105,7 @@ class Estimate(NamedTuple):
 
     @property
     def n_text(self) -> str:
-        """Its n, as a table's cell."""
+        """The sample size n as a table's cell, or a dash if there is no value."""
         return f"{self.n:,}" if self.exists else DASH
 
     def text(self, decimals: int = 3, *, interval: bool = False) -> str:
@@ -122,9 +122,9 @@ class View:
     results: ResultTables
     style: Style
     colour_by_strategy: bool = False
-    """For figures that give each model its own panel."""
+    """Whether a strategy has one colour in all models, for figures that give each model its own panel."""
     is_part: bool = False
-    """Whether these are part of larger results, so that the style may name what they lack."""
+    """Whether the results are part of larger ones, so that the style may name what they lack."""
     chosen: tuple[Series, ...] | None = None
     """The series to show, if not all."""
 
@@ -134,7 +134,7 @@ class View:
 
     @cached_property
     def series(self) -> list[Series]:
-        """Strategies that the chosen task pairs cannot tell apart, such as all at T0, appear once."""
+        """The series to show. Strategies that the chosen task pairs cannot tell apart, as at T0, appear once."""
         if self.chosen is not None:
             return list(self.chosen)
         groups = dict(list(self.results.table("lineages").groupby(["model", "strategy"], sort=False)))
@@ -159,7 +159,7 @@ class View:
 
     @cached_property
     def learners(self) -> "View":
-        """With the classifiers for series, in place of the models that have slots."""
+        """A view whose series are the classifiers, in place of the models that have slots."""
         tables = self.results.tables | {"lineages": self.results.table("learners")}
         return View(
             replace(self.results, tables=tables), self.style, colour_by_strategy=True, is_part=True
@@ -171,17 +171,17 @@ class View:
 
     @property
     def scores(self) -> tuple[str, ...]:
-        """Those that tables and figures lead with."""
+        """The scores that tables and figures lead with."""
         return self.results.headline_scores("fg_ari", "msc", "mse")
 
     @property
     def brief_scores(self) -> tuple[str, ...]:
-        """For where there is less room."""
+        """The leading scores without mSC, for tables and figures that have less room."""
         return self.results.headline_scores("fg_ari", "mse")
 
     @property
     def labels(self) -> list[str]:
-        """What purity is measured by. With one task pair, purity by task pair says nothing."""
+        """The labels that purity is measured by: the factors, and `task_pair` if there are several."""
         return [*(["task_pair"] if len(self.pairs) > 1 else []), *self.results.factors]
 
     def label(self, metric: str) -> str:
@@ -191,11 +191,11 @@ class View:
         return self.results.measures[metric].decimals
 
     def factor_name(self, by: str) -> str:
-        """A reader sees this name for a factor, or for the label `task_pair`."""
+        """Return the name that readers see for a factor, or for the label `task_pair`."""
         return self.style.names.factors.get(by, FactorNames()).name or label_name(by)
 
     def value_name(self, by: str, value: object) -> str:
-        """A reader sees this name for one value of a factor, or for a task pair."""
+        """Return the name that readers see for one value of a factor, or for a task pair."""
         key = str(int(value) if isinstance(value, float) and value.is_integer() else value)
         return self.own_value_names(by).get(key) or self._value_names.get(by, {}).get(key, key)
 
@@ -211,14 +211,14 @@ class View:
         return info is not None and is_tetromino_factor(self.results.table("lineages")["data"].unique(), by, info)
 
     def colours(self, by: str) -> dict[Any, str]:
-        """Each value of a factor, or each task pair, has this colour everywhere."""
+        """Return the colour that each value of a factor, or each task pair, has everywhere."""
         palette = self.style.names.palette or PALETTE
         if by == "task_pair":
             return {pair: pair_colour(pair, palette) for pair in self.pairs}
         return factor_colours(self.results.factors[by], palette)
 
     def for_figure(self, kind: str) -> "View":
-        """The view then holds the style's choices for one kind of figure, and only the lines that they name."""
+        """Return a view with the style's choices for one kind of figure, and only the lines that they name."""
         choices = self.style.names.figures.get(kind, FigureChoices())
         choices = choices.model_copy(update={"lines": choices.lines or self.style.names.lines})
         if choices == self.style.choices:
@@ -237,7 +237,7 @@ class View:
         return list(dict.fromkeys(shown or (each for each in usual if each in present)))
 
     def only(self, model: str | None, strategy: str | None) -> "View":
-        """The series of one model, or of one strategy, each in the colour that it has among all."""
+        """Return a view of one model's or one strategy's series, each in the colour that it has among all."""
         series = self.series
         for what, wanted in (("model", model), ("strategy", strategy)):
             if wanted is not None:
@@ -247,7 +247,7 @@ class View:
 
     @staticmethod
     def choose(wanted: str | None, present: Sequence[str], what: str) -> str:
-        """What a user asked for, if it is there; by default the first that is."""
+        """Return `wanted`, or the first of `present` if it is None. A name that is not present is refused."""
         if not present:
             raise SlotlensError(f"These results have no {what} to draw.")
         if wanted is not None and wanted not in present:
@@ -276,7 +276,7 @@ class View:
         return Estimate.over_seeds(rows, len(series.seeds))
 
     def compared(self, variant: str) -> str:
-        """The variant itself, or its form at equal n where the models' pools differ in size."""
+        """Return the variant itself, or its form at equal n where the models' pools differ in size."""
         return at_equal_n(variant) if self.has_unequal_pools else variant
 
     @cached_property
@@ -284,11 +284,11 @@ class View:
         return compared_variant(self.results.measurements, PAPER) != PAPER
 
     def purity(self, series: Series, by: str, k: int | None = None) -> Estimate:
-        """The headline value: at equal n, and for a factor without copies."""
+        """Return the headline purity. It is at equal n if pools differ, and by factor it leaves out a slot's copies."""
         return self.estimate(series, PURITY, self.compared(headline_variant(by)), ALL, by, k or self.k)
 
     def slot_count(self, series: Series, *, compared: bool = False) -> int:
-        """How many slots the series pools, in the mean over seeds; or at how many it is `compared` with others."""
+        """Return how many slots the series pools, averaged over seeds, or at how many it is `compared` with others."""
         if compared and self.has_unequal_pools:
             return int(self.rows("lineages", series)["equal_n"].min())
         return round(self.estimate(series, "foreground_slots", PLAIN).value)
@@ -302,12 +302,12 @@ class View:
         return f"Models are compared at n = {span(sizes)} slots, from a random sample of the images."
 
     def measured(self, series: Series, metric: str, column: str = "task_pair") -> list[str]:
-        """The values that a column takes among a metric's rows."""
+        """Return the distinct values that a column takes among a metric's rows."""
         rows = self.rows("metrics", series)
         return list(dict.fromkeys(rows.loc[rows["metric"] == metric, column]))
 
     def scored_pairs(self, series: Series) -> list[str]:
-        """The task pairs with any score, and the means over tasks seen, `seen/Tj`."""
+        """Return the task pairs with any score, and the means over tasks seen, `seen/Tj`."""
         return list(dict.fromkeys(pair for score in SCORES for pair in self.measured(series, score)))
 
     @cached_property
@@ -336,7 +336,7 @@ class View:
         )
 
     def uncertainty(self, drawn_as: str | None = None) -> str:
-        """The sentence that explains bands or bars, or else a table's numbers."""
+        """Return the sentence that explains a figure's bands or bars, or else a table's numbers."""
         counts = [len(series.seeds) for series in self.series]
         over_images = f"{drawn_as or 'brackets'} are 95% intervals over {self.results.units}"
         if max(counts) == 1:
@@ -352,7 +352,7 @@ class View:
 
     @property
     def checkpoint_caveat(self) -> str:
-        """A figure has no daggers, so its caption says what they mean."""
+        """The sentence that warns of pooled checkpoints in a figure's caption, where a table would use daggers."""
         if not self.marks:
             return ""
         return "Slots of different checkpoints are pooled, so a mere rotation between them would change the result."
@@ -365,12 +365,12 @@ class View:
         return names
 
     def _with_chosen_lines(self) -> "View":
-        """Lines that are all classifiers' leave the slot models as they are, and the other way round."""
+        """Keep only the lines that the style names. If it names none of this view's series, keep them all."""
         named = [each for line in self.style.choices.lines for each in self.series if self._is_named(each, line)]
         return replace(self, chosen=tuple(dict.fromkeys(named))) if named else self
 
     def _is_named(self, series: Series, line: str) -> bool:
-        """A series also answers to the strategies that it stands for, since their checkpoints are its own."""
+        """Return whether `line` names the series, or a strategy that it stands for since their checkpoints match."""
         rows = self.results.table("lineages").query("model == @series.model")
         checkpoints = rows.groupby("strategy")["checkpoints"].agg(tuple)
         alike = [name for name, each in checkpoints.items() if each == checkpoints[series.strategy]]
@@ -385,7 +385,7 @@ class View:
         return recorded_label(strategy, self.results.provenance)
 
     def _dressed(self, plain: list[Series]) -> list[Series]:
-        """With the user's names, colours and order."""
+        """Give the series the user's names, colours and order."""
         names, nothing = self.style.names, Appearance()
         lines_of = Counter(series.model for series in plain)
         dressed: list[Series] = []
@@ -428,12 +428,12 @@ def _by_key(results: ResultTables) -> dict[tuple, list[tuple[float, float, float
 
 
 def checkpoint_mark(*pairs: str) -> str:
-    """A dagger where the task pairs, given alone or as `A vs B`, come from more than one checkpoint."""
+    """Return a dagger if the task pairs, given alone or as `A vs B`, come from more than one checkpoint."""
     return DAGGER if len({TaskPair.parse(pair).trained for text in pairs for pair in text.split(" vs ")}) > 1 else ""
 
 
 def headline_variant(by: str) -> str:
-    """A slot's own copy agrees in every factor. By task pair it disagrees, which is what the paper measures."""
+    """Return the variant to lead with: the paper's by task pair, but by factor no copies, since those always agree."""
     return PAPER if by == "task_pair" else NO_COPIES
 
 

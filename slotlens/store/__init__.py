@@ -1,4 +1,4 @@
-"""What lies on disk between the stages: extractions, their lineages, and analysed results."""
+"""A store is the folder between `extract` and `report`. It holds extractions, and the cached results of analyses."""
 
 from pathlib import Path
 

@@ -14,7 +14,7 @@ Tables = dict[str, pd.DataFrame]
 
 
 def cached(store: Path, key: str, compute: Callable[[], Tables]) -> Tables:
-    """The stored tables, or else those computed now. `tables.txt` holds their names and then their checksum."""
+    """Return the cached tables, or compute and cache them. `tables.txt` holds their names and then their checksum."""
     folder = store / ".cache" / key
     with suppress(OSError, ValueError, SlotlensError):
         *names, checksum = (folder / "tables.txt").read_text(encoding="utf-8").split()

@@ -1,4 +1,4 @@
-"""What a reader must be told about lineages that are shown together."""
+"""Caveats are the notes that a reader needs when several lineages are shown together."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ MOST_NAMED = 3
 
 
 def caveats(lineages: Sequence[Lineage], pairs: Sequence[TaskPair] = ()) -> list[str]:
-    """Notes on the extractions of `pairs`, or on all."""
+    """Return the caveats about the extractions of `pairs`, or about all if there are no `pairs`."""
     notes: list[str] = []
     lines: dict[str, list[Extraction]] = defaultdict(list)
     models: dict[str, list[Extraction]] = defaultdict(list)
@@ -37,7 +37,7 @@ def caveats(lineages: Sequence[Lineage], pairs: Sequence[TaskPair] = ()) -> list
 
 
 def _repeats_within(lineage: Lineage, extractions: list[Extraction]) -> Iterator[str]:
-    """One file given under two task pairs. A recipe's own checkpoints know their task."""
+    """Warn where one file was given under two task pairs. Only outside files can be: ours record their task."""
     for one, other in pairs_across(extractions, lambda each: each.pair.evaluated):
         tasks = f"E{one.manifest.pair.evaluated} and E{other.manifest.pair.evaluated} of {lineage.model}"
         if show_the_same(one, other, "images"):
@@ -95,7 +95,7 @@ def _between_extractions(model: str, extractions: list[Extraction]) -> Iterator[
 
 
 def _arithmetic(models: dict[str, list[Extraction]]) -> Iterator[str]:
-    """Checkpoints of one run are pooled, and strategies and models are compared, whatever trained them."""
+    """Warn where checkpoints were trained with different precisions or devices, since they are still compared."""
     users: dict[str, dict[str, None]] = defaultdict(dict)
     for model, extractions in models.items():
         for each in (extraction.manifest for extraction in extractions if extraction.manifest.trained_on):

@@ -53,7 +53,7 @@ class Extraction:
 
 
 def extractions_in(store: Path) -> list[Extraction]:
-    """Each model, strategy, seed and task pair has one. A copied folder yields to the one that `extract` writes."""
+    """Return one extraction for each model, strategy, seed and task pair. A renamed copy of a folder is left out."""
     rivals = defaultdict(list)
     for path in sorted(store.glob(f"[!.]*/{MANIFEST}")):
         extraction = Extraction.open(path.parent)
@@ -74,7 +74,7 @@ def _original(name: str, rivals: list[Extraction]) -> Extraction:
 
 
 def list_extractions(store: Path) -> list[Extraction]:
-    """A store without any extraction is refused."""
+    """Return the store's extractions, and refuse a store that has none."""
     if not (extractions := extractions_in(store)):
         raise SlotlensError(
             f"There are no extracted slots in {store}. Run `slotlens extract CHECKPOINT` first "

@@ -1,4 +1,4 @@
-"""Whether extractions are alike enough to be pooled or averaged, and in words how they differ."""
+"""These checks tell whether extractions are alike enough to be pooled or averaged, and describe how they differ."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ COMPARED_IMAGES = 64
 
 
 def data_differences(one: Manifest, other: Manifest, ignored: Iterable[str] = NAMING) -> list[str]:
-    """The keys of `data` in which two extractions differ."""
+    """Return the keys of `data` in which two extractions differ."""
     keys = {key for key in (*one.data, *other.data) if one.data.get(key) != other.data.get(key)} - set(ignored)
     if is_same_data(str(one.data.get("fingerprint")), str(other.data.get("fingerprint"))):
         keys.discard("fingerprint")
@@ -24,12 +24,12 @@ def data_differences(one: Manifest, other: Manifest, ignored: Iterable[str] = NA
 
 
 def known_differences(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
-    """The keys that both record, with different values. What a manifest does not record counts as alike."""
+    """Return the keys that both record with different values. What a manifest does not record counts as alike."""
     return [key for key in one if other.get(key, one[key]) != one[key]]
 
 
 def other_inputs(one: Manifest, other: Manifest) -> str | None:
-    """How the data or the code of two runs differ, if they do."""
+    """Describe how the data or the code of two runs differ, or return None if they do not."""
     if one.pair.evaluated == other.pair.evaluated and (keys := data_differences(one, other)):
         names = " and ".join(dict.fromkeys(str(each.data.get("name")) for each in (one, other)))
         what = ", ".join("content" if key == "fingerprint" else key for key in keys)
@@ -40,7 +40,7 @@ def other_inputs(one: Manifest, other: Manifest) -> str | None:
 
 
 def other_arithmetic(one: Manifest, other: Manifest) -> str | None:
-    """How the device or the precision of two runs' training of one task differ, if they do."""
+    """Describe how two runs' training of one task differed in device or precision, or return None if it did not."""
     if one.pair.trained == other.pair.trained and (keys := known_differences(one.trained_on, other.trained_on)):
         sides = "; ".join(sorted(describe_arithmetic(each.trained_on) for each in (one, other)))
         return f"they were trained with another {' and '.join(keys)} ({sides})"
@@ -52,7 +52,7 @@ def describe_arithmetic(trained_on: Mapping[str, str]) -> str:
 
 
 def show_the_same(one: Extraction, other: Extraction, array: str) -> bool:
-    """Whether both have this array of a row an image, and its first rows are equal."""
+    """Return whether both extractions have the named per-image array, and its first rows are equal."""
     if not (one.has(array) and other.has(array)):
         return False
     count = min(one.manifest.images, other.manifest.images, COMPARED_IMAGES)
@@ -69,5 +69,5 @@ def grouped(extractions: Iterable[Extraction], key: Callable[[Manifest], object]
 def pairs_across(
     extractions: Iterable[Extraction], key: Callable[[Manifest], object]
 ) -> Iterator[tuple[Extraction, Extraction]]:
-    """Each two of the first extractions that have a value of `key`."""
+    """Take the first extraction for each distinct value of `key`, and return every pair of those."""
     return combinations([group[0] for group in grouped(extractions, key)], 2)

@@ -1,4 +1,4 @@
-"""Lineages: the extractions that may be pooled, because one model grew through their checkpoints."""
+"""A lineage is the extractions that may be pooled, because their checkpoints come from one model's training."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -20,13 +20,13 @@ class Lineage:
     strategy: str
     seed: int
     extractions: dict[TaskPair, Extraction]
-    """In order of checkpoint, then data."""
+    """The extractions, ordered by checkpoint and then by evaluated task."""
     kept_apart: tuple[str, ...] = ()
-    """How it differs from other runs of its name, with which it is therefore not averaged."""
+    """The ways in which this run differs from others of its name, with which it is therefore not averaged."""
 
     @property
     def root(self) -> str:
-        """The id of its first checkpoint."""
+        """The id of the lineage's first checkpoint."""
         return (self.latest.history or [self.extractions[min(self.extractions)].manifest.checkpoint])[0]
 
     @property
@@ -38,7 +38,7 @@ class Lineage:
 
 
 def find_lineages(extractions: Sequence[Extraction]) -> list[Lineage]:
-    """One for each checkpoint that no other extracted one descends from. A shared ancestor belongs to each.
+    """Return a lineage for each checkpoint that no other extracted one descends from. Lineages may share ancestors.
 
     A checkpoint from the middle of a task, before its replay, counts only if the one after it is absent.
     """
@@ -80,7 +80,7 @@ def _named_lineages(extractions: Sequence[Extraction]) -> list[Lineage]:
 
 
 def check_lineage(lineage: Lineage) -> None:
-    """Files must be whole, Tj one checkpoint and Ei one set of images, or measures that pair them would be wrong."""
+    """Refuse damaged files, and a Tj or Ei that is not the same throughout: measures that pair them would be wrong."""
     for extraction in lineage.extractions.values():
         extraction.verify()
     for (first, one), (second, other) in combinations(lineage.extractions.items(), 2):
@@ -105,7 +105,7 @@ def check_lineage(lineage: Lineage) -> None:
 
 
 def _draws_other_noise(one: Manifest, other: Manifest) -> bool:
-    """A user's module draws its noise from its device's generator."""
+    """Return whether a user's module ran on different devices, each of which has its own random generator."""
     return one.runs_users_code and "device" in known_differences(one.extracted_with, other.extracted_with)
 
 
@@ -149,7 +149,7 @@ def _part_unlike(
 
 
 def _compared(lineage: Lineage) -> dict[str, Manifest]:
-    """A manifest for each task's images and for each checkpoint, by all that is compared of it."""
+    """Return a manifest for each task's images and for each checkpoint, keyed by a hash of the compared fields."""
     by_task = {pair.evaluated: each.manifest for pair, each in lineage.extractions.items()}
     by_checkpoint = {pair.trained: each.manifest for pair, each in lineage.extractions.items()}
     return {

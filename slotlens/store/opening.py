@@ -1,4 +1,4 @@
-"""A store from Python, as arrays and DataFrames."""
+"""`open_store` reads a store from Python, as arrays and DataFrames."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ def open_store(
     seed: int | None = None,
     task_pairs: str | Sequence[str] | None = None,
 ) -> SlotSet:
-    """The extractions that match, one after another. A `strategy` includes the checkpoints that it started from."""
+    """Read the matching extractions into one `SlotSet`. A `strategy` includes the checkpoints that it started from."""
     if not (found := by_kind(list_extractions(Path(store)))[0]):
         raise SlotlensError(f"{store} holds only classifiers' logits. For slots, extract a T0-concepts.pt too.")
     lineages = find_lineages(found) if strategy is not None else []

@@ -1,4 +1,4 @@
-"""Whether a new extraction may enter a store."""
+"""These rules decide whether a new extraction is written, skipped or refused when the store already has one."""
 
 from pathlib import Path
 
@@ -11,11 +11,11 @@ FILE_BROWSERS_NOTES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 INPUTS = {"checkpoint", "task_pair", "images", "matching", "interface"}
 """With the data, the fields of a manifest that only --force may change."""
 INCIDENTAL = {"slotlens_version", "checkpoint_file", "options", "warnings", "files", "controls", "data"}
-"""A change of any other field makes an extraction outdated. The last two have rules of their own."""
+"""A change in any other field makes an extraction outdated. `controls` and `data` have rules of their own."""
 
 
 def is_needed(manifest: Manifest, store: Path, force: bool) -> bool:
-    """False if the store has the same already. Only `force` may replace a different one."""
+    """Return False if the store already has this extraction. Only `force` may replace a different one."""
     folder = store / manifest.folder_name
     if folder.is_dir() and (force or not (folder / MANIFEST).exists() or _is_outdated(folder, manifest)):
         _refuse_other_files(folder, force)
@@ -24,7 +24,7 @@ def is_needed(manifest: Manifest, store: Path, force: bool) -> bool:
 
 
 def kept_remarks(manifests: list[Manifest], store: Path, asked: int) -> list[str]:
-    """What to say of the extractions that were not needed, out of the number `asked` for."""
+    """Return notes on the extractions that were kept as they are, out of the number `asked` for."""
     found = [Extraction.open(store / each.folder_name).manifest for each in manifests]
     older = sum(bool(_changes(one, wanted)) for one, wanted in zip(found, manifests, strict=True))
     remarks = []
@@ -39,7 +39,7 @@ def kept_remarks(manifests: list[Manifest], store: Path, asked: int) -> list[str
 
 
 def _is_outdated(folder: Path, manifest: Manifest) -> bool:
-    """Whether the same inputs would now give more, or something else. Other inputs are refused."""
+    """Return whether extracting the same inputs again would give more, or other values. Other inputs are refused."""
     existing = Extraction.open(folder)
     found = existing.manifest
     if _changes(found, manifest) & INPUTS or data_differences(found, manifest, ignored=()):
@@ -71,7 +71,7 @@ def _changes(found: Manifest, wanted: Manifest) -> set[str]:
 
 
 def _refuse_other_files(folder: Path, force: bool) -> None:
-    """Replacing the folder would delete them. Without a manifest, `force` takes arrays and tables for slotlens's."""
+    """Refuse to replace a folder with foreign files. With no manifest, `force` counts arrays and tables as ours."""
     try:
         own = {MANIFEST, *Extraction.open(folder).manifest.files}
     except SlotlensError:

@@ -1,4 +1,4 @@
-"""What the analyses hand to the reports: tidy tables, with the settings and inputs that made them."""
+"""The results that analyses hand to reports are tidy tables, with the settings and inputs that made them."""
 
 import io
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ PLAIN = "plain"
 """The `variant` of a measure that the paper lacks, with no control applied."""
 SIMILARITY, PURITY, SLOW_MODE_RHO = "inter_task_similarity", "purity", "slow_mode_rho"
 SAME, DIFFERENT = "same_factors", "different_factors"
-"""The `by` of rho."""
+"""The values of `by` for rho: pairs of slots with all factors equal, and the other pairs."""
 ONE_CHECKPOINT = "one_checkpoint"
 """The `variant` that pools only the task pairs of the latest checkpoint."""
 NO_COPIES = "no_copies"
@@ -32,7 +32,7 @@ LAST_ITERATION = "last_iteration"
 EQUAL_N = "equal_n"
 """The `variant`, or its ending, of a value from a pool that was cut to the size of the smallest model's."""
 SAMPLING_ERROR = "_sampling_error"
-"""Ends the `metric` that says how far another may lie from its value for all slots, where a sample was searched."""
+"""The suffix of a `metric` that says how far a value from sampled queries may lie from the value for all slots."""
 POOR_IOU = 0.5
 LEARNED = 0.8
 """The FG-ARI below which a task counts as not learned."""
@@ -46,7 +46,7 @@ SCORES = ("fg_ari", "mse", "sc", "msc", "mbo_i", "mbo_c", "ari", "miou", VIDEO_F
 
 
 def versus(first: object, second: object) -> str:
-    """The `task_pair` of a value that compares two."""
+    """Return the `task_pair` of a value that compares two task pairs."""
     return f"{first} vs {second}"
 
 
@@ -55,12 +55,12 @@ def at_equal_n(variant: str) -> str:
 
 
 def compared_variant(metrics: pd.DataFrame, variant: str) -> str:
-    """The variant under which the models in `metrics` can be compared: at equal n, if their pools differ in size."""
+    """Return the variant under which the models can be compared. It is the one at equal n if their pools differ."""
     return at_equal_n(variant) if (metrics["variant"] == EQUAL_N).any() else variant
 
 
 def pack_picture(array: np.ndarray) -> bytes:
-    """An array as one cell of a table."""
+    """Serialise an array, so that it fits in one cell of a table."""
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return buffer.getvalue()
@@ -73,7 +73,7 @@ def unpack_picture(cell: bytes) -> np.ndarray:
 @dataclass(frozen=True, eq=False)
 class ResultTables:
     tables: dict[str, pd.DataFrame]
-    """By name; each starts with the LINEAGE columns. `metrics` also has the k values that only curves need."""
+    """The tables by name. Each starts with the LINEAGE columns. `metrics` also has the k that only curves need."""
     factors: dict[str, Factor] = field(default_factory=dict)
     """The factors that serve as labels."""
     ks: tuple[int, ...] = ()
@@ -81,12 +81,12 @@ class ResultTables:
     notes: list[str] = field(default_factory=list)
     provenance: dict[str, Any] = field(default_factory=dict)
     measures: dict[str, Measure] = field(default_factory=dict)
-    """The label, range and direction of each, by its `metric`."""
+    """Each measure's label, range and direction, by its `metric`."""
     applied: tuple[str, ...] = ()
-    """The measures that reports give a table and a figure of the general kind."""
+    """The measures that have no table or figure of their own, and so get the generic ones."""
     plugins: tuple[LoadedPlugin, ...] = ()
     by_task_pair: tuple[str, ...] = ()
-    """Those of `applied` that are measured within each task pair, so that their `all` is only a mean over those."""
+    """The measures of `applied` that are taken within each task pair, so that their `all` is only a mean over those."""
 
     @property
     def kinds(self) -> set[str]:
@@ -112,7 +112,7 @@ class ResultTables:
         return bool(_photographed(self.table("lineages")))
 
     def headline_scores(self, *usual: str) -> tuple[str, ...]:
-        """The `usual` ones, with mBO for models on data with categories. mBO-i is mSC under its better-known name."""
+        """Return the `usual` scores, with mBO for data with categories. mBO-i is mSC under its better-known name."""
         having = {score: set(rows["model"]) for score, rows in self.measurements.groupby("metric")}
         if "mbo_c" not in having:
             return usual
@@ -134,7 +134,7 @@ class ResultTables:
 
     @property
     def units(self) -> str:
-        """What the intervals resample, in words."""
+        """The name of what the intervals resample: images, clips, or both."""
         has_clips = self.table("lineages").get("has_clips", pd.Series([False]))
         if not has_clips.any():
             return "images"
@@ -142,12 +142,12 @@ class ResultTables:
 
 
 def sampling_errors(metrics: pd.DataFrame) -> pd.DataFrame:
-    """Empty if every slot was a query."""
+    """Return the rows that hold sampling errors. There are none if every slot was a query."""
     return metrics[metrics["metric"].str.endswith(SAMPLING_ERROR)]
 
 
 def not_learned(metrics: pd.DataFrame, lineages: pd.DataFrame) -> pd.DataFrame:
-    """The rows of FG-ARI on a task just learned that are too low to forget from.
+    """Return the rows in which FG-ARI on a task just trained is so low that there is nothing to forget.
 
     No model comes near `LEARNED` on photographs, so there a score fails only if its interval reaches down to chance.
     """

@@ -1,4 +1,4 @@
-"""Which lineages and task pairs a report gets, and what to say about those that it lacks."""
+"""These functions choose a report's lineages and task pairs, and write the notes on those that are left out."""
 
 import os
 import shlex
@@ -14,7 +14,7 @@ from slotlens.task_pairs import TaskPair
 
 
 def shared_pairs(lineage: Lineage, lineages: list[Lineage]) -> set[TaskPair]:
-    """The task pairs that all seeds of this model and strategy have: values from different pools do not average."""
+    """Return the task pairs that all seeds of this model and strategy have, since unlike pools cannot be averaged."""
     seeds = [each for each in lineages if (each.model, each.strategy) == (lineage.model, lineage.strategy)]
     shared = set.intersection(*(set(each.extractions) for each in seeds))
     if not shared:
@@ -26,7 +26,7 @@ def shared_pairs(lineage: Lineage, lineages: list[Lineage]) -> set[TaskPair]:
 
 
 def remarks(lineage: Lineage, pairs: list[TaskPair], by_default: bool) -> Iterator[str]:
-    """What a reader should know about a lineage's name and its task pairs."""
+    """Yield notes on a lineage's name, and on task pairs that it lacks or that are left out."""
     if lineage.model != lineage.latest.model and not lineage.kept_apart:
         yield (
             f"Different runs or settings share the name {lineage.latest.model}, so each has a suffix. "
@@ -40,7 +40,7 @@ def remarks(lineage: Lineage, pairs: list[TaskPair], by_default: bool) -> Iterat
 
 
 def select(lineages: list[Lineage], pairs: Sequence[TaskPair], store: Path) -> tuple[list[Lineage], list[str]]:
-    """The lineages that have all of `pairs`, with notes on those that are left out and on how the rest differ."""
+    """Return the lineages that have all of `pairs`, with notes on those left out and on how the rest differ."""
     missing = [[pair for pair in pairs if pair not in lineage.extractions] for lineage in lineages]
     complete = [lineage for lineage, lacks in zip(lineages, missing, strict=True) if not lacks]
     gaps = [(lineage, lacks) for lineage, lacks in zip(lineages, missing, strict=True) if lacks]
@@ -66,7 +66,7 @@ def _explain_gap(lineage: Lineage, lacks: list[TaskPair], store: Path) -> str:
 
 
 def _likely_file(lineage: Lineage, task: int, store: Path) -> Path:
-    """The lineage's checkpoint of that task, going by the names that `slotlens train` gives."""
+    """Guess the path of the lineage's checkpoint of that task, from the names that `slotlens train` gives."""
     known = [each.manifest for pair, each in lineage.extractions.items() if pair.trained == task]
     file = Path(os.path.normpath(store / (known[0] if known else lineage.latest).checkpoint_file))
     if known:

@@ -17,13 +17,13 @@ IMAGE_KEYS = ["model", "strategy", "seed", "task_pair", "image"]
 
 
 def clip_names(rows: pd.DataFrame) -> pd.Series:
-    """Each row's clip as text, which is the same in every table. An image without a clip is a clip of its own."""
+    """Name each row's clip with text that is the same in every table. An image without a clip is a clip of its own."""
     names = "clip " + rows["video"].convert_dtypes().astype("string").str.casefold()
     return names.fillna("image " + rows["image"].astype("string")) if names.isna().any() else names
 
 
 def frame_places(frames: pd.Series, clips: np.ndarray) -> np.ndarray:
-    """(rows,): 0 for a clip's first frame, 1 for its second, whatever their numbers are."""
+    """Return each frame's index in its clip, as (rows,): 0 for the first, 1 for the second, whatever their numbers."""
     return frames.groupby(clips).rank(method="dense").to_numpy(np.int64) - 1
 
 
@@ -32,19 +32,19 @@ class SlotFiles:
     extractions: list[Extraction]
     control: str
     owners: np.ndarray
-    """(rows,): the place of each row's extraction."""
+    """(rows,): the index in `extractions` of the extraction that each row comes from."""
     numbers: np.ndarray
-    """(rows,): its row there."""
+    """(rows,): each row's number within its extraction."""
 
     @classmethod
     def of(cls, extractions: Iterable[Extraction], control: str = MAIN) -> "SlotFiles":
-        """Every row, in the stored order."""
+        """Select every row of the extractions, in the stored order."""
         extractions = list(extractions)
         return cls._join(extractions, control, [np.arange(len(each.array("slots", control))) for each in extractions])
 
     @classmethod
     def pooled(cls, extractions: Iterable[Extraction], control: str = MAIN, background: bool = False) -> "SlotFiles":
-        """The rows that analyses use. Imported ones get an order of their own, so that none depends on a table's."""
+        """Select the rows that analyses use. Imported rows are sorted, so that no result depends on a table's order."""
         extractions, parts = list(extractions), []
         for extraction in extractions:
             rows = extraction.table("rows", control)
@@ -73,11 +73,10 @@ class SlotFiles:
         return [name for name, info in common.items() if not info.values]
 
     def is_factor(self, name: str) -> bool:
-        """Whether any of the extractions has a factor of that name."""
         return any(name in each.manifest.factors for each in self.extractions)
 
     def frame_places(self) -> np.ndarray:
-        """(rows,): each frame's place in its clip, counting frames too whose slots are all background."""
+        """Return each frame's index in its clip, as (rows,). Frames whose slots are all background count too."""
         places = np.empty(len(self.numbers), dtype=np.int64)
         for place in np.unique(self.owners):
             rows, own = self.extractions[place].table("rows", self.control), self.owners == place
@@ -85,7 +84,7 @@ class SlotFiles:
         return places
 
     def rows(self) -> pd.DataFrame:
-        """This expects the rows of each extraction to lie together, as they do before any `take`."""
+        """Read the table of rows. The rows of each extraction must lie together, as they do before any `take`."""
         # A label that is a number in one table and text in another is text.
         as_text = [name for name, values in self._labels.items() if isinstance(values[0], str)]
         tables = [
@@ -104,14 +103,14 @@ class SlotFiles:
 
     @cached_property
     def gate_shape(self) -> tuple[int, ...]:
-        """(iterations, width), or (0, 0) unless every extraction has gates of one shape."""
+        """The shape of one slot's gates, (iterations, width), or (0, 0) unless all extractions have the same."""
         return self._row_shape("update_gate", self.control) or (0, 0)
 
     def update_gate(self) -> np.ndarray | None:
         return self._gather("update_gate", self.control, self.numbers) if self.gate_shape[0] else None
 
     def mean_gates(self, iterations: slice) -> np.ndarray:
-        """(rows, width) float64."""
+        """Return the update gates averaged over these iterations, as (rows, width) float64."""
         return self._gather("update_gate", self.control, self.numbers, lambda z: z[:, iterations].mean(1, np.float64))
 
     def of_images(self, name: str, images: np.ndarray) -> np.ndarray | None:

@@ -27,7 +27,7 @@ class SlotSet:
     """
 
     def __init__(self, rows: pd.DataFrame, slots: Any, factors: Sequence[str] = (), update_gate: Any = None) -> None:
-        """Without the columns `task_pair`, `image` or `object`, each slot is its own image of E0/T0."""
+        """Without the columns `task_pair`, `image` or `object`, each slot counts as a separate image of E0/T0."""
         self.slots, self.factors = np.asarray(slots), list(factors)
         if self.slots.ndim != 2 or len(self.slots) != len(rows):
             raise SlotlensError(
@@ -38,7 +38,7 @@ class SlotSet:
             **{name: each for name, each in defaults.items() if name not in rows}
         )
         self.pairs = sorted(map(TaskPair.parse, self.rows["task_pair"].unique()))
-        """The task pairs, also those of which a selection has left no slot."""
+        """The task pairs, including any of which a selection has left no slot."""
         self._files: SlotFiles | None = None
         self._neighbours: dict[tuple[int, bool], Neighbours] = {}
         if update_gate is not None:
@@ -70,12 +70,12 @@ class SlotSet:
 
     @cached_property
     def update_gate(self) -> np.ndarray | None:
-        """(rows, iterations, width), the paper's z. None unless all slots have gates of one shape."""
+        """The paper's update gate z, (rows, iterations, width). It is None unless all slots have gates of one shape."""
         return self._files.update_gate() if self._files else None
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """A row for each image that has a slot here, with its FG-ARI, MSE and so on."""
+        """A table with a row for each image that has a slot here, with its FG-ARI, MSE and other scores."""
         return self._scores_here(self._files.scores() if self._files else pd.DataFrame(columns=IMAGE_KEYS))
 
     @cached_property
@@ -89,7 +89,7 @@ class SlotSet:
 
     @property
     def units(self) -> np.ndarray:
-        """(rows,): a code for what is resampled as a whole, since its slots are not independent: the image or clip."""
+        """(rows,): a code for each slot's clip, or else its image. Intervals resample these whole, not single slots."""
         return self._clips if self.has_clips else self.images
 
     @property
@@ -98,12 +98,12 @@ class SlotSet:
 
     @property
     def continuous_factors(self) -> list[str]:
-        """The columns of measurements, which `factors` leaves out."""
+        """The names of the factors that are real numbers rather than labels. `factors` leaves them out."""
         return self._files.continuous_factors if self._files else []
 
     @property
     def frames(self) -> np.ndarray | None:
-        """(rows,): the place of each slot's frame in its clip. None unless all slots have a clip and a frame."""
+        """(rows,): the index of each slot's frame in its clip. It is None unless all slots have a clip and a frame."""
         if not (self.has_clips and self._has_key("frame")) or self.rows["frame"].isna().any():
             return None
         return self._files.frame_places() if self._files else frame_places(self.rows["frame"], self.units)
@@ -119,7 +119,7 @@ class SlotSet:
         return joint_codes(self.groups, self.units, self._object_numbers)
 
     def where(self, mask: Any = None, /, **columns: Any) -> "SlotSet":
-        """The slots that a boolean mask picks, and whose columns have these values: one each, or any of a list."""
+        """Select the slots that a boolean mask picks and whose columns have these values: one, or any of a list."""
         chosen = np.ones(len(self), dtype=bool) if mask is None else np.asarray(mask)
         if chosen.dtype != bool or chosen.shape != (len(self),):
             raise SlotlensError(f"The mask is {chosen.dtype} of shape {chosen.shape}. Give {len(self)} booleans.")
@@ -133,7 +133,7 @@ class SlotSet:
         return self.take(chosen)
 
     def neighbours(self, k: int, *, copies: bool = False) -> Neighbours:
-        """Each slot's k nearest by cosine: `.rows` and `.similarity`, both (rows, k). A second call is free.
+        """Find each slot's k nearest by cosine, as `.rows` and `.similarity`, both (rows, k). The result is cached.
 
         A slot is never its own neighbour. Nor is its object in another frame or at another checkpoint, unless `copies`.
         """
@@ -146,7 +146,7 @@ class SlotSet:
         return self._neighbours[k, copies]
 
     def take(self, which: np.ndarray) -> "SlotSet":
-        """The rows given by a mask or by indices."""
+        """Select the rows given by a mask or by indices."""
         indices = np.arange(len(self))[which]
         part = self._changed(self.rows.iloc[indices].reset_index(drop=True), self.slots[indices])
         part._files = self._files and self._files.take(indices)
@@ -157,23 +157,23 @@ class SlotSet:
         return part
 
     def in_memory(self) -> "SlotSet":
-        """With the gates and scores read now, so that they outlast the store."""
+        """Read the gates and scores now, so that they outlast the store, and return this set."""
         self.update_gate, self.scores = self.update_gate, self.scores
         return self
 
     def with_slots(self, slots: np.ndarray) -> "SlotSet":
-        """The same rows with other vectors, as for a control."""
+        """Return a set with the same rows and other vectors, as a control needs."""
         return self._changed(self.rows, slots)
 
     def read_only(self) -> "SlotSet":
-        """A view for someone else's code, through which it cannot change these slots or rows."""
+        """Return a view for someone else's code, through which it cannot change these slots or rows."""
         view = copy.copy(self)
         view.rows, view.slots = self.rows.copy(), self.slots.view()
         view.slots.flags.writeable = False
         return view
 
     def cut_to(self, count: int) -> "SlotSet":
-        """A seeded sample of `count` slots: whole units but for one, with each task keeping its share."""
+        """Draw a seeded sample of `count` slots. It splits at most one image or clip, and each task keeps its share."""
         if count >= len(self):
             return self
         stream, turns = random_stream("fewer images"), np.empty(self.units.max() + 1)
@@ -183,18 +183,18 @@ class SlotSet:
         return self.take(np.sort(np.lexsort((self.units, turns[self.units]))[:count]))
 
     def of_images(self, name: str) -> np.ndarray | None:
-        """(rows, ...): for each slot, its image's row of a stored array. None unless all have it in one shape."""
+        """Return each slot's image's row of a stored array, as (rows, ...), or None unless all have it in one shape."""
         return self._files.of_images(name, self.rows["image"].to_numpy()) if self._files else None
 
     @cached_property
     def gate_iterations(self) -> int:
-        """How many iterations the gates have: 0 where there are none."""
+        """The number of iterations for which there are gates, or 0 if there are none."""
         if self._files and "update_gate" not in vars(self):
             return self._files.gate_shape[0]
         return 0 if self.update_gate is None else self.update_gate.shape[1]
 
     def gates(self, iteration: int | None = None) -> np.ndarray:
-        """(rows, width): z at one iteration, or averaged over all, which need not fit in memory together."""
+        """Return the gate z, (rows, width), at one iteration or averaged over all. Stored gates are read in blocks."""
         chosen = slice(None) if iteration is None else slice(iteration, iteration + 1 or None)
         if self._files:
             return self._files.mean_gates(chosen)
@@ -203,12 +203,12 @@ class SlotSet:
 
     @cached_property
     def unit(self) -> np.ndarray:
-        """(rows, width): the slots at length 1."""
+        """(rows, width): the slots, scaled to length 1."""
         return unit_rows(self.slots)
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """(rows,): the place of each slot's task pair in `pairs`."""
+        """(rows,): the index of each slot's task pair in `pairs`."""
         return pd.Index(map(str, self.pairs)).get_indexer(pd.Index(self.rows["task_pair"]))
 
     @cached_property
@@ -221,12 +221,12 @@ class SlotSet:
 
     @cached_property
     def images(self) -> np.ndarray:
-        """One code an image, the same at every checkpoint that saw it."""
+        """(rows,): a code for each slot's image, which is the same at every checkpoint that saw it."""
         return joint_codes(self.tasks, self.rows["image"].to_numpy())
 
     @cached_property
     def halves(self) -> list[np.ndarray]:
-        """The splits behind its intervals: masks of rows, each for a random half of every task's units."""
+        """The (rows,) masks from which intervals are computed. Each picks a random half of every task's `units`."""
         return list(halves(self.units, self.tasks, SPLITS))
 
     @cached_property
@@ -235,12 +235,12 @@ class SlotSet:
 
     @cached_property
     def object_types(self) -> np.ndarray:
-        """One code for each tuple of factor values: slots with the same one are twins."""
+        """(rows,): a code for each slot's tuple of factor values. Slots with the same code are twins."""
         return joint_codes(np.zeros(len(self), dtype=np.int64), *self.factor_codes.values())
 
     @cached_property
     def objects(self) -> np.ndarray:
-        """One code an object of an image or clip, the same at every checkpoint: slots with the same one are copies.
+        """(rows,): a code for each slot's object, the same at every checkpoint. Slots with the same code are copies.
 
         Where the rows do not number the objects, an image's slots with the same factors count as one object.
         """
@@ -257,7 +257,7 @@ class SlotSet:
 
     @property
     def is_first_of_task(self) -> np.ndarray:
-        """(rows,): true in each task's earliest task pair."""
+        """(rows,): a mask of the slots in each task's earliest task pair."""
         first_pairs = {self.pairs[place].evaluated: place for place in np.unique(self.groups)[::-1]}
         return np.isin(self.groups, list(first_pairs.values()))
 
@@ -276,12 +276,12 @@ class SlotSet:
         return joint_codes(self.tasks, pd.factorize(clip_names(self.rows), sort=True)[0])
 
     def _has_key(self, name: str) -> bool:
-        """A factor may have the same name, and is then no key."""
+        """Return whether the rows have this identifying column. A factor of the same name does not count."""
         is_factor = name in self.factors or (self._files is not None and self._files.is_factor(name))
         return name in self.rows and not is_factor and bool(self.rows[name].notna().any())
 
     def _changed(self, rows: pd.DataFrame, slots: np.ndarray) -> "SlotSet":
-        """A set like this one, without anything that was derived from its rows or slots."""
+        """Return a set like this one with other rows and slots, and without anything derived from the old ones."""
         changed = object.__new__(SlotSet)
         changed.rows, changed.slots, changed.factors, changed.pairs = rows, slots, self.factors, self.pairs
         changed._files, changed._neighbours = self._files, {}

@@ -7,7 +7,7 @@ from typing import Any
 from slotlens.store.schema import MID_TASK
 
 UNRECORDED = {name.lower(): name for name in ("DPR", "PR", "DRwT", "ER", "GR", "LwF", "EWC", "CompSLOT")}
-"""For manifests that record none: those of slotlens 0.1, of CompSLOT, and of other people's checkpoints or slots."""
+"""The labels for manifests that record none: from slotlens 0.1, CompSLOT, and other people's checkpoints or slots."""
 
 
 def strategy_label(strategy: str, provenance: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""The file of measures taken during training: a CSV with a row a value."""
+"""The tracking file is a CSV of the measures taken during training, with one row for each value."""
 
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -11,7 +11,7 @@ from slotlens.files import atomic_file
 from slotlens.progress import note
 
 TRACKING_FILE = Path("logs", "homogeneity.csv")
-"""Inside a run's folder."""
+"""The tracking file's path inside a run's folder."""
 TYPES = {
     **{"stage": "str", "step": "int64", "metric": "str", "variant": "str", "task_pair": "str", "by": "str"},
     **{"k": "Int64", "value": "float64", "n": "int64"},
@@ -25,7 +25,7 @@ def add_tracked(path: Path, rows: pd.DataFrame, stage: str, step: int) -> None:
 
 
 def keep_tracked(path: Path, is_kept: Callable[[str], bool]) -> None:
-    """Keep only some stages of a run's own file. A damaged one makes way for a new one."""
+    """Keep only some stages in a run's tracking file. A damaged file is renamed, to make way for a new one."""
     try:
         table = _read(path)
     except SlotlensError:
@@ -51,7 +51,7 @@ def rewind_tracked(path: Path, stage: str, step: int) -> None:
 
 
 def read_tracking(paths: Sequence[Path]) -> pd.DataFrame:
-    """Files, or run folders that hold one, as one table with the column `run`."""
+    """Read tracking files, or run folders that hold one, into one table with the column `run`."""
     tables: dict[str, pd.DataFrame] = {}
     for path in paths:
         name = path.resolve().name if path.is_dir() else path.stem

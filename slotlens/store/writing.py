@@ -1,4 +1,4 @@
-"""Writing one extraction into a store."""
+"""This module writes one extraction into a store."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,7 +47,7 @@ class ExtractionWriter:
 
 @contextmanager
 def write_extraction(store: Path, manifest: Manifest, force: bool = False) -> Iterator[ExtractionWriter]:
-    """The folder appears in the store only once it is whole, and is admitted again then: the store may have changed."""
+    """Yield a writer whose folder enters the store once it is whole. The store may change, so it is rechecked then."""
     with atomic_folder(store / manifest.folder_name, lambda: is_needed(manifest, store, force)) as folder:
         writer = ExtractionWriter(folder, manifest.warnings)
         yield writer

@@ -1,1 +1,1 @@
-"""Many runs: the grid of a study, the work that it shares, the executors, and its report."""
+"""A study is a grid of runs. This package plans its jobs, shares their work, runs them and compares the results."""

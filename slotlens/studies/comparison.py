@@ -27,7 +27,7 @@ EMBEDDING = EmbeddingSettings(points=1_200)
 def compare(
     study: Study, grid: Grid, failures: dict[Hashable, str], store: Path, pictures: bool, exact: bool
 ) -> ResultTables:
-    """A run counts only if it is whole. Each one that is not is named in the notes."""
+    """Analyse the runs that finished. Each run with a failed job is left out, and named in the notes."""
     folders: dict[Path, None] = {}
     notes = []
     for line, seed, names in grid.results:

@@ -1,4 +1,4 @@
-"""Running a grid: each job as soon as its parent has finished. A failure costs only what descends from it."""
+"""The engine runs each job of a grid once its parent has finished. A failure stops only that job's descendants."""
 
 import time
 from collections.abc import Hashable
@@ -11,7 +11,7 @@ POLL_SECONDS = 0.1
 
 
 def run_grid(grid: Grid, executor: Executor, title: str = "Study") -> dict[Hashable, str]:
-    """Return why each failed job failed."""
+    """Run the unfinished jobs, and return the reason for each failure, by the job's name."""
     waiting = {name: job for name, job in grid.jobs.items() if not job.is_finished()}
     running: dict[Hashable, Running] = {}
     failures: dict[Hashable, str] = {}

@@ -14,13 +14,13 @@ from slotlens.studies.study import Line, Study
 @dataclass
 class Grid:
     jobs: dict[Hashable, Job] = field(default_factory=dict)
-    """By a name; parents first."""
+    """The jobs by name. A parent comes before its children."""
     parents: dict[Hashable, Hashable] = field(default_factory=dict)
     results: list[tuple[Line, int, list[Hashable]]] = field(default_factory=list)
-    """For each line and seed, its extracting jobs."""
+    """Each line and seed, with the names of its extraction jobs."""
 
     def ancestry(self, name: Hashable) -> list[Hashable]:
-        """The job, its parent, and so on."""
+        """Return the names of the job, its parent, and so on back to the first."""
         return [name, *(self.ancestry(self.parents[name]) if name in self.parents else [])]
 
 

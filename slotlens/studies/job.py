@@ -18,10 +18,10 @@ class Job(ABC):
     @property
     @abstractmethod
     def weight(self) -> int:
-        """What it counts for in the progress bar; at least 1."""
+        """The job's size in the progress bar, which is at least 1."""
 
     def weight_done(self) -> int:
-        """While it runs."""
+        """Return how much of `weight` the running job has done so far."""
         return 0
 
     @property

@@ -30,13 +30,13 @@ EXTRACTION_STEPS = 50
 
 @dataclass(frozen=True)
 class StageJob(Job):
-    """About one stage of a recipe with one strategy."""
+    """A job that works on one stage of a recipe with one strategy."""
 
     work: StageCache
     recipe: Any
     seed: int
     place: int
-    """Of the stage in the recipe's plan. A stage itself holds functions, which do not pickle."""
+    """The stage's index in the recipe's plan. A stage itself holds functions, which do not pickle."""
 
     @property
     def stage(self) -> Stage:
@@ -77,13 +77,13 @@ class Training(StageJob):
 
 @dataclass(frozen=True)
 class Extracting(StageJob):
-    """Write the stage's checkpoint under its arm's name, and extract it."""
+    """A job that writes the stage's checkpoint under its arm's name, and extracts it."""
 
     out: Path
     arm: str
     label: str
     tasks: tuple[int, ...]
-    """For a slot model. A concept module gets every task, and a classifier all images of those that it has seen."""
+    """The tasks that a slot model is run on. A concept module gets every task, and a classifier those it has seen."""
     images: int
     name: str
     """The stem of the checkpoint's file."""
@@ -101,7 +101,7 @@ class Extracting(StageJob):
         return EXTRACTION_STEPS
 
     def folders(self) -> list[Path]:
-        """In the store. Empty unless these very weights, settings and code gave them."""
+        """Return the job's folders in the store, or none unless these very weights, settings and code gave them."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(self.file.with_suffix(".json").read_text(encoding="utf-8"))
             folders = [self.out / "slots" / name for name in record["folders"]]
@@ -147,5 +147,5 @@ class Extracting(StageJob):
         return digest([package_digest(), stages, settings, self.tasks, self.images])
 
     def _outputs(self, folders: list[Path]) -> str:
-        """It changes if the checkpoint is damaged, or another command replaces an extraction."""
+        """Return a hash that changes if the checkpoint is damaged, or another command replaces an extraction."""
         return digest([file_digest(self.file), [Extraction.open(folder).manifest.inputs for folder in folders]])

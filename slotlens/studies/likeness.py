@@ -1,4 +1,4 @@
-"""Which of a study's seeds may be averaged. Its stages may have been trained on different machines."""
+"""A study's stages may be trained on different machines. This module picks the seeds that may be averaged."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable
@@ -10,7 +10,7 @@ from slotlens.studies.stage_cache import StageCache
 
 
 def alike_runs(grid: Grid, work: StageCache, failed: Collection[Hashable]) -> tuple[Grid, list[str]]:
-    """The grid with the seeds of each line that share its commonest device and precision, and a note on each other."""
+    """Keep each line's seeds that share its commonest device and precision. Return that grid, and notes on the rest."""
     lines: dict[str, dict[tuple[str, ...], list[int]]] = defaultdict(lambda: defaultdict(list))
     for place, (line, seed, names) in enumerate(grid.results):
         if not any(each in failed for name in names for each in grid.ancestry(name)):

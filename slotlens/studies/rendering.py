@@ -1,4 +1,4 @@
-"""`slotlens data render`: Continual-CLEVR's shards as jobs for a study's executors."""
+"""`slotlens data render` renders Continual-CLEVR's shards as jobs, on the same executors as a study."""
 
 from contextlib import closing
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A study from its file to its report."""
+"""`run_study` takes a loaded study through training and extraction to its report."""
 
 import json
 from contextlib import closing
@@ -54,7 +54,7 @@ def run_study(
     figures: bool = True,
     force: bool = False,
 ) -> bool:
-    """Return whether every run succeeded. The report is written either way."""
+    """Run the study and return whether every run succeeded. The report is written as long as one did."""
     check_destination(places.report, force)
     with using(study.plugins):
         Choice.of(study.measures, all_measures())  # refuses a mistyped or clashing name before any training
@@ -88,7 +88,7 @@ def _adopt_earlier_stages(study: Study, work: StageCache) -> None:
 
 
 def _claim(out: Path, study: Study, force: bool) -> None:
-    """A study replaces what is outdated in its `runs` and `slots`, so they must be its own."""
+    """Mark `out` as this study's, or refuse it: a study replaces whatever is outdated in its `runs` and `slots`."""
     if not (out / MARKER).exists() and (taken := [name for name in ("runs", "slots") if (out / name).exists()]):
         raise SlotlensError(f"{out / taken[0]} exists, and no study made it. Choose another folder with --out.")
     if (out / MARKER).exists() and (owner := _owner(out)) and owner != (study.name, study.scale) and not force:
@@ -99,7 +99,7 @@ def _claim(out: Path, study: Study, force: bool) -> None:
 
 
 def _owner(out: Path) -> tuple[str, str] | None:
-    """None if the marker is damaged, but a study's records or work show that the folder is a study's."""
+    """Return the name and scale of the folder's study, or None if it is a study's but the marker is damaged."""
     try:
         marker = json.loads((out / MARKER).read_text(encoding="utf-8"))
         version, owner = marker["format_version"], (marker["study"], marker["scale"])

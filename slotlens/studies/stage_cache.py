@@ -24,7 +24,7 @@ PROGRESS_SECONDS = 5
 
 @dataclass(frozen=True)
 class StageCache:
-    """For each key: `.pt`, the checkpoint; `.csv`, its log; and `.json`, written last, which marks it finished.
+    """A folder holding for each key `.pt`, the checkpoint; `.csv`, its log; and `.json`, written last, once it is done.
 
     slotlens 0.1 kept stages under keys without the full hashes of data and code. Such a stage serves the first recipe
     that adopts it, whose key its `.adopted` file then holds, and so no later edit.
@@ -36,7 +36,7 @@ class StageCache:
         return self.folder / f"{key}{suffix}"
 
     def stored_key(self, recipe: BaseRecipe, seed: int, stage: Stage) -> str:
-        """The key that names the stage's files."""
+        """Return the key that names the stage's files."""
         key, earlier = stage.key(recipe, seed), stage.key(recipe.without_full_hashes(), seed)
         if key == earlier or self.file(key, ".pt").exists():
             return key
@@ -55,7 +55,7 @@ class StageCache:
         return True
 
     def is_finished(self, recipe: BaseRecipe, seed: int, stage: Stage) -> bool:
-        """With all of its ancestors, each whole and from the very weights that its parent now has."""
+        """Return whether the stage and all its ancestors are whole, each trained from its parent's current weights."""
         parent = None
         for each in stage.path:
             key = self.stored_key(recipe, seed, each)
@@ -66,14 +66,14 @@ class StageCache:
         return True
 
     def weights_digest(self, recipe: BaseRecipe, seed: int, stage: Stage) -> str | None:
-        """None if the checkpoint is missing or damaged."""
+        """Return the hash of the stage's weights, or None if the checkpoint is missing or damaged."""
         return self._summary(self.stored_key(recipe, seed, stage)).weights
 
     def trained_on(self, recipe: BaseRecipe, seed: int, stage: Stage) -> dict[str, str]:
         return self._summary(self.stored_key(recipe, seed, stage)).trained_on
 
     def steps_taken(self, key: str) -> int:
-        """By a stage that is being trained."""
+        """Return the number of steps that a stage in training has taken so far."""
         with suppress(OSError, ValueError):
             return int(self.file(key, ".progress").read_text(encoding="utf-8"))
         return 0
@@ -81,7 +81,7 @@ class StageCache:
     def checkpoints(
         self, recipe: BaseRecipe, seed: int, stages: list[Stage], label: str = ""
     ) -> dict[Stage, Checkpoint[Any]]:
-        """Finished stages, parents first, as if this recipe had trained them. `label` renames the strategy."""
+        """Load finished stages, parents first, as if this recipe had trained them. `label` renames the strategy."""
         adopted: dict[Stage, Checkpoint[Any]] = {}
         for stage in stages:
             adopted[stage] = replace(
@@ -94,7 +94,7 @@ class StageCache:
         return adopted
 
     def train(self, recipe: BaseRecipe, seed: int, stage: Stage) -> None:
-        """If another study is training the same stage, wait for it."""
+        """Train the stage unless it is finished. If another study is training it, wait for that one."""
         key = self.stored_key(recipe, seed, stage)
         make_folder(self.folder)
         with FileLock(self.file(key, ".lock")):
@@ -140,7 +140,7 @@ def _summarise(path: Path, state: tuple[int, ...]) -> _Summary:
 
 @dataclass
 class _ProgressFile:
-    """How the study sees the steps of a job, which may run on another machine."""
+    """A file through which the study sees the steps of a job, which may run on another machine."""
 
     path: Path
     earlier_steps: int

@@ -29,7 +29,7 @@ class Scale(Settings):
     recipe: str
     seeds: Seeds = [0, 1, 2]  # noqa: RUF012 (pydantic copies defaults)
     images: PositiveInt = 1_000
-    """Evaluation images a task."""
+    """The number of evaluation images for each task."""
     set: Changes = {}  # noqa: RUF012
 
 
@@ -37,13 +37,13 @@ class Arm(Settings):
     name: Name
     set: Changes = {}  # noqa: RUF012
     set_at: dict[str, Changes] = {}  # noqa: RUF012
-    """Further changes, by scale."""
+    """Further changes to the recipe, by the name of the scale at which they apply."""
     strategies: list[str] | None = None
-    """In place of the study's."""
+    """The arm's own strategies, which replace the study's."""
     scales: list[str] | None = None
     """The scales that have this arm, if not all do."""
     seeds_at: dict[str, Seeds] = {}  # noqa: RUF012
-    """By scale, in place of its seeds."""
+    """The arm's own seeds, by the name of the scale whose seeds they replace."""
 
 
 class Sweep(Settings):
@@ -51,7 +51,7 @@ class Sweep(Settings):
     key: str
     values: list[int | float | str] = Field(min_length=1)
     label: Name | None = None
-    """What reports call the key."""
+    """The name that reports give the swept key."""
     scales: list[str] | None = None
 
 
@@ -60,11 +60,11 @@ class StudyFile(Settings):
     title: Name | None = None
     plugins: list[str] = []  # noqa: RUF012
     strategies: list[str] | None = None
-    """By default `sequential` and `dpr`, or for CompSLOT `plain` and `compslot`."""
+    """The strategies to train: by default `sequential` and `dpr`, or for CompSLOT `plain` and `compslot`."""
     baselines: list[str] | None = None
     """The strategies that the others are compared with, seed by seed."""
     task_pairs: list[str] = Field(default=["E0/T0", "E1/T0", "E0/T1", "E1/T1"], min_length=1)
-    """Pooled for homogeneity. Scores are taken on every task seen."""
+    """The task pairs whose slots are pooled for homogeneity. Scores are taken on every task seen."""
     measures: str | list[str] = []  # noqa: RUF012
     """Further measures by name, or `all`."""
     scales: dict[str, Scale] = Field(min_length=1)
@@ -78,7 +78,7 @@ class Line:
 
     arm: str
     label: str
-    """The strategy's name, and a sweep's value."""
+    """The strategy's name, followed by the swept value if there is one."""
     recipe: Any
     stages: list[Stage]
     seeds: list[int]
@@ -98,7 +98,7 @@ class Study:
     lines: list[Line]
     baselines: list[str]
     plugins: tuple[LoadedPlugin, ...] = ()
-    """Those that were in use when it was read, and those that it and its recipes name."""
+    """The plug-ins that were in use when the study was read, and those that it and its recipes name."""
     measures: tuple[str, ...] = ()
 
     @property
@@ -157,7 +157,7 @@ def load_study(
 
 
 def _count_runs(file: StudyFile, scale: str, arms: list[Arm], seeds: Sequence[int] | None) -> int:
-    """Before any recipe is read, so the default strategies count as two."""
+    """Count the study's runs. No recipe has been read yet, so the default strategies count as two."""
     swept = sum(len(sweep.values) for sweep in file.sweeps if scale in (sweep.scales or [scale]))
     runs = 0
     for arm in arms or [Arm(name="only")]:

@@ -26,7 +26,7 @@ def class_cosines(extractions: Sequence[Extraction], array: str) -> pd.DataFrame
 def share_a_source(
     images: Sequence[int] | np.ndarray, sources: Sequence[str] | np.ndarray, count: int
 ) -> sparse.csr_array:
-    """Return (count, count) booleans, given the image and the source crop of each cell."""
+    """Return (count, count) booleans: whether two images share a source crop, given each cell's image and crop."""
     codes, names = pd.factorize(np.asarray(sources, dtype=object))
     shown = sparse.csr_array((np.ones(len(codes)), (np.asarray(images, dtype=int), codes)), shape=(count, len(names)))
     return shown @ shown.T > 0

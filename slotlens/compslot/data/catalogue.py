@@ -15,7 +15,7 @@ class Cell(NamedTuple):
     number: int
     concept: str
     source: str
-    """This names the crop, which other images may show too."""
+    """The name of the source crop, which other images may show too."""
 
 
 class Item(NamedTuple):
@@ -28,9 +28,9 @@ class Item(NamedTuple):
 class Catalogue:
     classes: list[str]
     splits: dict[str, list[Item]]
-    """The keys are `train`, `test` and perhaps `validation`."""
+    """The images of each split: `train`, `test` and perhaps `validation`."""
     suites: dict[str, list[Item]] = field(default_factory=dict)
-    """These serve the few-shot test. Each numbers its own classes."""
+    """The images of each suite of the few-shot test. Each suite numbers its own classes."""
     is_composed: bool = False
 
     @property

@@ -25,7 +25,7 @@ class ClassData(Settings):
     later_classes: PositiveInt = 10
     """The first task and each later one add this many classes. The last takes what is left."""
     order_seed: int | None = Field(default=None, ge=0, lt=2**32)
-    """This seeds the class order, in place of the run's seed."""
+    """The seed of the class order, in place of the run's seed."""
     augmentation: Augmentation = "flips"
     smallest_area: float = Field(default=0.05, gt=0, le=1)
     sampled_share: float | None = Field(default=None, gt=0, le=1)
@@ -44,7 +44,7 @@ class ClassData(Settings):
 
     @property
     def task_sizes(self) -> list[int]:
-        """Each task adds this number of classes."""
+        """The number of classes that each task adds."""
         ends = [*range(self.first_classes, self.classes, self.later_classes), self.classes]
         return np.diff([0, *ends]).tolist()
 
@@ -77,7 +77,7 @@ class ClassData(Settings):
         return self.model_dump(exclude={"path", "name", "sampled_share", "evaluate_on"}, exclude_defaults=True)
 
     def expected_images(self, task: int) -> int:
-        """A task would have this many training images if all classes were of one size."""
+        """Return how many training images the task would have if all classes were of one size."""
         return self.training_images * self.task_sizes[task] // self.classes
 
     def class_order(self, seed: int) -> np.ndarray:
@@ -96,7 +96,7 @@ class ClassData(Settings):
         return ImageSet(items, np.arange(len(items)), self.transform)
 
     def of_task(self, images: ImageSet, task: int) -> ImageSet:
-        """The classes take turns, so that any first few images are balanced."""
+        """Return one task's images. The classes take turns, so that any first few images are balanced."""
         first = sum(self.task_sizes[:task])
         own = np.flatnonzero((first <= images.labels) & (images.labels < first + self.task_sizes[task]))
         labels = images.labels[own]

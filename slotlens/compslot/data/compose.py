@@ -34,7 +34,7 @@ class Composition:
     validation: int
     test: int
     few_shot: int
-    """The last four are images a class."""
+    """`train`, `validation`, `test` and `few_shot` are numbers of images for each class."""
     cell: int
     seed: int
 

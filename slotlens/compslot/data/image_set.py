@@ -55,7 +55,7 @@ class Transform:
 class ImageSet:
     items: list[Item]
     ids: np.ndarray
-    """(images,): each one's place in its whole split."""
+    """(images,): each image's index in its whole split."""
     transform: Transform
     _kept: dict[Path, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
 

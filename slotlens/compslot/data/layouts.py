@@ -15,7 +15,7 @@ from slotlens.seeds import random_stream
 
 SPLITS = {"train": "train", "validation": "val", "test": "test"}
 SUITES = {"sys": "sys", "pro": "pro", "sub": "sub", "non": "non_novel", "noc": "non_comp"}
-"""These map our names to their folders."""
+"""`SPLITS` and `SUITES` map our names for splits and suites to the data set's folder names."""
 TEST_SHARE = 0.2
 EXPECTED = (
     "Give one of: train/CLASS/ and test/CLASS/, or CLASS/ alone, with images; CGQA's continual/train/train.json; "

@@ -19,14 +19,14 @@ SHARES = {"train": 0.5, "validation": 0.1, "test": 0.2, FEW_SHOT: 0.2}
 class Source(NamedTuple):
     file: Path
     kind: str
-    """This is the sub-folder of its class, if any."""
+    """The sub-folder of its class in which the image lies, if any."""
     content: str = ""
 
 
 Sources = dict[str, list[Source]]
-"""The keys are classes."""
+"""The source images, by class."""
 Pools = dict[str, dict[str, list[Source]]]
-"""The keys are concepts, and then uses."""
+"""The source images, by concept and then by use, such as `train`."""
 
 
 def read_sources(path: Path) -> Sources:
@@ -42,7 +42,7 @@ def read_sources(path: Path) -> Sources:
 
 
 def share_out(sources: Sources, concepts: list[str], seed: int, few_shot: int) -> Pools:
-    """A concept with sub-folders keeps its last one apart, for the suite `sub`."""
+    """Divide each concept's images among the uses. One with sub-folders keeps its last apart, for the suite `sub`."""
     pools: Pools = {}
     for concept, own in _distinct(sources, concepts).items():
         kinds = sorted({each.kind for each in own})

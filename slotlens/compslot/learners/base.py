@@ -16,7 +16,7 @@ from slotlens.training.optimisers import Fit
 class LearnerSettings(Fit):
     beta: NonNegativeFloat = 1
     tau_a: PositiveFloat = 0.05
-    """These two are the weight and the temperature of L_a."""
+    """`beta` and `tau_a` are the weight and the temperature of L_a, the alignment loss."""
 
 
 class Step(NamedTuple):
@@ -24,15 +24,15 @@ class Step(NamedTuple):
 
     name: str
     objective: Callable[[Any, TaskContext], Objective]
-    """This is a method of the learner."""
+    """The learner's method that builds this step's objective."""
     fit: Fit | None = None
-    """This is None for work in closed form."""
+    """The training settings, or None for work in closed form."""
     is_aligned: bool = False
-    """This says whether CompSLOT adds L_a to it."""
+    """Whether CompSLOT adds the alignment loss L_a to this step."""
 
 
 class Learner(nn.Module, ABC):
-    """Classes are numbered in the order in which they come. Images are (images, 3, size, size) in [0, 1].
+    """A continual classifier of images (images, 3, size, size) in [0, 1]. Classes are numbered in order of arrival.
 
     All that it carries to the next task is in its state dict. It is built and grown on the CPU.
     """
@@ -51,7 +51,7 @@ class Learner(nn.Module, ABC):
 
     @abstractmethod
     def build(self) -> None:
-        """Make what it has before any task."""
+        """Create the parts that the learner has before any task."""
 
     @abstractmethod
     def grow(self) -> None:
@@ -80,7 +80,7 @@ class Learner(nn.Module, ABC):
 
     @property
     def old(self) -> int:
-        """This is the number of classes before this task."""
+        """The number of classes before this task."""
         return self.classes_of(self.task).start
 
     @property

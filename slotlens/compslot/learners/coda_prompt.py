@@ -25,7 +25,7 @@ class CodaPrompt(Learner):
         batch_size: PositiveInt = 128
         blocks: PositiveInt = 5
         components: PositiveInt = 100
-        """Each block has this many, shared evenly among the tasks."""
+        """The number of prompt components in each block, shared evenly among the tasks."""
         length: int = Field(default=8, gt=0, multiple_of=2)
         orthogonality: NonNegativeFloat = 0
 
@@ -59,7 +59,7 @@ class CodaPrompt(Learner):
         return context.training_set().objective([self.components[-1], self.heads[-1]], terms)
 
     def all_of(self, part: str) -> Tensor:
-        """Return (blocks, components so far, size)."""
+        """Return every task's prompts, keys or attention vectors, as (blocks, components so far, size)."""
         return torch.cat(self._of_each_task(part), dim=1)
 
     def prefixes(self, queries: Tensor) -> Tensor:

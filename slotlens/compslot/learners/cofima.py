@@ -127,6 +127,6 @@ class CoFiMa(Learner):
 
 
 def merge(new: Tensor, new_fisher: Tensor, old: Tensor, old_fisher: Tensor, new_weight: float) -> Tensor:
-    """(l F_t theta_t + (1 - l) F_old theta_old) / (l F_t + (1 - l) F_old), element by element."""
+    """Return (l F_t theta_t + (1 - l) F_old theta_old) / (l F_t + (1 - l) F_old), element by element."""
     ours, theirs = new_weight * (new_fisher + FISHER_FLOOR), (1 - new_weight) * (old_fisher + FISHER_FLOOR)
     return torch.lerp(old, new, ours / (ours + theirs))

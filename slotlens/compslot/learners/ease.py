@@ -20,7 +20,7 @@ class Ease(Learner):
         """The adapter sets that were not tuned on a class's own task share this weight."""
 
     prototypes: Tensor
-    """(classes, sets, width)."""
+    """(classes, sets, width): each class's mean feature under each set of adapters."""
 
     def build(self) -> None:
         self.sets = nn.ModuleList()

@@ -94,7 +94,7 @@ class Foster(Learner):
         return (self.head if self.task else self.student_head)(features)
 
     def _class_weights(self, training_set: TrainingSet, balance: float) -> Tensor:
-        """u_c = (1 - b) / (1 - b^n_c) with mean 1, where n_c counts the images at hand."""
+        """Return class weights u_c = (1 - b) / (1 - b^n_c), scaled to mean 1, where n_c counts the images at hand."""
         counts = training_set.context.runtime.upload(training_set.examples.labels).bincount(minlength=self.seen)
         weights = (1 - balance) / (1 - balance ** counts.clamp(min=1))
         return weights / weights.mean()

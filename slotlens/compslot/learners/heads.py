@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 
 def cosines(features: Tensor, directions: Tensor) -> Tensor:
-    """Map (images, width) and (classes, width) to (images, classes)."""
+    """Return the cosines (images, classes) between features (images, width) and directions (classes, width)."""
     return F.normalize(features, dim=1) @ F.normalize(directions, dim=1).T
 
 
@@ -18,7 +18,7 @@ def class_means(features: Tensor, labels: Tensor) -> Tensor:
 
 
 def linear_head(width: int, classes: int, earlier: nn.Linear | None = None) -> nn.Linear:
-    """The `earlier` head is copied into the first rows and columns."""
+    """Make a linear head. The `earlier` head is copied into its first rows and columns."""
     head = nn.Linear(width, classes)
     nn.init.kaiming_uniform_(head.weight, nonlinearity="linear")
     nn.init.zeros_(head.bias)
@@ -30,7 +30,7 @@ def linear_head(width: int, classes: int, earlier: nn.Linear | None = None) -> n
 
 
 class CosineHead(nn.Module):
-    """logit_c = sigma cos(feature, w_c), with one learned sigma."""
+    """This head computes logit_c = sigma cos(feature, w_c), with one learned sigma."""
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()

@@ -13,9 +13,9 @@ EMPTY = -1
 
 class MemorySettings(LearnerSettings):
     exemplars: PositiveInt = 20
-    """Each class keeps this many."""
+    """The number of exemplars that each class keeps."""
     memory: PositiveInt | None = None
-    """If this is set, the memory holds this many in all, shared evenly among the classes seen."""
+    """If set, the total number of exemplars, which is shared evenly among the classes seen."""
 
 
 def herd(features: Tensor, count: int) -> list[int]:
@@ -31,7 +31,7 @@ def herd(features: Tensor, count: int) -> list[int]:
 
 class Memory(nn.Module):
     ids: Tensor
-    """(classes, exemplars): places in the training split, best first."""
+    """(classes, exemplars): the exemplars' indices in the training split, best first."""
 
     def __init__(self, settings: MemorySettings) -> None:
         super().__init__()

@@ -29,7 +29,7 @@ class RanPac(Learner):
         beta: NonNegativeFloat = 15
         projection: PositiveInt = 10_000
         scores: Literal["cosine", "dot"] = "cosine"
-        """The toolbox behind CompSLOT's figures compares by cosine."""
+        """How features are compared with the ridge solution. The toolbox behind CompSLOT's figures uses the cosine."""
 
     projection: Tensor
     rows: Tensor
@@ -84,7 +84,7 @@ def choose_penalty(rows: Tensor, targets: Tensor) -> float:
 
 
 def ridge_solutions(rows: Tensor, targets: Tensor, penalties: Sequence[float]) -> Iterator[Tensor]:
-    """V = R' (R R' + penalty I)^-1 Z, (width, classes), for every penalty from one eigendecomposition."""
+    """Yield V = R' (R R' + penalty I)^-1 Z, (width, classes), for every penalty from one eigendecomposition."""
     values, vectors = torch.linalg.eigh(rows @ rows.T)
     real = values > values[-1] * len(values) * torch.finfo(values.dtype).eps
     values, vectors = values[real, None], vectors[:, real]
@@ -100,6 +100,6 @@ def _compressed(rows: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _make_room(learner: RanPac, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    """The number of rows depends on the data."""
+    """Resize the buffers to fit a state dict that is being loaded, since their number of rows depends on the data."""
     count = len(weights.get(f"{prefix}rows", ()))
     learner.rows, learner.targets = (each.new_zeros(count, each.shape[1]) for each in (learner.rows, learner.targets))

@@ -19,7 +19,7 @@ SHOWN_GAINS = ("aa", "ff", "hn")
 
 
 def accuracy(view: View) -> Iterator[ReportFigure]:
-    """Each learner has a panel."""
+    """Draw accuracy against the task, with a panel for each learner."""
     learners = view.learners
     if not (by_model := arms(learners)):
         return

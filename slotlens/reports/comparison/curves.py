@@ -32,7 +32,7 @@ ARROWS = "Arrows point to better values."
 
 
 def over_tasks(view: View) -> Iterator[ReportFigure]:
-    """Each arm and score has a panel."""
+    """Draw scores against the task, with a panel for each arm and score."""
     plain = {arm: [each for each in lines if not facts(view, each)["swept_key"]] for arm, lines in arms(view).items()}
     plain = {arm: lines for arm, lines in plain.items() if lines}
     if sum(map(len, plain.values())) < 2 or not any(last_task(view, series) for series in view.series):
@@ -73,7 +73,7 @@ def over_tasks(view: View) -> Iterator[ReportFigure]:
 
 
 def over_values(view: View) -> Iterator[ReportFigure]:
-    """Each arm has a figure, with a column of panels for each sweep."""
+    """Draw scores against swept values: a figure for each arm, with a column of panels for each sweep."""
     for arm, lines in arms(view).items():
         sweeps: dict[tuple[str, str], list[Series]] = {}
         for series in lines:

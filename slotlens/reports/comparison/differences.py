@@ -100,7 +100,7 @@ def between_arms(view: View) -> Table:
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
-    """Each baseline has a figure."""
+    """Draw the paired differences, with a figure for each baseline."""
     found = list(_against_baselines(view))
     for baseline in dict.fromkeys(baseline for _, _, baseline, _ in found):
         lines = [

@@ -1,4 +1,4 @@
-"""A study's series, by arm."""
+"""These helpers group a study's series by arm, and write the caveats that go with them."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from slotlens.reports.view import Series, View
 
 
 def arms(view: View) -> dict[str, list[Series]]:
-    """An arm's key is the name that readers see."""
+    """Group the series by arm, under the name that readers see."""
     grouped: dict[str, list[Series]] = {}
     for series in view.series:
         grouped.setdefault(view.model_label(series.model), []).append(series)
@@ -17,7 +17,7 @@ def arms(view: View) -> dict[str, list[Series]]:
 
 
 def marked_arms(view: View) -> tuple[dict[str, list[Series]], str]:
-    """`arms` with a star on each that failed to learn the first task, and the sentence that explains it, if any."""
+    """Return `arms` with a star on each that did not learn the first task, and the sentence that explains the star."""
     failed = _failed(view)
     marked = {f"{name}*" if lines[0].model in failed else name: lines for name, lines in arms(view).items()}
     rule = view.results.learning_rule
@@ -26,7 +26,7 @@ def marked_arms(view: View) -> tuple[dict[str, list[Series]], str]:
 
 
 def failure_caveat(view: View) -> str:
-    """A figure's arms carry no star, so its caption names them."""
+    """Return a caption's sentence naming the arms that did not learn the first task, since figures carry no star."""
     names = [name for name, lines in arms(view).items() if lines[0].model in _failed(view)]
     if not names:
         return ""
@@ -50,17 +50,17 @@ def last_task(view: View, series: Series) -> int:
 
 
 def fine_decimals(view: View, metric: str) -> int:
-    """Good strategies differ in the fifth decimal of MSE."""
+    """Return the number of decimals to print. MSE gets one more, since good strategies differ in its fifth."""
     return view.decimals(metric) + 1 if metric == "mse" else 3
 
 
 def facts(view: View, series: Series) -> pd.Series:
-    """Its row of the table `lines`."""
+    """Return the series' row of the table `lines`."""
     return view.rows("lines", series).iloc[0]
 
 
 def overlaid(view: View) -> View:
-    """The result has only the lines whose slots are drawn together, each in its own colour."""
+    """Return a view of only the lines whose slots are drawn together, each in its own colour."""
     kept = view.results.table("lines").query("overlaid")[["model", "strategy"]]
     tables = {name: kept.merge(table) for name, table in view.results.tables.items() if set(kept) <= set(table)}
     part = View(replace(view.results, tables=tables), view.style, is_part=True)

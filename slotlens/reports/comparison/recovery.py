@@ -25,7 +25,7 @@ from slotlens.store.results import PAPER
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
-    """A panel is a score and a purity, such as `fg_ari:task_pair` or `mse:one_checkpoint:shape`."""
+    """Draw a panel for each score and purity, named like `fg_ari:task_pair` or `mse:one_checkpoint:shape`."""
     everything = view.results.table("recovery")
     models = list(dict.fromkeys(everything["model"]))
     # The correlations are over all arms, so a choice of lines leaves this figure as it is.

@@ -30,26 +30,26 @@ from slotlens.reports.view import Estimate, Series, View, sentences
 from slotlens.store.results import SIMILARITY
 
 TALLEST = 4.8
-"""Inches, without the legend: a page must hold the caption too."""
+"""The greatest height in inches, without the legend. A page must hold the caption too."""
 COLUMNS = ["panel", "row", "series", "value", "low", "high", "n"]
 Estimator = Callable[[Series, str, str], Estimate]
-"""It gives the value of a series in a panel and a row."""
+"""A function that gives the value of a series, from the keys of a panel and a row."""
 
 
 @dataclass(frozen=True)
 class DotPlot:
     panels: Mapping[str, str]
     rows: Mapping[str, str]
-    """Both go from key to label. Those without a value are left out."""
+    """`panels` and `rows` map keys to labels. A panel or row without a value is left out."""
     estimate: Estimator
     usual_rows: Sequence[str] | None = None
-    """These are drawn unless the author picks others; by default all are. The CSV file has them all."""
+    """The rows to draw unless the author picks others, by default all. The CSV file has every row."""
     chance: Estimator | None = None
     chance_name: str = "Chance"
     own_range: Sequence[str] = ()
-    """These panels span their values. All others run from 0 to 1, or further if their values do."""
+    """The panels whose axis spans only their values. All others run from 0 to 1, or further if their values do."""
     is_one_measure: bool = False
-    """Whether the panels share their range."""
+    """Whether all panels show the same measure, and so get the same range on their value axes."""
 
     def draw(self, view: View, opening: str, *caveats: str, explained: bool = True) -> Iterable[ReportFigure]:
         data = estimates(view, self.panels, self.rows, self.estimate)
@@ -117,7 +117,7 @@ def estimates(view: View, panels: Iterable[str], rows: Iterable[str], estimate: 
 
 
 def offsets(count: int) -> np.ndarray:
-    """The series of one row lie this far from its middle."""
+    """Return how far each of a row's `count` series lies from the middle of the row."""
     return (np.arange(count) - (count - 1) / 2) * 0.76 / count
 
 
@@ -186,7 +186,7 @@ def _near_one_axis(axes: Axes) -> None:
 
 
 def _draw_chance(axes: Axes, shown: Sequence[Series], chances: pd.DataFrame, rows: Sequence[str]) -> None:
-    """The line steps aside in a row whose chance level is another."""
+    """Draw chance as a vertical line, which steps aside in a row that has a different chance level."""
     lines: dict[str, list[tuple[float, float]]] = {}
     for place, row in enumerate(rows):
         values = dict(chances.loc[chances["row"] == row, ["series", "value"]].to_numpy())

@@ -1,4 +1,4 @@
-"""What happened between checkpoints: to the slots, to the information in them, and to the decoder."""
+"""These figures show what changed between checkpoints: the slots, the information in them, and the decoder."""
 
 from collections.abc import Iterator
 
@@ -86,5 +86,5 @@ def _old_and_new(old: int, new: int) -> str:
 
 
 def _first(view: View, metric: str) -> str:
-    """A figure shows the first comparison of two checkpoints. The tables have them all."""
+    """Return the first comparison of two checkpoints, which is the one that figures show. The tables have them all."""
     return next((each for series in view.series for each in view.measured(series, metric) if " vs " in each), "")

@@ -119,7 +119,7 @@ def by_factor(view: View) -> Iterator[ReportFigure]:
 
 
 def colouring(view: View, rows: pd.DataFrame, by: str, width: float) -> Colouring:
-    """Where a factor has more values than there are colours to tell apart, they go to its most frequent ones."""
+    """Colour the slots by a label. If it has more values than there are distinct colours, the commonest get them."""
     colours = view.colours(by)
     labels = as_keys(rows[by], colours)
     counts = labels.value_counts()
@@ -190,7 +190,7 @@ def _grid(style: Style, count: int) -> _Grid:
 
 
 def _distinct(view: View, embedded: list[Series]) -> tuple[list[Series], str]:
-    """Two fits of the same slots look different, so strategies that leave every purity as it is get one map."""
+    """Return the series that get a map. Two fits of the same slots look different, so equal purities share one."""
     rows = view.results.measurements
     ks = rows.loc[rows["metric"] == PURITY, "k"].unique()
     values = pd.DataFrame(
@@ -209,5 +209,5 @@ def _distinct(view: View, embedded: list[Series]) -> tuple[list[Series], str]:
 
 
 def _plotted(rows: pd.DataFrame) -> pd.DataFrame:
-    """The columns after the coordinates serve pictures and the explorer."""
+    """Return the columns up to the coordinates. The later ones serve only pictures and the explorer."""
     return rows.loc[:, :"dimension_2"]

@@ -1,4 +1,4 @@
-"""The measures against training steps: when they emerge."""
+"""This figure plots the measures against training steps, to show when they emerge."""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
 
 
 def _branches(rows: pd.DataFrame) -> list[list[str]]:
-    """Stages that follow each other. One that starts before the last has ended belongs to another strategy."""
+    """Group stages into chains. A stage that starts before the last has ended belongs to another strategy."""
     steps = rows.groupby("stage", sort=False)["step"]
     first, last = steps.min(), steps.max()
     branches: list[list[str]] = [[]]

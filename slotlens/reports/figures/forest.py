@@ -1,4 +1,4 @@
-"""Differences with their intervals: a row a line, a panel a score."""
+"""A forest plot shows differences with their intervals, with a row for each line and a panel for each score."""
 
 from collections.abc import Mapping, Sequence
 

@@ -29,7 +29,7 @@ DISTRIBUTIONS = {
     "standardised": ("standardised", f"{RHO}, standardised"),
     LAST_ITERATION: (LAST_ITERATION, f"{RHO}, last iteration"),
 }
-"""Each panel has a variant and a label."""
+"""The variant and the axis label of each histogram panel."""
 MAP, MOST_TICKS = "map", 12
 
 

@@ -82,7 +82,7 @@ def draw(view: View, variants: Sequence[str] = (PAPER, NO_TWINS, "chance")) -> I
 
 
 def purity_estimate(view: View, series: Series, by: str, variant: str, k: int) -> Estimate:
-    """With one factor, all slots of a label are twins. Without them its purity is 0 for any model: that is left out."""
+    """Return a purity, except that without twins for a lone factor: all slots of a label are twins, so it is 0."""
     if variant.startswith(NO_TWINS) and list(view.results.factors) == [by]:
         return Estimate()
     found = view.estimate(series, PURITY, variant, ALL, by, k)
@@ -119,7 +119,7 @@ def _densities(view: View) -> pd.DataFrame:
 
 
 def _bulk_start(places: pd.Series, weights: pd.Series) -> float:
-    """One percent of the weight lies below this place."""
+    """Return the place below which one percent of the weight lies."""
     order = np.argsort(places.to_numpy(), kind="stable")
     total = weights.to_numpy()[order].cumsum()
     return places.to_numpy()[order][np.searchsorted(total, 0.01 * total[-1])]

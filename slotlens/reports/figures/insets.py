@@ -17,7 +17,7 @@ from slotlens.reports.style import INK
 from slotlens.store.results import unpack_picture
 
 WINDOW, APART = 0.07, 0.3
-"""As shares of the map's side: the usual half-width of a window, and the distance between two windows."""
+"""The usual half-width of a magnified window and the least distance between two, as shares of the map's side."""
 MOST_INSETS, PICTURES, PLACES = 2, 8, 13
 PICTURE_SIDES, SHEET_PIXELS = (0.2, 0.12), 400
 """A picture takes these shares of a small and of a large inset's side, and an inset has this many pixels."""
@@ -41,24 +41,24 @@ class Window(NamedTuple):
     members: np.ndarray
     """Row numbers of the slots in the window."""
     pictured: list[int]
-    """Row numbers of those that get a picture."""
+    """Row numbers of the slots that get a picture."""
 
 
 def extent(arrangement: Arrangement) -> tuple[float, float]:
-    """The map and its insets are this wide and this tall, in sides of the map."""
+    """Return the width and height of the map with its insets, in units of the map's side."""
     boxes = [(0, 0, 1), *BOXES[arrangement]]
     return max(left + side for left, _, side in boxes), 1 - min(bottom for _, bottom, _ in boxes)
 
 
 def unit_coordinates(rows: pd.DataFrame) -> np.ndarray:
-    """(slots, 2): the embedding, centred in the unit square at one scale for both axes."""
+    """Return the embedding as (slots, 2), centred in the unit square at one scale for both axes."""
     points = rows[["dimension_1", "dimension_2"]].to_numpy(float)
     middle = (points.min(axis=0) + points.max(axis=0)) / 2
     return 0.5 + 0.92 * (points - middle) / (np.ptp(points, axis=0).max() or 1)
 
 
 def windows(points: np.ndarray) -> list[Window]:
-    """Windows lie on the clusters of the first slots, whose order is random. No label has a say."""
+    """Choose the regions to magnify: the clusters of the first slots, whose order is random. Labels play no part."""
     found: list[Window] = []
     for centre in points[:200]:
         for _ in range(5):
@@ -131,7 +131,7 @@ def _letter(axes: Axes, letter: str, window: Window, points: np.ndarray, inches:
 
 
 def _spread(points: np.ndarray, members: np.ndarray) -> list[int]:
-    """Each next slot is the farthest from those before it, among the first few, so that outliers are rare."""
+    """Pick slots to picture, each the farthest from those before it. Only the first few compete, to avoid outliers."""
     candidates, chosen = members[: 3 * PICTURES], [members[0]]
     while len(chosen) < min(PICTURES, len(candidates)):
         distances = np.linalg.norm(points[candidates, None] - points[chosen], axis=2).min(axis=1)
@@ -164,7 +164,7 @@ def _draw_pictures(
 
 
 def cropped(picture: np.ndarray) -> np.ndarray:
-    """The crop of a (height, width, 3) picture is a square around the pixels that its slot won."""
+    """Crop a (height, width, 3) picture to a square around the pixels that its slot won."""
     is_won = np.any((picture < DIMMED[0]) | (picture > DIMMED[1]), axis=2, keepdims=True)
     if not is_won.any():
         return picture

@@ -20,7 +20,7 @@ IGNORED_COLOUR = (0.0, 0.0, 0.0)
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
-    """Each model has a figure, on the first and on the last task's images."""
+    """Draw a figure for each model, on the first and on the last task's images."""
     examples = view.results.table("examples")
     if "mbo_c" not in view.scores or "truth" not in examples:
         return
@@ -63,12 +63,12 @@ def _rows(stages: dict[str, pd.DataFrame]) -> list[tuple[str, dict[str, np.ndarr
 
 
 def _numbered(truth: np.ndarray) -> np.ndarray:
-    """With its visible objects as 1, 2 and so on."""
+    """Renumber a true mask's visible objects as 1, 2 and so on."""
     return np.where(truth > 0, np.searchsorted(np.unique(truth[truth > 0]), truth) + 1, truth)
 
 
 def _slot_regions(masks: np.ndarray, truth: np.ndarray, matched: np.ndarray) -> np.ndarray:
-    """Each pixel's slot, by its object's number in `_numbered`, or by a number that no object has."""
+    """Label each pixel's winning slot with its object's number in `_numbered`, or with a number that no object has."""
     visible = np.unique(truth[truth > 0])
     is_shown = np.isin(matched, visible)  # a tiny object may be only in the larger mask that was scored
     spare = len(visible) + np.cumsum(~is_shown)
@@ -76,7 +76,7 @@ def _slot_regions(masks: np.ndarray, truth: np.ndarray, matched: np.ndarray) -> 
 
 
 def overlay(image: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """An image in [0, 1] with each region tinted and outlined. Id 0 stays as it is, and -1 is darkened."""
+    """Tint and outline each region of an image in [0, 1]. Id 0 stays as it is, and -1 is darkened."""
     colours = np.array([(1, 1, 1), *(to_rgb(nth_colour(place)) for place in range(ids.max())), IGNORED_COLOUR])
     tinted = np.where(ids[..., None] == 0, image, (1 - OPACITY) * image + OPACITY * colours[ids])
     line = -(-len(ids) // LINES_ACROSS)

@@ -1,4 +1,4 @@
-"""What the figures share: their container, panel grids, legends and labels."""
+"""The parts that all figures share: their container, panel grids, legends and labels."""
 
 import math
 import textwrap
@@ -24,7 +24,7 @@ from slotlens.reports.fonts import font_families
 from slotlens.reports.style import INK, RC, Style
 
 LINE_HEIGHT = 0.115
-"""Inches for one line of small text."""
+"""The height of one line of small text, in inches."""
 LINE_SPACING = 1.1
 """STIX has tall mathematical signs, so its own spacing is wide."""
 
@@ -36,7 +36,7 @@ class ReportFigure:
     """The plotted numbers, with those of the panels and controls that a style file can add."""
     caption: str
     suffix: str = ""
-    """It tells apart the figures of one kind."""
+    """The ending of the file name, which tells apart the figures of one kind."""
 
     def name(self, kind: str) -> str:
         return f"{kind}-{self.suffix}" if self.suffix else kind
@@ -50,7 +50,7 @@ class Legend:
     width: float
     handle_length: float = RC["legend.handlelength"]
     over_bars: bool = False
-    """Bars leave no free place, so in a caller's panel the legend goes above them."""
+    """Whether the panel has bars. They leave no free place, so in a caller's panel the legend goes above them."""
 
     @property
     def labels(self) -> list[str]:
@@ -217,29 +217,29 @@ def share_range(panels: Sequence[Axes], label: str) -> None:
 
 
 def even_columns(count: int, most: int) -> int:
-    """This number of columns, up to `most`, leaves the fewest gaps."""
+    """Return the number of columns, up to `most`, that takes the fewest rows and fills them most evenly."""
     return math.ceil(count / math.ceil(count / most))
 
 
 def small_text() -> float:
-    """Ticks and legends have this size in points, under the rcParams in force."""
+    """Return the size of tick and legend text in points, under the rcParams in force."""
     return FontProperties(size=mpl.rcParams["legend.fontsize"]).get_size_in_points()
 
 
 def lines_height(texts: Iterable[str]) -> float:
-    """The tallest of some labels takes this many inches."""
+    """Return the height of the tallest label, in inches."""
     return max((text.count("\n") + 1 for text in texts), default=0) * 1.35 * small_text() / 72
 
 
 @lru_cache(maxsize=4096)
 def text_width(text: str, points: float, *families: str) -> float:
-    """A line of text is this many inches wide, by default in DejaVu Sans."""
+    """Return the width of a line of text in inches, by default in DejaVu Sans."""
     font = FontProperties(family=list(families or font_families()[1:]), size=points)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 
 def label_width(text: str, points: float | None = None) -> float:
-    """A label is this many inches wide under the rcParams in force, by default as small text."""
+    """Return a label's width in inches under the rcParams in force, by default as small text."""
     return max(text_width(line, points or small_text(), *mpl.rcParams["font.family"]) for line in text.split("\n"))
 
 

@@ -1,4 +1,4 @@
-"""Image, reconstruction, masks and each slot, at each checkpoint that saw the first task's images."""
+"""This figure shows image, reconstruction, masks and each slot, for checkpoints run on the first task's images."""
 
 from collections.abc import Iterator
 

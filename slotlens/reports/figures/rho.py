@@ -1,4 +1,4 @@
-"""Whether slots of identical objects share their slow modes more than other slots do, under each control."""
+"""This figure asks, under each control, whether slots of identical objects share slow modes more than others do."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Which series a figure draws, and the keys that stand for them, for chance and for the values of a factor."""
+"""These helpers choose the series that a figure draws, and make legend keys for them, chance and factor values."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -38,7 +38,7 @@ PANEL_HEIGHT = 1.65
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
-    """The figure shows the first series."""
+    """Draw the summary figure of the first series."""
     if not view.series or not view.labels:
         return
     series = view.series[0]
@@ -209,7 +209,7 @@ def _purity_text(view: View, purities: pd.DataFrame) -> str:
 
 
 def _rho_means(view: View, series: Series) -> pd.DataFrame:
-    """The means are over pairs of slots within a task pair, as the histograms are. The pooled rho also crosses them."""
+    """Return mean rho within task pairs, as the histograms show it. The pooled rho would also pair across them."""
     rows = []
     for variant, by in itertools.product((PAPER, "untrained"), PAIRINGS):
         within = [

@@ -1,4 +1,4 @@
-"""What the figures of example images share: which checkpoints they show, and their grid."""
+"""The figures of example images share these helpers, which choose their checkpoints and lay out their grid."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,20 +13,20 @@ from slotlens.task_pairs import TaskPair
 
 MOST_IMAGES = 7
 GAP = 0.06
-"""Between tiles, as a share of a tile."""
+"""The gap between tiles, as a share of a tile's side."""
 LABEL_WIDTH = 0.75
 """A row's label takes this many inches at most."""
 
 
 def one_run_each(view: View) -> Iterator[list[Series]]:
-    """For each model, the series that have its first seed."""
+    """Yield, for each model, the series that have its first seed."""
     for model in dict.fromkeys(series.model for series in view.series):
         lines = [series for series in view.series if series.model == model]
         yield [series for series in lines if series.seeds[0] == lines[0].seeds[0]]
 
 
 def drawable(examples: pd.DataFrame) -> pd.DataFrame:
-    """Figures show only the first images, of the first and the last task, at their first and last checkpoints."""
+    """Keep the examples that figures show: the first images of the first and last task, at the end checkpoints."""
     pairs = pd.DataFrame(
         [(pair.evaluated, pair.trained) for pair in map(TaskPair.parse, examples["task_pair"])], examples.index
     )
@@ -38,7 +38,7 @@ def drawable(examples: pd.DataFrame) -> pd.DataFrame:
 
 
 def first_and_last(view: View, lines: list[Series], task: int | None = None) -> dict[str, pd.DataFrame]:
-    """The examples of each strategy's first and last checkpoint on a task, by default the first.
+    """Return the examples of each strategy's first and last checkpoint on a task, by default the first task.
 
     The key is the row's label. A checkpoint that strategies share appears once.
     """
@@ -98,7 +98,7 @@ def tile_figure(
 
 
 def _header(text: str, inches: float) -> str:
-    """Over a narrow column a word is abbreviated, and at last only its number is left."""
+    """Fit a header over its column: abbreviate it if need be, and as a last resort keep only its number."""
     short = text.replace("Reconstruction", "Output").replace("Object", "Obj.")
     forms = [text, short, short.replace(" ", "\n"), f"{short[:3]}." if short.isalpha() else short.split()[-1]]
     return next((form for form in forms if label_width(form) < inches - 0.01), wrap(text, inches, small_text()))

@@ -1,4 +1,4 @@
-"""Where jobs run."""
+"""An executor runs jobs, on this machine or on a cluster."""
 
 from typing import Protocol
 
@@ -9,7 +9,7 @@ class Running(Protocol):
     def is_over(self) -> bool: ...
 
     def failure(self) -> str | None:
-        """Once it is over: why it failed, if it did."""
+        """Return why the job failed, or None if it succeeded. Call this only once the job is over."""
 
 
 class Executor(Protocol):

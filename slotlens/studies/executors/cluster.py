@@ -1,4 +1,4 @@
-"""One Slurm job for each of the study's, through submitit. A pre-empted or timed-out job is requeued, and resumes."""
+"""This executor submits each job to Slurm through submitit. A pre-empted or timed-out job is requeued and resumes."""
 
 import getpass
 import os
@@ -68,7 +68,7 @@ class ClusterExecutor:
 
 @contextmanager
 def _outside_any_job() -> Iterator[None]:
-    """A study that itself runs in a Slurm job would hand that job's cores and binding on to its own."""
+    """Hide Slurm's variables, or a study that itself runs in a job would pass on that job's cores and binding."""
     names = [name for name in os.environ if name.startswith(("SLURM_", "SLURMD_")) and name != "SLURM_CONF"]
     hidden = {name: os.environ.pop(name) for name in names} if "SLURM_JOB_ID" in names else {}
     try:
@@ -78,14 +78,14 @@ def _outside_any_job() -> Iterator[None]:
 
 
 class _Queue:
-    """Which jobs Slurm still has. submitit asks sacct, which knows nothing on a cluster without accounting."""
+    """The jobs that squeue still lists. submitit asks sacct, which knows nothing on a cluster without accounting."""
 
     def __init__(self) -> None:
         self._asked = 0.0
         self._absences: dict[str, int] = {}
 
     def has_left(self, job: str) -> bool:
-        """Only after two answers without it, by when its result has reached this machine's view of the disk."""
+        """Return whether squeue has omitted the job twice, by when its result is visible on this machine's disk."""
         self._absences.setdefault(job, 0)
         if time.monotonic() - self._asked > QUEUE_SECONDS:
             command = ["squeue", "--all", "--noheader", "--format=%A", f"--user={getpass.getuser()}"]

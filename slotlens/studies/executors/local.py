@@ -1,4 +1,4 @@
-"""Worker processes on this machine: one for each GPU, or sharing the cores."""
+"""This executor runs jobs in worker processes on this machine: one for each GPU, or several that share the cores."""
 
 import multiprocessing
 import os
@@ -38,7 +38,7 @@ class LocalExecutor:
 
 
 class _Worker:
-    """Takes one job after another, since starting torch takes seconds. If it dies, that job alone fails."""
+    """A process that takes one job after another, since torch starts slowly. If it dies, only its current job fails."""
 
     def __init__(self, card: str | None, threads: int) -> None:
         context = multiprocessing.get_context("spawn")
