@@ -32,7 +32,7 @@ PACKAGES = {"cv2": "opencv-python", "yaml": "pyyaml", "skimage": "scikit-image",
 
 
 class CodeLine(NamedTuple):
-    """One line of the user's that was running."""
+    """A line of the user's code that was running when the error was raised."""
 
     frame: FrameType
     number: int
@@ -47,7 +47,7 @@ class CodeLine(NamedTuple):
 
 
 def explain(error: BaseException, doing: str, cure: str, libraries: Sequence[str] = ()) -> str:
-    """Return one message. `cure` serves where the cause is none that is known, and `libraries` are not the user's."""
+    """Return the message for a failure. `cure` is the advice if its cause is unknown. `libraries` are not user code."""
     calls, text = _users_calls(error, libraries), " ".join(str(error).split())[:400].rstrip(".")
     file, number = (calls[-1].file, calls[-1].number) if calls else ("", 0)
     if isinstance(error, SyntaxError):
@@ -174,7 +174,7 @@ def _imported_parts(top: str, source: str) -> list[str]:
 
 
 def _function_that_lacks_arguments(error: BaseException) -> CodeType | None:
-    """Such a call fails before the function has a frame, so the function is looked for among its caller's names."""
+    """Find the function whose call lacked arguments. It never got a frame, so its caller's locals are searched."""
     missing, frames = MISSING_ARGUMENTS.search(str(error)), _frames(error)
     if not missing or not frames:
         return None

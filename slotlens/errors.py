@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class SlotlensError(ValueError):
-    """Bad input. The message names the cause and the cure; commands print it and exit with status 2."""
+    """An error in the user's input. Its message names the cause and the cure; commands print it and exit with 2."""
 
 
 class Terminated(SystemExit):
@@ -13,7 +13,7 @@ class Terminated(SystemExit):
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:
-    """The cure for a mistyped name: the nearest choice, if one is near, and the whole list."""
+    """Return the advice for a mistyped name: the nearest choice, if one is near, and the whole list."""
     choices = list(choices)
     nearest = get_close_matches(wrong, choices, n=1)
     guess = f"Did you mean {nearest[0]!r}? " if nearest else ""

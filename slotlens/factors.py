@@ -1,4 +1,4 @@
-"""A factor has one type, in data sets and in stores."""
+"""The `Factor` type, which data sets and stores share."""
 
 from pydantic import ConfigDict
 from pydantic.dataclasses import dataclass
@@ -9,6 +9,6 @@ class Factor:
     """A factor is a property of objects. Without `values` it is continuous, and serves as no label."""
 
     values: tuple[int | str, ...] | None = None
-    """These are all the values of the benchmark, so that each keeps one colour."""
+    """All the values that the factor takes in the data set, so that each keeps one colour in figures."""
     colours: tuple[str, ...] | None = None
-    """A factor that is itself a colour has each value's own here, as `#rrggbb`."""
+    """If the factor is itself a colour, this holds the colour of each value, as `#rrggbb`."""

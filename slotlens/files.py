@@ -1,4 +1,4 @@
-"""Writes that either finish or leave nothing, and folders that one command uses at a time.
+"""Helpers for writes that either finish or leave nothing, and for folders that one command uses at a time.
 
 All is written under a hidden name that says which process wrote it, and then renamed. A later process on that machine
 removes what a killed one left.
@@ -40,7 +40,7 @@ def make_folder(path: Path) -> None:
 
 
 def cache_folder() -> Path:
-    """Where slotlens keeps what it can always compute again."""
+    """Return the folder in which slotlens keeps what it can always compute again."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slotlens"
     return Path(os.environ.get("SLOTLENS_CACHE") or usual)
 
@@ -113,7 +113,7 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
 
 
 def _swap(new: Path, path: Path, may_replace: Callable[[], bool]) -> None:
-    """No rename replaces a full folder, so the old one steps aside first."""
+    """Replace the folder `path` by `new`. No rename replaces a full folder, so the old one is moved aside first."""
     old = _hidden_sibling(path, "replaced")
     try:
         with suppress(FileNotFoundError):
@@ -129,7 +129,7 @@ def _swap(new: Path, path: Path, may_replace: Callable[[], bool]) -> None:
 
 
 def _settle(old: Path, path: Path) -> None:
-    """Put back a folder that stepped aside for nothing, or remove it."""
+    """Remove a folder that was moved aside, or put it back if nothing has taken its place."""
     with suppress(OSError):
         # Renamed before it is removed, so that half of it is never put back.
         gone = _hidden_sibling(path, "partial")
@@ -153,7 +153,7 @@ def _clear_leftovers(folder: Path) -> None:
 
 
 def _is_running(process: int) -> bool:
-    """True where it cannot be told."""
+    """Return whether a process is running, or True if that cannot be told."""
     try:
         if os.name == "posix":  # on Windows, signal 0 ends the process
             os.kill(process, 0)

@@ -22,7 +22,7 @@ SETTLED_SECONDS = 3
 
 
 def files_fingerprint(files: list[Path], path: Path) -> str:
-    """The fingerprint of these files, with their names below `path`."""
+    """Return the fingerprint of these files, including their names relative to `path`."""
     sampled = _sampled_hash(files, path)
     if len(files) <= SAMPLED_BLOCKS and all(file.stat().st_size <= SAMPLED_BLOCKS * BLOCK_BYTES for file in files):
         return sampled
@@ -34,7 +34,7 @@ def sampled_part(fingerprint: str) -> str:
 
 
 def is_same_data(one: str, other: str) -> bool:
-    """Whether two fingerprints agree in the hashes that both have.
+    """Return whether two fingerprints agree in the hashes that both have.
 
     >>> is_same_data("a-b", "a"), is_same_data("a-b", "a-c")
     (True, False)
@@ -56,7 +56,7 @@ def _sampled_hash(files: list[Path], path: Path) -> str:
 
 
 def _full_hash(files: list[Path], path: Path) -> str:
-    """The files are read once, and again only after the file system has seen one of them change."""
+    """Hash every byte of the files. The result is cached until the file system sees one of them change."""
     states = [file.stat() for file in files]
     # The change time moves with every write, even one that puts the modification time back.
     key = digest([str(path), [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in states]])

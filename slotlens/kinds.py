@@ -1,4 +1,4 @@
-"""The core reaches another kind of recipe than a slot model's only here, by name, and only when it needs one."""
+"""The core imports other kinds of recipe, such as CompSLOT, only through this module, and only when it needs one."""
 
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
@@ -16,27 +16,27 @@ if TYPE_CHECKING:
 NAMES = ("compslot",)
 """A recipe's key `kind` may have these values. Each is a package of slotlens."""
 STRATEGIES_OF_KINDS = ("compslot", "concepts", "plain")
-"""A store tells their runs by these names, so no plug-in may take one."""
+"""Stores identify the runs of those kinds by these strategy names, so no plug-in may take one."""
 OWNERS = {"concepts": "compslot", "classifier": "compslot"}
 """This maps a manifest's `kind` to the kind of recipe whose checkpoints give such extractions."""
 
 
 class ResultKind(NamedTuple):
-    """This half of a `RecipeKind` analyses and reports its extractions, and runs without torch."""
+    """The functions with which a `RecipeKind` analyses and reports its extractions. They run without torch."""
 
     analyse: Callable[["AnalysisContext"], "Tables"]
-    """It takes further measures of one lineage that has slots."""
+    """This function computes further measures for one lineage that has slots."""
     add_results: Callable[["ResultTables", Sequence["Extraction"]], "ResultTables"]
-    """It adds the results of a store's extractions that have no slots."""
+    """This function adds the results of a store's extractions that have no slots."""
     compare: Callable[["Study", Sequence["Extraction"], Callable[..., "ResultTables"]], "ResultTables"]
-    """It gives a study's results. The last argument analyses extractions that have slots."""
+    """This function returns a study's results. Its last argument analyses extractions that have slots."""
     extend_layout: Callable[["Layout"], "Layout"]
-    """It adds its figures and tables to a store's report."""
+    """This function adds the kind's figures and tables to a store's report."""
     study_layout: Callable[[str], "Layout"]
 
 
 def load_part(name: str, part: Literal["kind", "results", "data.compose"]) -> ModuleType:
-    """A kind's module `kind` holds its `RecipeKind`, and `results` its `ResultKind`, each as `KIND`."""
+    """Import a module of a kind. `kind` holds its `RecipeKind`, and `results` its `ResultKind`, each as `KIND`."""
     return import_module(f"slotlens.{name}.{part}")
 
 

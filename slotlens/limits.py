@@ -1,4 +1,4 @@
-"""Sizes above any real job. What claims more is refused before memory is set aside for it."""
+"""Size limits above any real job. Input that claims more is refused before memory is set aside for it."""
 
 import math
 from collections.abc import Sequence
@@ -17,13 +17,13 @@ class Limit(NamedTuple):
 
 
 ARRAY = Limit(2**33, "values")
-"""One that is read whole: imported slots or gates."""
+"""The limit on an array that is read whole, such as imported slots or gates."""
 SLOTS = Limit(20_000_000, "slots")
 IMAGES = Limit(100_000_000, "images")
 IMAGE_VALUES = Limit(2**28, "values an image")
-"""In one array of a data set, or in one picture file."""
+"""The limit on one image's values, in an array of a data set or in a picture file."""
 RECORD = Limit(2**31, "bytes")
-"""Of a TFRecord file. Its protocol allows no more."""
+"""The limit on one record of a TFRecord file, whose protocol allows no more."""
 OBJECTS = Limit(2**15 - 1, "objects an image")
 IMAGE_SIDE = Limit(4_096, "pixels a side")
 CHECKPOINT = Limit(2**38, "bytes")

@@ -1,4 +1,4 @@
-"""What this process may use of the machine."""
+"""The cores and memory that this process uses."""
 
 import ctypes
 import os
@@ -11,12 +11,12 @@ LARGEST_KEPT_BLOCK_BYTES = 2**25
 
 
 def usable_cores() -> int:
-    """On a cluster these are fewer than the machine has."""
+    """Return the number of cores that this process may use. On a cluster, that is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def keep_freed_memory() -> None:
-    """Otherwise glibc hands a step's activations back to the system, and the next step faults each page in again."""
+    """Have glibc keep freed memory. Otherwise each training step faults the pages of its activations in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK_BYTES)

@@ -1,4 +1,4 @@
-"""Plug-ins: plain tables of additions, which hold for the call that names them and for nothing else."""
+"""Plug-ins are plain tables of additions to slotlens. They apply only to the call that names them."""
 
 import inspect
 import math
@@ -38,21 +38,21 @@ class Measure:
 
     function: Callable[..., Any]
     label: str = ""
-    """Its name in tables and figures."""
+    """The measure's name in tables and figures."""
     range: tuple[float, float] = (-math.inf, math.inf)
-    """The values that it can take. Intervals and axes stop there."""
+    """The lowest and highest value of the measure. Intervals and axes stop there."""
     higher_is_better: bool | None = None
     decimals: int = 3
     controls: Sequence[str] | None = None
-    """The control pools that it is also applied to, if not the usual ones."""
+    """The control pools to which the measure is also applied, if they are not the usual ones."""
     each_task_pair: bool = True
-    """Whether one number also has a meaning for a single task pair."""
+    """Whether a measure that returns one number also has a meaning for a single task pair."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Further keyword arguments of the function."""
     on_request: bool = False
-    """Whether a report computes it only if `--measures` names it, or is `all`."""
+    """Whether a report computes the measure only if `--measures` names it, or is `all`."""
     caption: str = ""
-    """The sentences that open the caption of its table and figure."""
+    """The sentences that open the caption of the measure's table and figure."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ class Strategy:
     """A strategy is the phases that a model goes through on each task after the first."""
 
     phases: Sequence[Any]
-    """Each is a function(context, **settings) that says what to train, or the name of a built-in strategy."""
+    """Each phase is a function(context, **settings) that says what to train, or the name of a built-in strategy."""
     label: str = ""
-    """Its name in tables and figures."""
+    """The strategy's name in tables and figures."""
     settings: Mapping[str, Any] | type[Settings] = field(default_factory=dict)
-    """The keys and defaults of its table in a recipe, which has the strategy's name."""
+    """The keys and defaults of the recipe table that has the strategy's name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,14 +79,14 @@ class Plugin:
 
 
 Plugins = str | os.PathLike | Plugin | Iterable[str | os.PathLike | Plugin] | None
-"""What the argument `plugins` takes: files that define `PLUGIN`, or such objects themselves."""
+"""The argument `plugins` takes files that define `PLUGIN`, or `Plugin` objects."""
 
 
 @dataclass(frozen=True)
 class LoadedPlugin:
     tables: Plugin
     file: Path | None
-    """None for an object, as from a notebook. Its functions may read any global, so no cache can rely on its hash."""
+    """The plug-in's file, or None for an object. An object may read any global, so no cache can rely on its hash."""
     source_hash: str
 
     @property
@@ -94,14 +94,14 @@ class LoadedPlugin:
         return self.file.name if self.file else "a Plugin object"
 
     def place_of(self, entry: str) -> str:
-        """The file, and the line that names an entry."""
+        """Return the plug-in's file and the line that names an entry, for a message."""
         lines = self.file.read_text(encoding="utf-8", errors="replace").splitlines() if self.file else []
         found = [number for number, line in enumerate(lines, 1) if f'"{entry}"' in line or f"'{entry}'" in line]
         return f"{self.file}, line {found[-1]}" if found else str(self.file or self.name)
 
 
 class PluginUse(Settings):
-    """What a recipe records of a plug-in's entry that it uses. The file is only ever named, in messages."""
+    """A recipe's record of a plug-in entry that it uses. The file is only named in messages, and never run."""
 
     file: str
     source_hash: str
@@ -113,7 +113,7 @@ _ACTIVE: ContextVar[tuple[LoadedPlugin, ...]] = ContextVar("plugins", default=()
 
 @contextmanager
 def using(plugins: Plugins | Iterable[LoadedPlugin]) -> Iterator[None]:
-    """Inside the block, the tables also hold these plug-ins' entries. A file is read as it is now."""
+    """Add these plug-ins' entries to slotlens's tables inside the block. A file is read as it is now."""
     loaded = list(_ACTIVE.get())
     for each in [plugins] if isinstance(plugins, str | os.PathLike | Plugin) else plugins or ():
         if not any(_is_same(each, other) for other in loaded):
@@ -132,7 +132,7 @@ def active() -> tuple[LoadedPlugin, ...]:
 def extended(
     table: Table, built_in: Mapping[str, EntryT], reserved: Callable[[str], bool] = lambda name: False
 ) -> dict[str, EntryT]:
-    """A built-in table, and after it the entries of the plug-ins in use. `reserved` names further ones that clash."""
+    """Return a built-in table followed by the active plug-ins' entries. `reserved` tests for other names that clash."""
     entries = dict(built_in)
     for plugin in active():
         for name, entry in getattr(plugin.tables, table).items():
@@ -144,32 +144,32 @@ def extended(
 
 
 def owner(table: Table, name: str) -> LoadedPlugin | None:
-    """The plug-in in use that brought an entry. None for a built-in one."""
+    """Return the active plug-in that defines an entry, or None for a built-in entry."""
     return next((plugin for plugin in active() if name in getattr(plugin.tables, table)), None)
 
 
 def provenance() -> dict[str, Any]:
-    """What `provenance.json` says of the plug-ins in use."""
+    """Return what `provenance.json` records about the active plug-ins."""
     named = [{"name": plugin.name, "source_hash": plugin.source_hash} for plugin in active()]
     return {"plugins": named} if named else {}
 
 
 def definition(code: Any) -> str:
-    """Where a function or class is defined, for a message about what it returned."""
+    """Return where a function or class is defined, for a message about what it returned."""
     with suppress(OSError, TypeError):
         return f"{inspect.getsourcefile(code)}, line {inspect.getsourcelines(code)[1]}"
     return repr(code)
 
 
 def described(value: Any) -> str:
-    """What a plug-in returned, for a message."""
+    """Describe a value that a plug-in returned, for a message."""
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         return f"{str(value.dtype).removeprefix('torch.')} of shape {tuple(value.shape)}"
     return "nothing" if value is None else f"a {type(value).__name__}"
 
 
 def settings_table(defaults: Mapping[str, Any] | type[Settings]) -> type[Settings]:
-    """The table in which each key has its default's type. A default of None allows any."""
+    """Return a `Settings` class in which each key has its default's type. A default of None allows any type."""
     if isinstance(defaults, type):
         return defaults
     kinds = {key: type(each) if type(each) in (bool, int, float, str, list) else Any for key, each in defaults.items()}
@@ -232,7 +232,7 @@ def _entries(plugin: Plugin) -> Iterator[tuple[str, str, Any]]:
 
 
 def _source(value: Any, modules: set[str], seen: tuple[int, ...] = ()) -> Any:
-    """What identifies an entry without a file: its bytecode, and the plain values and own functions that it names.
+    """Return what identifies an entry without a file: its bytecode, and the values and own functions that it names.
 
     A notebook keeps no source of a class. Only the code of the first module met is followed, which `modules` gets.
     """

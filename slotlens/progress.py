@@ -1,4 +1,4 @@
-"""Progress and notes, on standard error."""
+"""Progress bars and notes are printed on standard error."""
 
 import sys
 import time
@@ -33,7 +33,7 @@ def note(message: str) -> None:
 
 @contextmanager
 def silenced(silent: bool = True) -> Iterator[None]:
-    """No notes and no bars inside the block."""
+    """Suppress notes and progress bars inside the block."""
     before, console.quiet = console.quiet, silent or console.quiet
     try:
         yield

@@ -6,7 +6,7 @@ from slotlens.hashes import digest
 
 
 def derive_seed(*purpose: int | str) -> int:
-    """A 63-bit seed for one purpose, such as `(seed, "order", epoch)`."""
+    """Return a 63-bit seed for one purpose, such as `(seed, "order", epoch)`."""
     return int(digest(purpose), 16) >> 1
 
 

@@ -20,7 +20,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 def chosen(value: Any) -> Any:
-    """Settings without their defaults, for hashing: a key that a later release adds then changes no hash."""
+    """Return settings without their defaults, for hashing: a key that a later release adds then changes no hash."""
     return value.model_dump(exclude_defaults=True) if isinstance(value, Settings) else value
 
 
@@ -62,14 +62,14 @@ def parse_assignment(assignment: str) -> dict[str, Any]:
 
 
 def nested(keys: Sequence[str], value: Any) -> dict[str, Any]:
-    """The table that holds only `value`, under these keys."""
+    """Return a nested table that holds only `value`, under these keys."""
     for key in reversed(keys):
         value = {key: value}
     return value
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` laid over it, table by table."""
+    """Return `base` with `changes` laid over it, table by table."""
     merged = dict(base)
     for key, value in changes.items():
         both_tables = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
@@ -105,7 +105,7 @@ def _keys_of(kind: Any, location: list[str]) -> list[str]:
 
 
 def _walk(kind: Any, location: list[str]) -> tuple[Any, list[str]]:
-    """The type at a location, and the keys that lead there. Where a table has several kinds, pydantic names one."""
+    """Return the type at an error's location, and the keys that lead there, less pydantic's names of union members."""
     keys = []
     for part in location:
         tables = _tables_in(kind)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 def shipped_folder(name: str) -> Path:
-    """The repository's `models/` or `analyses/`: copied into a wheel, and beside the package in a checkout."""
+    """Return the repository's `models/` or `analyses/`, which lies inside a wheel and beside a checkout's package."""
     package = Path(__file__).resolve().parent
     in_wheel = package / "_shipped" / name
     return in_wheel if in_wheel.is_dir() else package.parent / name
@@ -19,5 +19,5 @@ def shipped_recipes() -> dict[str, Path]:
 
 
 def shipped_checkpoints() -> dict[str, Path]:
-    """Keyed as a user types them: `tetrominoes-quick/T0.pt`."""
+    """Return the shipped checkpoints by the names that a user types, such as `tetrominoes-quick/T0.pt`."""
     return {f"{path.parent.name}/{path.name}": path for path in sorted(shipped_folder("models").glob("*/*.pt"))}

@@ -18,13 +18,13 @@ PACKAGE = Path(__file__).resolve().parent
 
 @cache
 def package_digest() -> str:
-    """A hash of every Python file of slotlens, and of its place."""
+    """Return a hash of the content and the relative path of every Python file of slotlens."""
     return _digest_in_package(PACKAGE.rglob("*.py"))
 
 
 @cache
 def source_digest(function: Callable[..., Any]) -> str:
-    """A hash of the file that defines one of slotlens's functions, and of those of slotlens that it imports.
+    """Hash the file that defines one of slotlens's functions, and the files of slotlens that it imports.
 
     It serves a cache that is too costly to lose to a change elsewhere in the package.
     """
@@ -36,7 +36,7 @@ def source_digest(function: Callable[..., Any]) -> str:
 
 
 def with_imports(files: Iterable[Path], is_followed: Callable[[Path], bool]) -> set[Path]:
-    """These files, and the followed ones that their import statements lead to. Nothing is run."""
+    """Return these files and all that their imports lead to, as far as `is_followed` allows. Nothing is run."""
     found, waiting = set(), list(files)
     while waiting:
         if (file := waiting.pop()) not in found:
@@ -73,7 +73,7 @@ def _imported_by(file: Path) -> Iterator[Path]:
 
 
 def files_of_module(name: str) -> Iterator[Path]:
-    """The files that importing a dotted name would run: the module's, and those of the packages above it."""
+    """Yield the files that importing a dotted name would run: the module's, and those of the packages above it."""
     top, *below = name.split(".")
     try:
         spec = importlib.util.find_spec(top)

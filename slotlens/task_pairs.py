@@ -1,4 +1,4 @@
-"""`Ei/Tj`: the evaluation data of task i, seen by the model trained up to task j."""
+"""A task pair `Ei/Tj` is the evaluation data of task i, seen by the model trained up to task j."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ _PATTERN = re.compile(r"E([0-9]{1,4})\s*/\s*T([0-9]{1,4})", re.IGNORECASE)
 
 @dataclass(frozen=True, order=True, kw_only=True)
 class TaskPair:
-    """Sorts by checkpoint, then by data."""
+    """Task pairs sort by the task trained last, then by the task evaluated."""
 
     trained: int
     evaluated: int
@@ -30,7 +30,7 @@ class TaskPair:
 
 
 def parse_task_pairs(text: str) -> list[TaskPair]:
-    """Read a comma-separated list.
+    """Read a comma-separated list of task pairs.
 
     >>> [str(pair) for pair in parse_task_pairs("E0/T0, e1/t0")]
     ['E0/T0', 'E1/T0']

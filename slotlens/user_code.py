@@ -19,13 +19,13 @@ from slotlens.sources import PACKAGE, files_of_module, with_imports
 
 GIVEN = "<your function>"
 _FOLDERS: set[Path] = set()
-"""Those that users' code has been imported from."""
+"""The folders from which users' code has been imported."""
 _IMPORTED: list[dict[Path, str]] = []
 """For each piece of code that this process has hashed, its files and their hashes at that time."""
 
 
 def load_module(reference: str) -> ModuleType:
-    """The module that holds the function."""
+    """Import and return the module that holds the referenced function."""
     home, _, name = reference.rpartition(":")
     if not home or not all(part.isidentifier() for part in name.split(".")):
         raise SlotlensError(f"{reference!r} names no function. Write package.module:function or file.py:function.")
@@ -43,7 +43,7 @@ def load_module(reference: str) -> ModuleType:
 
 
 def reference_to(function: Callable[..., Any], role: str) -> str:
-    """A name for a function that was given as an object. It holds until another function gets that role."""
+    """Return a reference to a function that was given as an object. It holds until another function gets that role."""
     module = sys.modules.setdefault(GIVEN, ModuleType(GIVEN))
     module.__file__ = GIVEN
     setattr(module, role, function)
@@ -65,7 +65,7 @@ def load_function(reference: str) -> Callable[..., Any]:
 
 @contextmanager
 def users_code(doing: str, cure: str) -> Iterator[None]:
-    """A failure inside becomes one message with its place. The code's prints stay out of the command's output."""
+    """Turn a failure inside the block into one message with its line, and send prints to standard error."""
     # Research code often parses the command line when it is imported.
     arguments, sys.argv = sys.argv, sys.argv[:1]
     try:
@@ -95,7 +95,7 @@ def hash_files(references: Sequence[str], further: Callable[[], Iterable[str]] =
 
 
 def hash_imported_files(reference: str) -> str:
-    """As `hash_files`, in a process that has imported nothing but the user's code and what that needs."""
+    """Hash as `hash_files` does, in a process that has imported only the user's code and what that needs."""
     imported = [Path(file) for name, file in _imported_files().items() if name.partition(".")[0] != "slotlens"]
     files = {file.resolve() for file in imported if file.is_absolute()}  # torch gives some modules made-up names
     own = filter(_users_file_test(reference), filter(Path.is_file, files))
@@ -113,7 +113,7 @@ def _users_file_test(reference: str) -> Callable[[Path], bool]:
 
 
 def forget_edited_code() -> None:
-    """Python imports a file once, so without this a long-lived process would run old code under the new hash."""
+    """Unload the modules of edited code, or a long-lived process would run the old code under the new hash."""
     for hashes in list(_IMPORTED):
         if edited := [file for file, known in hashes.items() if not file.is_file() or file_digest(file) != known]:
             _IMPORTED.remove(hashes)
@@ -130,7 +130,7 @@ def _files_of(module: str) -> Iterator[Path]:
 
 
 def _package_folders(reference: str) -> list[Path]:
-    """The package that builds the model is the user's, even where pip installed it."""
+    """Return the folders of the package that builds the model. It counts as the user's even if pip installed it."""
     top = sys.modules[load_module(reference).__name__.partition(".")[0]]
     return [Path(each).resolve() for each in getattr(top, "__path__", None) or [str(top.__file__)]]
 
@@ -151,7 +151,7 @@ def forget_modules(files: Collection[Path]) -> None:
 
 
 def _import_first_from(folder: Path) -> None:
-    """Two copies of a project have modules of the same names, and each copy must get its own."""
+    """Put a folder first on the import path, and unload same-named modules from another copy of the project."""
     if sys.path[0] == str(folder) and folder in _FOLDERS:
         return
     sys.path[:] = [str(folder), *(each for each in sys.path if each != str(folder))]
@@ -176,7 +176,7 @@ def _imported_files() -> dict[str, str]:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under its own name, by which pickles and its neighbours know it, unless another module has that."""
+    """Import a file under its own name, by which pickles and its neighbours know it, unless another module has that."""
     name = path.stem
     if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
         name = f"{name}_{digest(str(path))}"

@@ -18,7 +18,7 @@ _FLAG = re.compile(
 
 @contextmanager
 def called_from(caller: str) -> Iterator[None]:
-    """The outermost block decides, so a command that calls a public function keeps its own words."""
+    """Say who reads the messages. The outermost block decides, so a command that calls the API keeps its flags."""
     token = _CALLER.set(_CALLER.get() or caller)
     try:
         yield
@@ -31,7 +31,8 @@ def for_caller(message: str) -> str:
 
 
 def in_python_words(message: str) -> str:
-    """
+    """Rewrite a message's command-line flags as Python arguments.
+
     >>> print(in_python_words("Use -k 5, --task-pairs E0/T0, --no-controls or --force. Or `slotlens demo --out x`."))
     Use k=5, task_pairs="E0/T0", controls=False or force=True. Or `slotlens demo --out x`.
     >>> print(in_python_words("Give --slot-module, or add: --plugin lab.py"))

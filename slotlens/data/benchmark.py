@@ -26,7 +26,7 @@ class DrawnData(SceneData):
     validation_images: int = Field(default=256, gt=0, le=MOST_IMAGES)
     evaluation_images: int = Field(default=5_000, gt=0, le=MOST_IMAGES)
     seed: NonNegativeInt = 0
-    """Apart from the run's seed, so that all runs are scored on the same images."""
+    """The data's seed is separate from the run's, so that all runs are scored on the same images."""
 
     @field_validator("scenario")
     @classmethod
@@ -73,7 +73,7 @@ class TetrominoData(DrawnData):
         return {key: getattr(self, key) for key in ("name", "scenario", "size", "positions", "seed")}
 
     def identity(self, task: int) -> dict[str, Any]:
-        """Scenarios that open with the same tasks agree on those."""
+        """Return what decides a task's training images. Scenarios that open with the same tasks agree on those."""
         drawn_from = asdict(SCENARIOS[self.scenario][task])
         images = self.split_size(task, "train")
         return {**drawn_from, "images": images, **self.model_dump(include={"name", "size", "positions", "seed"})}

@@ -1,4 +1,4 @@
-"""What the cells of one column mean: numbers, or text that is kept as it was written."""
+"""This module decides whether the cells of a table's column are numbers, or text that is kept as it was written."""
 
 import re
 from collections import Counter, defaultdict
@@ -50,7 +50,7 @@ def meanings_of(cells: Iterable[str], where: str, earlier: Collection[Value] = (
 
 
 class NotANumberError(SlotlensError):
-    """Text stands among measurements."""
+    """A column of measurements holds a cell of text."""
 
     def __init__(self, where: str, text: str, place: str = "it also") -> None:
         super().__init__(
@@ -61,7 +61,7 @@ class NotANumberError(SlotlensError):
 
 
 def as_number(text: str) -> int | float | None:
-    """The number that a cell holds, with a decimal point or comma. Whole ones that exceed 64 bits are text."""
+    """Return a cell's number, written with a decimal point or comma. Text, and integers over 64 bits, give None."""
     if not _NUMBER.fullmatch(text := folded(text)):
         return None
     value = int(text) if text.lstrip("+-").isdigit() and len(text) < 99 else float(text.replace(",", "."))
@@ -71,7 +71,7 @@ def as_number(text: str) -> int | float | None:
 
 
 def folded(text: str) -> str:
-    """Equal for two spellings of one label: they differ in case, spaces, or the width of East Asian keyboards."""
+    """Normalise a label, so that spellings which differ in case, spaces or East Asian character width are equal."""
     return " ".join(text.translate(_HALF_WIDTH).lower().split())
 
 
@@ -81,7 +81,7 @@ def letters_in_both_cases(texts: Collection[str]) -> list[str]:
 
 
 def _are_codes(numbers: Mapping[str, int | float], earlier: Collection[Value]) -> bool:
-    """Whether reading these as numbers would lose something: 007 its zeros, or 1.10 its difference from 1.1."""
+    """Return whether reading cells as numbers would lose something: 007 its zeros, or 1.10 its difference from 1.1."""
     spellings = defaultdict(set)
     for text, number in numbers.items():
         plain = folded(text).replace(",", ".").lstrip("+-")
@@ -94,7 +94,7 @@ def _are_codes(numbers: Mapping[str, int | float], earlier: Collection[Value]) -
 
 
 def _spelt_alike(counts: Counter[str], where: str, earlier: Collection[Value]) -> dict[str, str]:
-    """Each text's label is spelt as in `earlier`, or else as it mostly is."""
+    """Map each text to its label, which is spelt as in `earlier`, or else in the most frequent way."""
     if letters_in_both_cases(counts):
         return {text: text for text in counts}
     spelt: dict[str, str] = {}

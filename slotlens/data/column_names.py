@@ -1,4 +1,4 @@
-"""What people call the columns that keep their books, and what they write where there is no value."""
+"""The usual names of bookkeeping columns, such as image and slot ids, and the usual marks for a missing value."""
 
 import re
 
@@ -25,12 +25,12 @@ NO_VALUE = frozenset(
         *("background", "bg", "pad", "padding", "<pad>"),
     }
 )
-"""In lower case: the marks of R, pandas, databases and Excel, and the usual words for a slot without an object."""
+"""The missing-value marks of R, pandas, databases and Excel, and words for a slot without an object, in lower case."""
 _PADDING_NUMBER = re.compile(r"-(1|99|100|999|9999)([.,]0*(e\+00)?)?")
 
 
 def role_of(name: str) -> str | None:
-    """What a column of this name records. Any other column describes objects, and gives None.
+    """Return what a column of this name records. Any other column describes objects, and gives None.
 
     >>> role_of("Image_ID"), role_of("slot_idx"), role_of("class_id")
     ('image', 'slot', None)
@@ -40,7 +40,7 @@ def role_of(name: str) -> str | None:
 
 
 def clip_role_of(name: str) -> str | None:
-    """What a column of this name records, in a table of slots that come from clips.
+    """Return what a column of this name records, in a table of slots that come from video clips.
 
     >>> clip_role_of("clip_id"), clip_role_of("Frame"), clip_role_of("frame_colour")
     ('video', 'frame', None)
@@ -50,5 +50,5 @@ def clip_role_of(name: str) -> str | None:
 
 
 def is_mark(text: str) -> bool:
-    """Whether a cell may stand for no value. It may also be a label, as NA is for North America."""
+    """Return whether a cell may mark a missing value. It may also be a label, as NA is for North America."""
     return text.lower() in NO_VALUE or bool(_PADDING_NUMBER.fullmatch(text))

@@ -1,4 +1,4 @@
-"""What image and mask files cannot say about themselves, and the user therefore may."""
+"""Conventions are what image and mask files cannot say about themselves, such as which mask value is background."""
 
 import math
 import re
@@ -11,12 +11,12 @@ Exif = Literal["apply", "ignore"]
 Resize = Literal["crop", "stretch", "pad"]
 """An image of other proportions than the model takes is cut at its centre, stretched, or padded with black."""
 KEYS = ("background", "void", "white", "exif")
-"""Each is an option of `extract`, and a key of a recipe's `[data]`."""
+"""Each convention is an option of `extract`, and a key of a recipe's `[data]`."""
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """A value of None was not stated: the usual one holds, and data that looks otherwise gets a warning."""
+    """How to read images and masks. A field of None takes the usual value, with a warning if the data disagrees."""
 
     background: frozenset[int] | None = None
     """The mask values that are no object, and still count against a slot that covers them. Usually 0."""
@@ -46,7 +46,7 @@ class Conventions:
         return value >= 0 and not self.is_background(value) and value not in (self.void or ())
 
     def description(self) -> dict[str, int | str]:
-        """The stated conventions, each in one spelling, for manifests."""
+        """Return the stated conventions, each in one spelling, for manifests."""
         stated = {
             "background": None if self.background is None else spell_ids(self.background),
             "void": None if self.void is None else spell_ids(self.void),
@@ -83,7 +83,7 @@ def spell_ids(ids: frozenset[int]) -> str:
 
 
 def option(key: str, value: object) -> str:
-    """How a message names a convention, for `extract` and for a recipe.
+    """Spell a convention for a message, both as an option of `extract` and as a key of a recipe.
 
     >>> option("void", 255)
     '--void 255 (data.void in a recipe)'

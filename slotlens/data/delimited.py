@@ -16,7 +16,7 @@ from slotlens.errors import SlotlensError
 from slotlens.progress import note
 
 SEPARATORS = "\t;,|"
-"""Of two that stand in every line, the earlier one counts, since a comma may be a decimal one."""
+"""If two separators stand in every line, the earlier one here counts, since a comma may be a decimal one."""
 MOST_TITLE_ROWS = 30
 SNIFFED_ROWS = 10
 _NOT_WESTERN = re.compile(
@@ -28,7 +28,7 @@ _NOT_WESTERN = re.compile(
     """,
     re.VERBOSE,
 )
-"""What text in another encoding looks like when it is read as Windows-1252."""
+"""This pattern matches text in another encoding that has been read as Windows-1252."""
 
 
 class Row(NamedTuple):
@@ -55,7 +55,7 @@ def read_delimited(content: bytes, path: Path, expected_rows: int | None) -> tup
 
 
 def _decode(content: bytes, path: Path) -> str:
-    """Unicode identifies itself. Excel's plain CSV does not, so the user is shown what it gave."""
+    """Decode a table as Unicode, or else as Excel's Windows-1252, with a note that shows the user a decoded word."""
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x93NUMPY", b"\x1f\x8b")):
         raise SlotlensError(f"{path} is not a text table. Save it as CSV, TSV or Parquet.")
     try:
@@ -71,7 +71,7 @@ def _decode(content: bytes, path: Path) -> str:
 
 
 def _separator(text: str) -> str:
-    """The one that `csv.Sniffer` finds in every line, below any title. A single column is read as tab-separated."""
+    """Return the separator that `csv.Sniffer` finds in every line below any title, or a tab for a single column."""
     lines = list(islice(filter(str.strip, io.StringIO(text, newline=None)), MOST_TITLE_ROWS + SNIFFED_ROWS))
     # Each character is shown once a line, so that rows of the wrong length are reported later, by their line.
     sample = ["".join(set(re.sub(r'"[^"]*"', "", line)) - set("\"'\n")) + "." for line in lines]
@@ -114,13 +114,13 @@ def _is_full(row: Row, columns: int) -> bool:
 
 
 def _has_only_names(row: Row, counts: Counter[tuple[int, str]]) -> bool:
-    """Whether no cell has a digit, or comes again in its column."""
+    """Return whether a row looks like a header: no cell has a digit, or comes again in its column."""
     named = [(place, cell.lower()) for place, cell in enumerate(row.cells) if cell]
     return all(counts[place, cell] == 1 and not re.search(r"\d", cell) for place, cell in named)
 
 
 def _refuse_other_separators(name: str, body: list[Row], path: Path) -> None:
-    """One column whose name falls into several, as most of its cells do, is probably several columns."""
+    """Refuse a single column if another separator splits its name and most of its cells: it is probably several."""
     for separator in f"{SEPARATORS}\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON} ":
         names, *counts = (
             len([part for part in text.split(separator) if part])
@@ -150,7 +150,7 @@ def _aligned(header: Row, body: list[Row], path: Path) -> tuple[list[str], list[
 
 
 def _has_row_names(names: list[str], body: list[Row]) -> bool:
-    """Whether every row starts with a cell of its own that the header's first name does not account for."""
+    """Return whether every row starts with a unique cell that the header's first name does not account for."""
     if any(len(row.cells) != len(names) + 1 for row in body) or not any(row.cells[-1] for row in body):
         return False
     firsts, seconds = ([row.cells[place] for row in body] for place in (0, 1))

@@ -1,4 +1,4 @@
-"""A benchmark's scenes as files: arrays for other programs, and a contact sheet for people."""
+"""This module writes a benchmark's scenes to files: arrays for other programs, and a contact sheet for people."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ IGNORED_COLOUR = (200, 60, 60)
 
 
 def write_splits(benchmark: Data, split: Split, images: int | None, out: Path, force: bool) -> list[Path]:
-    """One `.npz` a task."""
+    """Write one `.npz` file for each task, and return the paths."""
     if not isinstance(benchmark, DrawnData):
         raise SlotlensError(
             f"This recipe generates nothing: it reads {benchmark.path}. To look at it, use `data preview`."

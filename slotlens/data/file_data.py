@@ -30,7 +30,7 @@ class FileData(SceneData):
     name: Literal["files"] = "files"
     path: str
     split: str | None = None
-    """As `shape=1-5/6,7`. Without it there is one task."""
+    """The split into tasks, such as `shape=1-5/6,7`. Without it there is one task."""
     size: int = Field(default=64, ge=8, le=1024)
     crop: str | None = None
     resize: Resize = "crop"
@@ -39,17 +39,17 @@ class FileData(SceneData):
     evaluation_images: PositiveInt = 5_000
     seed: NonNegativeInt = 0
     fingerprint: str = ""
-    """Filled in when the recipe is read."""
+    """The fingerprint of the files, filled in when the recipe is read."""
     background: str | None = None
     void: str | None = None
     white: PositiveFloat | None = None
     exif: Exif | None = None
-    """These four are the `Conventions`."""
+    """`background`, `void`, `white` and `exif` are the fields of `Conventions`."""
 
     @field_validator("background", "void", mode="before")
     @classmethod
     def _ids_as_text(cls, ids: Any) -> Any:
-        """TOML can also give a number or a list. One spelling gives one hash."""
+        """Spell mask ids in one way, so that they give one hash. TOML can give them as text, a number or a list."""
         if ids is None:
             return None
         text = (",".join(map(str, ids)) or "none") if isinstance(ids, list) else str(ids)

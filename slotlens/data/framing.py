@@ -44,7 +44,7 @@ class Framing:
 
     size: tuple[int, int] | None = None
     crop: int | tuple[int, int, int, int] | None = None
-    """This is the side of a square at the centre, or the top, bottom, left and right."""
+    """The crop is the side of a square at the centre, or a box's top, bottom, left and right."""
     resize: Resize = "crop"
     transform: Transform | None = None
 
@@ -89,7 +89,7 @@ class Framing:
         return self._apply(self.transform.image(pixels) if self.transform else pixels, Image.Resampling.BILINEAR, 0)
 
     def mask(self, ids: np.ndarray, pixels: np.ndarray | None = None) -> np.ndarray:
-        """Padding is void. A transform needs the `pixels` that the ids lie on."""
+        """Frame a mask as its image is framed, with void for padding. A transform also needs the image's `pixels`."""
         if self.transform or self.resize == "pad":
             ids = ids.astype(np.promote_types(ids.dtype, np.int8))
         if self.transform:

@@ -1,4 +1,4 @@
-"""Records to scenes. Pixels go to a temporary file as they arrive, so memory does not grow with the data."""
+"""This module gathers records into scenes. Pixels go to a temporary file, so memory does not grow with the data."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
@@ -29,18 +29,18 @@ LARGEST_KEPT_ID = 255
 
 
 class Truth(NamedTuple):
-    """The objects that show in one framed image."""
+    """The ground truth of one image after cropping and resizing."""
 
     mask: np.ndarray | None
-    """(height, width) int16, as in `Scenes`."""
+    """The object mask, (height, width) int16, as in `Scenes`."""
     objects: Objects
-    """By number in that mask."""
+    """Each object's factors, by its number in the mask."""
     ids: dict[int, int]
-    """This holds each number's value in the file."""
+    """Each object's id in the file, by its number."""
     positions: dict[int, np.ndarray] | None = None
-    """Where there is no mask, this holds each number's row and column."""
+    """Each object's row and column, by its number, if there is no mask."""
     is_of_image: bool = False
-    """If so, the one object stands for the whole image."""
+    """Whether the labels describe the whole image, which then counts as one object."""
 
 
 def gather(
@@ -56,7 +56,7 @@ def gather(
     conventions: Conventions = USUAL,
     records: Iterable[Record] | None = None,
 ) -> dict[int, Scenes]:
-    """For each of `tasks`, up to `most` images in the file's order. `takes` chooses by an image's place in its task.
+    """Read up to `most` images for each of `tasks`, in file order. `takes` chooses by an image's index in its task.
 
     `records` stand in for the whole file's.
     """
@@ -130,7 +130,7 @@ class _Pile:
 def truth_of(
     record: Record, conventions: Conventions, framing: Framing, path: Path, factors: Collection[str] | None = None
 ) -> Truth:
-    """An image with both objects and a class gives its class only if `factors` names that."""
+    """Return a record's ground truth. With both objects and a class, the class is used only if `factors` names it."""
     if record.image_class is not None and (record.positions is None or CLASS in (factors or ())):
         if record.positions is not None and len(factors or ()) > 1:
             raise SlotlensError(
@@ -165,7 +165,7 @@ def _of_image(record: Record) -> Truth:
 
 
 def _values(truth: Truth, split: TaskSplit, path: Path, survey: Survey) -> list[Value]:
-    """The objects' values of the factor that makes the tasks. Without a mask, only its value shows what is padding."""
+    """Return the objects' values of the factor that splits the tasks. Without a mask, padding is told by its value."""
     if truth.mask is None and any(split.factor in known for known in truth.objects.values()):
         values = [known[split.factor] for known in truth.objects.values() if split.factor in known]
         return [value for value in values if not is_padding(value) or split.task_of([value]) is not None]
@@ -190,7 +190,7 @@ def _explain_empty(path: Path, task: int, found: int, split: TaskSplit | None, s
 def _as_scenes(
     piles: dict[int, _Pile], chosen: Collection[str] | None, source: str, survey: Survey
 ) -> dict[int, Scenes]:
-    """All tasks get the same factors."""
+    """Build each task's `Scenes`. All tasks get the same factors."""
     everything = [known for pile in piles.values() for objects in pile.objects for known in objects.values()]
     names = list(dict.fromkeys(name for known in everything for name in known))
     for task, pile in piles.items():

@@ -23,9 +23,9 @@ SHARED = ("scenario", "size", "mask_size", "seed", "validation_images", "evaluat
 
 
 def switched(table: dict[str, Any], changes: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """A `[data]` table as the kind that the changes end with, so that each change applies to that kind or is refused.
+    """Convert a `[data]` table to the kind that the changes end with, so that each change is checked against that kind.
 
-    A `path` alone turns Tetrominoes into files. Of another kind's table, what means the same stays.
+    A `path` alone turns Tetrominoes into files. Keys that mean the same in both kinds are kept.
     """
     implied = "files" if table["name"] == "tetrominoes" and any("path" in each for each in changes) else table["name"]
     name = next((each["name"] for each in reversed(changes) if "name" in each), implied)

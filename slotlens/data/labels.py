@@ -1,4 +1,4 @@
-"""From cells and arrays to factors: which serve as labels, and with which values."""
+"""This module turns cells and arrays into factors. It decides which serve as labels, and with which values."""
 
 import re
 import unicodedata
@@ -21,7 +21,7 @@ RESERVED = (
     *("model", "strategy", "seed", "picture", "dimension_1", "dimension_2", "panel"),
     *("same_factors", "different_factors"),
 )
-"""Columns of slotlens's own tables. A factor with such a name gets a suffix."""
+"""These are the columns of slotlens's own tables. A factor with such a name gets a suffix."""
 MOST_COLOURS = 32
 FEWEST_FOR_IDS = 20
 _COLOUR = re.compile(r"#[0-9a-fA-F]{6}")
@@ -130,7 +130,7 @@ def parse_factor_names(text: str | None) -> list[str] | None:
 
 
 def _distinct(values: Sequence[Value], where: str) -> list[Value]:
-    """In order. Text from an array is read as it would be from a table."""
+    """Return the distinct values, sorted. Text from an array is read as it would be from a table."""
     if not any(isinstance(value, str) for value in values):
         return sorted(set(values))
     meanings = meanings_of(map(_as_text, values), where)
@@ -144,7 +144,7 @@ def _as_text(value: Value) -> str:
 
 
 def _labels(distinct: Sequence[Value]) -> tuple[int | str, ...]:
-    """Fractions get six digits, and more where six would make two of them one."""
+    """Turn values into labels. Fractions get six digits, or more where six would make two of them equal."""
     is_fractional = any(isinstance(value, float) for value in distinct)
     short = [as_label(value, is_fractional) for value in distinct]
     counts = Counter(short)
@@ -153,7 +153,7 @@ def _labels(distinct: Sequence[Value]) -> tuple[int | str, ...]:
 
 
 def _keeps_books(name: str) -> bool:
-    """A column called `object` or `background` reaches the factors only if it is a class."""
+    """Return whether a column is named like an id. One called `object` or `background` gets here only as a class."""
     return role_of(name) is not None and name not in ("object", "background")
 
 

@@ -1,4 +1,4 @@
-"""Pixel values of any type to bytes."""
+"""This module converts pixel values of any type to bytes."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ ROUNDING = 1e-3
 
 
 def usual_white(images: Iterable[np.ndarray]) -> float:
-    """The value of white that fits all these images: 1, 255 or 65535. One dark image alone could suggest too little."""
+    """Return the white that fits all these images: 1, 255 or 65535. One dark image alone could suggest too little."""
     white = 1
     for image in images:
         high, is_float = float(image.max(initial=0)), image.dtype.kind == "f"
@@ -25,7 +25,7 @@ def usual_white(images: Iterable[np.ndarray]) -> float:
 
 
 def as_bytes(image: np.ndarray, white: float | None, where: str, *, clip: bool = False) -> np.ndarray:
-    """round(255 * image / white). Only bytes need no `white`. With `clip`, brighter values become white."""
+    """Return round(255 * image / white). Only bytes need no `white`. With `clip`, brighter values become white."""
     if image.dtype == np.uint8 and white in (None, 255):
         return image
     assert white is not None

@@ -1,4 +1,4 @@
-"""Libraries that only an extra installs."""
+"""Importing libraries that only an optional extra installs."""
 
 from importlib import import_module
 from types import ModuleType

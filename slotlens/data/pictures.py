@@ -1,4 +1,4 @@
-"""Image files."""
+"""Reading image and mask files, with their EXIF orientation."""
 
 import struct
 import threading
@@ -25,7 +25,7 @@ _WARNING_FILTERS = threading.Lock()
 
 class Picture(NamedTuple):
     pixels: np.ndarray
-    """(height, width, 3) uint8, or (height, width) in the file's own type if that has more than 8 bits."""
+    """The pixels are (height, width, 3) uint8, or (height, width) in the file's type if that has more than 8 bits."""
     orientation: int
     """The EXIF orientation by which the pixels were turned."""
 
@@ -47,7 +47,7 @@ def pictures_among(files: Iterable[Path]) -> list[Path]:
 
 
 def open_picture(path: Path, exif: Exif | None = None) -> Picture:
-    """Grey of 8 bits becomes RGB, and alpha is dropped."""
+    """Read an image file. Grey of 8 bits becomes RGB, and alpha is dropped."""
     with _opened(path) as picture:
         orientation, was_turned = _load(picture)
         if picture.mode.startswith(("I", "F")):  # which `convert` would clip
@@ -58,7 +58,7 @@ def open_picture(path: Path, exif: Exif | None = None) -> Picture:
 
 
 def as_rgb(pixels: np.ndarray, path: Path) -> np.ndarray:
-    """(height, width, 3) uint8, for a picture that is read alone."""
+    """Convert a picture to (height, width, 3) uint8, with a white level that depends on no other picture."""
     if pixels.dtype == np.uint8:
         return pixels
     white = 65535 if pixels.dtype.kind == "u" else usual_white([pixels])
@@ -72,12 +72,12 @@ def as_rgb(pixels: np.ndarray, path: Path) -> np.ndarray:
 
 
 def open_rgb(path: Path) -> Image.Image:
-    """The upright picture, with 8 bits a channel."""
+    """Return the upright picture, with 8 bits a channel."""
     return Image.fromarray(as_rgb(open_picture(path).pixels, path))
 
 
 def open_mask(path: Path, exif: Exif | None = None) -> Picture:
-    """Its pixels are ids, (height, width): a palette's indices, and never its colours."""
+    """Read a mask file as ids, (height, width). A palette gives its indices, and never its colours."""
     with _opened(path) as picture:
         is_lossy = picture.format in ("JPEG", "MPO")
         is_narrowed = len(picture.getbands()) > 1 and any(";16" in str(tile[3]) for tile in picture.tile)
@@ -95,12 +95,12 @@ def open_mask(path: Path, exif: Exif | None = None) -> Picture:
 
 
 def check_size(height: int, width: int, what: str) -> None:
-    """A mask has the limit of its image, with three values a pixel."""
+    """Refuse an image that is too large. A mask has the limit of its image, with three values a pixel."""
     limits.IMAGE_VALUES.check(3 * height * width, f"{what} is {height}x{width}", "Save smaller images.")
 
 
 def orientation_doubt(count: int, source: Path) -> str:
-    """The warning for masks that `Picture.align` had to guess at."""
+    """Return the warning for masks whose orientation `Picture.align` had to guess."""
     return (
         f"{count:,} of the pictures in {source} have an EXIF orientation, and their masks would fit either way. The "
         f"masks were taken to show the upright pictures. If they show the stored pixels, give "
@@ -119,7 +119,7 @@ def unreadable(path: Path) -> SlotlensError:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    """The file, of which only the header has been read. Pillow warns at the size at which slotlens refuses."""
+    """Open a picture and read only its header. Pillow's size warning is silenced, since slotlens refuses that size."""
     try:
         with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             picture = Image.open(path)

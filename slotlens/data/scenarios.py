@@ -1,4 +1,4 @@
-"""Which shapes and colours each task of a continual scenario shows."""
+"""The shapes and colours that each task of a continual scenario shows."""
 
 from dataclasses import dataclass
 

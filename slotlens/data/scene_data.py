@@ -1,4 +1,4 @@
-"""What training and extraction need of a recipe's `[data]` table."""
+"""The interface that training and extraction need of a recipe's `[data]` table."""
 
 from abc import abstractmethod
 from pathlib import Path
@@ -13,10 +13,10 @@ Split = Literal["train", "validation", "evaluation"]
 
 
 class SceneData(Settings):
-    """Each kind also has a `name`, a `scenario`, a `size` and a number of `evaluation_images`."""
+    """The base of all `[data]` tables. Each also has a `name`, a `scenario`, a `size` and `evaluation_images`."""
 
     PATHS: ClassVar[tuple[str, ...]] = ()
-    """The keys that say where files are. Work is known by what they hold, and never by these."""
+    """The keys that say where files are. Checkpoints are identified by the files' content, and never by these paths."""
 
     @property
     @abstractmethod
@@ -24,18 +24,18 @@ class SceneData(Settings):
 
     @abstractmethod
     def description(self) -> dict[str, int | str]:
-        """For manifests and captions."""
+        """Describe the data, for manifests and captions."""
 
     @abstractmethod
     def identity(self, task: int) -> dict[str, Any]:
-        """What decides a task's training images."""
+        """Return the settings that decide a task's training images."""
 
     @abstractmethod
     def split_size(self, task: int, split: Split) -> int: ...
 
     @abstractmethod
     def scenes(self, task: int, split: Split, count: int | None = None) -> Scenes:
-        """A split's first `count` scenes, or all of them. The training split may lack masks and labels."""
+        """Return a split's first `count` scenes, or all of them. The training split may lack masks and labels."""
 
     def first_scenes(self, task: int, split: Split, most: int) -> Scenes:
         return self.scenes(task, split, most)
@@ -44,11 +44,11 @@ class SceneData(Settings):
         return self.first_scenes(task, "evaluation", most)
 
     def training_images(self, task: int, count: int | None = None) -> np.ndarray:
-        """All of them, or a random sample of up to `count`. By default scenes are taken to be in random order."""
+        """Return all of a task's images, or a sample of up to `count`. By default, scenes are taken to be shuffled."""
         return (self.first_scenes(task, "train", count) if count else self.scenes(task, "train")).images
 
     def identify(self) -> dict[str, Any]:
-        """Where its files are and what they hold, as changes to the table."""
+        """Return the files' absolute paths and any fingerprints, as changes to the table."""
         return {key: str(Path(getattr(self, key)).resolve()) for key in self.PATHS}
 
     def check(self) -> None:

@@ -20,21 +20,21 @@ CATEGORY = "category"
 @dataclass(frozen=True)
 class Scenes:
     images: np.ndarray
-    """(images, height, width, 3) uint8."""
+    """The images, (images, height, width, 3) uint8."""
     masks: np.ndarray | None
-    """(images, height, width) integers: 0 is the background, o the o-th object, and `IGNORED` neither. Their size may
-    differ from the images'."""
+    """Integer masks, (images, height, width): 0 is the background, o the o-th object, and `IGNORED` neither. Their
+    size may differ from the images'."""
     labels: dict[str, np.ndarray]
-    """For each factor, (images, objects); column o - 1 describes object o."""
+    """Each factor's labels, (images, objects). Column o - 1 describes object o."""
     factors: dict[str, Factor]
     ids: np.ndarray | None = None
-    """(images, objects): the data set's own id of each object, if that is not always its number in the masks."""
+    """The data set's own id of each object, (images, objects), if that is not always its number in the masks."""
     positions: np.ndarray | None = field(default=None, kw_only=True)
-    """Where there are no masks, (images, objects, 2) holds each object's row and column, or NaN if it is absent."""
+    """Each object's row and column, (images, objects, 2), if there are no masks. An absent object has NaN."""
     has_image_labels: bool = field(default=False, kw_only=True)
-    """If so, `labels` has one column, which describes the whole image."""
+    """Whether `labels` has a single column, which describes the whole image."""
     class_masks: np.ndarray | None = None
-    """Like `masks`, with a number for each category, if mBO-c needs other regions than those of the objects."""
+    """Masks with a number for each category, if mBO-c needs other regions than those of the objects."""
     warnings: tuple[str, ...] = ()
     """These are signs that the data was misread. They were shown when it was read."""
 

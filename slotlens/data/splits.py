@@ -1,4 +1,4 @@
-"""Continual tasks from a data set, by the values of one factor."""
+"""This module splits a data set into continual tasks, by the values of one factor."""
 
 import re
 import unicodedata
@@ -33,12 +33,12 @@ class TaskSplit:
         return cls(factor.strip().lower(), tasks)
 
     def task_of(self, values: list[Value]) -> int | None:
-        """The task that has all of an image's objects. An image that mixes tasks, or has no object, is in none."""
+        """Return the task that has all of an image's objects, or None if the image mixes tasks or has no object."""
         found = set(map(self._task_with, values))
         return found.pop() if len(found) == 1 else None
 
     def _task_with(self, value: Value) -> int | None:
-        """A code such as 007 belongs where it is named, or else where its number is."""
+        """Return the task of one value. A code such as 007 belongs where it is named, or else where its number is."""
         texts = [spelling(value)]
         if isinstance(value, str):
             number = as_number(value)

@@ -14,7 +14,7 @@ USUAL_VOIDS = (2**8 - 1, 2**16 - 1, 2**32 - 1)
 EDGE_SAMPLE = 200
 """The number of masks whose edges are counted."""
 NEARLY_BLACK = 16
-"""Of 255. Pictures of 12 bits reach this when they are read as 16."""
+"""Images this dark, of 255, get a warning. Pictures of 12 bits reach it when they are read as 16."""
 
 
 class Survey:
@@ -42,7 +42,7 @@ class Survey:
             self._edge_shares.update(dict(zip(values.tolist(), (counts / counts.sum()).tolist(), strict=True)))
 
     def doubts(self) -> list[str]:
-        """One warning for each sign, which names the option that settles it."""
+        """Return a warning for each sign of misread data. Each names the option that settles it."""
         found = [self._background_doubt(), self._void_doubt()]
         if self._guessed and self._conventions.exif is None:
             found.append(orientation_doubt(self._guessed, self._path))
@@ -55,7 +55,7 @@ class Survey:
         return [doubt for doubt in found if doubt]
 
     def _background_doubt(self) -> str | None:
-        """A background holds most of an image's edge, as an object seldom does in image after image."""
+        """Warn if another id than 0 holds much of the images' edges, as a background does and an object seldom does."""
         conventions = self._conventions
         if conventions.background is not None or not self._masks:
             return None
@@ -87,7 +87,7 @@ class Survey:
         )
 
     def _void_doubt(self) -> str | None:
-        """The largest value of a type, far from the other ids and without factors, is seldom an object."""
+        """Warn of an id that may mean void: the largest value of a type, far from the other ids and without factors."""
         objects = sorted(filter(self._conventions.is_object, self._ids))
         are_grey_levels = len(objects) < 2 or np.ptp(np.diff([0, *objects])) <= 1  # 85, 170, 255
         if self._conventions.void is not None or are_grey_levels:

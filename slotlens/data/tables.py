@@ -50,12 +50,12 @@ def read_table(path: Path, expected_rows: int | None = None, *, with_index: bool
 
 
 def _composed(text: str) -> str:
-    """An accent is the same whether it is stored with its letter or, as by macOS, after it."""
+    """Normalise text, so that an accent is the same whether it is stored with its letter or, as by macOS, after it."""
     return unicodedata.normalize("NFC", text).strip()
 
 
 def _read_parquet(path: Path) -> tuple[list[str], pd.DataFrame]:
-    """The header, and the cells as pandas would write them to a CSV file."""
+    """Return a Parquet file's header, and its cells as pandas would write them to a CSV file."""
     try:
         metadata = parquet.read_metadata(path)
         limits.SLOTS.check(metadata.num_rows, str(path), CURE)

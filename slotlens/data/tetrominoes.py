@@ -64,7 +64,7 @@ FACTORS = {
 
 
 def _covered_units(pattern: str) -> np.ndarray:
-    """(20, 2): the units of a piece, from its top left corner. Tetrominoes repeat four, to equal pentominoes."""
+    """Return a piece's units, (20, 2), from its top left corner. Tetrominoes repeat four, to equal pentominoes."""
     cells = np.array([[mark == "#" for mark in row] for row in pattern.split("/")])
     return np.resize(np.argwhere(cells.repeat(CELL, 0).repeat(CELL, 1)), (5 * CELL**2, 2))
 
@@ -96,7 +96,6 @@ def generate(task: Task, count: int, *, size: int, free_positions: bool, seed: i
 
 
 def _paint(shape: np.ndarray, colour: np.ndarray, corners: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Images and masks."""
     scene, scale = np.arange(len(shape))[:, None, None], size // CANVAS
     flat = np.zeros((len(shape), CANVAS * CANVAS), dtype=np.uint8)
     flat[scene, _flat_units(shape, corners)] = np.arange(1, PIECES + 1)[:, None]
@@ -110,7 +109,7 @@ def _choose(values: tuple[int, ...], count: int, stream: np.random.Generator) ->
 
 
 def _flat_units(shape: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    """(images, pieces, 20): the flat canvas index of each unit that a piece covers."""
+    """Return the flat canvas index of each unit that a piece covers, (images, pieces, 20)."""
     return (corners[:, :, None] + _UNITS[shape - 1]) @ np.array([CANVAS, 1])
 
 
@@ -120,7 +119,7 @@ def _grid_corners(shape: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _free_corners(shape: np.ndarray, seed: int) -> np.ndarray:
-    """Uniform over the layouts without overlap: a scene with one is drawn again, whole."""
+    """Draw the pieces' corners uniformly over layouts without overlap. A scene with one is drawn again, whole."""
     corners = np.zeros((*shape.shape, 2), dtype=int)
     pending = np.arange(len(shape))
     output = 0

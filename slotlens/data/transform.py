@@ -27,7 +27,7 @@ WITH_MASK = "Write it as function(image, mask), and return both, with -1 in the 
 
 
 class Transform:
-    """The function takes an RGB PIL image, and returns a PIL image, an array or a tensor.
+    """A user's function that takes an RGB PIL image, and returns a PIL image, an array or a tensor.
 
     If its second parameter is called `mask`, it also takes the object ids, (height, width), and returns both.
     """
@@ -52,7 +52,7 @@ class Transform:
         return {"transform": digest([source, first_image.shape, first_image.tobytes().hex()])}
 
     def image(self, pixels: np.ndarray) -> np.ndarray:
-        """Return (height, width, 3) uint8, as `pixels` is."""
+        """Return the transformed image. Both it and `pixels` are (height, width, 3) uint8."""
         result = self._run(pixels)
         if not np.array_equal(result, self._run(pixels)):
             raise SlotlensError(

@@ -1,1 +1,1 @@
-"""From a model to the store: hooks, gates and mask matching."""
+"""Extraction runs a model, records its slots and gates, matches slots to objects, and writes all to a store."""

@@ -1,4 +1,4 @@
-"""One array from a `.npy`, `.npz`, `.pt` or `.safetensors` file. Nothing in it is ever run."""
+"""This module reads one array from a `.npy`, `.npz`, `.pt` or `.safetensors` file. Nothing in the file is ever run."""
 
 import json
 import math
@@ -18,7 +18,7 @@ from slotlens.errors import SlotlensError, suggest
 
 NUMPY, TORCH = (".npy", ".npz"), (".pt", ".pth", ".safetensors")
 LONGEST_HEADER = 10**8
-"""The bytes that the safetensors format allows."""
+"""The safetensors format allows a header of this many bytes."""
 
 
 def read_array(reference: str, usual_names: Sequence[str], are_slots: bool = False) -> np.ndarray:
@@ -76,7 +76,7 @@ def _numpy_array(path: Path, name: str) -> np.ndarray:
 
 
 def _tensor_shapes(path: Path) -> dict[str, Sequence[int]]:
-    """From the header of a safetensors file, which its library would map whole; or from torch's meta device."""
+    """Read tensor shapes from a safetensors header, whose library would map the whole file, or on the meta device."""
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         if length <= LONGEST_HEADER and file.peek(1).startswith(b"{"):

@@ -17,7 +17,7 @@ FEWEST_PAIRS = 500
 
 
 def draw_partners(scenes: Scenes) -> np.ndarray:
-    """(images, partners): other images at random, and enough of them for `FEWEST_PAIRS` pairs where there are as many.
+    """Draw other images for each image, (images, partners), enough for `FEWEST_PAIRS` pairs where there are as many.
 
     The draw goes by the images' content, so their order plays no part: a video's next frame is no likelier than any.
     """
@@ -32,7 +32,7 @@ def draw_partners(scenes: Scenes) -> np.ndarray:
 
 
 def chance_scores(masks: Tensor, true_masks: np.ndarray, partners: np.ndarray) -> dict[str, np.ndarray]:
-    """(images,) each: the mean score of soft masks against `true_masks[partners]`, over partners that have one."""
+    """Return each mean score, (images,), of soft masks against `true_masks[partners]`, over partners that have one."""
     tables = [mask_tables(masks, true_masks[others]) for others in partners.T]
     scores = {"fg_ari": foreground_ari, "ari": adjusted_rand_index, "miou": mean_iou}
     return {name: pd.DataFrame(list(map(score, tables))).mean().to_numpy() for name, score in scores.items()}

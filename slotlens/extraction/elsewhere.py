@@ -38,7 +38,7 @@ def track_elsewhere(paths: Sequence[Path], file: Path, options: ExtractionOption
 
 @contextmanager
 def _open_elsewhere(path: Path, options: ExtractionOptions, python: str | PathLike[str]) -> Iterator[LoadedCheckpoint]:
-    """The other interpreter holds the module until the block ends."""
+    """Load a checkpoint in the other interpreter, which holds the module until the block ends."""
     build, adapter = options.interface.get("build"), options.interface.get("adapter")
     if build is None:
         raise SlotlensError("--python runs a module of your own. Say with --model how to build it, or leave it out.")

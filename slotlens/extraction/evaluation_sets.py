@@ -33,7 +33,7 @@ class EvaluationSet:
     description: dict[str, int | str]
     tasks: int
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    """These hold what else is known of the images, and go into the store."""
+    """These tables hold what else is known of the images, and go into the store."""
 
 
 def evaluation_sets(checkpoint: LoadedCheckpoint, options: DataOptions, images: int | None) -> list[EvaluationSet]:
@@ -138,7 +138,7 @@ def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int |
 
 
 def _resize(checkpoint: LoadedCheckpoint, options: DataOptions) -> Resize:
-    """Like the size, this is by default that of the checkpoint's own recipe."""
+    """Return the way to resize. Like the size, it defaults to that of the checkpoint's own recipe."""
     return options.resize or getattr(checkpoint.recipe and checkpoint.recipe.data, "resize", None) or "crop"
 
 

@@ -35,7 +35,7 @@ SLOTLESS_BATCH = 32
 class PlannedExtraction:
     checkpoint: LoadedCheckpoint
     model: Any
-    """This is None for a model without slots, which is large, and so is built only when its turn comes."""
+    """The model, or None for one without slots, which is large and so is built only when its turn comes."""
     images: EvaluationSet
     manifest: Manifest
     runtime: Runtime
@@ -71,7 +71,7 @@ def extract_loaded(checkpoints: Sequence[LoadedCheckpoint], store: Path, options
 def plan_extractions(
     checkpoint: LoadedCheckpoint, sets: list[EvaluationSet], store: Path, options: ExtractionOptions
 ) -> list[PlannedExtraction]:
-    """A slot model sees one batch, which shows what it offers."""
+    """Plan one extraction for each set of images. A slot model is run on one batch, to see which outputs it has."""
     if checkpoint.write:
         chunk = options.batch_size or SLOTLESS_BATCH
         runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32", chunk=chunk), 1)

@@ -53,7 +53,7 @@ def clip_columns(table: pd.DataFrame, shape: tuple[int, ...], factors: Collectio
 
 
 def _frames(cells: pd.Series, path: Path) -> np.ndarray:
-    """Here 007 is 7, since frames are often numbered as their files are named."""
+    """Read frame numbers. Here 007 is 7, since frames are often numbered as their files are named."""
     numbers = {cell: whole_numbers(pd.Series([cell])) for cell in cells.unique()}
     for line, cell in cells.drop_duplicates().items():
         if numbers[cell] is None:
@@ -65,7 +65,7 @@ def _frames(cells: pd.Series, path: Path) -> np.ndarray:
 
 
 def _with_images(table: pd.DataFrame, path: Path, slots_a_frame: int | None) -> pd.DataFrame:
-    """The table's own `image` stays if it names each frame once. File names, say, start again in each clip."""
+    """Give each frame an `image`. The table's own stays if it names each frame once, which file names may not."""
     if FRAME not in table and "image" not in table:
         return table
 
@@ -84,7 +84,7 @@ def _with_images(table: pd.DataFrame, path: Path, slots_a_frame: int | None) -> 
 
 
 def _refuse_repeats(table: pd.DataFrame, keys: pd.DataFrame, path: Path, slots_a_frame: int | None) -> None:
-    """Without a column `slot`, a row's slot is its place in the array's frame."""
+    """Refuse two rows for one slot of a frame. Without a column `slot`, a row's slot is its place in the frame."""
     if "slot" in table and (slots := whole_numbers(table["slot"])) is not None:
         keys = keys.assign(slot=slots)
     elif slots_a_frame:

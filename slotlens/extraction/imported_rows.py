@@ -1,4 +1,4 @@
-"""A user's label table as the store's rows."""
+"""This module converts a user's label table to the store's rows."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ TRUTHS = {
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0", ""), False),
 }
 NUMBERED = {"slot": (int,), "object": (int,), "iou": (int, float)}
-"""These keep the meaning that they have in a store, if their values allow it. Otherwise they are factors."""
+"""These columns keep the meaning that they have in a store, if their values allow it. Otherwise they are factors."""
 Column = list[Value | None]
 
 
@@ -47,7 +47,7 @@ def with_keys(
 
 
 def _tells_images_apart(table: pd.DataFrame, name: str, slots_an_image: int) -> bool:
-    """A number that starts again in each batch does not."""
+    """Return whether a column identifies the images. A number that starts again in each batch does not."""
     if slots_an_image > 1:
         return bool(table.groupby(["task_pair", name]).size().eq(slots_an_image).all())
     return bool(table[name].all()) and not ("slot" in table and table.duplicated(["task_pair", name, "slot"]).any())
@@ -120,7 +120,7 @@ def _blanks(columns: Mapping[str, Column], rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _described(table: pd.DataFrame, path: Path, chosen: Collection[str]) -> pd.DataFrame:
-    """The columns that say something of a slot. An id is filled in for background slots too, and would hide them."""
+    """Return the columns that describe a slot. An id is filled in for background slots too, and would hide them."""
     ids = [name for name in table.columns if role_of(name) and name not in (*NUMBERED, "background", *chosen)]
     if shown := [name for name in ids if name not in ("task_pair", "image") and not name.startswith("unnamed: ")]:
         note(f"Note: these columns of {path} are named like ids, and are no factors: {', '.join(shown)}.")
@@ -138,7 +138,7 @@ def _is_numbered(cells: pd.Series) -> bool:
 
 
 def _marked_background(factors: pd.DataFrame, path: Path, chosen: Collection[str] | None) -> np.ndarray:
-    """(rows,): true where marks such as NA stand for all factors, or for all labels: a slot has a position anyway."""
+    """Flag rows, (rows,), in which marks such as NA stand for all factors, or all labels: any slot has a position."""
     factors = factors.loc[:, factors.ne("").any()]
     labels = [name for name in factors.columns if (name in chosen if chosen else not _has_fractions(factors[name]))]
     is_marked = _marked_rows(factors) | _marked_rows(factors[labels])
@@ -152,7 +152,7 @@ def _marked_background(factors: pd.DataFrame, path: Path, chosen: Collection[str
 
 
 def _marked_rows(factors: pd.DataFrame) -> np.ndarray:
-    """(rows,): true where every cell is blank or a mark, unless those marks are labels.
+    """Flag rows, (rows,), in which every cell is blank or a missing-value mark, unless those marks are labels.
 
     A mark is a label if it also stands beside other factors' values. With a single factor that cannot be told, so only
     the marks that no one would choose as a label count.
@@ -206,7 +206,7 @@ def _task_pairs(table: pd.DataFrame, path: Path, pair: TaskPair | None) -> list[
 
 
 def _images(table: pd.DataFrame, path: Path, by_order: pd.Series) -> dict[str, Sequence[Value]]:
-    """Names become numbers by a hash, which is the same in every import."""
+    """Return the rows' image columns. Names become numbers by a hash, which is the same in every import."""
     if "image" not in table:
         return {"image": by_order.tolist()}
     if not table["image"].all():

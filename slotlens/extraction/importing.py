@@ -1,4 +1,4 @@
-"""Slots that were made elsewhere, into a store."""
+"""This module imports slots that were computed elsewhere into a store."""
 
 import hashlib
 from collections import defaultdict
@@ -128,7 +128,7 @@ def import_slots(source: str, store: Path, options: ImportOptions) -> list[Path]
 
 
 def _outline(table: pd.DataFrame) -> str:
-    """The header, and the first and last rows, where a row that is no slot's mostly stands."""
+    """Quote the header and the first and last rows, where a row that belongs to no slot mostly stands."""
     table = table.loc[:, ~table.columns.str.startswith("unnamed: ")]
     ends = pd.concat([table.head(1), table.tail(1)])
     rows = "".join(f"; line {line} is: {', '.join(cells).rstrip(', ')}" for line, cells in ends.iterrows())
@@ -136,7 +136,7 @@ def _outline(table: pd.DataFrame) -> str:
 
 
 def _warnings(pairing: Pairing, factors: Mapping[str, Factor], is_grouped: bool) -> list[str]:
-    """What every report of these slots repeats."""
+    """Return the warnings that every report of these slots repeats."""
     warnings = [pairing.doubt] if pairing.doubt else []
     if not is_grouped:
         warnings.append("The labels name no images, so intervals treat all slots as independent.")
@@ -163,7 +163,7 @@ def _checked(slots: np.ndarray, source: str, foreground: np.ndarray) -> np.ndarr
 
 
 def _gates(options: ImportOptions, slot_shape: tuple[int, ...]) -> np.ndarray:
-    """(rows, iterations, width), as the paper's z."""
+    """Read the gates as (rows, iterations, width), converted to the paper's z."""
     if options.gates is None or options.gate_convention is None:
         raise SlotlensError(
             "--gates and --gate-convention go together. The convention is `new` if the gate is the share of the new "
@@ -187,7 +187,7 @@ def _gates(options: ImportOptions, slot_shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _spellings(store: Path, model: str) -> dict[str, list[Value]]:
-    """The labels of this model's earlier imports, so that `Red` in one table is `red` in the next."""
+    """Return the labels of this model's earlier imports, so that `Red` in one table is `red` in the next."""
     known: dict[str, list[Value]] = defaultdict(list)
     for extraction in extractions_in(store):
         for name, info in extraction.manifest.factors.items() if extraction.manifest.model == model else ():

@@ -32,7 +32,7 @@ class _Borrowed(ForeignModel):
 
 
 def remember_origin(model: nn.Module, checkpoint: LoadedCheckpoint) -> nn.Module:
-    """The checkpoint tells later which size the model takes, and how it looks untrained."""
+    """Note a model's checkpoint, from which extraction later gets its image size and its untrained weights."""
     _ORIGINS[model] = replace(checkpoint, trained=lambda: None)  # which may hold the model, and so keep it alive
     return model
 
@@ -70,7 +70,7 @@ def extract_module(module: nn.Module, store: Path, options: ExtractionOptions) -
 
 
 def _extract_own(model: Model, store: Path, options: ExtractionOptions) -> list[Path]:
-    """It may have been trained further, so it counts as a model of its own, and not as its checkpoint."""
+    """Extract a live slotlens model. It may have been trained further, so it does not count as its checkpoint."""
     if options.interface:
         flag = next(iter(options.interface)).replace("build", "model").replace("_", "-")
         raise SlotlensError(f"This is a slotlens model, which needs no --{flag}. Leave it out.")

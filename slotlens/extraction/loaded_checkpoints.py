@@ -38,13 +38,13 @@ class LoadedCheckpoint:
     facts: dict[str, Any]
     """These fields of the manifest describe the model and its lineage."""
     trained: Callable[[], Any]
-    """It builds a `Model`, or any module that `write` knows how to run."""
+    """This function builds a `Model`, or any module that `write` knows how to run."""
     untrained: Callable[[], Model] | None
     recipe: BaseRecipe | None = None
     task: int | None = None
-    """Both are unknown for someone else's checkpoint."""
+    """The recipe and the task are None for someone else's checkpoint."""
     ancestors: dict[int, Callable[[], Model]] = field(default_factory=dict)
-    """These build the model that ended each earlier task, for decoder stitching."""
+    """These functions build the model that ended each earlier task, for decoder stitching."""
     own_sets: Callable[[int | None], list["EvaluationSet"]] | None = None
     """A kind of recipe that chooses its evaluation images gives them here, up to a number a task."""
     write: Callable[["PlannedExtraction", "ExtractionWriter"], None] | None = None
@@ -80,7 +80,7 @@ def load_checkpoints(paths: Sequence[Path], options: ExtractionOptions) -> list[
 def own_checkpoint(
     path: Path, checkpoint: Checkpoint[Any], relatives: Iterable[Checkpoint], name: str | None, data: Path | None = None
 ) -> LoadedCheckpoint:
-    """`data` says where the recipe's images are now, if they have moved."""
+    """Prepare one of slotlens's checkpoints. `data` says where the recipe's images are now, if they have moved."""
     recipe = checkpoint.recipe
     facts: dict[str, Any] = {
         **{"model": name or recipe.model_name, "strategy": checkpoint.strategy, "seed": checkpoint.seed},
@@ -109,7 +109,7 @@ def own_checkpoint(
 
 
 def _relatives(path: Path, given: dict[Path, Checkpoint]) -> Iterator[Checkpoint]:
-    """Stitching may use the checkpoints that were named too, and those of earlier tasks that lie beside this one."""
+    """Yield the checkpoints that stitching may use: all that were named, and those of earlier tasks in this folder."""
     yield from given.values()
     for task in range(given[path].task):
         for neighbour in (*path.parent.glob(f"T{task}.pt"), *path.parent.glob(f"T{task}-*.pt")):
@@ -164,7 +164,7 @@ def users_checkpoint(
 def foreign_checkpoint(
     path: Path, model: Model, untrained: Callable[[], Model] | None, options: ExtractionOptions
 ) -> LoadedCheckpoint:
-    """This model has no recorded history. Its name, strategy and seed make its lineage."""
+    """Wrap a model that has no recorded history. Its name, strategy and seed make its lineage."""
     facts = {
         "model": options.name or type(getattr(model.network, "_orig_mod", model.network)).__name__,
         **{"strategy": options.strategy or SEQUENTIAL, "seed": options.seed or 0},
@@ -176,5 +176,5 @@ def foreign_checkpoint(
 
 
 def _reading(interface: Interface) -> dict[str, str]:
-    """These settings say how the module is run and read, without the paths of its code."""
+    """Return the settings that say how the module is run and read, without the paths of its code."""
     return interface.model_dump(include=set(Interface.model_fields) - {"build", "adapter"}, exclude_defaults=True)

@@ -1,4 +1,4 @@
-"""All that extraction takes from one forward pass, whoever wrote the model."""
+"""This module collects the outputs that extraction needs from one forward pass, whoever wrote the model."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,23 +12,23 @@ from slotlens.training.evaluation import attention_masks
 
 class MaskedObservation(NamedTuple):
     slots: Tensor
-    """(images, slots, width)."""
+    """The final slots, (images, slots, width)."""
     update_gate: Tensor | None
-    """(images, slots, iterations, width)."""
+    """The update gates, (images, slots, iterations, width)."""
     decoded: Decoded
     attention: Tensor | None
-    """(images, slots, height, width)."""
+    """The last iteration's attention, (images, slots, height, width)."""
     attention_by_iteration: Tensor | None = None
-    """(images, slots, iterations, rows, columns), on the model's own grid."""
+    """Every iteration's attention, (images, slots, iterations, rows, columns), on the model's own grid."""
 
     @property
     def scored(self) -> Decoded:
-        """With the attention for masks, if the decoder has none."""
+        """The decoder's output for scoring. The attention stands in for the masks if the decoder has none."""
         return self.decoded._replace(masks=self.attention) if self.decoded.masks is None else self.decoded
 
 
 def observe(model: Model, images: Tensor, noise: Tensor, mask_size: Sequence[int] | None = None) -> MaskedObservation:
-    """The attention and the decoder's masks come at `mask_size`, or else at the images'."""
+    """Run the model once. The attention and the decoder's masks are resized to `mask_size`, or else to the images."""
     observed = model.observe(images, noise)
     grouping, decoded = observed.grouping, observed.decoded
     attention = None if grouping.attention is None else attention_masks(grouping.attention, images.shape[2:], mask_size)

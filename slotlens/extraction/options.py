@@ -55,7 +55,7 @@ class ExtractionOptions:
                 )
 
     def as_arguments(self) -> str:
-        """The options that a further extraction needs, to be comparable with this one."""
+        """Return the options that a further extraction needs, to be comparable with this one."""
         given = {"--images": self.images, "--name": self.name, "--matching": self.matching}
         given["--batch-size"] = self.batch_size or None
         return shlex.join(str(word) for flag, value in given.items() if value is not None for word in (flag, value))

@@ -36,7 +36,7 @@ class Passes:
     scenes: Scenes
     runtime: Runtime
     matching: str
-    """As in the manifest."""
+    """The manifest's `matching`, which says how slots are matched to objects."""
     writer: ExtractionWriter
     bar: Bar
     pair: str

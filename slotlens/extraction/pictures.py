@@ -17,7 +17,7 @@ EXAMPLES = 16
 def put_pictures(
     writer: ExtractionWriter, scenes: Scenes, part: slice, observed: MaskedObservation, matched: Tensor | None
 ) -> None:
-    """Masks are stored at the size of the images. `matched` are the soft masks that gave the slots their objects."""
+    """Store a batch's pictures, with masks at the images' size. `matched` are the soft masks used for matching."""
     images, true = scenes.images[part], scenes.true_masks(part)
     size, step = images.shape[1:3], -(-max(images.shape[1:3]) // THUMBNAIL_SIZE)
     if true is not None:

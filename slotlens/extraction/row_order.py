@@ -1,4 +1,4 @@
-"""Which row of a label table belongs to which slot."""
+"""This module decides which row of a label table belongs to which slot."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -13,17 +13,17 @@ from slotlens.progress import note
 from slotlens.task_pairs import TaskPair
 
 CLEARLY_BETTER = 10
-"""A ratio of F statistics, which are near 1 for labels that have nothing to do with the slots."""
+"""An order fits clearly better if its F statistic is this many times larger. F is near 1 for unrelated labels."""
 MOST_CHECKED_SLOTS = 20_000
 
 
 class Pairing(NamedTuple):
     order: np.ndarray
-    """(slots,): each slot's row of the table."""
+    """Each slot's row of the table, (slots,)."""
     other: np.ndarray | None = None
-    """The same for a second order that the table could have meant."""
+    """Each slot's row in a second order that the table could have meant."""
     cure: str = ""
-    """How to get that second order."""
+    """Advice to the user on how to get that second order."""
     doubt: str = ""
     """A warning, if the table's keys are out of order and cannot be followed."""
 
@@ -94,7 +94,7 @@ def whole_numbers(cells: pd.Series) -> np.ndarray | None:
 
 
 def _keys(table: pd.DataFrame) -> pd.DataFrame:
-    """The columns `pair`, and `image` and `slot` where the table has them."""
+    """Return the column `pair`, and `image` and `slot` where the table has them."""
     keys = pd.DataFrame({"pair": table["task_pair"].to_numpy()})
     if "image" in table:
         numbers = whole_numbers(table["image"])
@@ -105,14 +105,14 @@ def _keys(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _has_slots_an_image(keys: pd.DataFrame, count: int) -> bool:
-    """Whether the table's images are the array's. Without their names, that shows in runs of different slots."""
+    """Return whether each image of the table has `count` rows. Without image names, the slot numbers show that."""
     if "image" in keys:
         return bool(keys.groupby(["pair", "image"]).size().eq(count).all())
     return "slot" in keys and _has_each_slot(keys["slot"].to_numpy().reshape(-1, count))
 
 
 def _has_each_slot(slots: np.ndarray) -> bool:
-    """Whether each row of (images, slots) has the same run of numbers, in any order."""
+    """Return whether each row of (images, slots) has the same run of numbers, in any order."""
     ordered = np.sort(slots, axis=1)
     return _counts_up(ordered[0]) and bool((ordered == ordered[0]).all())
 
@@ -135,7 +135,7 @@ def _by_image_and_slot(keys: pd.DataFrame, count: int, path: Path) -> Pairing:
 
 
 def _images_in_order(keys: pd.DataFrame, count: int, path: Path) -> np.ndarray:
-    """(rows,): for a table whose images are scattered, the order in which they go one after another.
+    """Return the row order, (rows,), that puts the scattered images of a table one after another.
 
     Images that are numbered from 0 or 1 name their own places. Others, and task pairs, must come up in sorted order.
     """
@@ -155,7 +155,7 @@ def _images_in_order(keys: pd.DataFrame, count: int, path: Path) -> np.ndarray:
 
 
 def _with_images_by_position(keys: pd.DataFrame, order: np.ndarray) -> Pairing:
-    """A shuffling loader puts whole images out of order, for slots and labels alike, so they stay as they are."""
+    """Pair rows without moving whole images, since a shuffling loader reorders slots and labels alike."""
     if "image" not in keys or ((other := _sorted(keys, keys["pair"].factorize()[0])) == order).all():
         return Pairing(order)
     cure = "If the slots are in the order of the images' numbers or names, sort the table by image and slot."
@@ -177,7 +177,7 @@ def _sorted(keys: pd.DataFrame, pair_places: np.ndarray) -> np.ndarray:
 
 
 def _is_grouped(keys: pd.DataFrame) -> bool:
-    """Whether the rows of each image follow one another."""
+    """Return whether the rows of each image follow one another."""
     if "image" not in keys:
         return True
     return bool((np.diff(keys.groupby(["pair", "image"], sort=False).ngroup()) >= 0).all())
@@ -188,12 +188,12 @@ def _is_numbered(images: pd.Series) -> bool:
 
 
 def _counts_up(numbers: np.ndarray) -> bool:
-    """Whether they are 0, 1, 2 and so on; or 1, 2, 3, as in R."""
+    """Return whether the numbers are 0, 1, 2 and so on; or 1, 2, 3, as in R."""
     return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
 def _rises_in_runs(numbers: np.ndarray) -> bool:
-    """As the index of a table does that was filtered, or joined from several."""
+    """Return whether the numbers rise as the index of a table does that was filtered, or joined from several."""
     steps = np.diff(numbers)
     has_repeats = len(np.unique(numbers)) < len(numbers)
     return bool((steps > 0).all() or (has_repeats and (steps < 0).mean() < 0.4))

@@ -23,7 +23,7 @@ NEEDS_MASKS = "--track needs true masks in the data, and a model whose decoder g
 
 
 class _Observer:
-    """Stands in for a recording where a plug-in's rule returns the gates, which no hook on a GRU could read."""
+    """This stands in for a `Recording` where a plug-in's rule returns the gates, which no hook on a GRU could read."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -53,7 +53,7 @@ class _StageTracker(Tracker):
         return nullcontext(self.observer)
 
     def _reach(self, step: int, stage: str) -> None:
-        """The strategies of a run branch and share their steps, so `train` itself says which stages are stale."""
+        """Clear nothing. A run's strategies branch and share their steps, so `train` says which stages are stale."""
 
 
 def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
@@ -100,6 +100,6 @@ def track_run(recipe: BaseRecipe, out: Path, every: int) -> WatcherFactory:
 
 
 def _labels(probes: list[Scenes], factor: str, objects: int) -> np.ndarray:
-    """(images, objects). A task with fewer objects is padded with columns that no mask refers to."""
+    """Return labels (images, objects). A task with fewer objects is padded with columns that no mask refers to."""
     columns = [scenes.labels[factor][:, :objects] for scenes in probes]
     return np.concatenate([np.pad(each, ((0, 0), (0, objects - each.shape[1])), "edge") for each in columns])

@@ -16,13 +16,13 @@ from slotlens.training.evaluation import exact_inference, image_scores, scene_ba
 from slotlens.training.runtime import Runtime
 
 MARGIN = 0.1
-"""Of FG-ARI: over chance, and of one input range over another."""
+"""FG-ARI must beat chance by this margin, and so must one input range beat another to be suggested."""
 GOOD_MSC = 0.5
 TRIAL_IMAGES = 64
 
 
 def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.Series] | None, used: Range) -> list[str]:
-    """`trials` holds the FG-ARI of the first images in each other input range, if they were tried."""
+    """Warn of poor masks. `trials` holds the FG-ARI of the first images in each other input range that was tried."""
     if "fg_ari" not in scores:
         return []
     score, chance = scores["fg_ari"].mean(), scores["chance_fg_ari"].mean() if "chance_fg_ari" in scores else np.nan
@@ -58,7 +58,7 @@ def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.Serie
 def try_ranges(
     model: Model, scenes: Scenes, runtime: Runtime, seed: int, scores: pd.DataFrame
 ) -> dict[Range, pd.Series] | None:
-    """The FG-ARI of the first images in each other input range, with the same noise.
+    """Return the FG-ARI of the first images in each other input range, with the same noise.
 
     It is None if `scores` are good, and if the model runs in no other range.
     """
@@ -79,7 +79,7 @@ def try_ranges(
 
 
 def crowding_warnings(shown: np.ndarray, objects: np.ndarray, pair: str) -> list[str]:
-    """`shown` (images,) counts the visible objects, and `objects` (images, slots) holds each slot's match."""
+    """Warn of objects without a slot. `shown` (images,) counts objects; `objects` (images, slots) holds the matches."""
     left_over = shown - (objects > 0).sum(axis=1)
     if not left_over.any():
         return []

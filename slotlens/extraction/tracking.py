@@ -63,7 +63,7 @@ class Tracker:
         self._check()
 
     def __call__(self, step: int, stage: str = "training") -> None:
-        """`stage` names the part of the run, such as a task. Steps count on through all stages."""
+        """Measure if the step is due. `stage` names a part of the run, such as a task. Steps run on across stages."""
         self._reach(step, stage)
         if step % self._every == 0:
             self.measure(step, stage)
@@ -75,7 +75,7 @@ class Tracker:
             add_tracked(self._path, self._rows(), stage, step)
 
     def _reach(self, step: int, stage: str) -> None:
-        """At the first step, and at any step back, clear the file of what this run has not come through."""
+        """At the first step, and at any step back, remove the file's rows that are not in this run's past."""
         if self._found_file:
             make_way_for_run(self._path, step)
         if step < self._last_step:

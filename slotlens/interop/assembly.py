@@ -1,4 +1,4 @@
-"""One file of slotlens's own code, for an environment that lacks slotlens.
+"""This module assembles parts of slotlens into one file, for an environment that lacks slotlens.
 
 The file holds the definitions that are asked for and all that these use, each word for word as its module has it.
 So there is no second copy to maintain. Those definitions may import only torch, NumPy and the standard library, and
@@ -14,7 +14,7 @@ from slotlens.sources import PACKAGE
 
 
 def assemble(docstring: str, *wanted: Callable[..., Any]) -> str:
-    """The source of a module that defines these functions and classes."""
+    """Return the source of a module that defines these functions and classes."""
     imports: set[tuple[str, str]] = set()
     used: dict[str, str] = {}
 
@@ -46,7 +46,7 @@ def assemble(docstring: str, *wanted: Callable[..., Any]) -> str:
 
 
 class _Source:
-    """What one module of slotlens imports and defines at its top level."""
+    """The imports and definitions at the top level of one slotlens module."""
 
     def __init__(self, module: str) -> None:
         text = PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8")
@@ -86,7 +86,7 @@ def _defined_by(node: ast.stmt) -> list[str]:
 
 @cache
 def _in_import_order(module: str) -> tuple[str, ...]:
-    """The module comes last, and each module of slotlens before those that import it."""
+    """Return the slotlens modules that a module needs, each before those that import it, and last the module itself."""
     homes = [home for home, _ in _source_of(module).imports.values() if home.startswith("slotlens.")]
     return (*dict.fromkeys(each for home in homes for each in _in_import_order(home)), module)
 

@@ -1,4 +1,4 @@
-"""Attention that a model never returns: the softmax that competes over slots, in each iteration."""
+"""This module finds attention that a model never returns: the softmax over slots in each iteration."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,22 +14,22 @@ from slotlens.interop.softmax_watch import Softmax
 
 SOFTMAX = "softmax"
 MOST_EXTRA_TOKENS = 9
-"""A class token and eight registers."""
+"""A model may have this many tokens besides its patches: a class token and eight registers."""
 CLEARLY_BETTER = 0.8
 """An unusual layout is taken if it leaves less than this share of the usual one's `_colour_error`."""
 
 
 class Attention(NamedTuple):
-    """One way to read a softmax."""
+    """One way to read the result of a softmax as attention maps."""
 
     maps: Tensor
-    """(images, slots, rows, columns) for one call, or (images, slots, iterations, rows, columns)."""
+    """The maps are (images, slots, rows, columns) for one call, or (images, slots, iterations, rows, columns)."""
     remarks: tuple[str, ...]
-    """How it was read, for the user to check."""
+    """Remarks on how the softmax was read, for the user to check."""
 
 
 def find_attention(runs: Sequence[Run], images: Tensor) -> dict[str, Attention]:
-    """Each softmax that fits, in the order of the slots that the runs gave for these images.
+    """Return each softmax that can be the slots' attention, in the order of the slots that the runs gave.
 
     The names are `softmax.0`, `softmax.1` and so on. Where a shape leaves the layout open, that name has the usual
     layout, and a longer one, such as `softmax.0.tokens-last`, has each other layout.
@@ -43,7 +43,7 @@ def find_attention(runs: Sequence[Run], images: Tensor) -> dict[str, Attention]:
 
 
 def best_layouts(found: Mapping[str, Attention], images: Tensor) -> dict[str, Attention]:
-    """One layout for each softmax: the usual one, unless another groups the images' colours clearly better."""
+    """Choose each softmax's layout: the usual one, unless another groups the images' colours clearly better."""
     best = {}
     for usual in [name for name in found if name.count(".") == 1]:
         errors = {
@@ -91,7 +91,7 @@ def _attention_of(run: Run, images: Tensor) -> dict[str, Attention]:
 
 
 def _counterpart(lines: list[str], last: list[str], place: int) -> int:
-    """Which of an iteration's calls does the job of the call at `place` in the last iteration, or -1.
+    """Return which of an iteration's calls does the job of the call at `place` in the last iteration, or -1.
 
     It is the one from the same line, counted from the end. An iteration that is written out again has other lines.
     """
@@ -103,7 +103,7 @@ def _counterpart(lines: list[str], last: list[str], place: int) -> int:
 
 
 def _slot_numbers(order: Tensor, images: int) -> Tensor | None:
-    """(images, slots): each slot's number within its image, from its row in a GRU call. None if images are mixed."""
+    """Return each slot's number in its image, (images, slots), from its row in a GRU call. None if images are mixed."""
     rows, image = order.cpu().view(images, -1), torch.arange(images)[:, None]
     slots = rows.shape[1]
     if (torch.div(rows, slots, rounding_mode="floor") == image).all():
@@ -114,7 +114,7 @@ def _slot_numbers(order: Tensor, images: int) -> Tensor | None:
 
 
 def _softmax_layouts(softmax: Softmax, count: int, slots: int, images: Tensor) -> Iterator[tuple[str, Attention]]:
-    """Each way to read one call as a competition of the slots for positions, with the ending of its name."""
+    """Yield each way to read one call as a competition of the slots for positions, with the suffix of its name."""
     for heads_suffix, maps in _by_head(softmax, count, slots, images):
         remarks = (f"{maps.shape[1]} heads averaged",) if maps.shape[1] > 1 else ()
         maps = as_shares(maps.float().sum(dim=1))
@@ -134,7 +134,7 @@ def _softmax_layouts(softmax: Softmax, count: int, slots: int, images: Tensor) -
 
 
 def _by_head(softmax: Softmax, count: int, slots: int, images: Tensor) -> Iterator[tuple[str, Tensor]]:
-    """The values as (images, heads, slots, positions) or (images, heads, slots, rows, columns)."""
+    """Yield the values as (images, heads, slots, positions) or (images, heads, slots, rows, columns)."""
     values, axis = softmax.values, softmax.axis
     if axis == 0:
         values, axis = values.transpose(0, 1), 1
@@ -175,7 +175,7 @@ def _is_grid(sizes: Sequence[int], images: Tensor) -> bool:
 
 
 def _patch_grid(tokens: int, images: Tensor) -> tuple[int, ...] | None:
-    """The rows and columns of the patches among a model's tokens, with the fewest tokens left over."""
+    """Return the rows and columns of the patches among a model's tokens, with the fewest tokens left over."""
     for patches in range(tokens, tokens - min(MOST_EXTRA_TOKENS, tokens // 4) - 1, -1):
         if (grid := grid_of(torch.Size([patches]), images)) is not None:
             return grid
@@ -185,7 +185,7 @@ def _patch_grid(tokens: int, images: Tensor) -> tuple[int, ...] | None:
 
 
 def _colour_error(maps: Tensor, images: Tensor) -> float:
-    """The mean squared distance of each patch's colour from the mean colour of the slot that wins it."""
+    """Return the mean squared distance of each patch's colour from the mean colour of the slot that wins it."""
     colours = F.adaptive_avg_pool2d(images.float(), (maps.shape[2], maps.shape[3])).flatten(2)
     winners = F.one_hot(maps.flatten(2).argmax(dim=1), maps.shape[1]).float()
     means = colours @ winners / winners.sum(dim=1, keepdim=True).clamp(min=1)

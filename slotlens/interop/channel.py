@@ -1,4 +1,4 @@
-"""Plain values and tensors between two interpreters, with no pickle.
+"""This module sends plain values and tensors between two interpreters, without pickle.
 
 A message is the length of its header, the header in JSON, and then the bytes of each tensor that the header lists.
 """
@@ -18,13 +18,13 @@ CONTAINERS = {"list": list, "tuple": tuple, "set": set}
 
 
 class Kept(NamedTuple):
-    """Stands for an object that stays in the other interpreter."""
+    """A handle on an object that stays in the other interpreter."""
 
     number: int
 
 
 def send(stream: IO[bytes], value: Any, keep: Callable[[Any], Kept]) -> None:
-    """`keep` gets each object that is no plain value or tensor."""
+    """Write one message. Each object that is no plain value or tensor goes to `keep`, which returns a handle."""
     tensors: list[Tensor] = []
 
     def encoded(value: Any) -> Any:
@@ -52,7 +52,7 @@ def send(stream: IO[bytes], value: Any, keep: Callable[[Any], Kept]) -> None:
 
 
 def receive(stream: IO[bytes], kept: Callable[[int], Any] = Kept) -> Any:
-    """The next message. It raises EOFError if the other side has ended."""
+    """Return the next message, or raise EOFError if the other side has ended."""
     content, layouts = json.loads(_read_exactly(stream, int.from_bytes(_read_exactly(stream, 8), "little")))
     tensors = []
     for dtype, shape in layouts:

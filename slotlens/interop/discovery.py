@@ -17,12 +17,12 @@ def grus_in(module: nn.Module) -> dict[str, Gru]:
 
 
 def class_name(model: nn.Module) -> str:
-    """The name of the model's own class, and not that of torch.compile's wrapper."""
+    """Return the name of the model's own class, and not that of torch.compile's wrapper."""
     return type(getattr(model, "_orig_mod", model)).__name__
 
 
 def find_slot_module(model: nn.Module, path: str | None) -> tuple[str, nn.Module]:
-    """The module at `path`; or else the parent of the model's GRU; or, without a GRU, the model itself."""
+    """Return the path and module at `path`; or else the parent of the model's GRU; or, without a GRU, the model."""
     if not isinstance(model, nn.Module):
         raise SlotlensError(f"The model is a {type(model).__name__}, not a torch.nn.Module. Pass the module itself.")
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -58,7 +58,7 @@ def _by_path(path: str, modules: dict[str, nn.Module]) -> str:
 
 
 def _owner(path: str, modules: dict[str, nn.Module]) -> str:
-    """The nearest ancestor that can be the slot module: not a list of layers, and not torch.compile's wrapper."""
+    """Return the nearest ancestor that can be the slot module: no list of layers, and no torch.compile wrapper."""
     while path:
         path, _, child = path.rpartition(".")
         if child != "_orig_mod" and not isinstance(modules[path], (nn.ModuleList, nn.ModuleDict)):

@@ -18,7 +18,7 @@ HALF_PRECISION_TOLERANCE = 0.1
 
 
 def gru_call(gru: Gru, inputs: Tensor, state: Tensor | None, output: Any) -> Call:
-    """The call with its gate: the paper's z, (rows, width) float32, in  new state = (1 - z) * state + z * candidate.
+    """Return the call with its gate: the paper's z, (rows, width) float32, in  new = (1 - z) * state + z * candidate.
 
     torch gives its z to the old state, so this is one minus torch's. The state rebuilt from z must equal the
     GRU's `output`, which catches a subclass that computes something else.
@@ -52,6 +52,6 @@ def gru_call(gru: Gru, inputs: Tensor, state: Tensor | None, output: Any) -> Cal
 
 
 def _project(values: Tensor, gru: Gru, which: str) -> tuple[Tensor, ...]:
-    """The reset, update and candidate parts, in torch's row order."""
+    """Apply a GRU's input or state weights, and return the reset, update and candidate parts, in torch's row order."""
     weight, bias = getattr(gru, f"weight_{which}"), getattr(gru, f"bias_{which}", None)
     return F.linear(values, weight.float(), None if bias is None else bias.float()).chunk(3, dim=-1)

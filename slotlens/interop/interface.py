@@ -1,4 +1,4 @@
-"""How slotlens talks to a user's module."""
+"""The settings and the output type through which slotlens runs a user's module."""
 
 from typing import NamedTuple
 
@@ -9,18 +9,18 @@ from slotlens.settings import Settings
 
 
 class Output(NamedTuple):
-    """What an adapter returns, to say which tensor is which. An adapter is `function(model, images) -> Output`."""
+    """An adapter, `function(model, images) -> Output`, returns this to say which tensor is which."""
 
     masks: Tensor | None = None
-    """(images, slots, rows, columns) on any grid: the decoder's soft masks, or their logits."""
+    """The decoder's soft masks or their logits, (images, slots, rows, columns), on any grid."""
     reconstruction: Tensor | None = None
-    """(images, 3, height, width), in the output range."""
+    """The reconstructed images, (images, 3, height, width), in the output range."""
     attention: Tensor | None = None
-    """Shaped like `masks`: the slot module's."""
+    """The slot module's attention, shaped like `masks`."""
     slots: Tensor | None = None
-    """(images, slots, width). Left out, they are the slot module's output."""
+    """The slots, (images, slots, width). If they are left out, the slot module's output is used."""
     loss: Tensor | None = None
-    """Only for training, where the recipe's loss function gets this Output."""
+    """A loss, used only in training, where the recipe's loss function gets this Output."""
 
 
 class Interface(Settings):
@@ -30,7 +30,7 @@ class Interface(Settings):
     adapter: str | None = None
     input_range: Range = "unit"
     output_range: Range | None = None
-    """Of the reconstruction, if not the input's."""
+    """The value range of the reconstruction, if it is not that of the input."""
     slot_module: str | None = None
     slots: str | None = None
     masks: str | None = None
@@ -40,13 +40,13 @@ class Interface(Settings):
 
 class CustomSettings(Interface):
     loss: str
-    """`function(output, images)`: one number, or a dict of terms to add."""
+    """The loss is a `function(output, images)` that returns one number, or a dict of terms to add."""
     decoder: str | None = None
-    """The path of the module that DPR tunes. With commas, of several."""
+    """The path of the module that DPR tunes, or several paths with commas between them."""
     weights: str | None = None
     """A checkpoint to start from."""
     weights_hash: str = ""
     source_hash: str = ""
     """The hashes of those weights and of the functions' code are filled in when the recipe is read."""
     independent_images: bool = False
-    """Whether no layer or loss mixes a batch's images, so that it may be split."""
+    """Whether no layer or loss mixes a batch's images, so that the batch may be split."""

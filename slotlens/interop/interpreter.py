@@ -72,7 +72,7 @@ class Interpreter:
         self._failure: SlotlensError | None = None
 
     def greet(self) -> None:
-        """Check its versions, and send it the worker's source."""
+        """Check the interpreter's versions, and send it the worker's source."""
         source = assemble("The worker of `slotlens extract --python`.", serve)
         # A script that wraps the interpreter may print first.
         line = next((each for each in self._answers if each.startswith(GREETING + b"{")), None)

@@ -31,7 +31,7 @@ TOO_LARGE_CURE = "Check the file, or save the model's state_dict() alone."
 
 
 class StandIn:
-    """Takes the place of a harmless object, and drops its contents."""
+    """A placeholder that is unpickled for a harmless object, and drops its contents."""
 
     def __init__(self, *arguments: Any) -> None:
         pass
@@ -50,7 +50,7 @@ class UntrustedError(SlotlensError):
 
 
 def read_checkpoint_file(path: Path, trust: bool = False) -> Any:
-    """What a torch or safetensors file holds, on the CPU. `trust` allows code in it to run."""
+    """Return what a torch or safetensors file holds, on the CPU. `trust` allows code in it to run."""
     try:
         with path.open("rb") as file:
             start = file.read(9)
@@ -107,7 +107,7 @@ def _read_safely(path: Path, is_archive: bool) -> Any:
 
 
 def _has_lost_state(value: Any, is_state: bool = False, depth: int = 0) -> bool:
-    """Whether a stand-in would reach a module's `set_extra_state`."""
+    """Return whether a stand-in would reach a module's `set_extra_state`."""
     if not isinstance(value, dict | list | tuple) or depth > DEEPEST:
         return is_state and isinstance(value, StandIn)
     items = value.items() if isinstance(value, dict) else enumerate(value if is_state else ())
@@ -119,7 +119,7 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 def _check_archive(path: Path) -> None:
-    """torch does not check the archive's checksums, and would load altered weights without a word."""
+    """Check the archive's size and checksums. torch does not, and would load altered weights without a word."""
     try:
         with zipfile.ZipFile(path) as archive:
             claimed = sum(member.file_size for member in archive.infolist())

@@ -12,7 +12,7 @@ CPU = torch.device("cpu")
 
 @contextmanager
 def global_seed(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """The generators of torch, NumPy and Python start from `seed`, and are afterwards as they were."""
+    """Seed the generators of torch, NumPy and Python inside the block, and restore them afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002 (what a user's model draws from)
     kind = {} if device.type in ("cpu", "cuda") else {"device_type": device.type}  # a keyword that torch 1 lacks
     accelerators = [] if device.type == "cpu" else [device.index or 0]

@@ -1,4 +1,4 @@
-"""What torch has only in later versions, for those from 1.10 on."""
+"""Stand-ins for newer features of torch, which work from torch 1.10 on."""
 
 import inspect
 import sys
@@ -47,7 +47,7 @@ def hook_with_keywords(module: nn.Module, hook: Callable[..., None]) -> Iterator
 
 @contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """An attribute has another value inside the block. One that was inherited is so again afterwards."""
+    """Give an attribute another value inside the block. An inherited attribute is inherited again afterwards."""
     before = vars(owner).get(name)
     setattr(owner, name, value)
     try:

@@ -16,7 +16,7 @@ STRETCH = 3
 
 
 def find_masks(tensors: Mapping[str, Tensor], slots: Tensor, images: Tensor) -> dict[str, Tensor]:
-    """The outputs that share each pixel out among the slots, each as (images, slots, rows, columns)."""
+    """Return the outputs that share each pixel out among the slots, each as (images, slots, rows, columns)."""
     found = {name: next(filter(_sums_to_one, _as_maps(each, slots, images)), None) for name, each in tensors.items()}
     return distinct({name: maps for name, maps in found.items() if maps is not None})
 
@@ -24,7 +24,7 @@ def find_masks(tensors: Mapping[str, Tensor], slots: Tensor, images: Tensor) -> 
 def find_masks_by_head(
     tensors: Mapping[str, Tensor], slots: Tensor, images: Tensor, iterations: int | None
 ) -> dict[str, Tensor]:
-    """As `find_masks`, for outputs with an axis of heads. An axis as long as the `iterations` may be theirs."""
+    """Find masks among outputs with an axis of heads. An axis as long as `iterations` may count those instead."""
     found = {}
     for name, tensor in tensors.items():
         layouts = [
@@ -39,7 +39,7 @@ def find_masks_by_head(
 
 
 def named_masks(tensors: Mapping[str, Tensor], name: str, slots: Tensor, images: Tensor) -> Tensor:
-    """(images, slots, rows, columns), summing to 1 over slots. An output with negative values is taken as logits.
+    """Return a named output as masks (images, slots, rows, columns) that sum to 1. Negative values are taken as logits.
 
     Heads are averaged.
     """
@@ -55,7 +55,7 @@ def named_masks(tensors: Mapping[str, Tensor], name: str, slots: Tensor, images:
 
 
 def unread_maps(tensors: Mapping[str, Tensor], slots: Tensor) -> dict[str, Tensor]:
-    """The outputs that have an axis of slots and hold shares, so that they may be masks in some other layout."""
+    """Return the outputs that have an axis of slots and values in [0, 1], and so may be masks in some other layout."""
     return {
         name: each
         for name, each in tensors.items()
@@ -69,7 +69,7 @@ def unread_maps(tensors: Mapping[str, Tensor], slots: Tensor) -> dict[str, Tenso
 
 
 def find_reconstructions(tensors: Mapping[str, Tensor], images: Tensor) -> dict[str, Tensor]:
-    """The outputs shaped like the images, other than the images themselves and the masks of three slots."""
+    """Return the outputs shaped like the images, other than the images themselves and the masks of three slots."""
     found = {name: _as_images(tensor, images) for name, tensor in tensors.items()}
     return distinct(
         {
@@ -91,7 +91,7 @@ def named_reconstruction(tensors: Mapping[str, Tensor], name: str, images: Tenso
 
 
 def only(candidates: Mapping[str, Tensor], what: str) -> str:
-    """The name of the one candidate, or NONE."""
+    """Return the name of the only candidate, or NONE if there is none. Several are refused."""
     if len(candidates) > 1:
         raise SlotlensError(
             f"Several outputs could be the {what}: {', '.join(candidates)}. Choose one with --{what} NAME, or go "
@@ -101,7 +101,7 @@ def only(candidates: Mapping[str, Tensor], what: str) -> str:
 
 
 def _layouts(tensor: Tensor, slots: Tensor, images: Tensor) -> list[Tensor]:
-    """Each way to read a tensor as (images, slots, rows, columns), with or without heads."""
+    """Return each way to read a tensor as (images, slots, rows, columns), with or without heads."""
     by_head = list(_as_heads(tensor, slots, images))
     # Each head shares a pixel out among the slots, or all heads do so together.
     fitting = [each for each in by_head if _sums_to_one(each.flatten(0, 1)) or _sums_to_one(each.flatten(1, 2))]
@@ -110,7 +110,7 @@ def _layouts(tensor: Tensor, slots: Tensor, images: Tensor) -> list[Tensor]:
 
 
 def _as_heads(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]:
-    """Each way to read a tensor as (images, heads, slots, rows, columns)."""
+    """Yield each way to read a tensor as (images, heads, slots, rows, columns)."""
     count, per_image = slots.shape[:2]
     if tensor.ndim < 4 or len(tensor) != count:
         return
@@ -127,7 +127,7 @@ def as_shares(maps: Tensor) -> Tensor:
 
 
 def _as_maps(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]:
-    """Each way to read a tensor as (images, slots, rows, columns): slots first or last, and a grid or a flat one."""
+    """Yield each way to read a tensor as (images, slots, rows, columns): slots first or last, on a grid or flat."""
     count, per_image = slots.shape[:2]
     if tensor.ndim > 1 and len(tensor) == count * per_image:
         tensor = tensor.unflatten(0, (count, per_image))
@@ -142,7 +142,7 @@ def _as_maps(tensor: Tensor, slots: Tensor, images: Tensor) -> Iterator[Tensor]:
 
 
 def grid_of(shape: torch.Size, images: Tensor) -> tuple[int, ...] | None:
-    """A flat axis is laid out in reading order, in the proportions of the images."""
+    """Return the rows and columns that a shape stands for, or None. A flat axis gets the proportions of the images."""
     if len(shape) == 2:
         return tuple(shape) if is_picture(shape[0], shape[1], images) else None
     rows = round(math.sqrt(shape[0] * images.shape[2] / images.shape[3]))
@@ -154,7 +154,7 @@ def grid_of(shape: torch.Size, images: Tensor) -> tuple[int, ...] | None:
 
 
 def is_picture(rows: int, columns: int, images: Tensor) -> bool:
-    """A model may stretch its images, above all to a square."""
+    """Return whether a grid can show the images. A model may stretch them, above all to a square."""
     return rows == columns or 1 / STRETCH < rows * images.shape[3] / (columns * images.shape[2]) < STRETCH
 
 
@@ -172,7 +172,7 @@ def _as_images(tensor: Tensor, images: Tensor) -> Tensor | None:
 
 
 def _sums_to_one(maps: Tensor) -> bool:
-    """NaN passes, to be reported as such and not as a lack of masks."""
+    """Return whether maps sum to 1 over slots. NaN passes, to be reported as such and not as a lack of masks."""
     return not (maps.min() < 0 or (maps.sum(dim=1) - 1).abs().max() > SUM_TOLERANCE)
 
 

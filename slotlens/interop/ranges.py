@@ -28,7 +28,7 @@ def to_unit(images: Tensor, source: Range) -> Tensor:
 
 
 def better_range(reconstruction: Tensor, images: Tensor, assumed: Range) -> Range | None:
-    """A range in which the reconstruction has under half the MSE, if there is one. It was read as `assumed`."""
+    """Return a range in which the reconstruction has under half the MSE that it has in `assumed`, if there is one."""
     raw = from_unit(reconstruction, assumed)
     errors = {each: (to_unit(raw, each) - images).square().mean().item() for each in RANGES}
     best = min(errors, key=errors.__getitem__)

@@ -31,35 +31,35 @@ KINDS = ("slots", "masks", "attention", "reconstruction")
 
 
 class Reading(NamedTuple):
-    """All that one call showed. Maps are on the model's own grids, and sum to 1 over slots."""
+    """The tensors read from one call of a model. Maps are on the model's own grids, and sum to 1 over slots."""
 
     slots: Tensor
-    """(images, slots, width)."""
+    """The final slots, (images, slots, width)."""
     update_gate: Tensor | None = None
-    """(images, slots, iterations, width)."""
+    """The GRU's update gates, (images, slots, iterations, width)."""
     masks: Tensor | None = None
-    """(images, slots, rows, columns)."""
+    """The decoder's masks, (images, slots, rows, columns)."""
     attention: Tensor | None = None
-    """(images, slots, rows, columns), from the last iteration."""
+    """The last iteration's attention, (images, slots, rows, columns)."""
     attention_by_iteration: Tensor | None = None
-    """(images, slots, iterations, rows, columns)."""
+    """Every iteration's attention, (images, slots, iterations, rows, columns)."""
     reconstruction: Tensor | None = None
-    """Shaped like the images, on the scale of [0, 1]."""
+    """The reconstruction is shaped like the images, on the scale of [0, 1]."""
 
 
 @dataclass
 class Reader:
-    """How a model is read. It holds only plain values, so that it can pass between processes and into a file."""
+    """The settings for reading a model's outputs. They are plain values, which can pass to a process or a file."""
 
     slot_module: str | None
     input_range: Range
     output_range: Range | None
     names: dict[str, Any]
-    """Which output is which of the `KINDS`. The first call settles those that are None, and the `SOFTMAX`."""
+    """The name of the output for each of the `KINDS`. The first call settles those that are None, and the `SOFTMAX`."""
     doubts: dict[str, str] = field(default_factory=dict)
     """Warnings on what could not be read, by the kind of output."""
     remarks: dict[str, str] = field(default_factory=dict)
-    """Where the slots came from, and how the other kinds were read."""
+    """Remarks on where the slots came from, and on how the other kinds of output were read."""
 
     def hooks(self, model: nn.Module, follows_on: bool) -> SlotHooks:
         # Without a GRU or a path to go by, the slots are looked for in the output.
@@ -68,7 +68,7 @@ class Reader:
         return SlotHooks(model, self.slot_module, self.names["slots"], searches_output, follows_on, True, watches)
 
     def read(self, hooks: SlotHooks, output: Any, images: Tensor, owner: str) -> Reading:
-        """`images` are those that the model got, and `owner` is the name of its class."""
+        """Read one call of the model. `images` are those that it got, and `owner` is the name of its class."""
         if hooks.ignores_output:
             has_slots = isinstance(output, Output) and output.slots is not None
             hooks.take(Output(slots=output.slots) if has_slots else output, owner)
@@ -132,7 +132,7 @@ class Reader:
         return to_unit(found, self.output_range or self.input_range)
 
     def summary(self, slots: Tensor, gates: Tensor | None) -> str:
-        """What was found where, for the user to check."""
+        """Say which output was taken for what, for the user to check."""
         steps = "no GRU" if gates is None else f"{gates.shape[2]} GRU steps"
         if "gates" in self.doubts:
             steps = "no gates"

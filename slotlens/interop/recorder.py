@@ -25,9 +25,9 @@ from slotlens.wording import in_python_words
 RECORDING_VERSION = 1
 RECORDING_MANIFEST = "recording.json"
 IMAGE, TRUE_MASK, LABEL = "image", "true_mask", "label."
-"""The names of the data's arrays in a batch's file. The model's have the names of the fields of `Reading`."""
+"""The names of the data's arrays in a batch's file. The model's arrays are named after the fields of `Reading`."""
 RANGE_SLACK = 0.1
-"""How far images may lie outside [0, 1], since bicubic resizing overshoots."""
+"""Images may lie this far outside [0, 1], since bicubic resizing overshoots."""
 
 
 def batch_file(folder: Path, number: int) -> Path:
@@ -35,14 +35,14 @@ def batch_file(folder: Path, number: int) -> Path:
 
 
 def hashed_bytes(values: np.ndarray) -> bytes:
-    """What a batch adds to its array's hash. Text goes in as such, since the width of its type varies by batch."""
+    """Return the bytes that a batch adds to its array's hash. Text goes in as text: its dtype varies by batch."""
     if values.dtype.kind in "US":
         return "".join(f"{row!a}," for row in values.tolist()).encode()
     return values.tobytes()
 
 
 class Recorder:
-    """Writes what a model computes to a new folder, batch by batch, for `slotlens import FOLDER`.
+    """A recorder writes what a model computes to a new folder, batch by batch, for `slotlens import FOLDER`.
 
     The keywords are the options of `slotlens extract` of the same names. The recording is whole once the `with` block
     has ended without an error.
@@ -184,7 +184,7 @@ class Recorder:
 
 
 def recorders_words(message: str) -> str:
-    """A message about the options of `extract`, for someone who calls a `Recorder`."""
+    """Reword a message about the options of `extract` for someone who calls a `Recorder`."""
     message = message.replace(RUN_ONCE, "call recorder.add after each call of the model, which must run it once")
     message = message.replace(HOW_TO_NAME, "with --slot-module").replace("--slots, or `slots=` in Python,", "--slots")
     if "adapter" in message:
@@ -202,7 +202,7 @@ def _in_recorders_words() -> Iterator[None]:
 
 
 def _as_pixels(images: Tensor, input_range: Range) -> np.ndarray:
-    """(images, height, width, channels) uint8."""
+    """Convert a model's input to (images, height, width, channels) uint8."""
     in_unit = {each: to_unit(images.float(), each) for each in RANGES}
     fitting = [name for name, each in in_unit.items() if -RANGE_SLACK <= each.min() <= each.max() <= 1 + RANGE_SLACK]
     if input_range not in fitting:
@@ -215,7 +215,7 @@ def _as_pixels(images: Tensor, input_range: Range) -> np.ndarray:
 
 
 def _as_rows_of_images(name: str, values: Any, images: int) -> np.ndarray:
-    """An array that needs no pickle, with a row an image."""
+    """Convert values to an array that has one row an image and needs no pickle."""
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()

@@ -24,7 +24,7 @@ def usage(path: Path) -> str:
 
 
 def write_recorder(path: Path, force: bool = False) -> None:
-    """An earlier recorder is replaced, and any other file only by `force`."""
+    """Write the recorder as one file. An earlier recorder is replaced, and any other file only with `force`."""
     if path.suffix != ".py" or not path.stem.isidentifier() or path.stem == "slotlens":
         raise SlotlensError(f"Python could not import the recorder from {path}. Give a name like slotlens_recorder.py.")
     if path.exists() and not force and not path.read_bytes().startswith(f'"""{TITLE}'.encode()):

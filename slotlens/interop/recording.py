@@ -1,4 +1,4 @@
-"""Slots and update gates from any module, by forward hooks."""
+"""Forward hooks record the slots and update gates of any module."""
 
 import warnings
 from collections.abc import Iterator
@@ -31,31 +31,31 @@ class Run(NamedTuple):
 
     slots: Tensor
     gates: Tensor | None
-    """None without a GRU, and where its rows could not be followed."""
+    """The update gates. They are None without a GRU, and where its rows could not be followed."""
     start: Tensor | None
-    """(rows, width): the GRU's first state."""
+    """The GRU's first state, (rows, width)."""
     output: Any = None
-    """All that it returned, if the hooks keep that."""
+    """All that the slot module returned, if the hooks keep that."""
     softmaxes: list[list[Softmax]] | None = None
     """The softmax calls of each iteration. Without a GRU, all are in one list."""
     orders: list[Tensor] | None = None
-    """For each iteration, (rows,): each slot's row in the GRU."""
+    """Each slot's row in the GRU, as one (rows,) tensor an iteration."""
 
 
 class Recording:
-    """What the slot module computed, over all of its calls in order, as float32 tensors on the CPU."""
+    """The slots and gates of all calls of the slot module, in order, as float32 tensors on the CPU."""
 
     def __init__(self, hooks: "SlotHooks") -> None:
         self._hooks = hooks
 
     @property
     def slots(self) -> Tensor:
-        """(images, slots, width): the slot module's output."""
+        """The slot module's output, (images, slots, width)."""
         return self._join([run.slots for run in self._hooks.runs])
 
     @property
     def update_gate(self) -> Tensor | None:
-        """(images, slots, iterations, width): the paper's z, the new candidate's share. None without a GRU."""
+        """The paper's z, the new candidate's share, as (images, slots, iterations, width). It is None without a GRU."""
         if not self._hooks.grus:
             return None
         gates = [run.gates for run in self._hooks.runs if run.gates is not None]
@@ -109,7 +109,7 @@ class SlotHooks:
         self.grus = grus_in(self._slot_module)
         self.runs: list[Run] = []
         self.calls: list[Call] = []
-        """Of GRUs, and of the layers after them, since the slot module last started or ended."""
+        """The calls of GRUs, and of the layers after them, since the slot module last started or ended."""
         self.was_training = False
         self._rows: set[int] = set()
         self._softmaxes: list[Softmax] = []
@@ -136,7 +136,7 @@ class SlotHooks:
             yield
 
     def repetition(self, runs: int, cure: str) -> SlotlensError:
-        """The refusal of several runs in one call of the model. `cure` is for frames and views."""
+        """Return the error for several runs of the slot module in one model call. `cure` is for frames and views."""
         said = f"{self.path} ran {runs} times in one call of the model"
         if not continues(*self.runs[-2:]):
             return SlotlensError(f"{said}, and not from its own last slots, as for frames or views. Then {cure}.")
@@ -200,7 +200,7 @@ class SlotHooks:
         self.calls, self._softmaxes = [], []
 
     def _find_slots(self, tensors: dict[str, Tensor], owner: str) -> tuple[str, Tensor]:
-        """The one tensor shaped like the GRU's state; among several, the one with a name that says so."""
+        """Find the one tensor shaped like the GRU's state or, among several, the one that is named like slots."""
         fitting = {
             name: tensor
             for name, tensor in tensors.items()
@@ -253,7 +253,7 @@ def record(model: nn.Module, module: str | None = None, slots: str | None = None
 
 
 def continues(earlier: Run, later: Run) -> bool:
-    """Whether the later run may have started from the earlier one's slots."""
+    """Return whether the later run may have started from the earlier one's slots."""
     if earlier.start is None or later.start is None:
         return True
     images = len(later.slots)
@@ -267,7 +267,7 @@ def _fits(slots: Tensor, call: Call) -> bool:
 
 
 def _in_backward_pass() -> bool:
-    """Activation checkpointing runs modules again there. torch has no public test, but takes a callback only then."""
+    """Detect the backward pass, where activation checkpointing reruns modules. Only there does torch take callbacks."""
     try:
         torch.autograd.Variable._execution_engine.queue_callback(lambda: None)
     except RuntimeError:

@@ -36,7 +36,7 @@ class RecordingFolder(BaseModel):
     options: dict[str, str]
     reader: dict[str, Any]
     batches: list[PositiveInt] = Field(min_length=1)
-    """The number of images in each."""
+    """The number of images in each batch."""
     shapes: dict[str, tuple[int, ...]]
     """For each array, the shape of one image's part."""
     hashes: dict[str, str]
@@ -81,7 +81,7 @@ class RecordingFolder(BaseModel):
         return digest({name: self.hashes.get(name) for name in self.data_arrays})
 
     def rows(self, name: str) -> Iterator[np.ndarray]:
-        """One array, an image at a time. Only one batch of it is in memory."""
+        """Yield one array, an image at a time. Only one batch of it is in memory."""
         hashed = hashlib.sha256()
         for number, count in enumerate(self.batches):
             file = batch_file(self.path, number)

@@ -37,7 +37,7 @@ def build_module(reference: str) -> nn.Module:
 
 
 def build_at_another_seed(reference: str) -> nn.Module:
-    """Whatever this module shares with one that was built from any run's seed is not drawn at random."""
+    """Build the module from a seed that no run uses. Weights that it shares with a run's module are not random."""
     with global_seed(2**32):
         return build_module(reference)
 
@@ -45,7 +45,7 @@ def build_at_another_seed(reference: str) -> nn.Module:
 def call_module(
     module: nn.Module, adapter: Callable[..., Any] | None, images: Tensor, input_range: Range, seed: int | None
 ) -> tuple[Tensor, Any]:
-    """The images as the module takes them, and its output. The `seed` decides the noise that it draws."""
+    """Return the images as the module takes them, and its output. The `seed` decides the noise that it draws."""
     dtype = next((each.dtype for each in module.parameters() if each.is_floating_point()), images.dtype)
     given = from_unit(images, input_range).to(dtype).contiguous()
     copy = given.clone()  # because some models change their input in place

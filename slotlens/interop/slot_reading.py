@@ -1,4 +1,4 @@
-"""The slots that go with a model's output, and their gates: from the right run, and in the output's order."""
+"""This module picks the slots and gates that go with a model's output: from the right run, in the output's order."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,13 +17,13 @@ RUN_ONCE = "give an --adapter that runs it once, on the images as they are, or t
 
 class SlotReading(NamedTuple):
     slots: Tensor
-    """(images, slots, width)."""
+    """The slots, (images, slots, width)."""
     gates: Tensor | None
-    """(images, slots, iterations, width). None without a GRU, and where its rows could not be followed."""
+    """The gates, (images, slots, iterations, width). They are None without a GRU, or if its rows were not followed."""
     inner: Any
     """All that the slot module returned."""
     order: Tensor | None
-    """(images * slots,): each slot's row in what the slot module returned, if that is known."""
+    """Each slot's row in what the slot module returned, (images * slots,), if that is known."""
 
 
 def read_slots(hooks: SlotHooks, output: Any, images: int, is_named: bool) -> SlotReading:
@@ -70,12 +70,12 @@ def read_slots(hooks: SlotHooks, output: Any, images: int, is_named: bool) -> Sl
 
 
 def in_order(values: Tensor, order: Tensor | None) -> Tensor:
-    """Values (images, slots, ...) with their rows in the `order`, if there is one."""
+    """Reorder the rows of values (images, slots, ...) by `order`, if there is one."""
     return values if order is None else values.flatten(0, 1)[order.to(values.device)].view(values.shape)
 
 
 def _orders_in(slots: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
-    """For each tensor that holds these slots, each within its own image, the order in which it does."""
+    """Return the order of the slots in each tensor that holds them all, each within its own image."""
     images, count = slots.shape[:2]
     alike = [each.detach().cpu() for each in tensors if each.shape == slots.shape and each.is_floating_point()]
     orders = [equal_rows(each.flatten(0, 1), slots.flatten(0, 1), images) for each in alike]

@@ -1,4 +1,4 @@
-"""The results of the softmax calls inside a module, which no hook sees.
+"""This module captures the results of softmax calls inside a model, which no hook sees.
 
 torch's softmax functions are wrapped while the module runs. torch's function modes would see more, but torch 1.10
 lacks them, and they switch off fast paths, which changes what a model computes.
@@ -32,7 +32,7 @@ class Softmax(NamedTuple):
     line: str
     """The file and line that called it."""
     time: int
-    """How many calls of GRUs and layers had been recorded before it."""
+    """The number of calls of GRUs and layers that had been recorded before this one."""
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def watch_softmax(module: nn.Module, seen: list[Softmax], clock: Callable[[], in
 def by_iteration(
     softmaxes: Sequence[Softmax], calls: Sequence[Call], iterations: Sequence[Iteration]
 ) -> list[list[Softmax]]:
-    """For each iteration, the softmax calls between its GRU call and the one before."""
+    """Return, for each iteration, the softmax calls between its GRU call and the one before."""
     grus = [place for place, call in enumerate(calls) if call.gate is not None]
     previous = dict(zip(grus, [-1, *grus]))
     return [[each for each in softmaxes if previous[own.place] < each.time <= own.place] for own in iterations]

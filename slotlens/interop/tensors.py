@@ -11,7 +11,8 @@ from torch import Tensor
 
 
 def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
-    """
+    """Yield each tensor inside nested containers, with its dotted name.
+
     >>> [name for name, _ in named_tensors({"a": (1, torch.ones(1))}, "output")]
     ['output.a.1']
     """
@@ -32,7 +33,7 @@ def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
 
 
 def distinct(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Of equal tensors, the first."""
+    """Drop each tensor that equals an earlier one."""
     kept: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
         if not any(same(tensor, other) for other in kept.values()):
@@ -45,12 +46,12 @@ def same(first: Tensor, second: Tensor) -> bool:
 
 
 def as_rows(tensor: Tensor) -> Tensor:
-    """(rows, width): a copy, since the model may go on to change the tensor in place."""
+    """Return a copy of shape (rows, width), since the model may go on to change the tensor in place."""
     return tensor.detach().reshape(-1, tensor.shape[-1]).clone()
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
-    """The tensor's bytes, as a flat array. NumPy lacks some of torch's short types, such as bfloat16."""
+    """Return the tensor's bytes, as a flat array. NumPy lacks some of torch's short types, such as bfloat16."""
     flat = tensor.detach().cpu().flatten().contiguous()
     return flat.view({1: torch.uint8, 2: torch.int16}.get(flat.element_size(), flat.dtype)).numpy()
 
@@ -60,5 +61,5 @@ def with_shapes(tensors: Mapping[str, Tensor]) -> str:
 
 
 def by_name(tensors: Mapping[str, Tensor], name: str) -> Tensor | None:
-    """The leading `output.` may be left out."""
+    """Look a tensor up by its name, whose leading `output.` may be left out."""
     return tensors.get(name, tensors.get(f"output.{name}"))

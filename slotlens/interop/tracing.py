@@ -1,4 +1,4 @@
-"""Which GRU calls, and which of their rows, led to each slot.
+"""This module traces which GRU calls, and which of their rows, led to each slot.
 
 A GRU sees a flat list of rows, in any order, and other layers may follow it. So each row is followed by its values,
 from the GRU's output to the next call's state, and at last to the slots. Nothing is run a second time.
@@ -25,22 +25,22 @@ class Call(NamedTuple):
     """A GRU's state, or a layer's input."""
     after: Tensor
     gate: Tensor | None = None
-    """None unless it is a GRU."""
+    """The update gate, which is None unless the layer is a GRU."""
     keeps_rows: bool = False
     """Whether each row of `after` is known to come from the same row of `before`."""
 
 
 class Iteration(NamedTuple):
     place: int
-    """The place of its GRU call among the calls."""
+    """The index of the iteration's GRU call among the calls."""
     order: Tensor
-    """(images * slots,): each final slot's row in that call."""
+    """Each final slot's row in that call, (images * slots,)."""
     gate: Tensor
-    """(images * slots, width), in the order of the final slots."""
+    """The update gate, (images * slots, width), in the order of the final slots."""
 
 
 def iterations_of(slots: Tensor, calls: Sequence[Call]) -> list[Iteration] | None:
-    """The iterations that gave slots (images, slots, width), first to last, or None where the trail is lost.
+    """Return the iterations that gave slots (images, slots, width), first to last, or None if they cannot be traced.
 
     The iterations are the chain of GRU calls that ends in the slots. A call that the chain passes by is none.
     """
@@ -67,7 +67,7 @@ def iterations_of(slots: Tensor, calls: Sequence[Call]) -> list[Iteration] | Non
 
 
 def follow(source: Tensor, calls: Sequence[Call], target: Tensor, images: int, exactly: bool) -> Tensor | None:
-    """(rows,): for each row of `target`, the row of `source` that it came from by way of `calls`; or None."""
+    """Return the row of `source` from which each row of `target` came by way of `calls`, as (rows,), or None."""
     layers = [call for call in calls if call.gate is None and len(call.after) == len(source)]
     known = [(source, torch.arange(len(source), device=source.device))]
 
@@ -99,7 +99,7 @@ def follow(source: Tensor, calls: Sequence[Call], target: Tensor, images: int, e
 
 
 def equal_rows(rows: Tensor, source: Tensor, images: int) -> Tensor | None:
-    """(rows,): the row of `source` that each row equals up to rounding; or None. A dropped, all-zero row fits any."""
+    """Return the row of `source` that each row equals up to rounding, (rows,), or None. An all-zero row fits any."""
     rounding = max(1e-5, 2 * torch.finfo(rows.dtype).eps, 2 * torch.finfo(source.dtype).eps)
     rows, source, kept = rows.float(), source.float(), rows.ne(0).any(dim=1)
     tolerance = rounding * source.abs().max()
@@ -113,7 +113,7 @@ def equal_rows(rows: Tensor, source: Tensor, images: int) -> Tensor | None:
 
 
 def similar_rows(rows: Tensor, source: Tensor, images: int) -> tuple[float, Tensor]:
-    """The best order and its correlation, for rows that were changed outside any layer, as by a scale.
+    """Return the best order's correlation and that order, for rows that were changed outside any layer, as by a scale.
 
     The correlation is given as 0 unless no two rows would fit better swapped: (x_i - x_j) . (s_i - s_j) >= 0.
     """
@@ -133,7 +133,7 @@ def similar_rows(rows: Tensor, source: Tensor, images: int) -> tuple[float, Tens
 
 
 def _orders(rows: Tensor, source: Tensor, images: int) -> Iterator[Tensor]:
-    """The same order; (slots, images) to (images, slots), and back; and each row's nearest."""
+    """Yield candidate row orders: unchanged; (slots, images) to (images, slots), and back; and each row's nearest."""
     same = torch.arange(len(rows), device=rows.device)
     yield from (same, same.view(-1, images).T.flatten(), same.view(images, -1).T.flatten())
     mode = "donot_use_mm_for_euclid_dist"

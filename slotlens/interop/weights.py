@@ -18,23 +18,23 @@ TOP = "."
 USUAL_PLACES = ("state_dict", "model_state_dict", "model", "weights", TOP)
 WRAPPERS = ("module.", "model.", "_orig_mod.")
 INNER_WRAPPERS = ("module", "_orig_mod")
-"""What DataParallel and torch.compile put into the keys of a part that they wrap."""
+"""DataParallel and torch.compile put these names into the keys of a part that they wrap."""
 DEEPEST = 3
 SHOWN_KEYS = 4
 SAME_MODULE = "Build the module that was saved, with the settings it was trained with."
 
 
 class Loaded(NamedTuple):
-    """What came of loading a checkpoint into a new module."""
+    """The outcome of loading a checkpoint into a new module."""
 
     remarks: list[str]
     """A sentence on each kind of weight that was not loaded."""
     has_changed: bool
-    """False if the module was built with these weights, so that it cannot serve as an untrained control."""
+    """Whether loading changed the weights. If not, a newly built module cannot serve as an untrained control."""
 
 
 def weight_tables(content: Any) -> dict[str, Weights]:
-    """Every state dict in a checkpoint, by its dotted place."""
+    """Return every state dict in a checkpoint, by its dotted key."""
     return dict(_tables(content, ()))
 
 
@@ -43,7 +43,7 @@ def likely_places(places: Collection[str]) -> list[str]:
 
 
 def choose_weights(content: Any, place: str | None, source: str) -> tuple[str, Weights]:
-    """The state dict at `place`, or the only one, or the only one in a usual place."""
+    """Return the state dict at the key `place`, or the only one, or the only one under a usual key; and its key."""
     tables = weight_tables(content)
     if not tables:
         holds = f"the keys {_some(list(map(str, content)))}" if isinstance(content, Mapping) else type(content).__name__
@@ -64,7 +64,7 @@ def choose_weights(content: Any, place: str | None, source: str) -> tuple[str, W
 
 
 def load_strictly(module: nn.Module, weights: Weights, source: str) -> None:
-    """Every weight must find its place and fill it. Only the wrappers in the keys may differ."""
+    """Load weights that must match the module's exactly. Only the wrappers in the keys may differ."""
     missing, unexpected = _load(module, weights, source)
     if missing or unexpected:
         raise _mismatch(module, source, missing, unexpected, SAME_MODULE)
@@ -113,7 +113,7 @@ def load_weights(
 def load_trained(
     module: nn.Module, weights: Weights, source: str, place: str, rebuild: Callable[[], nn.Module]
 ) -> Loaded:
-    """As `load_weights`, and find out whether that changed the module."""
+    """Load as `load_weights` does, and find out whether that changed the module."""
     fresh = None if any(map(is_lazy, module.parameters())) else weights_digest(module.state_dict())
     remarks = load_weights(module, weights, source, place, rebuild)
     return Loaded(remarks, fresh != weights_digest(module.state_dict()))
@@ -152,7 +152,7 @@ def _mismatch(module: nn.Module, source: str, missing: list[str], unexpected: li
 
 
 def _frozen_keys(module: nn.Module) -> set[str]:
-    """The parameters that take no gradient, and the buffers of parts that have only such parameters."""
+    """Return the keys of the parameters that take no gradient, and of the buffers of parts that have only those."""
     keys = {
         name
         for name, each in module.state_dict(keep_vars=True).items()
@@ -166,7 +166,7 @@ def _frozen_keys(module: nn.Module) -> set[str]:
 
 
 def _is_a_lost_layer(module: nn.Module, key: str) -> bool:
-    """Whether a key shows that the module was built smaller: with fewer layers in a list, or without a bias."""
+    """Return whether a key shows that the module was built smaller: with fewer layers in a list, or without a bias."""
     for name in key.split("."):
         if not isinstance(child := getattr(module, name, None), nn.Module):
             return name.isdigit() or name in module._parameters or name in module._buffers
@@ -188,7 +188,7 @@ def _tables(value: Any, place: tuple[str, ...]) -> Iterator[tuple[str, Weights]]
 
 
 def _renamings(weights: Weights, expected: Collection[str]) -> Iterator[Weights]:
-    """With the file's wrappers taken off its keys, and the module's own put on. The least change comes first."""
+    """Yield the weights with the file's wrapper prefixes swapped for the module's. The least change comes first."""
     yield weights
     changes = list(product(_wrappers(weights), _wrappers(expected)))
     for places in ({}, {_unwrapped(key): key for key in expected}):

@@ -1,4 +1,4 @@
-"""The other side of `extract --python`: it builds, loads and runs a user's module when slotlens asks."""
+"""The worker of `extract --python` builds, loads and runs a user's module in their interpreter, when slotlens asks."""
 
 import importlib
 import inspect
@@ -42,7 +42,7 @@ class Worker:
         return {"python": platform.python_version(), "torch": str(torch.__version__), "device": self._device.type}
 
     def unpickle(self, path: str) -> dict[str, Weights]:
-        """The state dicts of a file that the user trusts, by their places."""
+        """Return the state dicts of a file that the user trusts, by their keys."""
         # From torch 2.6 on, the default is the weights-only reader, whose keyword torch 1.10 lacks.
         options: Any = {"weights_only": False} if "weights_only" in inspect.signature(torch.load).parameters else {}
         with users_code(f"Unpickling {path}", "Install what it needs there, or save its state_dict() alone."):
@@ -58,14 +58,14 @@ class Worker:
         return load_trained(self._modules[number], weights, source, place, partial(build_at_another_seed, self._build))
 
     def identify(self, number: int) -> tuple[str, str]:
-        """The name of the module's class, and the hash of its weights."""
+        """Return the name of the module's class, and the hash of its weights."""
         return class_name(self._modules[number]), weights_digest(self._modules[number].state_dict())
 
     def hash_code(self) -> str:
         return hash_imported_files(self._build)
 
     def run(self, number: int, reader: dict[str, Any], images: Tensor, seed: int | None) -> Any:
-        """The reading, and the reader with what it has found out."""
+        """Run the module once, and return the `Reading` and the updated fields of the reader."""
         module, own = self._modules[number], Reader(**reader)
         module.to(self._device).eval()
         # Products in full float32, as in slotlens's own process. torch 1.10 uses TF32 unless it is told not to.
@@ -86,7 +86,7 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
     _stand_in_for_slotlens()
 
     def listen() -> None:
-        """A thread of its own notices that slotlens has been killed, even while the model hangs."""
+        """Queue the requests. This runs in a thread, to notice that slotlens was killed even while the model hangs."""
         try:
             while (request := receive(requests, worker.kept.__getitem__)) is not None:
                 waiting.put(request)
@@ -110,7 +110,7 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
 
 
 def _stand_in_for_slotlens() -> None:
-    """The user's code may say `slotlens.Output`, and must get the class that is known here."""
+    """Make `slotlens` importable: the user's code may name `slotlens.Output`, and must get the class known here."""
     try:
         package = importlib.import_module("slotlens")
     except Exception:  # it is absent, or within reach of a Python that is too old for it

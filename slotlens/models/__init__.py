@@ -1,1 +1,1 @@
-"""Encoders, slot starts, slot modules and decoders, and the autoencoder built from them."""
+"""Encoders, slot initialisers, slot modules and decoders, and the autoencoders built from them."""

@@ -12,7 +12,7 @@ from slotlens.models.slot_attention import SlotAttention
 
 
 class SlotAutoencoder(Autoencoder):
-    """Encoder, start, slot module and decoder. Autocast reaches only the encoder and the decoder's layers."""
+    """An encoder, initial slots, Slot Attention and a decoder. Autocast reaches only the encoder and decoder layers."""
 
     def __init__(
         self,

@@ -17,15 +17,15 @@ from slotlens.sources import source_digest
 
 class BackboneSettings(Settings):
     name: str = "google/vit-base-patch16-224"
-    """On the Hugging Face hub, or a folder."""
+    """The backbone's name on the Hugging Face hub, or its folder."""
     normalise: bool = True
-    """With the backbone's own mean and deviation. Otherwise it gets pixels in [0, 1]."""
+    """Whether to normalise images by the backbone's own mean and deviation. Otherwise it gets pixels in [0, 1]."""
     fingerprint: str = ""
-    """Of its weights, found when the recipe is loaded."""
+    """The hash of the backbone's weights, filled in when the recipe is loaded."""
 
     @property
     def title(self) -> str:
-        """For reports, which hold no path."""
+        """The backbone's name in reports, which hold no absolute path."""
         return Path(self.name).name if Path(self.name).is_absolute() else self.name
 
     def identity(self) -> list[str | bool]:
@@ -33,7 +33,7 @@ class BackboneSettings(Settings):
 
 
 class Backbone:
-    """Not a module, so that its weights stay out of the models that hold it. It follows the images' device."""
+    """A frozen ViT that follows the images' device. It is no module, so its weights stay out of models that hold it."""
 
     def __init__(self, settings: BackboneSettings, size: int, cached: bool = True) -> None:
         self._vit, self.fingerprint = load_vit(settings.name, size, settings.normalise)
@@ -53,18 +53,18 @@ class Backbone:
 
     @torch.no_grad()
     def tokens(self, images: Tensor) -> Tensor:
-        """(images, tokens, width) before the final norm, from images (images, 3, size, size) in [0, 1]."""
+        """Map images (images, 3, size, size) in [0, 1] to tokens (images, tokens, width), before the final norm."""
         vit, device = self.on(images.device), images.device.type
         # A card would wait for the disk, and for the copy of each batch that is hashed.
         return self._cache(device).get(images, vit.tokens) if self._cached and device != "cuda" else vit.tokens(images)
 
     def patches(self, images: Tensor, normed: bool = True) -> Tensor:
-        """(images, patches, width), after the final norm or before it."""
+        """Return the patch tokens, (images, patches, width), after the final norm or before it."""
         patches = self.tokens(images)[:, -self.patch_count :]
         return self.on(images.device).norm(patches) if normed else patches
 
     def class_token(self, images: Tensor) -> Tensor:
-        """(images, width), after the final norm."""
+        """Return the class token, (images, width), after the final norm."""
         return self.on(images.device).norm(self.tokens(images)[:, 0])
 
     def _cache(self, device: str) -> FeatureCache:

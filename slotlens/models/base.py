@@ -1,4 +1,4 @@
-"""What training and extraction need of a model, and the shape that slotlens's own models share."""
+"""The interface that training and extraction need of a model, and the base class of slotlens's own models."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -16,54 +16,54 @@ from slotlens.models.updates import plugin_cell
 
 class Grouping(NamedTuple):
     slots: Tensor
-    """(images, slots, width)."""
+    """The slots, (images, slots, width)."""
     attention: Tensor | None = None
-    """(images, slots, positions), from the last iteration; sums to 1 over slots."""
+    """The last iteration's attention, (images, slots, positions), which sums to 1 over slots."""
     logits: Tensor | None = None
     """The attention before its softmax."""
 
 
 class Decoded(NamedTuple):
     reconstruction: Tensor | None
-    """(images, 3, height, width), on the scale of [0, 1] and not clipped."""
+    """The reconstruction, (images, 3, height, width), on the scale of [0, 1] and not clipped."""
     masks: Tensor | None = None
-    """(images, slots, rows, columns), perhaps coarser than the image; sums to 1 over slots."""
+    """The soft masks, (images, slots, rows, columns), sum to 1 over slots. They may be coarser than the image."""
     logits: Tensor | None = None
     """The masks before their softmax."""
     features: Tensor | None = None
-    """(images, patches, channels), from a decoder of features."""
+    """The predicted features, (images, patches, channels), if the decoder reconstructs features."""
 
     @property
     def output(self) -> Tensor:
-        """What the model learns to reconstruct."""
+        """The output that the model is trained on: its reconstruction, or else its predicted features."""
         output = self.features if self.reconstruction is None else self.reconstruction
         assert output is not None
         return output
 
 
 class StepOutput(NamedTuple):
-    """One training pass."""
+    """The losses and outputs of one forward pass in training."""
 
     losses: dict[str, Tensor]
-    """The model's own terms, each a mean over images."""
+    """The model's own loss terms, each a mean over images."""
     decoded: Decoded
     grouping: Grouping | None = None
-    """Its slots are those that the decoder got."""
+    """The slots that the decoder got, with their attention."""
 
 
 class Observation(NamedTuple):
-    """All that one pass shows."""
+    """The outputs of one forward pass, with the update gates."""
 
     grouping: Grouping
     decoded: Decoded
     update_gate: Tensor | None
-    """(images, slots, iterations, width): the paper's z."""
+    """The paper's z, (images, slots, iterations, width)."""
     attention_by_iteration: Tensor | None = None
-    """(images, slots, iterations, rows, columns), on the grid of a user's module; sums to 1 over slots."""
+    """The attention of a user's module on its own grid, (images, slots, iterations, rows, columns), summing to 1."""
 
 
 class Model(nn.Module, ABC):
-    """Images are (images, 3, height, width) in [0, 1]; noise is standard normal, (images, *noise_shape).
+    """A model takes images (images, 3, height, width) in [0, 1], and standard normal noise (images, *noise_shape).
 
     A model draws nothing that the noise does not decide.
     """
@@ -71,7 +71,7 @@ class Model(nn.Module, ABC):
     noise_shape: tuple[int, ...]
     channels_last = True
     input_range: Range | None = None
-    """The range that a user's module takes. None for slotlens's own models."""
+    """The value range of the images that a user's module takes. It is None for slotlens's own models."""
     slot_module_path: str | None = None
     """The path of the slot module in `network`, where its GRU does not show it."""
 
@@ -87,7 +87,7 @@ class Model(nn.Module, ABC):
 
     @property
     def slots_output(self) -> str | None:
-        """Which of the slot module's outputs holds the slots, if that was stated."""
+        """The name of the slot module's output that holds the slots, if that was stated."""
         return None
 
     @property
@@ -97,22 +97,22 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Grouping, Decoded]:
-        """The representation, and what the decoder makes of it."""
+        """Return the slots, and what the decoder makes of them."""
 
     @abstractmethod
     def training_step(self, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
-        """`progress` is the share of the first task that has been trained."""
+        """Compute the losses of a batch. `progress` is the share of the first task that has been trained."""
 
     @abstractmethod
     def redraw(self, other: Self, images: Tensor, noise: Tensor, slots: Tensor | None = None) -> Decoded:
-        """This model's slots through the decoder of `other`. Passing the `slots` may save computing them."""
+        """Decode this model's slots with the decoder of `other`. Passing the `slots` may save computing them."""
 
     @abstractmethod
     def decoders(self) -> list[nn.Module]:
-        """The modules that come after the slots."""
+        """Return the modules that come after the slots."""
 
     def observe(self, images: Tensor, noise: Tensor | None = None) -> Observation:
-        """One forward pass, with the update gates if there is a GRU, or a plug-in's rule that returns them."""
+        """Run one forward pass, and keep the update gates if there is a GRU, or a plug-in's rule that returns them."""
         if cell := plugin_cell(self):
             with cell.keeping_gates() as gates:
                 grouping, decoded = self(images, noise)
@@ -134,11 +134,11 @@ class Model(nn.Module, ABC):
         """An untrained module's outputs can look alike, so it takes over which is which from the trained one."""
 
     def range_doubt(self, reconstruction: Tensor, images: Tensor) -> str | None:
-        """Why the reconstruction may not be in the range that was assumed for it."""
+        """Return the reason why the reconstruction may not be in the range that was assumed for it, if there is one."""
         return None
 
     def readouts(self, slots: Tensor) -> dict[str, Tensor]:
-        """What else it makes of slots (images, slots, width), for `extract` to store. Each has a row an image."""
+        """Return further outputs of slots (images, slots, width), for `extract` to store. Each has a row an image."""
         return {}
 
 
@@ -162,7 +162,7 @@ class Autoencoder(Model):
         return self.training_step_from(self.encoder(images), images, noise, progress)
 
     def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
-        """`training_step`, given the encoder's output."""
+        """Do a `training_step`, given the encoder's output."""
         return self.reconstruct(self.group(features, noise), images)
 
     def reconstruct(self, grouping: Grouping, images: Tensor) -> StepOutput:
@@ -180,18 +180,18 @@ class Autoencoder(Model):
         return mix(*self.draw(slots))
 
     def draw(self, slots: Tensor) -> tuple[Tensor, Tensor]:
-        """Each slot's colours in [-1, 1], (images, slots, 3, height, width), and mask logits, with 1 for the 3."""
+        """Return each slot's colours in [-1, 1], (images, slots, 3, height, width), and one-channel mask logits."""
         outputs = self.decoder(slots.flatten(0, 1)).to(slots.dtype).contiguous().unflatten(0, slots.shape[:2])
         colours, logits = outputs.split([3, 1], dim=2)
         return colours, logits
 
 
 def mix(colours: Tensor, logits: Tensor) -> Decoded:
-    """reconstruction = sum over slots of softmax(mask logit) * colour."""
+    """Combine the slots' images: reconstruction = sum over slots of softmax(mask logit) * colour."""
     masks = logits.softmax(dim=1)
     return Decoded(((masks * colours).sum(dim=1) + 1) / 2, masks.squeeze(2), logits.squeeze(2))
 
 
 def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
-    """Soft masks (images, slots, rows, columns) at another size."""
+    """Resize soft masks (images, slots, rows, columns) bilinearly."""
     return maps if maps.shape[2:] == tuple(size) else F.interpolate(maps, size=tuple(size), mode="bilinear")

@@ -18,15 +18,15 @@ UPDATE = ("update", "update_settings")
 
 class ModelKind(NamedTuple):
     build: Callable[[Parts, int, int | None], Autoencoder]
-    """From the parts, the image size, and how many last iterations to differentiate."""
+    """This builds the model from its parts' settings, the image size, and how many last iterations to differentiate."""
     tables: tuple[str, ...] = COMMON
-    """The parts that it reads."""
+    """The keys under `[model]` that the model reads."""
     has: tuple[str, ...] = ("iterations", "attention", "masks")
-    """What training aids can act on."""
+    """The parts of the model that training aids can act on."""
 
 
 def _bo_qsa(parts: Parts, image_size: int, tracked_iterations: int | None) -> Autoencoder:
-    """Learned queries, their fading noise, and a gradient through the last iteration alone."""
+    """Build BO-QSA: learned queries, their fading noise, and a gradient through the last iteration alone."""
     return SlotAutoencoder(parts, image_size, 1, queries=True, fade=parts.bo_qsa.fade)
 
 

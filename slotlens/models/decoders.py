@@ -19,13 +19,13 @@ class DecoderSettings(Settings):
     kind: Literal["conv", "upsampling", "patch", "residual"] = "conv"
     channels: int = Field(default=32, gt=0, le=1024)
     layers: int = Field(default=3, gt=0, le=32)
-    """Layers followed by a ReLU, the one that takes the broadcast slot included. For `residual`, blocks a stage."""
+    """The number of layers followed by a ReLU, the first included. For `residual`, it counts the blocks of a stage."""
     he_initialisation: bool = False
-    """For all layers but the last, whose small outputs keep the first masks even."""
+    """Whether to He-initialise all layers but the last, whose small outputs keep the first masks even."""
 
     @property
     def size_multiple(self) -> int:
-        """What the side of an image must be a multiple of."""
+        """The number of which an image's side must be a multiple."""
         return {"conv": 1, "upsampling": 2 ** (self.layers - 1), "patch": PatchDecoder.GRID, "residual": 4}[self.kind]
 
 
@@ -143,7 +143,7 @@ class ResidualDecoder(nn.Module):
 
 
 def _as_maps(cells: Tensor, side: int) -> Tensor:
-    """(n, side * side, channels) as channels-last (n, channels, side, side)."""
+    """Reshape (n, side * side, channels) to channels-last (n, channels, side, side)."""
     return cells.unflatten(1, (side, side)).permute(0, 3, 1, 2)
 
 

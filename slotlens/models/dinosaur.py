@@ -15,7 +15,7 @@ from slotlens.models.slot_attention import SlotAttention
 
 
 class Dinosaur(Autoencoder):
-    """Its masks are on the grid of patches. The features are the last block's, before the ViT's final norm."""
+    """DINOSAUR's masks are on the grid of patches. Its features are the last block's, before the ViT's final norm."""
 
     channels_last = False
 

@@ -1,4 +1,4 @@
-"""Images to a set of feature vectors."""
+"""An encoder turns an image into a set of feature vectors."""
 
 from typing import Literal
 
@@ -15,7 +15,7 @@ class EncoderSettings(Settings):
     layers: int = Field(default=4, gt=0, le=32)
     kernel: int = Field(default=5, gt=0, le=15)
     stride: Literal[1, 2, 4] = 1
-    """Of the first convolution."""
+    """Only the first convolution has this stride."""
     position: Literal["ramps", "fourier"] = "ramps"
     head: Literal["group-norm", "mlp"] = "group-norm"
     features: int = Field(default=32, gt=0, le=2048)
@@ -63,7 +63,7 @@ class ConvEncoder(nn.Module):
             initialise_he(self)
 
     def forward(self, images: Tensor) -> Tensor:
-        """(images, 3, height, width) in [0, 1] to (images, positions, features)."""
+        """Map images (images, 3, height, width) in [0, 1] to features (images, positions, features)."""
         maps = self.convolutions(2 * images - 1)
         return self.head(maps.permute(0, 2, 3, 1).flatten(1, 2) + self.position(self.position_code))
 

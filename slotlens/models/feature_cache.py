@@ -28,7 +28,7 @@ def cache_home() -> Path:
 
 
 def _checksum(content: bytes) -> bytes:
-    """It follows the array in its file, so that damaged features are computed again."""
+    """Return the checksum that follows the array in its file, so that damaged features are computed again."""
     return zlib.crc32(content).to_bytes(4)
 
 
@@ -38,7 +38,7 @@ class FeatureCache:
         self.folder, self._shape = cache_home() / key, shape
 
     def get(self, images: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
-        """(images, *shape) float32. Only those that are not on disk are computed."""
+        """Return the images' features, (images, *shape) float32. Only those that are not on disk are computed."""
         names = [hashlib.sha256(each.tobytes()).hexdigest()[:32] for each in images.detach().cpu().numpy()]
         files = [self.folder / name[:2] / f"{name[2:]}.npy" for name in names]
         found = {file: self._read(file) for file in files}
@@ -71,7 +71,7 @@ class FeatureCache:
 
     @cached_property
     def _room(self) -> float:
-        """Bytes."""
+        """The number of bytes that the cache may still take."""
         try:
             limit = float(os.environ.get("SLOTLENS_CACHE_GB") or DEFAULT_GIGABYTES) * 1e9
         except ValueError:

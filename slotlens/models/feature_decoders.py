@@ -18,7 +18,7 @@ class DinosaurSettings(Settings):
     decoder: Literal["transformer", "mlp"] = "transformer"
     blocks: int = Field(default=4, gt=0, le=32)
     heads: int = Field(default=8, gt=0, le=64)
-    """Of the transformer, which is as wide as the features."""
+    """The number of heads of the transformer, which is as wide as the features."""
     mlp_layers: int = Field(default=3, gt=0, le=16)
     mlp_width: int = Field(default=2048, gt=0, le=16384)
 
@@ -46,7 +46,7 @@ class MlpDecoder(nn.Module):
 
 
 class TransformerDecoder(nn.Module):
-    """Predicts each patch from the slots and from the true patches before it, in reading order.
+    """This decoder predicts each patch from the slots and from the true patches before it, in reading order.
 
     The masks are the last block's attention to the slots, averaged over its heads.
     """
@@ -71,7 +71,7 @@ class TransformerDecoder(nn.Module):
 
 
 class _Block(nn.Module):
-    """torch's decoder layer with `norm_first` and no dropout, which does not give out its attention."""
+    """A decoder layer like torch's with `norm_first` and no dropout. Unlike torch's, it returns its attention."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ class _Block(nn.Module):
         self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width))
 
     def forward(self, tokens: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Also the attention to the slots, (images, patches, slots)."""
+        """Return the new tokens and their attention to the slots, (images, patches, slots)."""
         normed, count = self.norms[0](tokens), tokens.shape[1]
         later = torch.ones(count, count, dtype=torch.bool, device=tokens.device).triu(1)
         tokens = (

@@ -22,7 +22,7 @@ from slotlens.user_code import hash_files, load_function, users_code
 
 
 def source_hash(build: str, *others: str | None, built: nn.Module | None = None) -> str:
-    """A hash of the functions' source, and of that of the layers, which a registry may choose without an import."""
+    """Hash the source of the functions, and that of the layers, which a registry may choose without an import."""
     references = [build, *filter(None, others)]
 
     def modules_of_layers() -> set[str]:
@@ -53,7 +53,7 @@ class RunningModel(ObservedModel):
 
     @abstractmethod
     def code_hash(self) -> str:
-        """A hash of the source of the user's functions and layers."""
+        """Return a hash of the source of the user's functions and layers."""
 
     @abstractmethod
     def run(self, images: Tensor, seed: int | None) -> Reading:
@@ -112,7 +112,7 @@ class ForeignModel(RunningModel):
         return StepOutput(losses, Decoded(self.reader.reconstruction(output, given)))
 
     def redraw(self, other: Self, images: Tensor, noise: Tensor, slots: Tensor | None = None) -> Decoded:
-        """Runs the whole module again with the same noise, since only its owner knows how to call the decoder."""
+        """Run the whole module again with the same noise, since only its owner knows how to call the decoder."""
         with self._borrowing(other):
             return self.observe(images, noise).decoded
 
@@ -137,7 +137,7 @@ class ForeignModel(RunningModel):
 
     @contextmanager
     def _borrowing(self, other: Self) -> Iterator[None]:
-        """The other model's decoder in place of this one's."""
+        """Use the other model's decoder in place of this one's, inside the block."""
         own = self.decoders()
         try:
             for path, decoder in zip(self._decoder_paths, other.decoders(), strict=True):

@@ -1,4 +1,4 @@
-"""What the variational models share."""
+"""The Gaussian sampling and loss terms that the variational models share."""
 
 from torch import Tensor
 
@@ -8,12 +8,12 @@ def sample(mean: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
 
 
 def prior_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
-    """KL(N(mean, variance) || N(0, 1)), summed over an image's latents (images, slots, width) and averaged."""
+    """Return KL(N(mean, variance) || N(0, 1)) of latents (images, slots, width), summed in each image and averaged."""
     return (mean.square() + log_variance.exp() - 1 - log_variance).sum(dim=(1, 2)).mean() / 2
 
 
 def mse_scale(sigma: float, images: Tensor) -> float:
-    """The factor that turns a Gaussian negative log-likelihood into an MSE, up to a constant.
+    """Return the factor that turns a Gaussian negative log-likelihood into an MSE, up to a constant.
 
     With it, gradient clipping, aids and regularisers weigh about the same for every model.
     """

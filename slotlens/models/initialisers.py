@@ -1,4 +1,4 @@
-"""Where the slots start."""
+"""These modules give the slots their initial values."""
 
 import math
 from typing import Literal
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class GaussianStart(nn.Module):
-    """start = mu + sigma * noise, with one learned mu and sigma for all slots."""
+    """Initial slots are drawn as mu + sigma * noise, with one learned mu and sigma for all slots."""
 
     def __init__(self, width: int, initialisation: Literal["xavier", "unit"]) -> None:
         super().__init__()
@@ -20,7 +20,7 @@ class GaussianStart(nn.Module):
             nn.init.uniform_(self.log_sigma, -limit, limit)
 
     def forward(self, noise: Tensor, progress: float = 1) -> Tensor:
-        """Standard normal (images, slots, width) to slots of the same shape."""
+        """Map standard normal noise (images, slots, width) to initial slots of the same shape."""
         return self.mu + self.log_sigma.exp() * noise
 
 

@@ -14,7 +14,7 @@ from slotlens.models.unet import UNet
 
 
 class MonetEncoder(nn.Module):
-    """Images to (images, slots, 2 * latent + pixels): each slot's posterior mean and log variance, and its log mask."""
+    """The output, (images, slots, 2 * latent + pixels), is each slot's posterior mean, log variance and log mask."""
 
     def __init__(self, settings: MonetSettings, slots: int, image_size: int) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class MonetEncoder(nn.Module):
         self.component.append(nn.Linear(256, 2 * settings.latent))
 
     def forward(self, images: Tensor) -> Tensor:
-        """mask = scope * alpha, and the next scope = scope * (1 - alpha); the last slot gets what is left."""
+        """Each mask = scope * alpha, and the next scope = scope * (1 - alpha). The last slot gets what is left."""
         scope = torch.zeros_like(images[:, :1])
         masks = []
         for _ in range(self.slots - 1):
@@ -42,7 +42,7 @@ class MonetEncoder(nn.Module):
 
 
 class Monet(Autoencoder):
-    """Its slots are the posterior means. As for every model, its masks and reconstruction are the decoder's."""
+    """MONet's slots are the posterior means. As for every model, its masks and reconstruction are the decoder's."""
 
     sigmas: Tensor
 
@@ -60,7 +60,7 @@ class Monet(Autoencoder):
         return Grouping(mean, log_masks.exp(), log_masks)
 
     def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
-        """-log sum_k m_k N(x; colour_k, sigma_k) + beta KL(latents) + gamma KL(m || the decoder's masks)."""
+        """The loss is -log sum_k m_k N(x; colour_k, sigma_k) + beta KL(latents) + gamma KL(m || decoder's masks)."""
         settings, sigmas = self.settings, self.sigmas
         mean, log_variance, log_masks = self._unpack(features)
         grouping = Grouping(sample(mean, log_variance, noise), log_masks.exp(), log_masks)

@@ -1,4 +1,4 @@
-"""What all of users' models share, whether they run here, in another interpreter, or ran before."""
+"""The base class of users' models, whether they run here, run in another interpreter, or were recorded."""
 
 from abc import abstractmethod
 from typing import Any, Self
@@ -32,7 +32,7 @@ class ObservedModel(Model):
 
     @property
     def reader(self) -> Reader:
-        """What this reader finds out goes into the model's `names`, `doubts` and `remarks`."""
+        """A reader of the outputs. What it finds out goes into the model's `names`, `doubts` and `remarks`."""
         ranges = self.input_range, self.interface.output_range
         return Reader(self.interface.slot_module, *ranges, self.names, self.doubts, self.remarks)
 
@@ -42,7 +42,7 @@ class ObservedModel(Model):
 
     @abstractmethod
     def read(self, images: Tensor, noise: Tensor | None) -> Reading:
-        """What the model makes of these images."""
+        """Return the model's outputs for these images."""
 
     def observe(self, images: Tensor, noise: Tensor | None = None) -> Observation:
         reading, size = self.read(images, noise), images.shape[2:]

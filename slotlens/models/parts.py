@@ -17,7 +17,7 @@ class SlotMlpSettings(Settings):
     grid: int = Field(default=16, gt=0, le=64)
     widths: list[PositiveInt] = Field(default=[512, 1024, 1024], min_length=1)
     decoder_layers: int = Field(default=2, gt=0, le=32)
-    """In place of `decoder.layers`."""
+    """SlotMLP uses this in place of `decoder.layers`."""
 
 
 class BoQsaSettings(Settings):

@@ -1,4 +1,4 @@
-"""A `Vit` from a Hugging Face name or a local folder."""
+"""This module loads a `Vit` from a Hugging Face name or a local folder."""
 
 import hashlib
 import inspect
@@ -24,7 +24,7 @@ TOLERANCE = 1e-3
 
 @lru_cache(maxsize=2)
 def load_vit(name: str, size: int, normalise: bool) -> tuple[Vit, str]:
-    """Frozen, on the CPU, with its hash. It is refused unless it gives the library's own output on a probe."""
+    """Return a frozen ViT on the CPU, and its hash. It is refused unless it gives the library's output on a probe."""
     theirs, statistics = _fetch(name, normalise)
     patch = getattr(theirs.config, "patch_size", None)
     if isinstance(patch, int) and size % patch:
@@ -46,7 +46,7 @@ def load_vit(name: str, size: int, normalise: bool) -> tuple[Vit, str]:
 
 
 def _fingerprint(theirs: Any, ours: Vit) -> str:
-    """With the tokens and positions as stored: resized, their last bits differ between machines."""
+    """Hash the weights, with tokens and positions as stored: once resized, their last bits differ between machines."""
     stored = sorted(
         (name, each) for name, each in theirs.embeddings.named_parameters(recurse=False) if "mask" not in name
     )
@@ -92,7 +92,7 @@ def _statistics(transformers: Any, name: str) -> list[list[float]]:
 
 @contextmanager
 def _quiet(transformers: Any) -> Iterator[None]:
-    """A classifier's checkpoint would be reported for the head that is not loaded."""
+    """Silence `transformers`, which would warn that the head of a classifier's checkpoint is not loaded."""
     logging = transformers.utils.logging
     level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -127,6 +127,6 @@ def _block(layer: nn.Module, heads: int) -> Block:
 
 
 def _at_any_size(module: nn.Module, images: Tensor) -> Any:
-    """ViT resizes its positions only if asked, and DINOv2 always."""
+    """Call a module so that it resizes its position embeddings. ViT does so only if asked, and DINOv2 always."""
     must_ask = "interpolate_pos_encoding" in inspect.signature(module.forward).parameters
     return module(images, **({"interpolate_pos_encoding": True} if must_ask else {}))

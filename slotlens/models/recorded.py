@@ -19,7 +19,7 @@ from slotlens.models.observed import ObservedModel
 
 
 class RecordedModel(ObservedModel):
-    """It gives back what was recorded, image after image, so it must be shown the recorded images in their order.
+    """This model replays a recording, image after image, so it must be shown the recorded images in their order.
 
     It starts again after the last image, and after its `first_look`. `output_range` corrects the recording's.
     """

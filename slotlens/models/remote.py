@@ -14,11 +14,11 @@ from slotlens.models.foreign import RunningModel
 
 _NUMBERS = count()
 _IN_USE: WeakValueDictionary[int, "RemoteModel"] = WeakValueDictionary()
-"""The other side frees each module whose model is gone here."""
+"""The live models, by number. The other interpreter frees each module whose model is gone here."""
 
 
 class RemoteModel(RunningModel):
-    """The other side builds the module from `seed`, and always runs it in evaluation mode."""
+    """The other interpreter builds the module from `seed`, and always runs it in evaluation mode."""
 
     def __init__(self, interpreter: Interpreter, seed: int, interface: Interface) -> None:
         super().__init__(interface)
@@ -33,7 +33,7 @@ class RemoteModel(RunningModel):
         return self._interpreter.ask("hash_code")
 
     def identify(self) -> tuple[str, str]:
-        """The name of the module's class, and the hash of its weights."""
+        """Return the name of the module's class, and the hash of its weights."""
         return self._interpreter.ask("identify", self._number)
 
     def run(self, images: Tensor, seed: int | None) -> Reading:

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 
 class ResidualBlock(nn.Module):
-    """x + LeakyReLU(BatchNorm(convolution of x)). Where the width changes, x goes through a 1x1 convolution."""
+    """The output is x + LeakyReLU(BatchNorm(conv(x))). Where the width changes, x goes through a 1x1 convolution."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()

@@ -54,7 +54,7 @@ class SlotAttention(nn.Module):
         )
 
     def forward(self, features: Tensor, start: Tensor) -> Grouping:
-        """Features (images, positions, channels) and a start (images, slots, width) to final slots."""
+        """Refine initial slots (images, slots, width) on features (images, positions, channels)."""
         features = self.feature_norm(features)
         slots, state = start, None
         if self.tracked_iterations < self.iterations:
@@ -67,7 +67,7 @@ class SlotAttention(nn.Module):
         return self.step(features, slots, state)[0]
 
     def step(self, features: Tensor, slots: Tensor, state: Any = None) -> tuple[Grouping, Any]:
-        """attention = softmax over slots of q k / sqrt(width); update = its weighted mean of v."""
+        """Run one iteration: attention = softmax over slots of q k / sqrt(width); update = its weighted mean of v."""
         # The key and value maps are linear, so they act on the few slots instead of the many positions.
         queries = self.query(self.slot_norm(slots)) @ self.key.weight / slots.shape[-1] ** 0.5
         logits = queries @ features.transpose(1, 2)

@@ -8,7 +8,7 @@ BOTTLENECK = 128
 
 
 class UNet(nn.Module):
-    """(images, inputs, size, size) to one map of logits. The width doubles after every second block.
+    """The U-Net maps (images, inputs, size, size) to one map of logits. Its width doubles after every second block.
 
     With a `patch` above 1 it works on squares of that many pixels a side, which is cheaper.
     """

@@ -91,7 +91,7 @@ class PluginCell(nn.Module):
 
     @contextmanager
     def keeping_gates(self) -> Iterator[list[Tensor | None]]:
-        """The list gets the gate of each call inside the block."""
+        """Yield a list that collects the gate of each call inside the block."""
         self._gates = []
         try:
             yield self._gates
@@ -99,7 +99,7 @@ class PluginCell(nn.Module):
             self._gates = None
 
     def stacked(self, gates: list[Tensor | None], slots: Tensor) -> Tensor | None:
-        """The gates of one pass that ended in `slots`, as (images, slots, iterations, width) on the CPU."""
+        """Stack the gates of one pass that ended in `slots`, as (images, slots, iterations, width) on the CPU."""
         if not (given := [gate.detach() for gate in gates if gate is not None]):
             return None
         stack = torch.stack(given, dim=1).float().cpu()

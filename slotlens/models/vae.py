@@ -10,7 +10,7 @@ from slotlens.models.residual import residual_stage
 
 
 class Vae(Autoencoder):
-    """Its one slot is the posterior mean, and it has no masks. The loss is the negative ELBO, on the scale of MSE."""
+    """The VAE's one slot is the posterior mean, and it has no masks. Its loss is the negative ELBO, scaled to MSE."""
 
     def __init__(self, parts: Parts, image_size: int) -> None:
         super().__init__()
@@ -44,5 +44,5 @@ class Vae(Autoencoder):
         return Decoded(self.generate(slots))
 
     def generate(self, latents: Tensor) -> Tensor:
-        """Images (images, 3, height, width) from latents (images, 1, width)."""
+        """Decode latents (images, 1, width) to images (images, 3, height, width)."""
         return (self.draw(latents)[0][:, 0] + 1) / 2

@@ -1,4 +1,4 @@
-"""A Vision Transformer at one image size, with the openings that continual learners need.
+"""A Vision Transformer for one image size, whose blocks take the adapters and prefixes of continual learners.
 
 `transformers` fetches and reads the weights. They are then held under names of our own, so that a fine-tuned
 checkpoint does not depend on its release.
@@ -29,7 +29,7 @@ class Block(nn.Module):
     def forward(
         self, tokens: Tensor, adapter: Adapter | None = None, prefix: Tensor | None = None, class_only: bool = False
     ) -> Tensor:
-        """(images, tokens, width) to the same, or to the class token alone, (images, 1, width).
+        """Map tokens (images, tokens, width) to the same shape, or to the class token alone, (images, 1, width).
 
         The halves of `prefix`, (images, rows, width), go in front of the projected keys and values.
         """
@@ -72,14 +72,14 @@ class Vit(nn.Module):
         return F.pad(patches, (0, 0, len(self.offsets) - patches.shape[1], 0)) + self.offsets
 
     def tokens(self, images: Tensor) -> Tensor:
-        """(images, tokens, width) after the last block and before the final norm."""
+        """Return the tokens, (images, tokens, width), after the last block and before the final norm."""
         tokens = self.embed(images)
         for block in self.blocks:
             tokens = block(tokens)
         return tokens
 
     def forward(self, images: Tensor, adapters: Sequence[Adapter] = (), prefixes: Sequence[Tensor] = ()) -> Tensor:
-        """The class token after the final norm, (images, width). Adapters and prefixes go to the first blocks."""
+        """Return the class token after the final norm, (images, width). The first blocks get adapters and prefixes."""
         tokens = self.embed(images)
         for place, block in enumerate(self.blocks):
             adapter, prefix = (each[place] if place < len(each) else None for each in (adapters, prefixes))

@@ -6,7 +6,7 @@ from torch import nn
 
 
 def initialise_he(network: nn.Module) -> None:
-    """He-normal weights and zero biases. torch's default shrinks the signal at each ReLU layer."""
+    """Give a network He-normal weights and zero biases. torch's default shrinks the signal at each ReLU layer."""
     for layer in network.modules():
         if isinstance(layer, nn.ConvTranspose2d):  # an output meets only one in stride^2 of the kernel's places
             inputs = layer.in_channels * math.prod(layer.kernel_size) / math.prod(layer.stride)

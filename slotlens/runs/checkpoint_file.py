@@ -15,7 +15,7 @@ from slotlens.training.recipe import Recipe
 
 
 def find_checkpoint(name: Path) -> Path:
-    """A file, or else a shipped checkpoint such as `tetrominoes-quick/T0.pt`."""
+    """Return the path of a file, or else of a shipped checkpoint such as `tetrominoes-quick/T0.pt`."""
     if name.is_file():
         return name
     if name.is_dir():
@@ -43,7 +43,7 @@ def load_checkpoint(path: Path) -> Checkpoint[Any]:
 
 
 def as_checkpoint(content: Any, path: Path) -> Checkpoint[Any] | None:
-    """None for anyone else's file. Code that a recipe names is not imported."""
+    """Return a file's content as a checkpoint, or None if it is not slotlens's. No code that it names is imported."""
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         return None
     require_format(content.get("format_version"), FORMAT_VERSION, str(path))

@@ -19,26 +19,26 @@ class RecipeKind(NamedTuple):
     recipe: type[Any]
     strategies: Collection[str]
     baselines: list[str]
-    """A study compares the other strategies with these, unless it says otherwise."""
+    """A study compares the other strategies with these baselines, unless it says otherwise."""
     identify: Callable[[Any], dict[str, Any]]
-    """It returns what a recipe's files hold, as changes to the recipe."""
+    """This function returns the paths and hashes of a recipe's files, as changes to the recipe."""
     check: Callable[[Any], None]
-    """It refuses, before any training, a recipe that would fail later."""
+    """This function refuses, before any training, a recipe that would fail later."""
     plan: Callable[[Any], list[Stage]]
     describe: Callable[[Any], tuple[str, str]]
-    """It gives a heading and a line about a recipe, for `slotlens inspect`."""
+    """This function returns a heading and a line about a recipe, for `slotlens inspect`."""
     users_code: Callable[[Any], Any] = lambda recipe: None
-    """It returns the recipe's table that names a module of the user's own, if there is one."""
+    """This function returns the recipe's table that names a module of the user's own, if there is one."""
     recorded: Callable[[Any, dict[str, Any]], dict[str, Any]] = lambda recipe, settings: settings
-    """It keeps those of a recipe's settings that a study's provenance records."""
+    """This function picks those of a recipe's settings that a study's provenance records."""
     is_scored: Callable[[Checkpoint[Any]], bool] = lambda checkpoint: True
     open: Callable[..., "LoadedCheckpoint"] | None = None
-    """It makes a checkpoint ready to be extracted. Without it, `extraction` treats the checkpoint as a slot model's."""
+    """This function prepares a checkpoint for extraction. Without it, the checkpoint is treated as a slot model's."""
     name: str | None = None
 
     @property
     def results(self) -> ResultKind | None:
-        """Without this, `studies` compares the checkpoints as slot models'."""
+        """The kind's own analyses. If this is None, a study compares the checkpoints as slot models'."""
         return load_part(self.name, "results").KIND if self.name else None
 
 
@@ -55,7 +55,7 @@ SLOT_MODELS = RecipeKind(
 
 
 def kind_named(name: Any) -> RecipeKind:
-    """`name` is a recipe's key `kind`, which a slot model's recipe lacks."""
+    """Return the kind that a recipe's key `kind` names. A slot model's recipe lacks that key, and gives None here."""
     if name is None:
         return SLOT_MODELS
     if name not in NAMES:

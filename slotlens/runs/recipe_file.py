@@ -18,13 +18,13 @@ Table = dict[str, Any]
 PATHS = (("data", "path"), ("data", "clevrtex"), ("model", "custom", "weights"))
 FUNCTIONS = tuple(("model", "custom", key) for key in ("build", "loss", "adapter"))
 BACKBONES = (("backbone", "name"), ("model", "backbone", "name"))
-"""A folder, or else a name on the Hugging Face hub."""
+"""These keys hold a folder, or else a name on the Hugging Face hub."""
 
 
 def load_recipe(name: str, assignments: Sequence[str | Table] = (), *, identified: bool = True) -> Any:
-    """Each change is `KEY=VALUE`, or a nested table. Paths in a file start from that file's folder.
+    """Read a recipe, with changes that are `KEY=VALUE` or nested tables. A file's paths start from its folder.
 
-    An `identified` recipe also records what its files hold, since work is known by that and not by their names.
+    An `identified` recipe also records what its files hold, since their content identifies its checkpoints.
     """
     table, changes = _read(name, assignments)
     with using(recipe_plugins(name, assignments)):
@@ -32,7 +32,7 @@ def load_recipe(name: str, assignments: Sequence[str | Table] = (), *, identifie
 
 
 def recipe_plugins(name: str, assignments: Sequence[str | Table] = ()) -> list[str]:
-    """The plug-in files that a recipe names. A change replaces the list."""
+    """Return the plug-in files that a recipe names. A change replaces the whole list."""
     table, changes = _read(name, assignments)
     return reduce(merge, changes, table).get("plugins", [])
 
@@ -90,7 +90,7 @@ def _change_all(table: Table, changes: Sequence[Table]) -> Table:
 
 
 def _change(table: Table, changes: Table) -> Table:
-    """Merge. A length in steps replaces one in epochs and the reverse."""
+    """Merge changes into a table. A length in steps replaces one in epochs, and the reverse."""
     for section, values in changes.items():
         if not (isinstance(values, dict) and isinstance(before := table.get(section), dict)):
             continue

@@ -1,4 +1,4 @@
-"""A training run: each stage of a recipe's plan that its folder still lacks."""
+"""A training run goes through each stage of a recipe's plan that its folder still lacks."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -64,7 +64,7 @@ def _open(path: Path) -> Checkpoint[Any] | None:
 def _sort_out(
     recipe: BaseRecipe, seed: int, found: dict[Stage, Checkpoint[Any] | None], files: Files, force: bool
 ) -> tuple[Checkpoints, Checkpoints]:
-    """The checkpoints that their stages would train again, and those that differ only by an edit of the user's code.
+    """Return the checkpoints that are up to date, and those that differ only by an edit of the user's code.
 
     Only `force` may replace any other.
     """
@@ -95,7 +95,7 @@ def _keeps_its_id(saved: Checkpoint[Any], recipe: BaseRecipe) -> bool:
 
 
 def _adopt(recipe: BaseRecipe, seed: int, finished: Checkpoints, files: Files) -> None:
-    """Give the same weights today's recipe, from which `extract` reads where and how to score them."""
+    """Save finished checkpoints with the current recipe, from which `extract` reads where and how to score them."""
     if any(stage.key(saved.recipe, seed) != stage.key(recipe, seed) for stage, saved in finished.items()):
         note(f"Note: {unhashed_remark(recipe)} If not, train in a new --out.")
     for stage, saved in finished.items():
@@ -105,7 +105,7 @@ def _adopt(recipe: BaseRecipe, seed: int, finished: Checkpoints, files: Files) -
 
 
 def _set_aside(edited: Checkpoints, files: Files) -> None:
-    """An edit may be no more than a comment, so it costs no checkpoint."""
+    """Move the checkpoints of edited code to a folder. An edit may be no more than a comment, so none is deleted."""
     for stage, saved in edited.items():
         own = files[stage]
         folder = own.checkpoint.with_name(f"before-edit-{saved.recipe.code_hash()[:6]}")

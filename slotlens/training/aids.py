@@ -36,18 +36,18 @@ class Aids(Settings):
     flat_masks: NonNegativeFloat = 0
     """The weight of the `colour_spread` of the decoder's masks."""
     grouping_floor: NonNegativeFloat = 0
-    """For a background that is not black: the contrast up to which `grouping_loss` takes a cell for part of it."""
+    """The contrast up to which `grouping_loss` takes a cell for background, if the background is not black."""
 
     def in_use(self) -> list[str]:
         return [name.replace("_", " ") for name, value in self if value and name != "grouping_floor"]
 
     def acting_on(self, parts: Collection[str]) -> "Aids":
-        """Those that a model with these parts can take."""
+        """Return the aids that a model with these parts can take."""
         return Aids(**{name: value for name, value in self if ACTS_ON[name] in parts})
 
 
 def aid_losses(aids: Aids, images: Tensor, output: StepOutput) -> dict[str, Tensor]:
-    """The weighted terms that are switched on, in float32."""
+    """Return the weighted loss terms of the aids that are switched on, in float32."""
     losses, grouping = {}, output.grouping
     with torch.autocast(images.device.type, enabled=False):
         if grouping is not None and grouping.attention is not None and grouping.logits is not None:
@@ -65,7 +65,7 @@ def aid_losses(aids: Aids, images: Tensor, output: StepOutput) -> dict[str, Tens
 
 
 def grouping_loss(images: Tensor, attention: Tensor, floor: float = 0) -> Tensor:
-    """How badly the cells that stand out are rebuilt from their slots' means. It assumes a plain background.
+    """Measure how badly the foreground cells are rebuilt from their slots' means. It assumes a plain background.
 
     Images (images, 3, size, size) are pooled to the grid of the attention a (images, slots, cells). A cell n
     differs from the background by d: from black, or with a `floor` from the image's median colour. It has the weight
@@ -85,7 +85,7 @@ def grouping_loss(images: Tensor, attention: Tensor, floor: float = 0) -> Tensor
 
 
 def colour_spread(images: Tensor, shares: Tensor) -> Tensor:
-    """The MSE of every cell's colour, rebuilt from its slots' mean colours by its shares (images, slots, cells).
+    """Return the MSE of each cell's colour, rebuilt from its slots' mean colours by its shares (images, slots, cells).
 
     Unlike `grouping_loss` it counts the background's cells, so it is low only if they have a slot of their own.
     """
@@ -94,7 +94,7 @@ def colour_spread(images: Tensor, shares: Tensor) -> Tensor:
 
 
 def logit_spread(logits: Tensor) -> Tensor:
-    """The variance over slots of attention logits (images, slots, cells), averaged.
+    """Return the mean variance over slots of attention logits (images, slots, cells).
 
     A saturated softmax passes no gradient, and two slots on one object then never part.
     """
@@ -102,7 +102,7 @@ def logit_spread(logits: Tensor) -> Tensor:
 
 
 def mask_saturation(logits: Tensor) -> Tensor:
-    """The mean of max(0, gap - 6)^2, for each mask logit's gap to its pixel's largest; (images, slots, height, width).
+    """Average max(0, gap - 6)^2 over logits (images, slots, height, width), with each gap to the pixel's largest.
 
     Otherwise a pixel that no piece of one task covers gets so low a logit that no later task can draw it.
     """
@@ -110,10 +110,10 @@ def mask_saturation(logits: Tensor) -> Tensor:
 
 
 def _cell_colours(images: Tensor, side: int) -> Tensor:
-    """(images, side * side, 3)."""
+    """Average the images down to a grid, and return the cells' colours, (images, side * side, 3)."""
     return F.avg_pool2d(images, images.shape[-1] // side).flatten(2).mT
 
 
 def _rebuild(cells: Tensor, attention: Tensor, weights: Tensor) -> Tensor:
-    """Cells (images, cells, features) as the attention's mixture of each slot's weighted mean of them."""
+    """Rebuild cells (images, cells, features) as the attention's mixture of each slot's weighted mean of them."""
     return attention.mT @ (weights @ cells / (weights.sum(dim=2, keepdim=True) + EPSILON))

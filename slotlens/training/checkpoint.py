@@ -42,13 +42,13 @@ class Checkpoint(Generic[RecipeT]):
     phase: str
     """The kind of phase, such as `task` or `replay`."""
     steps: int
-    """Since the start of the first task."""
+    """The number of steps since the start of the first task."""
     parent: str | None
     """The id of the checkpoint that this phase started from."""
     history: list[str]
     """The id of the checkpoint that ended each earlier task."""
     trained_on: dict[str, str]
-    """Device type and precision, as `cpu+cuda` where the run has moved between machines."""
+    """The device type and the precision. A run that has moved between machines has values such as `cpu+cuda`."""
     weights: dict[str, Tensor]
     helper: dict[str, Tensor] = field(default_factory=dict)
     """The weights of a strategy's second network: Generative Replay's VAE."""
@@ -64,7 +64,7 @@ class Checkpoint(Generic[RecipeT]):
         return digest([self.weights_digest, self.seed, self.strategy, self.task, data])
 
     def model(self: "Checkpoint[Recipe]", recipe: Recipe | None = None) -> Model:
-        """Built from its own recipe, or from another with the same network."""
+        """Build the trained model, from the checkpoint's own recipe or from another with the same network."""
         model = untrained_model(recipe or self.recipe, self.seed)
         cell = plugin_cell(model)
         with users_code(f"{cell.title}: loading its weights", EDITED_RULE) if cell else nullcontext():
@@ -83,7 +83,7 @@ def untrained_model(recipe: Recipe, seed: int) -> Model:
 
 
 def initial_model(recipe: Recipe, seed: int) -> Model:
-    """The model before its first step: untrained, or with the weights that the recipe starts from."""
+    """Return the model before its first step: untrained, or with the weights that the recipe starts from."""
     model = untrained_model(recipe, seed)
     if recipe.model.custom and (file := recipe.model.custom.weights):
         try:
@@ -98,7 +98,7 @@ def initial_model(recipe: Recipe, seed: int) -> Model:
 
 
 def weights_of(model: torch.nn.Module) -> dict[str, Tensor]:
-    """A copy on the CPU, in the default memory layout. A user's module keeps its own keys."""
+    """Copy the state dict to the CPU, in the default memory layout. A user's module keeps its own keys."""
     model = model.network if isinstance(model, Model) else model
     layout = torch.contiguous_format
     return {name: tensor.to("cpu", copy=True, memory_format=layout) for name, tensor in model.state_dict().items()}

@@ -31,7 +31,7 @@ OPERATIONS = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn
 
 @contextmanager
 def exact_inference() -> Iterator[None]:
-    """No gradients, and no TF32 or bfloat16 inside float32 convolutions and matrix products."""
+    """Switch off gradients, and TF32 or bfloat16 inside float32 convolutions and matrix products."""
     with ExitStack() as stack, torch.no_grad():
         has_precisions = hasattr(torch.backends, "fp32_precision")
         operations = [attrgetter(name)(torch.backends) for name in OPERATIONS] if has_precisions else []
@@ -53,7 +53,7 @@ def exact_inference() -> Iterator[None]:
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Exact inference in evaluation mode. Afterwards each module has the mode, weights and attributes that it had.
+    """Run exact inference in evaluation mode, and then restore each module's mode, weights and attributes.
 
     Modes return through each module's own `train()`, which may do more, such as unfold a low-rank update. That is
     not exact to the last bit, and a forward pass may count its calls or update a buffer, so these are put back too.
@@ -87,7 +87,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def keep_values(tensors: Iterable[Tensor]) -> Callable[[], None]:
-    """A function that gives the tensors their present values again, unseen by autograd."""
+    """Return a function that gives the tensors their present values again, unseen by autograd."""
     copies = [(each, each.detach().clone()) for each in tensors if not is_lazy(each) and each.layout == torch.strided]
 
     def restore() -> None:
@@ -113,14 +113,13 @@ def scene_batches(
 
 
 def attention_masks(attention: Tensor, image_size: Sequence[int], size: Sequence[int] | None = None) -> Tensor:
-    """Attention over the pixels or over a square grid, (images, slots, positions), as soft masks of `size`, or else
-    of the image's."""
+    """Turn attention (images, slots, positions) on pixels or a square grid into masks of `size`, or the image's."""
     grid = tuple(image_size) if attention.shape[2] == math.prod(image_size) else (round(attention.shape[2] ** 0.5),) * 2
     return resized(attention.unflatten(2, grid), size or image_size)
 
 
 def mask_tables(masks: Tensor, true_masks: np.ndarray) -> np.ndarray:
-    """Contingency tables for the argmax of soft masks (images, slots, rows, columns), resized to the true ones."""
+    """Return contingency tables for the argmax of soft masks (images, slots, rows, columns), at the true ones' size."""
     # max is several times faster than argmax along an outer dimension.
     winners = resized(masks, true_masks.shape[1:]).max(dim=1).indices.cpu().numpy()
     return contingency(true_masks, winners, int(true_masks.max(initial=0)), masks.shape[1])

@@ -13,7 +13,7 @@ IMAGES_A_COPY = 512
 
 
 class Images:
-    """Several uint8 arrays (images, height, width, 3) as one.
+    """Several uint8 arrays (images, height, width, 3), indexed as if they were one.
 
     They move to the device if it has room. Otherwise they stay where they are, which may be a file.
     """
@@ -25,7 +25,7 @@ class Images:
         self._resident = self._upload() if is_small else None
 
     def _upload(self) -> Tensor:
-        """In pieces, so that the host never holds a second copy of all."""
+        """Copy the images to the device in pieces, so that the host never holds a second copy of them all."""
         resident = torch.empty(len(self), *self._parts[0].shape[1:], dtype=torch.uint8, device=self._runtime.device)
         for part, start in zip(self._parts, self._starts.tolist(), strict=False):
             for first in range(0, len(part), IMAGES_A_COPY):
@@ -38,7 +38,7 @@ class Images:
         return int(self._starts[-1])
 
     def __getitem__(self, indices: Tensor) -> Tensor:
-        """(images, 3, height, width) in [0, 1], on the device."""
+        """Return the images as (images, 3, height, width) in [0, 1], on the device."""
         if self._resident is not None:
             return as_input(self._resident[indices])
         wanted = indices.cpu().numpy()

@@ -25,7 +25,7 @@ class PhaseLog:
         return "  ".join(f"{name} {value}" for name, value in self._latest.items())
 
     def add_losses(self, losses: dict[str, Tensor]) -> None:
-        """They stay on the device until `average_losses`, since reading one waits for the GPU."""
+        """Keep a step's losses. They stay on the device until `average_losses`, since reading one waits for the GPU."""
         self._pending.append(losses)
 
     def average_losses(self, step: int) -> float:

@@ -21,33 +21,33 @@ from slotlens.training.runtime import Runtime
 
 class Batch(NamedTuple):
     indices: Tensor
-    """(images,): which of the phase's examples."""
+    """The batch's indices among the phase's examples, (images,)."""
     noise: Tensor
-    """(images, *noise_shape), standard normal."""
+    """Standard normal noise, (images, *noise_shape)."""
     progress: float = 1
     """The share of the phase's steps before this one."""
     seed: int = 0
-    """For what a whole batch draws besides the noise, such as augmentation and dropout."""
+    """The seed of what a whole batch draws besides the noise, such as augmentation and dropout."""
 
 
 @dataclass(frozen=True)
 class Objective:
-    """What a phase optimises. `losses` gives named terms, each a mean over images."""
+    """The loss and the parameters that a phase optimises. `losses` gives named terms, each a mean over images."""
 
     examples: int
     parameters: list[nn.Parameter]
     noise_shape: tuple[int, ...]
     losses: Callable[[Batch], dict[str, Tensor]]
     replayed: int = 0
-    """This many last examples fill half of each batch, and the others the other half."""
+    """The number of replayed examples, which come last. They fill half of each batch."""
     mixes_images: bool = False
     """Whether a batch's images interact, so that it must go through whole."""
     helper: nn.Module | None = None
     """A second network that the phase trains, which checkpoints carry from here on."""
     slowed: tuple[Sequence[nn.Parameter], float] = ((), 1)
-    """Some of the parameters, and the share of the learning rate that they get."""
+    """The parameters that learn more slowly, and the share of the learning rate that they get."""
     finish: Callable[[], None] = lambda: None
-    """Work in closed form, after the last step. A phase without parameters is this alone."""
+    """This function runs after the last step, as for a closed-form fit. A phase without parameters runs only this."""
 
 
 class Loop:
@@ -86,7 +86,7 @@ class Loop:
             yield losses
 
     def batches(self) -> Iterator[Batch]:
-        """From the present step on."""
+        """Yield the batches from the present step on."""
         objective, size, device = self.objective, self.settings.batch_size, self.runtime.device
         current, half = objective.examples - objective.replayed, (size + 1) // 2
         if objective.replayed:
@@ -143,7 +143,7 @@ class Loop:
             epoch, place = epoch + 1, 0
 
     def _endless(self, purpose: str, examples: int, size: int) -> Iterator[np.ndarray]:
-        """Full batches from one shuffled epoch after another."""
+        """Yield full batches of indices from one shuffled epoch after another."""
         epoch, used = divmod(self.step * size, examples)
         queue = random_stream(self.seed, purpose, epoch).permutation(examples)[used:]
         while True:

@@ -45,12 +45,12 @@ class ModelSettings(Parts):
         return MODELS[self.name].build(self, image_size, tracked_iterations)
 
     def identity(self) -> dict[str, Any]:
-        """The settings that this model reads, for hashing."""
+        """Return the settings that this model reads, for hashing."""
         settings = self.model_dump(include={"name", *self._tables}, exclude_defaults=True)
         return settings | ({"backbone": self.backbone.identity()} if self.has_backbone else {})
 
     def size_multiple(self, with_vae: bool) -> int:
-        """What the side of an image must be a multiple of. All of these are powers of 2."""
+        """Return the number of which an image's side must be a multiple. Each part needs a power of 2."""
         needs = {
             "encoder": self.encoder.stride,
             "decoder": (self.slot_mlp_decoder if "slot_mlp" in self._tables else self.decoder).size_multiple,

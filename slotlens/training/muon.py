@@ -15,7 +15,7 @@ ROUNDS = 5
 
 
 class Muon(torch.optim.Adam):
-    """Adam for vectors. A matrix or kernel, as W (rows, columns), takes the step
+    """Vectors take Adam's step. A matrix or kernel, as W (rows, columns), takes the step
 
     W -= rate * scale * sqrt(max(rows, columns)) * orthogonalised(Nesterov momentum),
 
@@ -46,7 +46,7 @@ class Muon(torch.optim.Adam):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """For a matrix U S V', roughly U V', by a Newton-Schulz iteration."""
+    """Return roughly U V' for a matrix U S V', by a Newton-Schulz iteration."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     first, third, fifth = QUINTIC

@@ -1,4 +1,4 @@
-"""The two objectives that the strategies vary: of the whole model, and of its decoder alone."""
+"""The two objectives on which the strategies build: one trains the whole model, and one its decoder alone."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,13 +14,13 @@ from slotlens.training.loop import Batch, Objective
 from slotlens.training.phase import PhaseContext
 
 Penalty = Callable[[Tensor, Tensor, StepOutput], dict[str, Tensor]]
-"""Further terms, from a batch's images, its noise and the model's attempt at it."""
+"""A penalty returns further loss terms, from a batch's images, its noise and the model's output."""
 
 
 def whole_model(
     context: PhaseContext, parts: Sequence[np.ndarray], *, replayed: int = 0, penalty: Penalty | None = None
 ) -> Objective:
-    """The model's own loss on the images, with the aids that it takes."""
+    """Train the whole model on the images, with its own loss and the aids that it takes."""
     model, aids, pixels = context.model.train(), context.recipe.aids_in_effect, Images(parts, context.runtime)
 
     def losses(batch: Batch) -> dict[str, Tensor]:
@@ -33,7 +33,7 @@ def whole_model(
 
 
 def decoder_only(context: PhaseContext, parts: Sequence[np.ndarray]) -> Objective:
-    """The model's own loss with all but the decoder frozen, down to the running statistics of BatchNorm."""
+    """Train the decoder with the model's own loss. All else is frozen, down to BatchNorm's running statistics."""
     model, pixels = context.model.train(), Images(parts, context.runtime)
     decoders = nn.ModuleList(model.decoders())
     parameters = trainable(decoders)
@@ -52,7 +52,7 @@ def decoder_only(context: PhaseContext, parts: Sequence[np.ndarray]) -> Objectiv
         return model.training_step(images, batch.noise).losses
 
     def finish() -> None:
-        """A layer may fold an update into its weight in evaluation mode, and a checkpoint holds it unfolded."""
+        """Restore the frozen weights. Evaluation mode may fold an update into one, and checkpoints hold it unfolded."""
         model.train()
         restore_frozen()
 
@@ -60,12 +60,12 @@ def decoder_only(context: PhaseContext, parts: Sequence[np.ndarray]) -> Objectiv
 
 
 def trainable(network: nn.Module) -> list[nn.Parameter]:
-    """What its builder froze, such as a pretrained backbone, stays frozen."""
+    """Return the parameters that take gradients. What was frozen, such as a pretrained backbone, stays frozen."""
     return [parameter for parameter in network.parameters() if parameter.requires_grad]
 
 
 def _frozen_features(context: PhaseContext, model: Autoencoder, pixels: Images) -> Tensor | None:
-    """Every image's features, if they fit in memory. Unlike slots they hold no noise, so keeping them is exact."""
+    """Return every image's features, if they fit in memory. Unlike slots they hold no noise, so reuse is exact."""
     everything = torch.arange(len(pixels), device=context.runtime.device)
     with context.runtime.autocast():
         one = model.encoder(pixels[everything[:1]])

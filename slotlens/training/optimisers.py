@@ -1,4 +1,4 @@
-"""How a phase goes through its examples: the optimiser, the batches and the learning rate."""
+"""The settings of the optimiser, the batches and the learning rate."""
 
 import math
 from abc import abstractmethod
@@ -24,32 +24,32 @@ class Optimising(Settings):
     learning_rate: PositiveFloat = 4e-4
     batch_size: int = Field(default=64, gt=0, le=2**20)
     clip_norm: NonNegativeFloat = 0
-    """0 leaves gradients unclipped."""
+    """The largest gradient norm. 0 leaves gradients unclipped."""
 
     @abstractmethod
     def build(self, groups: list[dict[str, Any]], fused: bool) -> torch.optim.Optimizer: ...
 
     @abstractmethod
     def share_of_rate(self, step: int, steps: int) -> float:
-        """The schedule, from 0 to 1."""
+        """Return the share of the learning rate, from 0 to 1, that the schedule gives this step."""
 
     def batches_an_epoch(self, examples: int) -> int:
         return -(-examples // self.batch_size)
 
     def settle(self, budget: Budget, examples: int) -> Budget:
-        """The planned pace, once the number of examples is known."""
+        """Return the final budget of steps, once the number of examples is known."""
         return budget
 
 
 class OptimiserSettings(Optimising):
-    """Adam, with a linear warm-up, a plateau, then a linear decay. It may also halve steadily after the warm-up."""
+    """Adam's rate warms up linearly, stays level, then decays linearly. It may also halve steadily after warm-up."""
 
     beta2: float = Field(default=0.999, gt=0, lt=1)
     warm_up: float = Field(default=0.02, ge=0, le=1)
     decay: float = Field(default=0, ge=0, le=1)
     """The shares of a phase over which the learning rate rises from 0, and falls to 0."""
     half_life: PositiveFloat | None = None
-    """As a share of a phase."""
+    """The share of a phase over which the learning rate halves."""
     muon: NonNegativeFloat = 0
     """Above 0, matrices and kernels take Muon's steps, of this size relative to the learning rate."""
 

@@ -23,7 +23,7 @@ Scorer = Callable[[], dict[str, float]]
 
 @dataclass(frozen=True)
 class PhaseContext(Generic[RecipeT, ModelT]):
-    """What a phase may use. To a slot model it offers images, and no masks or labels."""
+    """The recipe, model and history that a phase gets. A slot model is offered images, and no masks or labels."""
 
     recipe: RecipeT
     runtime: Runtime
@@ -33,16 +33,16 @@ class PhaseContext(Generic[RecipeT, ModelT]):
     history: Sequence[Checkpoint[RecipeT]]
     """The checkpoint that ended each earlier task."""
     helper: Mapping[str, Tensor] = field(default_factory=dict)
-    """The weights of the helper network that the latest phase with one left."""
+    """The latest weights of a strategy's second network, such as Generative Replay's VAE."""
     ancestors: Sequence[Checkpoint[RecipeT]] = ()
-    """Of every stage that led here."""
+    """The checkpoints of all the stages that led to this one."""
 
     def training_images(self: "PhaseContext[Recipe]", task: int, count: int | None = None) -> np.ndarray:
-        """(images, height, width, 3) uint8: all of them, or a random sample of up to `count`."""
+        """Return a task's images, (images, height, width, 3) uint8: all, or a random sample of up to `count`."""
         return self.recipe.data.training_images(task, count)
 
     def earlier_model(self: "PhaseContext[Recipe]", task: int) -> Model:
-        """As it ended that task, in evaluation mode. Its checkpoint stands in for what was stored at the time."""
+        """Return the model that ended that task, in evaluation mode. It stands in for what was stored at the time."""
         return self.runtime.place(self.history[task].model(self.recipe)).eval()
 
 
@@ -61,24 +61,24 @@ def _slot_scorers(context: PhaseContext) -> list[Scorer]:
 
 @dataclass(frozen=True)
 class Phase:
-    """The defaults are those of a slot model."""
+    """A phase says what to train, and for how long. The defaults are those of a slot model."""
 
     name: str
     kind: str
     """Phases of one kind get the same order and noise, so that comparisons of strategies are paired."""
     objective: Callable[[PhaseContext[Any, Any]], Objective]
     budget: Callable[[Any, int], Budget]
-    """Its planned length and its learning rate, from the recipe and the task."""
+    """This function returns the planned steps and the learning rate, from the recipe and the task."""
     tables: tuple[str, ...] = ()
-    """The recipe keys that identify its checkpoint, besides the data, the common settings and its budget."""
+    """The recipe keys that identify the phase's checkpoint, besides the data, the common settings and its budget."""
     needs: Callable[[Recipe], set[str]] = lambda recipe: set()
-    """What a user's module must have: a `decoder`, a `reconstruction`."""
+    """This function names what a user's module must have for the phase: a `decoder`, a `reconstruction`."""
     optimiser: Callable[[Any, int], Optimising] = lambda recipe, task: recipe.optimiser
     model: Callable[[Any, int, int, Checkpoint[Any] | None], nn.Module] = _slot_model
-    """What it trains, from the recipe, the seed, the task and the parent."""
+    """This function builds the model to train, from the recipe, the seed, the task and the parent checkpoint."""
     scorers: Callable[[PhaseContext[Any, Any]], list[Scorer]] = _slot_scorers
-    """For the log: one for each task seen, on its validation images."""
+    """This function returns the log's scorers: one for each task seen, on its validation images."""
     own: str = ""
-    """The strategy whose own settings it reads."""
+    """The strategy whose own settings the phase reads."""
     plugin: str = ""
-    """The plug-in's strategy that it belongs to, whose settings and source hash also identify its checkpoint."""
+    """The plug-in strategy that owns the phase. Its settings and source hash also identify the checkpoint."""

@@ -25,7 +25,7 @@ class Stage:
     history: tuple["Stage", ...] = field(compare=False)
     """The stage that ended each earlier task."""
     is_common: bool = field(default=False, compare=False)
-    """Whether it comes before the strategies part, so that no sweep renames it."""
+    """Whether the stage comes before the strategies diverge, so that no sweep renames it."""
 
     @property
     def name(self) -> str:
@@ -33,18 +33,18 @@ class Stage:
 
     @property
     def path(self) -> list["Stage"]:
-        """From the first stage to this one."""
+        """The stages from the first to this one."""
         return [*(self.parent.path if self.parent else []), self]
 
     def label(self, line: str) -> str:
-        """Its strategy's name in a study's line."""
+        """Return the name under which a study lists the stage: `line`, unless all strategies share the stage."""
         return self.strategy if self.is_common else line
 
     def budget(self, recipe: BaseRecipe) -> Budget:
         return self.phase.budget(recipe, self.task)
 
     def key(self, recipe: BaseRecipe, seed: int) -> str:
-        """A hash of all that decides its weights, and of nothing else, such as later tasks or other strategies."""
+        """Hash all that decides the stage's weights, and nothing else, such as later tasks or other strategies."""
         steps = [
             [stage.phase.name, stage.budget(recipe), recipe.data.identity(stage.task), _tables(recipe, stage.phase)]
             for stage in self.path
@@ -56,7 +56,7 @@ class Stage:
 
 
 def plan(recipe: Recipe) -> list[Stage]:
-    """Every stage that the recipe's strategies need, parents first."""
+    """Return every stage that the recipe's strategies need, parents first."""
     known: dict[Stage, Stage] = {}
     ends = {strategy: _last_stage(strategy, recipe.data.tasks, known) for strategy in (*STRATEGIES, *recipe.strategies)}
     needed = {stage for strategy in recipe.strategies for stage in ends[strategy].path}
@@ -64,7 +64,7 @@ def plan(recipe: Recipe) -> list[Stage]:
 
 
 def strategy_settings(recipe: Recipe, strategy: str) -> str:
-    """A hash of the settings that only some strategies read, as far as this one does."""
+    """Hash those strategy-specific settings that this strategy reads."""
     if use := recipe.uses("strategies").get(f"strategies.{(name := strategy.partition(MID_TASK)[0])}"):
         return digest([use.source_hash, recipe.model_extra, chosen(recipe.replay), chosen(recipe.generator)])
     phases = STRATEGIES[name].phases if name in STRATEGIES else ()
@@ -82,7 +82,7 @@ def _tables(recipe: Any, phase: Phase) -> list[Any]:
 
 
 def _last_stage(strategy: str, tasks: int, known: dict[Stage, Stage]) -> Stage:
-    """A stage that is already `known` keeps the name that it has. New ones are added."""
+    """Return a strategy's last stage, and add its stages to `known`. One that is already there keeps its name."""
     # Algorithm 1 also replays after the first task, with an empty buffer. Without that, all strategies share T0.
     first = Stage(0, TASK_TRAINING, None, strategy, (), is_common=True)
     last, phases = known.setdefault(first, first), phases_of(strategy)

@@ -17,13 +17,13 @@ PATIENCE = timedelta(hours=2)
 
 
 def process_count() -> int:
-    """Only torchrun's own variables count: Slurm scripts often set WORLD_SIZE for other programs."""
+    """Return the number of torchrun's processes, or 1. WORLD_SIZE alone is ignored: Slurm scripts often set it."""
     return int(os.environ["WORLD_SIZE"]) if distributed.is_available() and distributed.is_torchelastic_launched() else 1
 
 
 @contextmanager
 def joined(runtime: Runtime) -> Iterator[Runtime]:
-    """The runtime with this process's place among torchrun's, and its own GPU. Without torchrun, unchanged."""
+    """Yield the runtime with this process's torchrun rank, and its own GPU. Without torchrun it is unchanged."""
     if process_count() == 1:
         yield runtime
         return

@@ -30,7 +30,7 @@ class Schedule(Settings):
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
-    """In place of the optimiser's, for this phase."""
+    """A learning rate for this phase, in place of the optimiser's."""
 
     @model_validator(mode="after")
     def _one_unit(self) -> Self:
@@ -45,20 +45,20 @@ class Schedule(Settings):
 
 class ReplaySettings(Schedule):
     buffer: PositiveInt = 2_000
-    """Images from each task."""
+    """The number of images that the buffer keeps from each task."""
     images: Literal["reconstructed", "real"] = "reconstructed"
     pr_learning_rate: PositiveFloat | None = None
-    """For Post Replay, which tunes the whole model, in place of `learning_rate`."""
+    """Post Replay, which tunes the whole model, uses this in place of `learning_rate`."""
 
 
 class LogSettings(Settings):
     losses_every: PositiveInt = 50
     scores_every: PositiveInt = 500
-    """Also how often the state to resume from is saved."""
+    """The number of steps between validation scores. The state to resume from is saved as often."""
 
 
 class BaseRecipe(Settings):
-    """What runs and studies need of any recipe. Its `data` has `tasks`, `description()` and `identity(task)`."""
+    """The base of every kind of recipe. Its `data` has `tasks`, `description()` and `identity(task)`."""
 
     format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     strategies: list[str]
@@ -72,30 +72,30 @@ class BaseRecipe(Settings):
 
     @abstractmethod
     def common_settings(self) -> list[Any]:
-        """What the weights of every stage depend on, besides the data. Each phase lists the rest."""
+        """Return the settings that every stage's weights depend on, besides the data. Each phase lists the rest."""
 
     @abstractmethod
     def experiment(self) -> list[Any]:
-        """The settings that make two runs the same experiment, whatever their strategies and machines."""
+        """Return the settings that make two runs the same experiment, whatever their strategies and machines."""
 
     def evaluation(self) -> list[Any]:
-        """Further settings that decide only how its checkpoints are scored."""
+        """Return the settings that decide only how the checkpoints are scored."""
         return []
 
     def full_hashes(self) -> dict[str, str]:
-        """The hashes of all the data's bytes, and as `code` that of a user's source. slotlens 0.1 recorded neither."""
+        """Return the hashes of all the data's bytes, and as `code` that of a user's source. Release 0.1 has neither."""
         fingerprints = self.data.model_dump(include=FINGERPRINTS)
         return {key: each for key, each in fingerprints.items() if each != sampled_part(each)}
 
     def code_hash(self) -> str:
-        """The hash of the user's model and plug-ins. It is empty without any."""
+        """Return the hash of the user's model and plug-ins, or "" without any."""
         return ""
 
     def without_code_hash(self) -> Self:
         return self
 
     def require_plugins(self, table: plugins.Table) -> None:
-        """A checkpoint names its plug-ins, but only the caller can have them run."""
+        """Refuse if the recipe needs a plug-in that the caller has not given. A checkpoint cannot have code run."""
         for key, use in self.uses(table).items():
             if not plugins.owner(table, name := key.partition(".")[2]):
                 cure = f"--plugin {shlex.quote(use.file)}" if use.file else "--plugin, with the Plugin that has it"
@@ -105,11 +105,11 @@ class BaseRecipe(Settings):
                 )
 
     def uses(self, *tables: plugins.Table) -> dict[str, PluginUse]:
-        """The plug-ins' entries that it trains with, as `updates.lstm`: all of them, or those of some tables."""
+        """Return the plug-in entries that training uses, keyed as `updates.lstm`: all, or those of some tables."""
         return {}
 
     def without_full_hashes(self) -> Self:
-        """The recipe as slotlens 0.1 read it, which gives the ids and keys that it stored."""
+        """Return the recipe as slotlens 0.1 read it, which gives the ids and keys that it stored."""
         sampled = {key: sampled_part(each) for key, each in self.data.model_dump(include=FINGERPRINTS).items()}
         return self.without_code_hash().model_copy(update={"data": self.data.model_copy(update=sampled)})
 
@@ -117,12 +117,12 @@ class BaseRecipe(Settings):
         return Runtime.choose(self.runtime, self.data.size)
 
     def remarks(self) -> list[str]:
-        """What a user should know before it is trained."""
+        """Return the notes that a user should see before training."""
         return []
 
 
 class Recipe(BaseRecipe):
-    """A slot model that learns to reconstruct one task's images after another.
+    """The recipe of a slot model that learns to reconstruct one task's images after another.
 
     Its further tables are the strategies' own settings, which `read_recipe` checks.
     """
@@ -139,7 +139,7 @@ class Recipe(BaseRecipe):
     generator: Schedule = Schedule(epochs=100)
     aids: Aids = Aids()
     plugins_used: dict[str, PluginUse] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """Filled in when the recipe is read."""
+    """The plug-in entries that training uses, filled in when the recipe is read."""
 
     @model_validator(mode="after")
     def _fitting_size(self) -> Self:
@@ -161,7 +161,7 @@ class Recipe(BaseRecipe):
 
     @property
     def replays_reconstructions(self) -> bool:
-        """A model that draws no pixels stores its inputs."""
+        """Whether the buffer holds reconstructions. A model that draws no pixels stores its inputs."""
         return self.replay.images == "reconstructed" and not self.model.has_backbone
 
     def full_hashes(self) -> dict[str, str]:
@@ -182,7 +182,7 @@ class Recipe(BaseRecipe):
         return {key: each for key, each in self.plugins_used.items() if not tables or key.partition(".")[0] in tables}
 
     def own_table(self, strategy: str) -> dict[str, Any]:
-        """A strategy's own settings, without their defaults."""
+        """Return a strategy's own settings, without their defaults."""
         return (self.model_extra or {}).get(strategy, {})
 
     def own_settings(self, strategy: str, table: type[SettingsT]) -> SettingsT:

@@ -12,7 +12,7 @@ from slotlens.training.runtime import as_input, as_pixels
 
 
 def buffers(context: PhaseContext) -> list[np.ndarray]:
-    """For each earlier task, (images, height, width, 3) uint8."""
+    """Return the replay buffer of each earlier task, (images, height, width, 3) uint8."""
     real = [context.training_images(task, context.recipe.replay.buffer) for task in range(context.task)]
     if not context.recipe.replays_reconstructions:
         return real
@@ -20,7 +20,7 @@ def buffers(context: PhaseContext) -> list[np.ndarray]:
 
 
 def replay_set(context: PhaseContext) -> list[np.ndarray]:
-    """The buffers, then as many current inputs as one of them holds."""
+    """Return the buffers, and then as many images of the current task as one buffer holds."""
     return [*buffers(context), context.training_images(context.task, context.recipe.replay.buffer)]
 
 
@@ -35,7 +35,7 @@ def buffer_needs(recipe: Recipe) -> set[str]:
 
 @torch.no_grad()
 def _reconstructions(context: PhaseContext, task: int, pixels: np.ndarray) -> np.ndarray:
-    """As drawn by the model that ended that task."""
+    """Return the images as reconstructed by the model that ended that task."""
     runtime, model = context.runtime, context.earlier_model(task)
     generator = torch.Generator().manual_seed(derive_seed(context.seed, "buffer", task))
     noise = torch.randn(len(pixels), *model.noise_shape, generator=generator).to(runtime.device)

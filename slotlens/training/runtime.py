@@ -24,7 +24,7 @@ class RuntimeSettings(Settings):
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     chunk: NonNegativeInt = 0
-    """Images a forward pass, with gradients accumulated over the batch. 0 chooses by device."""
+    """The number of images in a forward pass. Gradients accumulate over the batch. 0 chooses by device."""
     compile: bool = False
     """Pass the losses through `torch.compile`, with CUDA graphs where a batch goes through whole."""
 
@@ -71,7 +71,7 @@ class Runtime:
 
 
 def as_input(pixels: Tensor) -> Tensor:
-    """uint8 (images, height, width, 3) to float (images, 3, height, width) in [0, 1], channels last in memory."""
+    """Convert uint8 (images, height, width, 3) to channels-last float (images, 3, height, width) in [0, 1]."""
     return pixels.permute(0, 3, 1, 2) / 255
 
 
@@ -81,7 +81,7 @@ def as_pixels(images: Tensor) -> Tensor:
 
 
 def available_devices() -> list[str]:
-    """Fastest first."""
+    """Return the names of this machine's devices, fastest first."""
     cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
     return [*cards, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
 
@@ -95,7 +95,7 @@ def find_device(name: str) -> torch.device:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in bfloat16. Emulating it is far slower than float32."""
+    """Return whether the hardware computes in bfloat16. Emulating it is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     # torch has no public test for this in every supported release.

@@ -1,4 +1,4 @@
-"""One stage through the loop, from its parent's checkpoint to its own. A stopped stage carries on."""
+"""This module trains one stage, from its parent's checkpoint to its own. An interrupted stage resumes."""
 
 import math
 import zipfile
@@ -25,9 +25,9 @@ from slotlens.training.recipe import BaseRecipe
 from slotlens.training.runtime import Runtime
 
 Watcher = Callable[[int], None]
-"""Called after each step, with the number of steps since the start of the first task."""
+"""A watcher is called after each step, with the number of steps since the start of the first task."""
 WatcherFactory = Callable[[PhaseContext[Any, Any], str, int], Watcher]
-"""Called before a stage's first step, with the stage's name and that number."""
+"""The factory is called before a stage's first step, with the context, the stage's name and that number."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def train_stage(
     runtime: Runtime,
     watch: WatcherFactory | None = None,
 ) -> Checkpoint[Any]:
-    """`finished` holds the stage's ancestors. Of several processes, the first one writes and watches."""
+    """Train a stage, whose ancestors are in `finished`. Of several processes, the first one writes and watches."""
     parent = finished[stage.parent] if stage.parent else None
     history = [finished[earlier] for earlier in stage.history]
     model = runtime.place(stage.phase.model(recipe, seed, stage.task, parent))
@@ -109,7 +109,7 @@ def train_stage(
 def saved_state(
     recipe: BaseRecipe, seed: int, stage: Stage, parent: Checkpoint[Any] | None, files: StageFiles
 ) -> dict[str, Any] | None:
-    """The state that the stage would resume from, if there is a whole one of its own."""
+    """Return the state that the stage would resume from, if it has saved one that is intact."""
     keys = [_state_key(each, seed, stage, parent) for each in (recipe, recipe.without_full_hashes())]
     # Damage can make a reader fail in any way, and torch does not check the archive's checksums.
     with suppress(Exception), zipfile.ZipFile(files.state) as archive:
@@ -119,7 +119,7 @@ def saved_state(
 
 
 def unhashed_remark(recipe: BaseRecipe) -> str:
-    """What to say of stages that were stored without the recipe's full hashes."""
+    """Return the note about stages that were stored without the recipe's full hashes."""
     what = " and ".join(sorted({"your code" if key == "code" else "the data" for key in recipe.full_hashes()}))
     return f"an earlier slotlens trained some stages, and kept no full hash of {what}. They are taken to be current."
 

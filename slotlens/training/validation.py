@@ -1,4 +1,4 @@
-"""What is asked of a recipe before any training: what its files hold, and whether its model fits its strategies."""
+"""The checks of a recipe before any training: what its files hold, and whether its model fits its strategies."""
 
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ CURES = {
 
 
 def identify_files(recipe: Recipe) -> dict[str, Any]:
-    """As changes to the recipe."""
+    """Return the paths and hashes of the recipe's data, code and weights, as changes to the recipe."""
     found: dict[str, Any] = {"data": recipe.data.identify(), "plugins_used": _plugins_used(recipe)}
     if recipe.model.has_backbone:
         backbone = recipe.model.backbone.model_copy(update={"fingerprint": ""})
@@ -63,7 +63,7 @@ def _plugins_used(recipe: Recipe) -> dict[str, dict[str, str]]:
 
 
 def plugin_facts(recipe: Recipe, strategy: str) -> dict[str, Any]:
-    """What a manifest records of a checkpoint's strategy and plug-ins. An update rule runs as it is now."""
+    """Return what a manifest records of a checkpoint's strategy and plug-ins. An update rule runs as it is now."""
     name = strategy.partition(" ")[0]  # a sweep's value follows it
     own = recipe.uses().get(key := f"strategies.{name.partition(MID_TASK)[0]}")
     hashes = {key: own.source_hash} if own else {}
@@ -76,7 +76,7 @@ def plugin_facts(recipe: Recipe, strategy: str) -> dict[str, Any]:
 
 
 def require_unedited_code(recipe: BaseRecipe) -> None:
-    """A study's worker imports the user's code long after the study hashed it."""
+    """Refuse code that was edited after the study hashed it, since a worker imports it much later."""
     custom = recipe.model.custom if isinstance(recipe, Recipe) else None
     if custom and source_hash(custom.build, custom.loss, custom.adapter) != custom.source_hash:
         raise SlotlensError("Your model's code was edited while the study ran. Undo the edit, or run the study again.")
@@ -86,7 +86,7 @@ def require_unedited_code(recipe: BaseRecipe) -> None:
 
 
 def check_recipe(recipe: Recipe) -> None:
-    """slotlens's own models take every strategy. A user's module or update rule is tried on two images."""
+    """Check the data, and try a user's module or update rule on two images. Built-in models take every strategy."""
     recipe.data.check()
     if not (recipe.model.custom or recipe.uses("updates")):
         return

@@ -1,4 +1,4 @@
-"""What an object of Continual-CLEVR can be, from the paper's appendix C.3."""
+"""The attributes that an object of Continual-CLEVR can have, from the paper's appendix C.3."""
 
 from slotlens.factors import Factor
 

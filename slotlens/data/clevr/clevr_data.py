@@ -30,13 +30,13 @@ class ClevrData(DrawnData):
 
     name: Literal["clevr"]
     path: str = "clevr"
-    """Where `slotlens data render` puts the scenes."""
+    """The folder in which `slotlens data render` puts the scenes."""
     size: int = Field(default=128, ge=16, le=512)
     samples: Literal[4, 16, 24, 36, 64, 256] = 24
-    """Light paths a pixel."""
+    """The number of light paths traced for each pixel."""
     clevrtex: str = "clevrtex_full"
     fingerprint: str = ""
-    """Of CLEVRTex, filled in when the recipe is read."""
+    """The fingerprint of the CLEVRTex files, filled in when the recipe is read."""
 
     @property
     def tasks(self) -> int:
@@ -63,7 +63,7 @@ class ClevrData(DrawnData):
             note(f"Note: CLEVRTex has only {found:,} training scenes of at most {OBJECTS} objects. All are used.")
 
     def renderings(self) -> list[tuple[Series, int]]:
-        """What must be rendered, with the number of scenes of each."""
+        """Return each series of scenes that must be rendered, with its number of scenes."""
         return [
             (self._series(task, split), self.split_size(task, split))
             for task in range(self.tasks)
@@ -76,7 +76,7 @@ class ClevrData(DrawnData):
         return len(_textured_files(self.clevrtex, self.fingerprint, split, asked)) if self._is_textured(task) else asked
 
     def preview(self, task: int, most: int) -> Scenes:
-        """Drawn on the spot if need be, so that a look can come before hours of rendering."""
+        """Return a task's first scenes, rendered now if need be, so that a look can precede hours of rendering."""
         if self._is_textured(task) or not self._series(task, "evaluation").missing(most):
             return super().preview(task, most)
         note(f"Rendering {most} scenes of task {task}")

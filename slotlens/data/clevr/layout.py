@@ -1,4 +1,4 @@
-"""What one scene holds, and where its objects, camera and lights are."""
+"""A layout says which objects a scene holds, and where they, the camera and the lights are."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,15 +11,15 @@ from slotlens.data.clevr.meshes import mesh_of
 from slotlens.seeds import random_stream
 
 HALF_WIDTH = 2.4
-"""Of the square in which objects stand. The camera looks along y."""
+"""Half the side of the square in which objects stand. The camera looks along y."""
 GAP = 0.2
 CAMERA, CAMERA_JITTER = (0, -10.4, 8.2), 0.4
 LIGHTS, LIGHT_JITTER = ((11, -6, 13), (-12, -8, 8), (-2, 10, 14)), 2.0
-"""Key, fill and back light."""
+"""The positions of the key, fill and back light, and how far each coordinate may vary."""
 
 
 class Thing(NamedTuple):
-    """Its first six fields are the factors."""
+    """An object in a scene. Its first six fields are the factors."""
 
     shape: str
     color: str
@@ -28,18 +28,18 @@ class Thing(NamedTuple):
     x: float
     y: float
     rotation: float
-    """About its axis, in radians."""
+    """The object's rotation about its vertical axis, in radians."""
 
 
 class Layout(NamedTuple):
     things: list[Thing]
     camera: np.ndarray
     lights: np.ndarray
-    """Positions, (3,) and (3, 3)."""
+    """The positions of the camera, (3,), and of the lights, (3, 3)."""
 
 
 def layouts(shapes: Sequence[str], seed: int) -> Iterator[Layout]:
-    """Endless arrangements of the same six objects, so that refusing one biases no shape, colour, size or material."""
+    """Yield endless layouts of the same six objects, so that rejecting one biases no object's attributes."""
     stream = random_stream(seed)
     choices = (shapes, list(COLOURS), list(SIZES), MATERIALS)
     kinds: list[Any] = [tuple(values[int(stream.integers(len(values)))] for values in choices) for _ in range(OBJECTS)]
@@ -52,7 +52,7 @@ def layouts(shapes: Sequence[str], seed: int) -> Iterator[Layout]:
 
 
 def _places(reaches: np.ndarray, stream: np.random.Generator) -> np.ndarray:
-    """(objects, 2): uniform over the arrangements in which the circles that hold the objects keep the gap."""
+    """Draw positions (objects, 2), uniformly over those in which the objects' bounding circles keep the gap."""
     first, second = np.array(list(itertools.combinations(range(OBJECTS), 2))).T
     while True:
         tries = stream.uniform(-HALF_WIDTH, HALF_WIDTH, (512, OBJECTS, 2))

@@ -18,13 +18,13 @@ CREASE = np.radians(30)
 class Mesh(NamedTuple):
     vertices: np.ndarray
     normals: np.ndarray
-    """Both (vertices, 3)."""
+    """The vertices and their normals are both (vertices, 3)."""
     faces: np.ndarray
-    """(faces, 3): vertices, anticlockwise from outside."""
+    """The vertex numbers of each triangle, (faces, 3), anticlockwise as seen from outside."""
 
     @property
     def reach(self) -> float:
-        """The largest distance from its axis."""
+        """The largest distance of a vertex from the z axis."""
         return float(np.linalg.norm(self.vertices[:, :2], axis=1).max())
 
 
@@ -47,7 +47,7 @@ def _turned(*outline: tuple[float, float]) -> Trimesh:
 
 
 def _resting(solid: Trimesh, radius: float) -> Trimesh:
-    """Turned to lie on a face of its hull, with its farthest corner at `radius` from its centre."""
+    """Turn a solid to lie on a face of its hull, and scale it so that its farthest corner is at `radius`."""
     solid.apply_transform(trimesh.geometry.align_vectors(solid.convex_hull.face_normals[0], (0, 0, -1)))
     return solid.apply_scale(radius / np.linalg.norm(solid.vertices, axis=1).max())
 
@@ -69,7 +69,7 @@ def _cross() -> Trimesh:
 
 
 def _stellated_dodecahedron() -> Trimesh:
-    """The small one: on each face a pyramid, whose sides continue the five faces around it."""
+    """Build the small stellated dodecahedron: each face has a pyramid whose sides continue the five faces around it."""
     core = trimesh.convex.convex_hull(creation.icosahedron().face_normals)
     directions = creation.icosahedron().vertices
     inradius = (core.vertices @ directions[0]).max()

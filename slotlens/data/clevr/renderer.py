@@ -1,4 +1,4 @@
-"""A layout to an image and its mask, by path tracing in Mitsuba 3."""
+"""This module renders a layout to an image and its mask, by path tracing in Mitsuba 3."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,7 @@ def use_threads(count: int) -> None:
 
 
 def render(shapes: Sequence[str], seed: int, size: int, samples: int) -> tuple[np.ndarray, np.ndarray, Layout]:
-    """The image and mask of the seed's first layout in which every object is seen."""
+    """Return the image, the mask and the layout, for the seed's first layout in which every object is seen."""
     for layout in layouts(shapes, seed):
         scene = Scene(layout)
         if np.bincount(scene.mask(PROBE_SIZE).ravel(), minlength=OBJECTS + 1)[1:].min() >= FEWEST_PIXELS:
@@ -50,7 +50,7 @@ class Scene:
         )
 
     def image(self, size: int, samples: int, seed: int) -> np.ndarray:
-        """(size, size, 3) uint8 in sRGB, from `samples` paths a pixel."""
+        """Render the sRGB image, (size, size, 3) uint8, from `samples` paths a pixel."""
         sampler = {"type": "multijitter", "sample_count": samples // 4}
         quarters = self._trace({"type": "path", "max_depth": BOUNCES + 1}, 2 * size, sampler, seed % 2**16)
         # Clipped before they are averaged, the few paths that reach a lamp by way of metal leave fainter sparks.
@@ -59,7 +59,7 @@ class Scene:
         return (255 * encoded).round().astype(np.uint8)
 
     def mask(self, size: int) -> np.ndarray:
-        """(size, size) uint8: the object that the ray through each pixel's centre meets first, or 0."""
+        """Render the mask, (size, size) uint8: the first object on the ray through each pixel's centre, or 0."""
         centre = {"type": "stratified", "sample_count": 1, "jitter": False}
         indices = self._trace({"type": "aov", "aovs": "index:shape_index"}, size, centre, 0)[..., -1]
         names = [shape.id() for shape in self._scene.shapes()]
@@ -75,7 +75,7 @@ class Scene:
 
 
 def placed(thing: Thing) -> tuple[np.ndarray, np.ndarray]:
-    """Its vertices and their normals in the scene."""
+    """Return an object's vertices and their normals, in the scene's coordinates."""
     mesh, cosine, sine = mesh_of(thing.shape), np.cos(thing.rotation), np.sin(thing.rotation)
     turn = np.array([[cosine, sine, 0], [-sine, cosine, 0], [0, 0, 1]])
     return SIZES[thing.size] * mesh.vertices @ turn + (thing.x, thing.y, 0), mesh.normals @ turn
@@ -96,7 +96,7 @@ def _solid(thing: Thing, number: int) -> Any:
 
 
 def _material(thing: Thing) -> dict[str, Any]:
-    """As in CLEVR, the listed RGB values are reflectances."""
+    """Return an object's Mitsuba material. As in CLEVR, the listed RGB values are reflectances."""
     colour = [channel / 255 for channel in COLOURS[thing.color]]
     if thing.material == "rubber":
         return _matte([0.6 * channel for channel in colour])
@@ -109,7 +109,7 @@ def _matte(colour: list[float]) -> dict[str, Any]:
 
 
 def _lamp(position: np.ndarray, power: float) -> dict[str, Any]:
-    """A square that faces the scene, and gives it about the irradiance `power`."""
+    """Return a square lamp that faces the scene, and gives it about the irradiance `power`."""
     place = mi.ScalarTransform4f().look_at(position.tolist(), (0, 0, 0), (0, 0, 1)).scale(LAMP_SIDE / 2)
     distance = float(np.linalg.norm(position))
     # Choosing a lamp by the light that it gives the ground leaves the open ground almost free of noise.

@@ -17,7 +17,7 @@ from slotlens.seeds import derive_seed
 
 SHARD_IMAGES = 50
 LOOK = 1
-"""Raised whenever the same settings would give other images, so that old and new ones never mix."""
+"""The renderer's version. Raise it whenever the same settings would give other images, so that they never mix."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Series:
         return self.root / settings / self.name / f"{shard:05}.npz"
 
     def missing(self, count: int) -> list[int]:
-        """The shards that the first `count` scenes still need."""
+        """Return the numbers of the shards (files) that the first `count` scenes still need."""
         return [shard for shard in _shards(count) if not self.file(shard).is_file()]
 
     def draw(self, numbers: range) -> Scenes:
@@ -80,7 +80,7 @@ class Series:
 
 
 def require_renderer() -> None:
-    """Reading rendered scenes needs neither library."""
+    """Refuse to render without Mitsuba and trimesh. Reading rendered scenes needs neither."""
     for library in ("mitsuba", "trimesh"):
         optional_library(library, "Rendering", "clevr")
 

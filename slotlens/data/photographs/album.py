@@ -9,23 +9,23 @@ import numpy as np
 
 class Truth(NamedTuple):
     mask: np.ndarray
-    """(height, width) int16: 0 is the background, o the o-th object, and `IGNORED` what no score counts."""
+    """The mask, (height, width) int16: 0 is the background, o the o-th object, and `IGNORED` what no score counts."""
     categories: list[str]
-    """Of each object."""
+    """The category of each object."""
     class_mask: np.ndarray | None = None
-    """(height, width) int16: a number for each category, if mBO-c needs other regions than those of the objects."""
+    """A mask of categories, (height, width) int16, if mBO-c needs other regions than those of the objects."""
 
 
 class Photo(NamedTuple):
     file: Path
     categories: frozenset[str]
-    """All that are annotated in it, crowds included."""
+    """All the categories that are annotated in the photograph, crowds included."""
     truth: Callable[[], Truth] | None
 
 
 class Album(NamedTuple):
     photos: list[Photo]
     categories: list[str]
-    """Of the whole data set, in alphabetical order."""
+    """The categories of the whole data set, in alphabetical order."""
     groups: dict[str, str]
-    """Each category's supercategory, if they have any."""
+    """Each category's supercategory, if the data set has any."""

@@ -87,7 +87,7 @@ def _truth(coco: Any, number: int, file: Path, *, has_outlines: bool) -> Truth:
 
 
 def _outline(annotation: dict[str, Any]) -> Any:
-    """Its run lengths, or its polygons of three or more points: pycocotools takes one of two points for a box."""
+    """Return an annotation's run lengths, or its polygons of three or more points: pycocotools takes two for a box."""
     outline = annotation.get("segmentation") or []
     if isinstance(outline, dict):
         return outline if outline["counts"] else []
@@ -96,7 +96,7 @@ def _outline(annotation: dict[str, Any]) -> Any:
 
 
 def _region(coco: Any, annotation: dict[str, Any], size: tuple[int, int]) -> np.ndarray:
-    """(height, width) bool."""
+    """Return the pixels that an annotation covers, (height, width) bool."""
     if not (outline := _outline(annotation)):
         return np.zeros(size, bool)
     if isinstance(outline, dict) and tuple(outline["size"]) != size:

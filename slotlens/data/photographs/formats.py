@@ -10,7 +10,7 @@ from slotlens.errors import SlotlensError
 from slotlens.fingerprints import files_fingerprint, is_same_data
 
 FORMATS: dict[str, ModuleType] = {"coco": coco, "voc": voc}
-"""Each has a `TITLE`, its usual `FOLDER`, `SETS` and `LAYOUT`, and `sets_in`, `files_of` and `read`."""
+"""Each format's module has a `TITLE`, its usual `FOLDER`, `SETS` and `LAYOUT`, and `sets_in`, `files_of` and `read`."""
 
 
 def format_of(path: Path) -> str | None:

@@ -22,7 +22,7 @@ AT_ONCE = 64
 def load_scenes(
     album: Album, photos: Sequence[Photo], framing: Framing, mask_size: int | None, exif: Exif | None
 ) -> Scenes:
-    """Without `mask_size`, the scenes hold the images alone."""
+    """Read photographs as scenes. Without `mask_size`, the scenes hold the images alone."""
     images, masks, class_masks, categories, guessed = RowFile(), RowFile(), RowFile(), [], 0
 
     def decoded(photo: Photo) -> tuple[np.ndarray, Picture]:
@@ -69,7 +69,7 @@ def load_scenes(
 
 
 def _truth_of(photo: Photo, picture: Picture) -> tuple[Truth, bool]:
-    """The truth as it lies on the picture, and whether its orientation is a guess."""
+    """Return the ground truth, turned to match the picture, and whether its orientation is a guess."""
     assert photo.truth is not None
     truth, (height, width) = photo.truth(), picture.pixels.shape[:2]
     mask, is_guess = picture.align(truth.mask)

@@ -29,7 +29,7 @@ class PhotoData(SceneData):
     path: str
     train_set: str
     evaluation_set: str
-    """These three default to the data set's usual names."""
+    """`path` and the two sets default to the data set's usual names."""
     scenario: Literal["whole", "ssm", "mst"] = "ssm"
     size: int = Field(default=224, ge=8, le=1024)
     mask_size: int = Field(default=320, ge=8, le=1024)
@@ -38,7 +38,7 @@ class PhotoData(SceneData):
     seed: NonNegativeInt = 0
     fingerprint: str = ""
     train_fingerprint: str = ""
-    """Of the two sets, filled in when the recipe is read. Extraction needs only the first."""
+    """The fingerprints of the two sets, filled in when the recipe is read. Extraction needs only the first."""
     exif: Exif | None = None
     resize: Resize = "crop"
 
@@ -96,7 +96,7 @@ class PhotoData(SceneData):
 
 
 class TransformedPhotos(PhotoData):
-    """These pass through `extract --transform`. No recipe can name them, since a recipe's data runs no code."""
+    """Photographs that pass through `extract --transform`. No recipe can name them, as a recipe's data runs no code."""
 
     transform: str
 
@@ -119,7 +119,7 @@ def _scenes(data: PhotoData, task: int, split: Split, count: int | None) -> Scen
 
 @lru_cache(maxsize=24)
 def _photos(data: PhotoData, task: int, split: Split) -> list[Photo]:
-    """In a random order. No image that may be evaluated is trained or validated on."""
+    """Return a split's photographs in a random order. None that may be evaluated is trained or validated on."""
     division, is_one_set = divide(data.album(split), data.tasks), data.train_set == data.evaluation_set
     photos = sorted(division.photos[task], key=lambda photo: derive_seed(data.seed, photo.file.stem))
     if split == "evaluation":

@@ -1,4 +1,4 @@
-"""The paper's Table 12: categories in equal alphabetical groups, and only the images that lie in one group."""
+"""Tasks follow the paper's Table 12: each has an equal alphabetical group of categories, and the images within it."""
 
 from typing import NamedTuple
 
@@ -12,13 +12,13 @@ TASKS = {"whole": 1, "ssm": 2, "mst": 4}
 class Division(NamedTuple):
     categories: list[list[str]]
     photos: list[list[Photo]]
-    """Both by task."""
+    """The categories and the photographs of each task."""
     mixed: int
     empty: int
-    """Images that are in no task."""
+    """The numbers of images that are in no task, because they mix tasks or have no object."""
 
     def counts(self) -> str:
-        """For messages."""
+        """Describe how many images each task has, for a message."""
         left_out = f"; {self.mixed:,} mix tasks, and {self.empty:,} have no object" if len(self.photos) > 1 else ""
         return ", ".join(f"T{task} {len(photos):,}" for task, photos in enumerate(self.photos)) + left_out
 
@@ -27,7 +27,7 @@ class Division(NamedTuple):
 
 
 def divide(album: Album, tasks: int) -> Division:
-    """A single task keeps every image."""
+    """Divide an album into tasks by category. A single task keeps every image."""
     categories = [part.tolist() for part in np.array_split(album.categories, tasks)]
     if tasks == 1:
         return Division(categories, [album.photos], 0, 0)

@@ -24,10 +24,10 @@ CATEGORIES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
     *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
-"""A class mask holds 1 to 20 for these."""
+"""A class mask numbers these categories from 1 to 20."""
 VOID = 255
 EVERYTHING = "all"
-"""The one set of a folder that lists none."""
+"""The name of the only set in a folder that lists no sets."""
 
 
 def sets_in(path: Path) -> list[str]:
@@ -67,7 +67,7 @@ def _image(path: Path, stem: str) -> Path:
 
 
 def _sources(path: Path, stem: str) -> list[Path]:
-    """Its class and object masks, or else its boxes."""
+    """Return the files of an image's class and object masks, or else that of its boxes."""
     masks = [path / folder / f"{stem}.png" for folder in ("SegmentationClass", "SegmentationObject")]
     for sources in (masks, [path / "Annotations" / f"{stem}.xml"]):
         if all(file.is_file() for file in sources):
@@ -86,7 +86,7 @@ def _boxed(file: Path) -> frozenset[str]:
 
 
 def _ids(file: Path) -> np.ndarray:
-    """A mask as it is stored, with 255 for every usual mark of void. It is turned later, with its photograph."""
+    """Read a mask as it is stored, with 255 for every usual mark of void. It is turned later, with its photograph."""
     ids = open_mask(file, "ignore").pixels
     if ids.dtype == np.uint8:
         return ids
@@ -102,7 +102,7 @@ def _classes(file: Path) -> np.ndarray:
 
 
 def _truth(class_file: Path, object_file: Path) -> Truth:
-    """Void is ignored, and so is a pixel on which the two masks disagree."""
+    """Read the ground truth. Void pixels are ignored, and so are those on which the two masks disagree."""
     classes, objects = _classes(class_file), _ids(object_file)
     if classes.shape != objects.shape:
         raise SlotlensError(f"{class_file} and {object_file} differ in size. Unpack them again.")

@@ -1,4 +1,4 @@
-"""Data sets on disk. Each reader yields one record at a time, so no file is ever in memory whole."""
+"""Readers of data sets on disk. Each yields one record at a time, so no file is ever in memory whole."""
 
 import zipfile
 from collections.abc import Callable, Iterator
@@ -24,19 +24,19 @@ READERS: dict[str, Callable[[Path, Conventions], Iterator[Record]]] = {
 
 
 def plugin_reader(path: Path) -> str:
-    """The name of the plug-in's reader that takes this path, which is its suffix. It is empty if there is none."""
+    """Return the name of the plug-in reader for this path, which is the path's suffix, or "" if there is none."""
     names = (name for name in plugins.extended("readers", READERS) if name not in READERS)
     return next((name for name in names if path.suffix.lower() == f".{name.lower()}"), "")
 
 
 def reader_hash(path: Path | str | None) -> dict[str, str]:
-    """The source hash of the plug-in that reads this path, if one does, for keys."""
+    """Return the source hash of the plug-in that reads this path, if one does, for cache keys."""
     plugin = plugins.owner("readers", name := plugin_reader(Path(path or "")))
     return {f"readers.{name}": plugin.source_hash} if plugin else {}
 
 
 def data_format(path: Path) -> str | None:
-    """The built-in formats are known by content, since TFRecord files often have no suffix."""
+    """Name the format of a path. Built-in ones are known by content, since TFRecord files often have no suffix."""
     if name := plugin_reader(path):
         return name
     if path.is_dir():
@@ -54,7 +54,7 @@ def data_format(path: Path) -> str | None:
 
 
 def conventions_of(path: Path, stated: Conventions = USUAL) -> Conventions:
-    """The stated conventions, and those that the file shows."""
+    """Return the stated conventions, together with those that the file's layout implies."""
     _require(path)
     if stated.background is None and data_format(path) == "TFRecords" and tfrecords.is_objects_room(path):
         note(

@@ -1,4 +1,4 @@
-"""Records from named arrays with a row an image, as `.npz` and HDF5 files hold them."""
+"""This module reads records from named arrays with one row an image, as `.npz` and HDF5 files hold them."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -32,7 +32,7 @@ def records_from(
     conventions: Conventions,
     where: str,
 ) -> Iterator[Record]:
-    """Arrays of shape (images, objects) are factors, and so are colours of shape (images, objects, 3)."""
+    """Yield a record an image. Arrays of shape (images, objects) are factors, as are colours (images, objects, 3)."""
     image, mask = (
         next((name for name in shapes if name.lower() in names), None) for names in (IMAGE_NAMES, MASK_NAMES)
     )

@@ -23,11 +23,11 @@ MOST_OUTSIDE = 0.1
 
 class Scene(NamedTuple):
     objects: Objects
-    """They are numbered from 1, in the file's order."""
+    """The objects' factors. Objects are numbered from 1, in the file's order."""
     positions: np.ndarray
-    """(objects, 2) holds the row and column of each one's centre."""
+    """The row and column of each object's centre, (objects, 2)."""
     image_class: Value | None
-    """CLEVR-Hans gives each image one."""
+    """The class of the whole image, as CLEVR-Hans gives it."""
 
 
 def files_for(path: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from slotlens.errors import SlotlensError
 CROP = 192
 NAME = "CLEVRTEX_*_" + "[0-9]" * 6
 TENTHS = {"evaluation": (0, 1), "validation": (1, 2), "train": (2, 10)}
-"""Its authors' splits, by an image's number."""
+"""The tenths of the images, in order of their numbers, that CLEVRTex's authors give to each split."""
 LAYOUT = """
   clevrtex_full/
     0/
@@ -32,7 +32,7 @@ def read(path: Path, conventions: Conventions) -> Iterator[Record]:
 
 
 def images_in(path: Path) -> list[Path]:
-    """By number."""
+    """Return the image files of a CLEVRTex folder, sorted by number."""
     images = sorted((file for depth in ("", "*/") for file in path.glob(f"{depth}{NAME}.png")), key=lambda f: f.name)
     if not images:
         raise SlotlensError(
@@ -48,7 +48,7 @@ def files_of(path: Path) -> list[Path]:
 
 
 def _scene_files(image: Path) -> tuple[Path, Path, Path]:
-    """The image, its mask and its description."""
+    """Return the files of an image, its mask and its JSON description."""
     files = image, image.with_name(f"{image.stem}_flat.png"), image.with_suffix(".json")
     if lacking := [file.name for file in files if not file.is_file()]:
         raise SlotlensError(f"{image.parent} lacks {lacking[0]}. Each scene has three files:{LAYOUT}")
@@ -56,7 +56,7 @@ def _scene_files(image: Path) -> tuple[Path, Path, Path]:
 
 
 def split_of(path: Path, split: str, most: int, most_objects: int) -> tuple[Path, ...]:
-    """Up to `most` images of a split, among those with few enough objects."""
+    """Return up to `most` images of a split, among those with at most `most_objects` objects."""
     images = images_in(path)
     start, stop = (len(images) * tenth // 10 for tenth in TENTHS[split])
     if found := tuple(islice((file for file in images[start:stop] if len(_objects(file)) <= most_objects), most)):

@@ -1,4 +1,4 @@
-"""Which object of a mask each column of the factor arrays describes."""
+"""This module works out which object of a mask each column of the factor arrays describes."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,11 +23,11 @@ Scene = tuple[list[int], Factors]
 
 @dataclass(frozen=True)
 class KeyedColumns:
-    """An array of the file holds each column's id."""
+    """Columns whose object ids are listed in an array of the file, named `key`."""
 
     key: str
     shift: int
-    """It is 1 where that array counts from 0, and the masks from 1."""
+    """The shift is 1 if that array counts from 0 and the masks from 1, and otherwise 0."""
     where: str
 
     def ids(self, objects: list[int], factors: Factors) -> Sequence[int | None]:
@@ -62,7 +62,7 @@ class OrderedColumns:
 
 
 def find_columns(masks: Iterator[Scene], conventions: Conventions, where: str) -> KeyedColumns | OrderedColumns | None:
-    """Decide from the first images, and from more only while a column is to spare. None is DeepMind's layout."""
+    """Match columns to ids by the first images, and by more only while a column is spare. None is DeepMind's layout."""
     head = list(islice(masks, SAMPLE))
     scenes = ((list(filter(conventions.is_object, values)), factors) for values, factors in chain(head, masks))
     sample = list(islice(scenes, SAMPLE))
@@ -106,7 +106,7 @@ def _keyed(sample: list[Scene], where: str) -> KeyedColumns | None:
 
 
 def _used_if_ambiguous(ids: list[int], scenes: Iterator[Scene], first: Factors) -> int | None:
-    """The number of columns that the masks use, if a spare one may be the background's, which would shift each label.
+    """Return how many columns the masks use, if a spare one may be the background's, which would shift each label.
 
     Spare columns are padding instead if they are the same in all images, and the first column is not.
     """

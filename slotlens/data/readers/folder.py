@@ -53,7 +53,7 @@ def files_of(path: Path) -> list[Path]:
 
 
 def fingerprint(path: Path) -> str:
-    """Scene files join only its full part, so a run that was trained on the images alone still knows them."""
+    """Fingerprint a folder. Scene files join only the full hash, so a run trained without them still matches it."""
     plain = files_fingerprint(files_of(path), path)
     if scenes := clevr_scenes.files_for(path):
         return f"{sampled_part(plain)}-{digest([plain, *map(file_digest, scenes)])}"
@@ -109,7 +109,7 @@ def _images(path: Path) -> dict[str, Path]:
 
 
 def _by_stem(folder: Path) -> dict[str, Path]:
-    """In natural order: 2.png before 10.png."""
+    """Return a folder's pictures by their stems, in natural order: 2.png before 10.png."""
     files = pictures_among(folder.glob("*"))
     found: dict[str, Path] = {}
     for file in sorted(files, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.stem), file)):
@@ -119,7 +119,7 @@ def _by_stem(folder: Path) -> dict[str, Path]:
 
 
 def _objects(path: Path, images: dict[str, Path], conventions: Conventions) -> dict[str, Objects]:
-    """Rows for the background or for void, and rows that hold only an image's name, describe no object."""
+    """Read each image's objects from a table, skipping rows for background or void, or with only an image's name."""
     table = read_table(path)
     if not {"image", "object"} <= set(table.columns):
         raise SlotlensError(
@@ -151,6 +151,6 @@ def _objects(path: Path, images: dict[str, Path], conventions: Conventions) -> d
 
 
 def _plain(name: str) -> str:
-    """Without what a spreadsheet changes: letter case, and the zeros before a number."""
+    """Return a file's name without what a spreadsheet changes: letter case, and the zeros before a number."""
     name = re.split(r"[/\\]", name)[-1].casefold()
     return str(int(name)) if name.isdecimal() else name

@@ -34,7 +34,7 @@ def read(path: Path, conventions: Conventions) -> Iterator[Record]:
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Of a `.npy` file: the shape, whether it is in Fortran order, and the type."""
+    """Return a `.npy` file's shape, whether it is in Fortran order, and its type."""
     return npy.read_array_header_1_0(file) if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0(file)
 
 

@@ -1,4 +1,4 @@
-"""Records from one file for the image, and one for its mask."""
+"""This module makes a record from an image file and its mask file."""
 
 from collections.abc import Collection
 from pathlib import Path

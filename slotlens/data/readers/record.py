@@ -18,7 +18,7 @@ ID_NAME = re.compile(
     r"((image|img|scene|frame|object|obj|instance|mask|segment|track|annotation|row)[_ .-]?)?(ids?|idx|index|indices)",
     re.IGNORECASE,
 )
-"""The name of a column that only numbers images or objects. `shape_id` is none."""
+"""This matches the name of a column that only numbers images or objects. It does not match `shape_id`."""
 SAMPLE = 100
 """The number of images from which a reader decides what holds for a whole data set."""
 
@@ -28,21 +28,21 @@ Objects = dict[int, dict[str, Value]]
 
 class Record(NamedTuple):
     image: np.ndarray
-    """(height, width, 3) uint8."""
+    """The image, (height, width, 3) uint8."""
     mask: np.ndarray | None
-    """(height, width) integers, as the file has them."""
+    """The mask, (height, width) integers, as the file has them."""
     values: list[int]
     """The mask's distinct values, in ascending order."""
     objects: Objects
     is_orientation_guessed: bool = False
     positions: np.ndarray | None = None
-    """(objects, 2) holds the row and column of each object's centre, in the order of `objects`."""
+    """The row and column of each object's centre, (objects, 2), in the order of `objects`."""
     image_class: Value | None = None
-    """This labels the whole image, and none of its objects."""
+    """A label of the whole image, and of none of its objects."""
 
 
 def make_record(image: np.ndarray, mask: np.ndarray | None, objects: Objects, where: str) -> Record:
-    """`image` has bytes, in any usual order of axes."""
+    """Build a record from an image of bytes, whose axes may be in any usual order."""
     image = arranged(image, where)
     image = image.repeat(3, axis=2) if image.shape[2] == 1 else image
     if mask is None:
@@ -52,7 +52,7 @@ def make_record(image: np.ndarray, mask: np.ndarray | None, objects: Objects, wh
 
 
 class Levels:
-    """Turns a data set's images into bytes, with one white for all images of a type."""
+    """A converter of a data set's images to bytes, with one white level for all images of a type."""
 
     def __init__(self, conventions: Conventions, images: Callable[[], Iterable[np.ndarray]]) -> None:
         self._stated, self._images = conventions.white, images
@@ -69,17 +69,17 @@ class Levels:
 
 
 def is_factor(name: str, shape: tuple[int, ...]) -> bool:
-    """Whether one image's array has a single value, or a colour, for each object."""
+    """Return whether one image's array has a single value, or a colour, for each object."""
     return len(shape) > 0 and (shape[1:] in ((), (1,)) or (shape[1:] == (3,) and name.lower() in COLOUR_NAMES))
 
 
 def is_padding(value: Any) -> bool:
-    """Whether an entry of a factor is one of those that fill the place of an absent object."""
+    """Return whether an entry of a factor is padding, which fills the place of an absent object."""
     return all(pd.isna(each) or each in (-1, "", b"") for each in np.ravel(value).tolist())
 
 
 def objects_from_columns(arrays: Mapping[str, np.ndarray], ids: Sequence[int | None] | None = None) -> Objects:
-    """From one image's arrays of factors, each with a row an object, and each row's value in the mask.
+    """Return each object's factors, from one image's arrays with a row an object, and each row's id in the mask.
 
     Without `ids`, row o describes object o in DeepMind's layout, which has a `visibility`, and else object o + 1.
     """
@@ -97,7 +97,7 @@ def objects_from_columns(arrays: Mapping[str, np.ndarray], ids: Sequence[int | N
 
 
 def arranged(array: np.ndarray, where: str) -> np.ndarray:
-    """An image as (height, width, 1 or 3), without alpha."""
+    """Return an image as (height, width, 1 or 3), without alpha."""
     if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     array = array[..., None] if array.ndim == 2 else array
@@ -107,7 +107,7 @@ def arranged(array: np.ndarray, where: str) -> np.ndarray:
 
 
 def as_mask(array: np.ndarray, size: tuple[int, ...], where: str) -> np.ndarray:
-    """Integers of shape `size`, from object ids or from one map an entity."""
+    """Return a mask of integers with the shape `size`, from object ids or from one binary map an entity."""
     array = array.squeeze()
     if array.dtype.kind not in "fiub":
         raise SlotlensError(f"A mask in {where} has the type {array.dtype}. Give object ids as whole numbers.")
@@ -134,5 +134,5 @@ def values_in(mask: np.ndarray) -> list[int]:
 
 
 def edge_of(mask: np.ndarray) -> np.ndarray:
-    """The pixels of a mask's outermost rows and columns."""
+    """Return the pixels of a mask's outermost rows and columns."""
     return np.concatenate([mask[0], mask[-1], mask[1:-1, 0], mask[1:-1, -1]])

@@ -27,7 +27,7 @@ def read(path: Path, conventions: Conventions) -> Iterator[Record]:
 
 
 def is_objects_room(path: Path) -> bool:
-    """Its records hold only an image and a mask, whose entity 0, the sky, has under half of the image's edge."""
+    """Recognise Objects Room: its records hold only an image and a mask, whose 0, the sky, has under half the edge."""
     first = next(_examples(path), {})
     if set(first) != {"image", "mask"}:
         return False
@@ -54,7 +54,7 @@ def _examples(path: Path) -> Iterator[dict[str, np.ndarray]]:
 
 
 def _payloads(path: Path, checksum: Callable[[bytes], bytes]) -> Iterator[bytes]:
-    """The library's own iterator first decompresses the whole file to learn its size, and checks no checksum."""
+    """Yield each record's bytes. The library's iterator would decompress the whole file first, and skip checksums."""
     with path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(3).startswith(b"\x1f\x8b\x08") else raw
         while length := file.read(8):
@@ -77,7 +77,7 @@ def _values(feature: Any) -> np.ndarray:
 
 
 def _record(flat: dict[str, np.ndarray], levels: Levels, where: str) -> Record:
-    """The files hold no shapes, so these follow from the lengths."""
+    """Build a record from flat arrays. The files hold no shapes, so these are inferred from the lengths."""
     size = len(flat.get("image", ()))
     squares = [(side, side, channels) for channels in (3, 1) for side in [math.isqrt(size // channels)]]
     shape = next((each for each in (CLEVR_SHAPE, *squares) if math.prod(each) == size > 0), None)

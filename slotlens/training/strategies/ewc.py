@@ -18,11 +18,11 @@ from slotlens.training.strategies.sequential import task_budget
 class EwcSettings(Settings):
     weight: NonNegativeFloat = 1e4
     images: PositiveInt = 1_000
-    """From each task, for its Fisher information."""
+    """The number of images from each task on which its Fisher information is estimated."""
 
 
 def learn_with_anchors(context: PhaseContext) -> Objective:
-    """loss + weight / 2 * sum over earlier tasks and weights of F * (theta - theta at that task's end)^2."""
+    """Add weight / 2 * sum over earlier tasks and weights of F * (theta - theta at that task's end)^2 to the loss."""
     anchors, fishers = [], []
     for task in range(context.task):
         # Only the flags say evaluation: eval() may fold an update into a weight, and so move it and stop its gradient.
@@ -41,7 +41,7 @@ def learn_with_anchors(context: PhaseContext) -> Objective:
 
 
 def fisher_diagonal(context: PhaseContext, model: Model, task: int) -> Tensor:
-    """(weights,): the mean over images of the squared gradient of each image's own loss, without aids."""
+    """Return the mean over images of the squared gradient of each image's own loss, without aids, as (weights,)."""
     runtime, parameters = context.runtime, trainable(model)
     pixels = Images([context.training_images(task, context.recipe.own_settings("ewc", EwcSettings).images)], runtime)
     stream = torch.Generator().manual_seed(derive_seed(context.seed, "fisher", task))

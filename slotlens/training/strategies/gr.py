@@ -20,7 +20,7 @@ from slotlens.training.strategies.sequential import task_budget
 
 
 def teach_generator(context: PhaseContext) -> Objective:
-    """On the task before this one. Coming here, and not at that task's end, leaves T0 common to all strategies."""
+    """Train the VAE on the previous task. Doing so now, and not as that task ends, lets all strategies share T0."""
     generator, ended = _generator(context), context.task - 1
     old = [_samples(context, generator, ended)] if ended else []
     pixels = Images([context.training_images(ended), *old], context.runtime)
@@ -50,7 +50,7 @@ def _generator(context: PhaseContext) -> Vae:
 
 @torch.no_grad()
 def _samples(context: PhaseContext, generator: Vae, tasks: int) -> np.ndarray:
-    """From the prior, as many as the buffers of that many tasks would hold."""
+    """Sample as many images from the VAE's prior as the buffers of that many tasks would hold."""
     stream = torch.Generator().manual_seed(derive_seed(context.seed, "samples", tasks))
     latents = torch.randn(tasks * context.recipe.replay.buffer, *generator.noise_shape, generator=stream)
     chunks = latents.to(context.runtime.device).split(context.runtime.chunk)

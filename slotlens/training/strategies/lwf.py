@@ -17,7 +17,7 @@ class LwfSettings(Settings):
 
 
 def learn_with_distillation(context: PhaseContext) -> Objective:
-    """loss + weight * MSE(decoder(slots), old decoder(slots)). Eq. 5 weights the first term instead.
+    """Add weight * MSE(decoder(slots), old decoder(slots)) to the loss. Eq. 5 weights the model's loss instead.
 
     The gradient reaches the slots through both decoders. Through the new one alone, the slots chase a target that
     moves with them, and training diverges at large weights.

@@ -23,7 +23,7 @@ CURE = "Correct that line. Finished checkpoints are kept."
 
 
 class StrategyContext:
-    """What a plug-in's phase may use. Images are (images, height, width, 3) uint8, and come without masks or labels."""
+    """A plug-in's phase gets this context. Images are (images, height, width, 3) uint8, without masks or labels."""
 
     def __init__(self, context: PhaseContext, title: str) -> None:
         self.model, self.task, self.seed = context.model, context.task, context.seed
@@ -116,7 +116,7 @@ class _PluginObjective:
 
 
 def plugin_phases(name: str, strategy: Strategy, built_in: Mapping[str, Strategy]) -> tuple[Phase, ...]:
-    """A built-in strategy that only opens this one is shared with it. Every other phase is known by the plug-in."""
+    """Return a plug-in strategy's phases. Only a built-in strategy that precedes the rest shares its checkpoints."""
     phases: list[Phase] = []
     for place, given in enumerate(strategy.phases):
         if not isinstance(given, str):
