@@ -109,7 +109,8 @@ def _rivalled(variant: str, rival: str) -> Callable[[View, Series], Iterator[Rem
                 close.append(f"{view.factor_name(by)} ({_two(control)} against {_two(own)})")
                 count = control.n
         if close:
-            yield Remark(f"{rival} about as pure as the slots, or purer, by {listed(close)}; n = {count:,}.", True)
+            text = f"{rival} purer than the slots, or within {GAP} of them, by {listed(close)}; n = {count:,}."
+            yield Remark(text, True)
 
     return rule
 

@@ -30,6 +30,8 @@ def _figure(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) -
     first = next(iter(stages.values()))
     images = list(first["image"][: max(1, min(*(len(rows) for rows in stages.values()), 6 // len(stages), 3))])
     lines = [(label, rows[rows["image"] == image].iloc[0]) for image in images for label, rows in stages.items()]
+    if len(stages) == 1:
+        lines = [(f"Image {example['image']}", example) for _, example in lines]
     tiles = [_tiles(example, lines[0][1]["objects"]) for _, example in lines]
     headers = list(tiles[0])
     kinds = {header: KINDS.get(header, "slots") for header in headers}
@@ -44,8 +46,10 @@ def _figure(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) -
     figure = tile_figure(view.style, rows, len(stages), 0.66)
     data = pd.DataFrame([example for _, example in lines])[["model", "strategy", "seed", "task_pair", "image"]]
     task, shown = TaskPair.parse(data["task_pair"].iloc[0]).evaluated, {kinds[header] for header in headers}
+    are_attention = (view.rows("lineages", series[0])["scored_masks"] == "attention").all()
     caption = sentences(
         f"What {view.model_label(series[0].model)} makes of the first evaluation images of task {task}.",
+        "The model's masks are its attention." if are_attention and shown - {"image", "reconstruction"} else "",
         "Masks: the winning slot at each pixel." if "masks" in shown else "",
         f"A slot's column shows the {'reconstruction' if 'Reconstruction' in kinds else 'image'} under its soft mask."
         if "slots" in shown
