@@ -6,17 +6,17 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
-StageCache = Callable[[], Any]
+Work = Callable[[], Any]
 
 
 @dataclass(frozen=True)
 class Contest:
-    baseline: StageCache
-    ours: StageCache
+    baseline: Work
+    ours: Work
     rounds: int = 5
     warm_up: bool = True
     """Whether a first round goes untimed. Work of many seconds needs none."""
-    others: Mapping[str, StageCache] = field(default_factory=dict)
+    others: Mapping[str, Work] = field(default_factory=dict)
     """Further work to time in the same turns."""
     facts: Callable[[Any, Any], dict[str, float]] = lambda baseline, ours: {}
     """What else to record, from the two results."""
