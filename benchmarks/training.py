@@ -18,7 +18,7 @@ from slotlens.training.optimisers import Budget
 from slotlens.training.phase import PhaseContext
 from slotlens.training.runtime import Runtime
 
-PACE = Budget(steps=1_000, learning_rate=4e-4)
+BUDGET = Budget(steps=1_000, learning_rate=4e-4)
 BATCHES = 4
 
 
@@ -32,7 +32,7 @@ def training_step(*assignments: str, replay: bool = False) -> Contest:
     )
     context = PhaseContext(recipe, runtime, 0, 0, runtime.place(model), [])
     objective = (decoder_only if replay else whole_model)(context, [pixels])
-    ours, twin = (Loop(objective, PACE, recipe.optimiser, runtime, seed=0) for _ in range(2))
+    ours, twin = (Loop(objective, BUDGET, recipe.optimiser, runtime, seed=0) for _ in range(2))
     our_steps, plain_steps = ours.run(), _plain_steps(plain, pixels, twin, replay)
 
     def our_step() -> float:
@@ -48,7 +48,7 @@ def _plain_steps(model: Any, pixels: np.ndarray, loop: Loop, replay: bool) -> It
     images = (torch.tensor(pixels).permute(0, 3, 1, 2) / 255).contiguous().to(loop.runtime.device)
     trained = model.decoder if replay else model
     model.requires_grad_(False)
-    optimiser = torch.optim.Adam(trained.requires_grad_(True).parameters(), PACE.learning_rate)
+    optimiser = torch.optim.Adam(trained.requires_grad_(True).parameters(), BUDGET.learning_rate)
     for batch in loop.batches():
         optimiser.zero_grad()
         loss = F.mse_loss(plain_paper_network(model, images[batch.indices], batch.noise), images[batch.indices])
