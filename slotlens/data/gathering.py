@@ -1,7 +1,9 @@
 """Records to scenes. Pixels go to a temporary file as they arrive, so memory does not grow with the data."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, groupby, islice
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from slotlens import limits
+from slotlens.data.clips import Clips
 from slotlens.data.conventions import USUAL, Conventions
 from slotlens.data.framing import Framing
 from slotlens.data.labels import Value, as_stored, choose_factors
@@ -55,9 +58,11 @@ def gather(
     with_truth: bool = True,
     conventions: Conventions = USUAL,
     records: Iterable[Record] | None = None,
+    most_frames: int | None = None,
 ) -> dict[int, Scenes]:
     """For each of `tasks`, up to `most` images in the file's order. `takes` chooses by an image's place in its task.
 
+    A clip is taken or left as a whole, so the last one may go past `most`. `most_frames` keeps each clip's first frames.
     `records` stand in for the whole file's.
     """
     piles, places = {task: _Pile(path) for task in tasks}, dict.fromkeys(tasks, 0)
@@ -65,24 +70,34 @@ def gather(
     unplaced = read = 0
     conventions = conventions_of(path, conventions)
     survey = Survey(path, conventions)
+    groups = _clips_or_images(read_records(path, conventions, most_frames) if records is None else records, most_frames)
     with progress_bar(f"Reading {path.name}", None) as bar:
-        for record in read_records(path, conventions) if records is None else records:
-            read += 1
-            bar.advance()
-            survey.add(record)
-            truth = truth_of(record, conventions, framing, path, factors)
-            task: int | None = next(iter(tasks))
-            if split:
-                by_class = split.factor == CLASS and record.image_class is not None
-                values = _values(_of_image(record) if by_class else truth, split, path, survey)
-                seen.update(map(spelling, values))
-                task = split.task_of(values)
-                unplaced += task is None
-            if task in piles:
-                if takes(places[task]) and piles[task].count != most:
-                    piles[task].add(framing.image(record.image), truth if with_truth else None)
+        for group in groups:
+            truths, frames, values = [], [], []
+            for record in group:
+                read += 1
+                bar.advance()
+                survey.add(record)
+                truths.append(truth_of(record, conventions, framing, path, factors))
+                if record.video is not None:  # framed at once, so that no clip is held at its full size
+                    frames.append((record.frame, framing.image(record.image)))
+                if split:
+                    by_class = split.factor == CLASS and record.image_class is not None
+                    values += _values(_of_image(record) if by_class else truths[-1], split, path, survey)
+            seen.update(map(spelling, values))
+            task = split.task_of(values) if split else next(iter(tasks))
+            if task is None:
+                unplaced += len(truths)
+            elif task in piles:
+                if takes(places[task]) and not piles[task].has(most):
+                    if record.video is None:
+                        piles[task].add(framing.image(record.image), truths[0] if with_truth else None)
+                    else:
+                        piles[task].add_clip(record.video, frames, _numbered_alike(truths) if with_truth else None)
                 places[task] += 1
-                if all(pile.count == most for pile in piles.values()):
+                if all(pile.has(most) for pile in piles.values()):
+                    if record.video is not None and next(groups, None) is not None:
+                        _note_clips_left(path, piles.values(), most)
                     break
     for task, pile in piles.items():
         if not pile.count:
@@ -96,6 +111,39 @@ def gather(
     return {task: replace(each, warnings=warnings) for task, each in scenes.items()}
 
 
+def _clips_or_images(records: Iterable[Record], most_frames: int | None) -> Iterator[Iterable[Record]]:
+    """Yield the frames of each clip together, and a still image alone."""
+    for video, group in groupby(records, attrgetter("video")):
+        if video is not None:
+            yield islice(group, most_frames)
+        elif most_frames:
+            raise SlotlensError("--frames shortens clips, and the data holds separate images. Leave it out.")
+        else:
+            yield from ([record] for record in group)
+
+
+def _numbered_alike(truths: list[Truth]) -> list[Truth]:
+    """Give each object one number through its clip, where `truth_of` has numbered each frame's objects anew."""
+    if truths[0].mask is None or all(number == each for truth in truths for number, each in truth.ids.items()):
+        return truths
+    lasting = {each: number for number, each in enumerate(sorted({*chain(*(t.ids.values() for t in truths))}), 1)}
+    renumbered = []
+    for truth in truths:
+        numbers = {old: lasting[each] for old, each in truth.ids.items()}
+        table = np.array([*(numbers.get(old, 0) for old in range(max(numbers, default=0) + 1)), IGNORED], np.int16)
+        objects = {new: truth.objects[old] for old, new in numbers.items()}
+        renumbered.append(Truth(table[truth.mask], objects, {new: truth.ids[old] for old, new in numbers.items()}))
+    return renumbered
+
+
+def _note_clips_left(path: Path, piles: Iterable["_Pile"], most: int | None) -> None:
+    videos = [video for pile in piles for video in pile.videos]
+    note(
+        f"Note: only {len(set(videos)):,} clips of {path} are used, with {len(videos):,} frames. Whole clips are taken "
+        f"until a task has {most:,} frames: for more, raise --images."
+    )
+
+
 class _Pile:
     def __init__(self, path: Path) -> None:
         self.path, self.count = path, 0
@@ -103,7 +151,18 @@ class _Pile:
         self.ids: list[dict[int, int]] = []
         self.positions: list[dict[int, np.ndarray]] = []
         self.has_image_labels = False
+        self.videos: list[int | str] = []
+        self.frames: list[int] = []
         self._images, self._masks = RowFile(), RowFile()
+
+    def has(self, most: int | None) -> bool:
+        return most is not None and self.count >= most
+
+    def add_clip(self, video: int | str, frames: list[tuple[int, np.ndarray]], truths: list[Truth] | None) -> None:
+        for place, (number, image) in enumerate(frames):
+            self.add(image, truths[place] if truths else None)
+            self.videos.append(video)
+            self.frames.append(number)
 
     def add(self, image: np.ndarray, truth: Truth | None) -> None:
         if self.count and image.shape != (shape := self._images.shape):
@@ -229,5 +288,6 @@ def _as_scenes(
             ids,
             positions=np.array(positions) if positions else None,
             has_image_labels=pile.has_image_labels,
+            clips=Clips(np.array(pile.videos), np.array(pile.frames)) if pile.videos else None,
         )
     return scenes

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from slotlens.data.clips import Clips
 from slotlens.factors import Factor
 from slotlens.files import atomic_file
 
@@ -33,6 +34,10 @@ class Scenes:
     """Where there are no masks, (images, objects, 2) holds each object's row and column, or NaN if it is absent."""
     has_image_labels: bool = field(default=False, kw_only=True)
     """If so, `labels` has one column, which describes the whole image."""
+    clips: Clips | None = field(default=None, kw_only=True)
+    """These are given if the images are frames."""
+    is_batched_by_clip: bool = field(default=False, kw_only=True)
+    """If so, the model takes clips, and each of its batches is one."""
     class_masks: np.ndarray | None = None
     """Like `masks`, with a number for each category, if mBO-c needs other regions than those of the objects."""
     warnings: tuple[str, ...] = ()
@@ -40,6 +45,11 @@ class Scenes:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def batches(self, size: int) -> list[slice]:
+        if self.clips and self.is_batched_by_clip:
+            return self.clips.parts
+        return [slice(start, min(start + size, len(self))) for start in range(0, len(self), size)]
 
     def true_masks(self, part: slice) -> np.ndarray | None:
         return None if self.masks is None else self.masks[part]

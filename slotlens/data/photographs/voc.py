@@ -32,6 +32,8 @@ EVERYTHING = "all"
 
 def sets_in(path: Path) -> list[str]:
     listed = sorted(file.stem for file in path.glob("ImageSets/Segmentation/*.txt"))
+    if not listed and not any(path.glob("JPEGImages/*.[jJ][pP][gG]")) and any(path.glob("JPEGImages/*/*")):
+        return []  # DAVIS has a folder of that name too, with a folder for each clip
     return listed or [EVERYTHING] if (path / "JPEGImages").is_dir() else []
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from slotlens import plugins
 from slotlens.data.conventions import USUAL, Conventions, option
-from slotlens.data.readers import clevrtex, folder, hdf5, npz, plugged, tfrecords
+from slotlens.data.readers import clevrtex, davis, folder, hdf5, npz, plugged, tfrecords
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 from slotlens.fingerprints import files_fingerprint
@@ -17,6 +17,7 @@ from slotlens.progress import note
 READERS: dict[str, Callable[[Path, Conventions], Iterator[Record]]] = {
     "image folder": folder.read,
     "CLEVRTex": clevrtex.read,
+    davis.TITLE: davis.read,
     "npz": npz.read,
     "HDF5": hdf5.read,
     "TFRecords": tfrecords.read,
@@ -39,6 +40,8 @@ def data_format(path: Path) -> str | None:
     """The built-in formats are known by content, since TFRecord files often have no suffix."""
     if name := plugin_reader(path):
         return name
+    if davis.is_in(path):
+        return davis.TITLE
     if path.is_dir():
         return "CLEVRTex" if clevrtex.is_in(path) else "image folder"
     with path.open("rb") as file:
@@ -62,22 +65,29 @@ def conventions_of(path: Path, stated: Conventions = USUAL) -> Conventions:
             f"give {option('background', 0)}."
         )
         return replace(stated, background=tfrecords.ROOM - (stated.void or frozenset()))
+    if stated.void is None and data_format(path) == davis.TITLE and davis.has_void(path):
+        return replace(stated, void=frozenset({davis.VOID}) - (stated.background or frozenset()))
     return stated
 
 
-def read_records(path: Path, conventions: Conventions) -> Iterator[Record]:
+def read_records(path: Path, conventions: Conventions, most_frames: int | None = None) -> Iterator[Record]:
+    """With `most_frames`, a reader may spare itself the later frames of each clip."""
     _require(path)
     if (kind := data_format(path)) is None:
         raise SlotlensError(
             f"{path} is in no data format that slotlens reads. Give one of: {', '.join(READERS)}. "
             "Or add a --plugin with a reader for its suffix."
         )
+    if kind == davis.TITLE:
+        return davis.read(path, conventions, most_frames)
     reader: Callable[..., Any] = plugins.extended("readers", READERS)[kind]
     return reader(path, conventions) if kind in READERS else plugged.read(kind, reader, path, conventions)
 
 
 def fingerprint(path: Path) -> str:
     _require(path)
+    if not plugin_reader(path) and davis.is_in(path):
+        return files_fingerprint(davis.files_of(path), davis.root_of(path))
     if not path.is_dir():
         return files_fingerprint([path], path)
     if plugin_reader(path):

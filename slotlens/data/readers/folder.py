@@ -33,7 +33,7 @@ def read(path: Path, conventions: Conventions) -> Iterator[Record]:
         for file in _mixed(classes):
             yield picture_record(file, None, {}, levels, conventions.exif)._replace(image_class=classes[file])
         return
-    images, masks = _images(path), _by_stem(path / "masks")
+    images, masks = _images(path), by_stem(path / "masks")
     if masks and (lacking := [file.name for stem, file in images.items() if stem not in masks]):
         raise SlotlensError(
             f"{len(lacking)} images in {path} have no mask, such as {lacking[0]}. Give each a file of the same name in "
@@ -49,7 +49,7 @@ def read(path: Path, conventions: Conventions) -> Iterator[Record]:
 
 
 def files_of(path: Path) -> list[Path]:
-    return list(classes_in(path)) or [*_images(path).values(), *_by_stem(path / "masks").values(), *_tables(path)]
+    return list(classes_in(path)) or [*_images(path).values(), *by_stem(path / "masks").values(), *_tables(path)]
 
 
 def fingerprint(path: Path) -> str:
@@ -64,7 +64,7 @@ def classes_in(path: Path) -> dict[Path, str]:
     """Return the class of each picture, if all lie in two or more folders that are named after their classes."""
     if _own_images(path):
         return {}
-    found = {folder.name: files for folder in _folders(path) if (files := _own_images(folder))}
+    found = {folder.name: files for folder in folders_in(path) if (files := _own_images(folder))}
     if len(found) < 2 or any(map(NO_CLASS.fullmatch, found)):
         return {}
     return {file: name for name, files in found.items() for file in files.values()}
@@ -79,7 +79,7 @@ def _mixed(classes: Mapping[Path, Value]) -> list[Path]:
     return sorted(turns, key=turns.__getitem__)
 
 
-def _folders(path: Path) -> list[Path]:
+def folders_in(path: Path) -> list[Path]:
     return sorted(each for each in path.glob("*") if each.is_dir() and not each.name.startswith((".", "__")))
 
 
@@ -88,14 +88,14 @@ def _tables(path: Path) -> list[Path]:
 
 
 def _own_images(path: Path) -> dict[str, Path]:
-    return _by_stem(path / "images") or _by_stem(path)
+    return by_stem(path / "images") or by_stem(path)
 
 
 def _images(path: Path) -> dict[str, Path]:
     if not (found := _own_images(path)):
         if kind := format_of(path):
             raise SlotlensError(f'{path} is a {FORMATS[kind].TITLE} folder. In the recipe, set data.name = "{kind}".')
-        inner = (*_folders(path), *_folders(path / "images"))
+        inner = (*folders_in(path), *folders_in(path / "images"))
         if parts := [str(each) for each in inner if _own_images(each) or classes_in(each)]:
             raise SlotlensError(
                 f"{path} holds no images itself, and its folders are not classes. Give one of: {', '.join(parts[:6])}"
@@ -108,7 +108,7 @@ def _images(path: Path) -> dict[str, Path]:
     return found
 
 
-def _by_stem(folder: Path) -> dict[str, Path]:
+def by_stem(folder: Path) -> dict[str, Path]:
     """In natural order: 2.png before 10.png."""
     files = pictures_among(folder.glob("*"))
     found: dict[str, Path] = {}

@@ -7,7 +7,7 @@ import numpy as np
 
 from slotlens.data.conventions import Conventions
 from slotlens.data.libraries import optional_library
-from slotlens.data.readers.arrays import records_from
+from slotlens.data.readers.array_clips import images_or_frames
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 
@@ -25,6 +25,6 @@ def read(path: Path, conventions: Conventions) -> Iterator[Record]:
                     yield from file[name][start : start + step]
 
             arrays = [name for name in file if getattr(file[name], "shape", None)]
-            yield from records_from({name: file[name].shape for name in arrays}, rows_of, conventions, str(path))
+            yield from images_or_frames({name: file[name].shape for name in arrays}, rows_of, conventions, str(path))
     except OSError as error:
         raise SlotlensError(f"{path} is truncated or damaged ({error}). Copy it again from its source.") from error

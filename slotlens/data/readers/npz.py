@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from slotlens.data.conventions import Conventions
-from slotlens.data.readers.arrays import records_from
+from slotlens.data.readers.array_clips import images_or_frames
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 
@@ -26,7 +26,7 @@ def read(path: Path, conventions: Conventions) -> Iterator[Record]:
             for member in archive.namelist():
                 with archive.open(member) as file:
                     shapes[member.removesuffix(".npy")] = read_header(file)[0]
-            yield from records_from(shapes, partial(_rows, archive, path), conventions, str(path))
+            yield from images_or_frames(shapes, partial(_rows, archive, path), conventions, str(path))
     except SlotlensError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:

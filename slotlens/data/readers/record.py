@@ -39,6 +39,9 @@ class Record(NamedTuple):
     """(objects, 2) holds the row and column of each object's centre, in the order of `objects`."""
     image_class: Value | None = None
     """This labels the whole image, and none of its objects."""
+    video: int | str | None = None
+    frame: int = 0
+    """A frame has its clip's name and its own number. A clip's frames follow each other."""
 
 
 def make_record(image: np.ndarray, mask: np.ndarray | None, objects: Objects, where: str) -> Record:
