@@ -60,6 +60,8 @@ class Reader:
     """Warnings on what could not be read, by the kind of output."""
     remarks: dict[str, str] = field(default_factory=dict)
     """Where the slots came from, and how the other kinds were read."""
+    takes_clips: bool = False
+    """If so, the images of a call are the frames of one clip."""
 
     def hooks(self, model: nn.Module, follows_on: bool) -> SlotHooks:
         # Without a GRU or a path to go by, the slots are looked for in the output.
@@ -72,7 +74,8 @@ class Reader:
         if hooks.ignores_output:
             has_slots = isinstance(output, Output) and output.slots is not None
             hooks.take(Output(slots=output.slots) if has_slots else output, owner)
-        slots, gates, own_output, order = read_slots(hooks, output, len(images), self.slot_module is not None)
+        joins_runs = self.slot_module is not None or self.takes_clips
+        slots, gates, own_output, order = read_slots(hooks, output, len(images), joins_runs)
         slots, self.names["slots"] = slots.to(images.device), hooks.slots_name
         self.remarks["slots"] = "the model" if hooks.path == ROOT else hooks.path
         if hooks.grus and gates is None:

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from torch import Tensor, nn
 
 from slotlens.errors import SlotlensError
+from slotlens.interop.clip_reading import as_frames
 from slotlens.interop.noise import global_seed
 from slotlens.interop.ranges import Range, from_unit
 from slotlens.interop.reading import Reader, Reading, check_output
@@ -16,6 +17,10 @@ from slotlens.user_code import load_function, users_code
 CALL_CURE = (
     "slotlens calls model(images) with images of shape (images, 3, height, width). Check --size; "
     "for any other call, give an --adapter."
+)
+CLIP_CURE = (
+    "With --input clips, slotlens calls model(clips) with one clip, of shape (1, frames, 3, height, width). Check "
+    "--size; for fewer frames, give --frames; for any other call, give an --adapter."
 )
 _BUILT: WeakValueDictionary[int, nn.Parameter] = WeakValueDictionary()
 
@@ -50,7 +55,8 @@ def call_module(
     given = from_unit(images, input_range).to(dtype).contiguous()
     copy = given.clone()  # because some models change their input in place
     noise = nullcontext() if seed is None else global_seed(seed, images.device)
-    with noise, users_code(f"Running the model on images of shape {tuple(images.shape)}", CALL_CURE):
+    kind, cure = ("clips", CLIP_CURE) if images.ndim == 5 else ("images", CALL_CURE)
+    with noise, users_code(f"Running the model on {kind} of shape {tuple(images.shape)}", cure):
         output = module(copy) if adapter is None else adapter(module, copy)
     check_output(output)
     return given, output
@@ -61,6 +67,9 @@ def read_module(
 ) -> Reading:
     """Call the module on images in [0, 1] with the hooks on, and read what it did."""
     hooks = reader.hooks(module, follows_on=adapter is not None)
+    batch = images[None] if reader.takes_clips else images
     with hooks.attached():
-        given, output = call_module(module, adapter, images, reader.input_range, seed)
+        given, output = call_module(module, adapter, batch, reader.input_range, seed)
+    if reader.takes_clips:
+        given, output = given[0], as_frames(hooks, reader, output, len(images))
     return reader.read(hooks, output, given, type(module).__name__)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from slotlens.errors import SlotlensError, suggest
 from slotlens.interop.interface import CustomSettings, Interface
 from slotlens.interop.noise import global_seed
 from slotlens.interop.reading import GATES_LEFT_OUT as GATES_LEFT_OUT
-from slotlens.interop.reading import Reading
+from slotlens.interop.reading import Reader, Reading
 from slotlens.interop.running import build_at_another_seed, build_module, call_module, read_module
 from slotlens.interop.weights import Loaded, Weights, load_strictly, load_trained
 from slotlens.models.base import Decoded, StepOutput
@@ -45,7 +46,17 @@ class RunningModel(ObservedModel):
     The module draws its noise from the global generators, which each call seeds from the first image's noise.
     """
 
+    takes_clips = False
+    """If so, the images of each call are the frames of one clip, and the module gets them as such."""
     _takes_pairs = True
+
+    @property
+    def reader(self) -> Reader:
+        return replace(super().reader, takes_clips=self.takes_clips)
+
+    def read_like(self, trained: Self) -> None:
+        super().read_like(trained)
+        self.takes_clips = trained.takes_clips
 
     @abstractmethod
     def load_trained(self, weights: Weights, source: str, place: str) -> Loaded:
@@ -62,7 +73,7 @@ class RunningModel(ObservedModel):
     def read(self, images: Tensor, noise: Tensor | None) -> Reading:
         """A batch of one is scored as two copies, since a squeeze() in the module would take its first axis away."""
         seed = _seed(noise)
-        if len(images) > 1 or noise is None or self.training or not self._takes_pairs:
+        if len(images) > 1 or noise is None or self.training or self.takes_clips or not self._takes_pairs:
             return self.run(images, seed)
         try:
             pair = self.run(torch.cat([images, images]), seed)
