@@ -20,11 +20,13 @@ SHOWN_VALUES = 12
 
 def describe_data(path: Path) -> Facts:
     sizes, counts, objects, read = set(), [], [], 0
+    videos = set()
     conventions, kind = conventions_of(path), str(data_format(path))
     survey = Survey(path, conventions)
     for record in islice(read_records(path, conventions), SAMPLE):
         read += 1
         survey.add(record)
+        videos.add(record.video)
         sizes.add("x".join(map(str, record.image.shape[:2])))
         visible = truth_of(record, conventions, Framing(), path).objects
         counts += [] if record.mask is None else [len(visible)]
@@ -52,6 +54,7 @@ def describe_data(path: Path) -> Facts:
     return [
         ("Data", kind),
         ("Images", f"{read}" if read < SAMPLE else f"{SAMPLE} or more; the rest describes the first {SAMPLE}"),
+        *([] if None in videos else [("Clips", f"those images are the frames of {len(videos)}")]),
         ("Size", ", ".join(sorted(sizes)) if len(sizes) < 4 else f"{len(sizes)} different ones"),
         ("Masks", f"{span(counts)} objects an image" if counts else "none"),
         *several("Factors", lines or ["none"]),
