@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
+from slotlens.data.clips import Input
 from slotlens.data.conventions import Exif, Resize
 from slotlens.errors import SlotlensError
 from slotlens.extraction.elsewhere import extract_elsewhere, track_elsewhere
@@ -91,6 +92,8 @@ def extract(
     exif: Exif | None = None,
     resize: Resize | None = None,
     transform: Function | None = None,
+    input: Input | None = None,
+    frames: int | None = None,
     track: PathLike | None = None,
     python: PathLike | None = None,
     plugins: Plugins = None,
@@ -128,8 +131,10 @@ def extract(
                 exif=exif and one_of(exif, "exif", ("apply", "ignore")),
                 resize=resize and one_of(resize, "resize", get_args(Resize)),
                 transform=_transform(transform),
+                frames=None if frames is None else whole_number(frames, "frames"),
             ),
             interface=interface,
+            input=input and one_of(input, "input", get_args(Input)),
             weights=weights,
             strategy=_text(strategy),
             seed=None if seed is None else whole_number(seed, "seed", 0),

@@ -5,6 +5,7 @@ import typer
 
 import slotlens
 from slotlens.cli.options import Factors, Force, PluginFiles, Store, Trust
+from slotlens.data.clips import Input
 from slotlens.data.conventions import Resize
 from slotlens.interop.ranges import Range
 from slotlens.store import DEFAULT_STORE
@@ -35,7 +36,7 @@ def extract(
         str | None, _text("Builds your module: package.module:build or file.py:build.", "FUNCTION")
     ] = None,
     data: Annotated[
-        Path | None, _text("A .npz, HDF5 or TFRecord file, or a folder of images or classes.", "PATH")
+        Path | None, _text("A .npz, HDF5 or TFRecord file, or a folder of images, classes or clips.", "PATH")
     ] = None,
     task_pair: Annotated[str | None, _text("The task of the data, and the checkpoint's last task.", "E0/T0")] = None,
     split: Annotated[str | None, _text("Tasks within the data, for several task pairs.", "shape=1-5/6,7")] = None,
@@ -75,6 +76,10 @@ def extract(
         Resize | None, typer.Option(help="How images of other proportions reach --size.", show_default="crop")
     ] = None,
     transform: Annotated[str | None, _text("Your preprocessing of a PIL image. Masks follow it.", "FUNCTION")] = None,
+    input: Annotated[
+        Input | None, typer.Option(help="Whether your model takes frames one by one, or clips.", show_default="images")
+    ] = None,
+    frames: Annotated[int | None, typer.Option(min=1, metavar="N", help="Keep each clip's first N frames.")] = None,
     track: Annotated[
         Path | None, _text("Measure one run's checkpoints into this table, for report --tracking.", "FILE.csv")
     ] = None,
@@ -121,6 +126,8 @@ def extract(
         exif=exif,
         resize=resize,
         transform=transform,
+        input=input,
+        frames=frames,
         track=track,
         plugins=plugins,
         python=python,

@@ -20,14 +20,25 @@ def draw_partners(scenes: Scenes) -> np.ndarray:
     """(images, partners): other images at random, and enough of them for `FEWEST_PAIRS` pairs where there are as many.
 
     The draw goes by the images' content, so their order plays no part: a video's next frame is no likelier than any.
+    All frames of a clip have the same other clips for partners, and in each the frame that is as far through it.
     """
-    count, checksums = len(scenes), []
-    for place in range(count):
-        checksums.append(zlib.crc32(scenes.images[place].tobytes()))
-        if place % 256 == 255:
+    if scenes.clips is None:
+        return _draw_among(scenes, np.arange(len(scenes)))
+    starts, lengths = np.array([(clip.start, clip.stop - clip.start) for clip in scenes.clips.parts]).T
+    clip = np.repeat(np.arange(len(starts)), lengths)
+    others, place = _draw_among(scenes, starts)[clip], np.arange(len(scenes)) - starts[clip]
+    return starts[others] + place[:, None] * lengths[others] // lengths[clip, None]
+
+
+def _draw_among(scenes: Scenes, images: np.ndarray) -> np.ndarray:
+    """Return (len(images), partners): for each of these images, the places of others among them."""
+    count, checksums = len(images), []
+    for place, image in enumerate(images):
+        checksums.append(zlib.crc32(scenes.images[image].tobytes()))
+        if place % 256 == 255 or scenes.clips:
             release(scenes.images)
     ring = np.argsort(checksums, kind="stable")[random_stream("chance").permutation(count)]
-    steps = np.arange(1, min(count - 1, math.ceil(FEWEST_PAIRS / count)) + 1)
+    steps = np.arange(1, min(count - 1, math.ceil(FEWEST_PAIRS / len(scenes))) + 1)
     return ring[(np.argsort(ring)[:, None] + steps) % count]
 
 

@@ -39,7 +39,7 @@ class EvaluationSet:
 def evaluation_sets(checkpoint: LoadedCheckpoint, options: DataOptions, images: int | None) -> list[EvaluationSet]:
     """The sets are those of the checkpoint's own recipe, unless other data is named together with its task pair."""
     recipe, task = checkpoint.recipe, checkpoint.task
-    names = ("split", "size", "crop", "resize", "transform", "factors", *conventions.KEYS, "task_pairs")
+    names = ("split", "size", "crop", "resize", "transform", "frames", "factors", *conventions.KEYS, "task_pairs")
     given = [name for name in names if getattr(options, name) is not None]
     flag = f"--{given[0].replace('task_pairs', 'task-pair')}" if given else None
     if checkpoint.own_sets:
@@ -120,7 +120,10 @@ def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int |
     factors = parse_factor_names(options.factors)
     framing = Framing.parse(size, options.crop, _resize(checkpoint, options), options.transform)
     known = conventions_of(options.path, options.conventions())
-    scenes = gather(options.path, framing, split, tasks, images or DEFAULT_IMAGES, factors=factors, conventions=known)
+    most = images or DEFAULT_IMAGES
+    scenes = gather(
+        options.path, framing, split, tasks, most, factors=factors, conventions=known, most_frames=options.frames
+    )
     sets = []
     for pair in pairs:
         height, width = scenes[pair.evaluated].images.shape[1:3]
@@ -130,6 +133,7 @@ def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int |
             "fingerprint": fingerprint(options.path),
             **({"scenario": f"{split.factor}={','.join(sorted(split.tasks[pair.evaluated]))}"} if split else {}),
             **{key: value for key, value in (("crop", options.crop), ("factors", options.factors)) if value},
+            **({"frames": options.frames} if options.frames else {}),
             **known.description(),
             **framing.description(scenes[pair.evaluated].images[0]),
         }
@@ -154,6 +158,8 @@ def _photographs(
         )
     if stated := [key for key in options.conventions().description() if key != "exif"]:
         raise SlotlensError(f"{reader.TITLE} has conventions of its own. Leave out --{stated[0]}.")
+    if options.frames:
+        raise SlotlensError(f"--frames shortens clips, and {reader.TITLE} holds separate images. Leave it out.")
     sets = reader.sets_in(path)
     name = sets[0] if len(sets) == 1 else reader.SETS[1]
     table = {

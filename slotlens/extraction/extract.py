@@ -9,6 +9,7 @@ from typing import Any
 from slotlens import __version__
 from slotlens.data.readers import reader_hash
 from slotlens.errors import SlotlensError
+from slotlens.extraction.clip_input import prepare_input, suggesting_clips
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
 from slotlens.extraction.matching import matching_for
@@ -82,13 +83,15 @@ def plan_extractions(
             )
             for each in sets
         ]
-    model, first = checkpoint.trained().eval(), sets[0].scenes
+    model = checkpoint.trained().eval()
+    sets = prepare_input(model, sets, options)
+    first = sets[0].scenes
     is_foreign = model.input_range is not None
     chunk = options.batch_size or (FOREIGN_BATCH if is_foreign else 0)
     runtime = Runtime.choose(
         RuntimeSettings(device=options.device, precision="float32", chunk=chunk), first.images.shape[1]
     )
-    with exact_inference():
+    with exact_inference(), suggesting_clips(model, first):
         _, images, noise = next(scene_batches(first, model.noise_shape, runtime, 0))
         observed = runtime.place(model).observe(images, noise)
     model.first_look(checkpoint.path.name, observed, images)
@@ -98,6 +101,8 @@ def plan_extractions(
     offered = [name for name, each in masks.items() if each is not None]
     scored = offered[0] if offered else "none"
     interface = checkpoint.facts.get("interface", {}) | ({"batch_size": str(chunk)} if is_foreign else {})
+    if first.is_batched_by_clip:
+        interface |= {"input": "clips", "batch_size": "1"}
     jobs = []
     for each in sets:
         has_objects = each.scenes.masks is not None or each.scenes.positions is not None

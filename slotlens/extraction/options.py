@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from slotlens.data.clips import Input
 from slotlens.data.conventions import Conventions, Exif, Resize
 from slotlens.errors import SlotlensError
 
@@ -25,6 +26,7 @@ class DataOptions:
     exif: Exif | None = None
     resize: Resize | None = None
     transform: str | None = None
+    frames: int | None = None
 
     def conventions(self) -> Conventions:
         return Conventions.parse(self.background, self.void, self.white, self.exif)
@@ -42,6 +44,7 @@ class ExtractionOptions:
     data: DataOptions = field(default_factory=DataOptions)
     interface: dict[str, Any] = field(default_factory=dict)
     """The keys of `Interface` that were given."""
+    input: Input | None = None
     weights: str | None = None
     strategy: str | None = None
     seed: int | None = None

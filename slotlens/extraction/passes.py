@@ -11,6 +11,7 @@ from slotlens.analyses.weak_labels import describe_match
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.chance import chance_scores, draw_partners
+from slotlens.extraction.clip_scores import ClipScores, with_clip_columns
 from slotlens.extraction.dropped import match_slots_in_use
 from slotlens.extraction.matching import slot_rows
 from slotlens.extraction.observing import MaskedObservation, observe
@@ -45,6 +46,7 @@ class Passes:
         """Write slots, gates and rows, and write and return the scores. The main pass also writes pictures."""
         scenes = self.scenes
         matches, scores = _ByImage(len(scenes)), _ByImage(len(scenes))
+        clip_scores = ClipScores(scenes, self._partners if scenes.clips else None)
         shown, had_gates = list[int](), False
         by_attention = self.matching in ("attention", BY_POSITION["attention"])
         by_position = self.matching in BY_POSITION.values()
@@ -66,6 +68,7 @@ class Passes:
                 objects, ious = match_slots_in_use(observed.slots, masks, true, positions)
                 matches.put(part, {"object": objects, "iou": ious})
                 scores.put(part, self._scores(observed, images, part))
+                clip_scores.add(part, observed.scored.masks, observed.attention)
                 if masks is not None and positions is not None:
                     scores.put(part, match_quality(masks.float().cpu().numpy(), positions, objects))
                 if control == MAIN:
@@ -81,8 +84,9 @@ class Passes:
             self.writer.warnings += crowding_warnings(np.array(shown), matches.arrays["object"], self.pair)
         labels = {} if self.matching == "none" else scenes.labels
         objects, ious = matches.arrays["object"], matches.arrays["iou"]
-        self.writer.put_table("rows", slot_rows(objects, ious, labels, scenes.own_ids(objects)), control)
-        self.writer.put_table("scores", table := scores.table(), control)
+        labelled = slot_rows(objects, ious, labels, scenes.own_ids(objects))
+        self.writer.put_table("rows", with_clip_columns(labelled, scenes), control)
+        self.writer.put_table("scores", table := clip_scores.added_to(scores.table()), control)
         if by_position and control == MAIN:
             note(f"{self.pair}: slots are matched by position. {describe_match(table)}.")
         return table
@@ -91,14 +95,16 @@ class Passes:
         """Score each model's slots under the other's decoder."""
         swaps = {EARLIER_DECODER: (later, earlier), EARLIER_SLOTS: (earlier, later)}
         scores = {swap: _ByImage(len(self.scenes)) for swap in swaps}
+        clip_scores = {swap: ClipScores(self.scenes) for swap in swaps}
         with exact_inference():
             for part, images, noise in scene_batches(self.scenes, later.noise_shape, self.runtime, noise_seed):
                 for swap, (encoding, decoding) in swaps.items():
                     decoded = encoding.redraw(decoding, images, noise)
                     scores[swap].put(part, image_scores(decoded, images, self.scenes, part))
+                    clip_scores[swap].add(part, decoded.masks)
                 self.bar.advance(len(images))
         for swap, own in scores.items():
-            self.writer.put_table("scores", own.table(), swap)
+            self.writer.put_table("scores", clip_scores[swap].added_to(own.table()), swap)
 
     @cached_property
     def _partners(self) -> np.ndarray:
@@ -109,7 +115,7 @@ class Passes:
         scores = image_scores(observed.scored, images, self.scenes, part)
         if true is not None and observed.attention is not None:
             scores["attention_fg_ari"] = foreground_ari(mask_tables(observed.attention, true[part]))
-        if true is not None and observed.scored.masks is not None and len(true) > 1:
+        if true is not None and observed.scored.masks is not None and self._partners.size:
             for name, chance in chance_scores(observed.scored.masks, true, self._partners[part]).items():
                 scores[f"chance_{name}"] = np.where(np.isnan(scores[name]), np.nan, chance)
         return scores

@@ -104,8 +104,7 @@ def scene_batches(
     scenes: Scenes, noise_shape: tuple[int, ...], runtime: Runtime, seed: int
 ) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """Yield (which scenes, images, noise). An image's noise follows from the seed and its index alone."""
-    for start in range(0, len(scenes), runtime.chunk):
-        part = slice(start, min(start + runtime.chunk, len(scenes)))
+    for part in scenes.batches(runtime.chunk):
         streams = (random_stream(seed, index) for index in range(part.start, part.stop))
         noise = np.stack([stream.standard_normal(noise_shape, dtype=np.float32) for stream in streams])
         yield part, as_input(runtime.upload(scenes.images[part])), runtime.upload(noise)
