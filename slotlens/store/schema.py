@@ -40,9 +40,6 @@ EARLIER_DECODER = "earlier_decoder"
 EARLIER_SLOTS = "earlier_slots"
 
 
-FactorInfo = Factor
-
-
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
     slotlens_version: str

@@ -11,7 +11,8 @@ from slotlens.cli import app
 from slotlens.interop.recording import Recording
 from slotlens.kinds import NAMES
 from slotlens.reports.layout import store_layout
-from slotlens.reports.style import VENUES, Names
+from slotlens.reports.style import VENUES
+from slotlens.reports.style_file import Names
 from slotlens.runs.kinds import kind_named
 from slotlens.settings import Settings, chosen
 from slotlens.shipped import shipped_checkpoints, shipped_recipes, shipped_studies
