@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from slotlens.analyses.clip_examples import clip_examples
 from slotlens.analyses.context import AnalysisContext
 from slotlens.store.cache import Tables
 from slotlens.store.results import pack_picture
@@ -35,4 +36,4 @@ def analyse_examples(context: AnalysisContext) -> Tables:
                     **{name: pack_picture(pictures[name]) if name in pictures else None for name in FILES},
                 }
             )
-    return {"examples": pd.DataFrame(examples)} if examples else {}
+    return {"examples": pd.DataFrame(examples)} | clip_examples(context) if examples else {}

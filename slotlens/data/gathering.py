@@ -62,7 +62,7 @@ def gather(
 ) -> dict[int, Scenes]:
     """For each of `tasks`, up to `most` images in the file's order. `takes` chooses by an image's place in its task.
 
-    A clip is taken or left as a whole, so the last one may go past `most`. `most_frames` keeps each clip's first frames.
+    A clip is taken whole or not at all, so the last may go past `most`. `most_frames` keeps each clip's first frames.
     `records` stand in for the whole file's.
     """
     piles, places = {task: _Pile(path) for task in tasks}, dict.fromkeys(tasks, 0)

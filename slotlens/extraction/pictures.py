@@ -3,6 +3,7 @@
 import numpy as np
 from torch import Tensor
 
+from slotlens.data.clips import Clips
 from slotlens.data.framing import Framing
 from slotlens.data.scenes import Scenes
 from slotlens.extraction.observing import MaskedObservation
@@ -12,6 +13,7 @@ from slotlens.training.runtime import as_pixels
 
 THUMBNAIL_SIZE = 32
 EXAMPLES = 16
+STRIPS, STRIP_FRAMES = 3, 6
 
 
 def put_pictures(
@@ -41,6 +43,19 @@ def put_pictures(
         for name, values in examples.items():
             if values is not None:
                 writer.append(name, values[: EXAMPLES - part.start], min(EXAMPLES, len(scenes)))
+    if scenes.clips and observed.scored.masks is not None:
+        _put_strips(writer, scenes.clips, part, images, observed.scored.masks)
+
+
+def _put_strips(writer: ExtractionWriter, clips: Clips, part: slice, images: np.ndarray, masks: Tensor) -> None:
+    """Keep evenly spaced frames of the first clips, with the slot that wins each pixel."""
+    spaced = [np.linspace(clip.start, clip.stop - 1, STRIP_FRAMES).round() for clip in clips.parts[:STRIPS]]
+    shown = np.unique(spaced).astype(np.int64)
+    if len(own := shown[(shown >= part.start) & (shown < part.stop)]):
+        places = (own - part.start).tolist()
+        writer.append("strip_frames", own, len(shown))
+        writer.append("strip_images", images[places], len(shown))
+        writer.append("strip_slot_masks", _winners(masks[places], images.shape[1:3]), len(shown))
 
 
 def _winners(masks: Tensor, size: tuple[int, ...]) -> np.ndarray:

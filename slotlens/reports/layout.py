@@ -74,7 +74,7 @@ STORE_LAYOUT = Layout(
     TABLES,
     {
         "Summary": ("summary",),
-        "Scores": ("scores", "forgetting", "overlays", "reconstructions", "matching"),
+        "Scores": ("scores", "forgetting", "overlays", "clips", "reconstructions", "matching"),
         "Homogeneity": (
             *("embedding-task-pairs", "embedding-factors", "purity", "homogeneity", "sample-size"),
             *("purity-controls", "similarity-controls", "controls"),

@@ -1,11 +1,13 @@
 """Clips go from files, through a model, to a store and its measures."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.colors import to_rgb
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
@@ -16,6 +18,8 @@ from slotlens.data.splits import TaskSplit
 from slotlens.errors import SlotlensError
 from slotlens.extraction.chance import draw_partners
 from slotlens.inspection import describe
+from slotlens.reports.saved import save_results
+from slotlens.reports.style import nth_colour
 from slotlens.store.extraction import Extraction
 from slotlens.store.results import PLAIN
 from tests.interop import clip_models
@@ -127,6 +131,20 @@ def test_chance_is_the_score_on_other_clips_and_every_pass_has_the_columns(tmp_p
         assert stored.table("scores", control)["video_fg_ari"].count() == CLIPS
     scenes = read(saved(tmp_path, length=np.array([4, 2, 3, 1, 4, 4])))
     assert (scenes.clips.videos[draw_partners(scenes)] != scenes.clips.videos[:, None]).all()
+
+
+def test_the_strip_holds_each_slots_colour_and_needs_only_the_reports_folder(tmp_path):
+    extract(clip_models.Swapping(), tmp_path / "store", name="toy")
+    results = slotlens.analyse(tmp_path / "store", k=2, embedding="pca", figures=True)
+    save_results(results, tmp_path / "report", "Toy", all_pictures=False)  # as a report does, without its drawing
+    (tmp_path / "report/provenance.json").write_text("{}")
+    shutil.rmtree(tmp_path / "store")
+    tiles = [each.get_array() for each in slotlens.figure("clips-toy", tmp_path / "report").axes[0].images]
+    images = moving_squares()["image"][0] / 255
+    np.testing.assert_allclose(tiles[:FRAMES], images)
+    # The red square's corner is on no outline. It has slot 1, and then slot 2.
+    tints = [2 * tiles[FRAMES + frame][0, frame] - images[frame, 0, frame] for frame in range(FRAMES)]
+    np.testing.assert_allclose(tints, [to_rgb(nth_colour(slot)) for slot in (1, 1, 2, 2)], atol=1e-6)
 
 
 def test_one_clip_has_no_chance_level(tmp_path):

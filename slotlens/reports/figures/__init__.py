@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from slotlens.reports.figures import (
+    clips,
     controls,
     drift,
     embedding,
@@ -32,6 +33,7 @@ FIGURES: dict[str, Callable[[View], Iterator[ReportFigure]]] = {
     "scores": scores.draw,
     "reconstructions": reconstructions.draw,
     "overlays": overlays.draw,
+    "clips": clips.draw,
     "drift": drift.movement,
     "probes": drift.probes,
     "stitching": drift.stitching,
