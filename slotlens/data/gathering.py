@@ -140,7 +140,7 @@ def _note_clips_left(path: Path, piles: Iterable["_Pile"], most: int | None) -> 
     videos = [video for pile in piles for video in pile.videos]
     note(
         f"Note: only {len(set(videos)):,} clips of {path} are used, with {len(videos):,} frames. Whole clips are taken "
-        f"until a task has {most:,} frames: for more, raise --images."
+        f"until a task has {most:,} frames. For an extraction, --images sets that number."
     )
 
 

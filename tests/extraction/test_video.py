@@ -12,6 +12,7 @@ from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
 import slotlens
+from slotlens.data.file_data import FileData
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
 from slotlens.data.splits import TaskSplit
@@ -199,6 +200,29 @@ def test_a_clip_is_taken_whole_and_belongs_to_one_task(tmp_path, capsys):
     kind[1], kind[2, 3] = "b", "b"
     scenes = read(saved(tmp_path, kind=kind), split=TaskSplit.parse("kind=a/b"))
     assert scenes.clips.videos.tolist() == np.repeat([0, 3, 4, 5], FRAMES).tolist()
+
+
+def test_hdf5_holds_clips_too(tmp_path):
+    with pytest.importorskip("h5py").File(tmp_path / "clips.h5", "w") as file:
+        file["video"], file["mask"] = moving_squares()["image"][:2], moving_squares()["mask"][:2]
+        file["length"] = [1, 3]
+    scenes = read(tmp_path / "clips.h5")
+    assert scenes.clips.videos.tolist() == [0, 1, 1, 1]
+    np.testing.assert_array_equal(scenes.masks[1:], moving_squares()["mask"][1, :3])
+
+
+def test_training_holds_out_whole_clips(tmp_path):
+    data = FileData(path=str(saved(tmp_path)), size=SIDE)
+    videos = {split: set(data.scenes(0, split).clips.videos) for split in ("evaluation", "validation", "train")}
+    assert videos == {"evaluation": {0}, "validation": {1}, "train": {2, 3, 4, 5}}
+
+
+def test_a_shipped_model_runs_on_each_frame_and_stitching_scores_clips(tmp_path):
+    stored = extract("tetrominoes-quick/T1.pt", tmp_path, input=None, task_pair="E0/T1", images=8, controls=True)
+    for control in stored.manifest.controls:
+        scores = stored.table("scores", control)
+        assert scores["video_fg_ari"].notna().tolist() == (scores["frame"] == 0).tolist()
+    assert "earlier_decoder" in stored.manifest.controls
 
 
 STILLS = {"image": moving_squares()["image"][0]}
