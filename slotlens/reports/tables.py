@@ -46,7 +46,8 @@ def e_by_t(view: View) -> Table:
     scored = {series: [TaskPair.parse(p) for p in view.scored_pairs(series) if p[0] == "E"] for series in view.series}
     tasks = sorted({pair.evaluated for pairs in scored.values() for pair in pairs})
     shown = [(view.label(score), score, PAPER) for score in SCORES if score != "msc" or score in view.scores]
-    shown[1:1] = [("FG-ARI, chance", "fg_ari", "chance")] * view.results.has_photographs
+    if view.results.has_photographs:
+        shown.insert(1, ("FG-ARI, chance", "fg_ari", "chance"))
     rows = [
         [name, series.label, f"T{trained}"]
         + [_cell(view, series, score, variant, f"E{task}/T{trained}") for task in tasks]
@@ -274,12 +275,12 @@ def purity_columns(view: View, labels: list[str]) -> list[Column]:
 
 
 def label_key(by: str) -> str:
-    """The name of a label's column in a CSV file, which no style changes."""
+    """Return the name of a label's column in a CSV file, which no style changes."""
     return "Task pair" if by == "task_pair" else by.capitalize()
 
 
 def chance_variant(by: str) -> str:
-    """The chance level that belongs to the headline purity: random neighbours among those that it allows."""
+    """Return the variant of the headline purity's chance level: random neighbours among those that it allows."""
     return "chance" if headline_variant(by) == PAPER else f"{headline_variant(by)}_chance"
 
 
