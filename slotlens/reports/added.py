@@ -1,7 +1,9 @@
 """A table and a figure for each measure that has none of its own, and the figures of plug-ins."""
 
 import inspect
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,13 +17,14 @@ from slotlens.reports.figures.parts import ReportFigure, panel_grid
 from slotlens.reports.naming import capitalised
 from slotlens.reports.results import Results
 from slotlens.reports.tables import Table, filled_table
+from slotlens.reports.text import span
 from slotlens.reports.variants import explain_variants, variant_name
 from slotlens.reports.view import Estimate, Series, View, sentences
-from slotlens.store.results import AGREEMENTS, ALL, CHANCE, ONE_CHECKPOINT, PLAIN, at_equal_n
+from slotlens.store.results import AGREEMENTS, ALL, CHANCE, EQUAL_N, LINEAR, MLP, ONE_CHECKPOINT, PLAIN, at_equal_n
 from slotlens.user_code import users_code
 
 PLUGIN_FIGURE_HEIGHT = 2.2
-FINE_CONTROLS = ("centred", "well_matched", "balanced")
+FINE_CONTROLS = ("well_matched", "balanced")
 """The controls that only the table shows, unless a style file asks for them in the figure."""
 
 
@@ -54,7 +57,9 @@ def _table(name: str, view: View) -> Table:
 def _figure(name: str, view: View) -> Iterator[ReportFigure]:
     """Each factor has a panel of the measure and its controls. Chance, or else shuffled labels, is a line."""
     panels = {by or name: _title(view, name, by) for by in _factors(view, name)}
-    # The figure pools the task pairs of each control, which the table may list one by one.
+    if name in view.results.by_task_pair:
+        yield from _figure_by_task_pair(name, view, panels)
+        return
     variants = list(dict.fromkeys(_own_rows(view, name)["variant"]))
     pairs = {pair: view.pair_name(pair) for pair in view.pairs if len(view.pairs) > 1}
     rows = {PLAIN: variant_name(PLAIN), **pairs} | {variant: variant_name(variant) for variant in variants}
@@ -72,19 +77,45 @@ def _figure(name: str, view: View) -> Iterator[ReportFigure]:
         is_part = row in (ONE_CHECKPOINT, "well_matched", "balanced", *view.pairs)
         return estimate(series, panel, reference) if not is_part and keeps_label_shares(series, row) else Estimate()
 
-    plot = DotPlot(
-        panels,
-        rows,
-        estimate,
-        [row for row in rows if row not in left_out and not row.endswith("_chance")],
-        chance if reference else None,
-        variant_name(reference),
-        own_range=() if tuple(view.results.measures[name].range) == (0, 1) else list(panels),
-        is_one_measure=True,
-    )
-    opening = sentences(*_caption(view, name)[:2])
+    usual = [row for row in rows if row not in left_out and not row.endswith("_chance")]
+    plot = DotPlot(panels, rows, estimate, usual, chance if reference else None, variant_name(reference))
+    yield from _drawn(plot, name, view, reference, view.checkpoint_caveat)
+
+
+def _figure_by_task_pair(name: str, view: View, panels: dict[str, str]) -> Iterator[ReportFigure]:
+    """Each row is one task pair's, as is its chance level. A mean over pairs would not match that of a control."""
+    own = _own_rows(view, name)
+    variants = list(dict.fromkeys(own["variant"]))
+    reference = next((row for row in (CHANCE, "shuffled") if row in variants), "")
+    rows, usual = {}, []
+    for pair, variant in itertools.product(view.pairs, variants):
+        words = ["" if variant == PLAIN and len(view.pairs) > 1 else variant_name(variant)]
+        if len(view.pairs) > 1:
+            words.insert(0, view.pair_name(pair))
+        rows[f"{variant}:{pair}"] = ": ".join(filter(None, words))
+        is_control = variant.removesuffix(f"_{EQUAL_N}") not in (PLAIN, LINEAR, MLP)
+        if variant not in (reference, "shuffled") and (pair == view.pairs[0] or not is_control):
+            usual.append(f"{variant}:{pair}")
+
+    def estimate(series: Series, panel: str, row: str) -> Estimate:
+        return _estimate(view, name, series, "" if panel == name else panel, row)
+
+    def chance(series: Series, panel: str, row: str) -> Estimate:
+        return estimate(series, panel, f"{reference}:{row.partition(':')[2]}")
+
+    plot = DotPlot(panels, rows, estimate, usual, chance if reference else None, variant_name(reference))
+    counts = own.loc[(own["task_pair"] != ALL) & own["value"].notna(), "n"]
+    shown = [row.partition(":")[0] for row in view.controls(list(rows), usual)]
+    size = f"Each value is of one task pair, with n = {span(counts)}." if len(counts) else ""
+    yield from _drawn(plot, name, view, reference, sentences(explain_variants(list(dict.fromkeys(shown))), size))
+
+
+def _drawn(plot: DotPlot, name: str, view: View, reference: str, caveat: str) -> Iterable[ReportFigure]:
+    is_share = tuple(view.results.measures[name].range) == (0, 1)
+    plot = replace(plot, own_range=() if is_share else list(plot.panels), is_one_measure=True)
     line = explain_variants([reference]) if reference == "shuffled" else ""
-    yield from plot.draw(view, opening, line, view.equal_n, view.checkpoint_caveat)
+    opening, explained = sentences(*_caption(view, name)[:2]), name not in view.results.by_task_pair
+    return plot.draw(view, opening, line, view.equal_n, caveat, explained=explained)
 
 
 def _plugin_figure(name: str, draw: Callable[..., Any], view: View) -> Iterator[ReportFigure]:

@@ -54,7 +54,9 @@ def _figure(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) -
         f"A slot's column shows the {'reconstruction' if 'Reconstruction' in kinds else 'image'} under its soft mask."
         if "slots" in shown
         else "",
-        "Slots are ordered by their matched object, and unmatched ones come last." if "Object 1" in headers else "",
+        "Slots are ordered by their matched object, and those without one, as for the background, come last."
+        if "Object 1" in headers
+        else "",
         f"Seed {data['seed'].iloc[0]}.",
         view.setting,
     )

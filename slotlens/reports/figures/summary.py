@@ -24,15 +24,18 @@ from slotlens.reports.style import INK
 from slotlens.reports.text import RHO, number
 from slotlens.reports.variants import variant_name
 from slotlens.reports.view import Series, View, headline_variant, sentences
-from slotlens.store.results import DIFFERENT, PAPER, SAME, SLOW_MODE_RHO
+from slotlens.store.results import DIFFERENT, EACH_TASK_ONCE, LAST_ITERATION, PAPER, SAME, SLOW_MODE_RHO
+from slotlens.task_pairs import TaskPair
 
 WIDTHS = {"embedding": 2.45, "purity": 1.9, "slow_modes": 1.15}
 TITLES = {"embedding": "Embedded slots", "purity": "Neighbours' labels", "slow_modes": "Slow modes"}
 BARS: dict[str, dict[str, Any]] = {
     "slots": {"facecolor": "#332288"},
     "no_twins": {"facecolor": "#a79fd6"},
+    EACH_TASK_ONCE: {"facecolor": "#777777"},
     "baseline": {"facecolor": "white", "edgecolor": "#777777", "linewidth": 0.5},
 }
+RHO_WORDS = {PAPER: "", LAST_ITERATION: "in the last iteration", "untrained": "before training"}
 MOST_LABELS = 5
 PANEL_HEIGHT = 1.65
 
@@ -67,7 +70,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
     if "slow_modes" in keys:
         legends["slow_modes"] = Legend(gates.pairing_keys(histograms), inches["slow_modes"] - 0.02, 1.2)
         tables.append(means := _rho_means(view, series))
-        texts["slow_modes"] = _rho_text(means)
+        texts["slow_modes"] = _rho_text(series, means)
 
     figure, cells = _lay_out(view, rows, legends, inches)
     for letter, key in zip("abc", keys, strict=False):
@@ -139,6 +142,8 @@ def _purities(view: View, series: Series) -> pd.DataFrame:
     rows = []
     for by in view.labels[:MOST_LABELS]:
         variants = {"slots": [view.compared(headline_variant(by))], "no_twins": [view.compared("no_twins")]}
+        if any(purity_estimate(view, series, by, each, view.k).exists for each in BASELINES):
+            variants[EACH_TASK_ONCE] = [EACH_TASK_ONCE]
         for bar, choices in (variants | {"baseline": list(BASELINES)}).items():
             found = {each: purity_estimate(view, series, by, each, view.k) for each in choices}
             if known := [(each.value, variant) for variant, each in found.items() if each.exists]:
@@ -158,7 +163,7 @@ def _purities(view: View, series: Series) -> pd.DataFrame:
 
 def _purity_keys(purities: pd.DataFrame) -> list[tuple[Any, str]]:
     baselines = set(purities.loc[purities["bar"] == "baseline", "row"])
-    names = {"slots": "All slots", "no_twins": variant_name("no_twins")}
+    names = {"slots": "All slots", "no_twins": variant_name("no_twins"), EACH_TASK_ONCE: "Each image once"}
     names["baseline"] = variant_name(baselines.pop()) if len(baselines) == 1 else "Pixels or untrained"
     return [*((Patch(**BARS[bar]), names[bar]) for bar in BARS if bar in set(purities["bar"])), chance_key()]
 
@@ -201,37 +206,37 @@ def _purity_text(view: View, purities: pd.DataFrame) -> str:
         f"Purity is the share of a slot's {view.k} nearest slots that have its label.",
         f"The first {MOST_LABELS} labels are shown." if len(view.labels) > MOST_LABELS else "",
         "Identical objects agree in every factor." if "no_twins" in bars else "",
-        "White bars give the higher purity of raw pixels and of the untrained network"
-        + (", on each task's images once." if view.marks else ".")
-        if "baseline" in bars
+        "White bars give the higher purity of raw pixels and of the untrained network." if "baseline" in bars else "",
+        "These see each image once, so compare them with the grey bars: the slots at each task's earliest checkpoint."
+        if EACH_TASK_ONCE in bars
         else "",
     )
 
 
 def _rho_means(view: View, series: Series) -> pd.DataFrame:
-    """Return mean rho within task pairs, as the histograms show it. The pooled rho would also pair across them."""
-    rows = []
-    for variant, by in itertools.product((PAPER, "untrained"), PAIRINGS):
-        within = [
-            each for pair in series.pairs if (each := view.estimate(series, SLOW_MODE_RHO, variant, pair, by)).exists
-        ]
-        if count := sum(each.n for each in within):
-            value = sum(each.value * each.n for each in within) / count
-            rows.append({"panel": by, "row": variant, "series": series.csv_label, "value": value, "n": count})
-    return pd.DataFrame(rows, columns=COLUMNS).astype({"low": float, "high": float})
+    """Return mean rho in the first task pair, which the findings and the figure of its controls quote too."""
+    rows = [
+        {"panel": by, "row": variant, "series": series.csv_label, **found._asdict()}
+        for variant, by in itertools.product(RHO_WORDS, PAIRINGS)
+        if (found := view.estimate(series, SLOW_MODE_RHO, variant, series.pairs[0], by)).exists
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _rho_text(means: pd.DataFrame) -> str:
+def _rho_text(series: Series, means: pd.DataFrame) -> str:
     values = means.set_index(["row", "panel"])["value"].to_dict()
     both = {
-        row: [number(values[row, by], 2) for by in (SAME, DIFFERENT) if (row, by) in values]
-        for row in (PAPER, "untrained")
+        row: [number(values[row, by], 2) for by in (SAME, DIFFERENT)]
+        for row in RHO_WORDS
+        if (row, SAME) in values and (row, DIFFERENT) in values
     }
-    if len(both[PAPER]) < 2:
+    if PAPER not in both:
         return RHO_MEANING
-    untrained = f" ({' and '.join(both['untrained'])} before training)" if len(both["untrained"]) == 2 else ""
-    same, different = both[PAPER]
+    (same, different), pair = both.pop(PAPER), TaskPair.parse(series.pairs[0])
+    others = "; ".join(f"{' and '.join(each)} {RHO_WORDS[row]}" for row, each in both.items())
     return sentences(
         RHO_MEANING,
-        f"Within a task pair, its mean is {same} for identical objects and {different} for others{untrained}.",
+        "The histograms take pairs of slots from within each task pair." if len(series.pairs) > 1 else "",
+        f"For task {pair.evaluated} data after task {pair.trained}, the mean is {same} for identical objects and "
+        f"{different} for others{f' ({others})' if others else ''}.",
     )
