@@ -21,6 +21,7 @@ from slotlens.reports.text import span
 from slotlens.reports.variants import explain_variants, variant_name
 from slotlens.reports.view import Estimate, Series, View, sentences
 from slotlens.store.results import AGREEMENTS, ALL, CHANCE, EQUAL_N, LINEAR, MLP, ONE_CHECKPOINT, PLAIN, at_equal_n
+from slotlens.task_pairs import TaskPair
 from slotlens.user_code import users_code
 
 PLUGIN_FIGURE_HEIGHT = 2.2
@@ -89,11 +90,13 @@ def _figure_by_task_pair(name: str, view: View, panels: dict[str, str]) -> Itera
     reference = next((row for row in (CHANCE, "shuffled") if row in variants), "")
     rows, usual = {}, []
     for pair, variant in itertools.product(view.pairs, variants):
-        words = ["" if variant == PLAIN and len(view.pairs) > 1 else variant_name(variant)]
-        if len(view.pairs) > 1:
-            words.insert(0, view.pair_name(pair))
-        rows[f"{variant}:{pair}"] = ": ".join(filter(None, words))
         is_control = variant.removesuffix(f"_{EQUAL_N}") not in (PLAIN, LINEAR, MLP)
+        label = variant_name(variant)
+        if len(view.pairs) > 1:
+            # A control has one value a task, whatever the checkpoint.
+            where = f"Task {TaskPair.parse(pair).evaluated} data" if is_control else view.pair_name(pair)
+            label = where if variant == PLAIN else f"{where} ({label})"
+        rows[f"{variant}:{pair}"] = label
         if variant not in (reference, "shuffled") and (pair == view.pairs[0] or not is_control):
             usual.append(f"{variant}:{pair}")
 
