@@ -24,6 +24,7 @@ from slotlens.interop.noise import global_seed
 from slotlens.interop.reading import Reader
 from slotlens.interop.recording import record
 from slotlens.interop.running import build_at_another_seed, build_module, read_module
+from slotlens.interop.slot_settings import set_usual_attributes
 from slotlens.interop.weights import Weights, choose_weights, load_trained, weight_tables, weights_digest
 from slotlens.user_code import hash_imported_files, load_function, users_code
 
@@ -60,6 +61,9 @@ class Worker:
     def identify(self, number: int) -> tuple[str, str]:
         """The name of the module's class, and the hash of its weights."""
         return class_name(self._modules[number]), weights_digest(self._modules[number].state_dict())
+
+    def adjust(self, number: int, slot_module: str | None, setting: str, value: int) -> list[str]:
+        return set_usual_attributes(self._modules[number], slot_module, setting, value)
 
     def hash_code(self) -> str:
         return hash_imported_files(self._build)

@@ -15,6 +15,7 @@ from slotlens.interop.noise import global_seed
 from slotlens.interop.reading import GATES_LEFT_OUT as GATES_LEFT_OUT
 from slotlens.interop.reading import Reading
 from slotlens.interop.running import build_at_another_seed, build_module, call_module, read_module
+from slotlens.interop.slot_settings import set_usual_attributes
 from slotlens.interop.weights import Loaded, Weights, load_strictly, load_trained
 from slotlens.models.base import Decoded, StepOutput
 from slotlens.models.observed import ObservedModel
@@ -56,6 +57,10 @@ class RunningModel(ObservedModel):
         """A hash of the source of the user's functions and layers."""
 
     @abstractmethod
+    def set_attributes(self, setting: str, value: int) -> list[str]:
+        """Set the module's number of slots or iterations, and return the paths of the attributes that hold it."""
+
+    @abstractmethod
     def run(self, images: Tensor, seed: int | None) -> Reading:
         """Call the module once."""
 
@@ -93,6 +98,9 @@ class ForeignModel(RunningModel):
 
     def code_hash(self) -> str:
         return source_hash(self.interface.build, self.interface.adapter, built=self.module)
+
+    def set_attributes(self, setting: str, value: int) -> list[str]:
+        return set_usual_attributes(self.module, self.slot_module_path, setting, value)
 
     @property
     def mixes_images(self) -> bool:

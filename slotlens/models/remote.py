@@ -36,6 +36,9 @@ class RemoteModel(RunningModel):
         """The name of the module's class, and the hash of its weights."""
         return self._interpreter.ask("identify", self._number)
 
+    def set_attributes(self, setting: str, value: int) -> list[str]:
+        return self._interpreter.ask("adjust", self._number, self.slot_module_path, setting, value)
+
     def run(self, images: Tensor, seed: int | None) -> Reading:
         reading, reader = self._interpreter.ask("run", self._number, asdict(self.reader), images, seed)
         for name in ("names", "doubts", "remarks"):

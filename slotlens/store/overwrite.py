@@ -6,6 +6,7 @@ from slotlens.errors import SlotlensError
 from slotlens.store.extraction import Extraction
 from slotlens.store.likeness import data_differences
 from slotlens.store.schema import GIVEN, MANIFEST, Manifest
+from slotlens.store.shifts import shifts_among
 
 FILE_BROWSERS_NOTES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 INPUTS = {"checkpoint", "task_pair", "images", "matching", "interface"}
@@ -48,14 +49,19 @@ def _is_outdated(folder: Path, manifest: Manifest) -> bool:
             "Keep both with --name or another --store, or replace it with --force."
         )
     drops_controls = not set(found.controls) <= set(manifest.controls)
-    if manifest.runs_users_code:  # which may read files that no hash covers
+    adds_controls = not set(manifest.controls) <= set(found.controls)
+    held, asked = shifts_among(found.controls), shifts_among(manifest.controls)
+    if not set(held) <= set(asked) and (adds_controls or manifest.runs_users_code):
+        both = ",".join(shifts_among([*found.controls, *manifest.controls]))
+        raise SlotlensError(f"{folder} has shifts that this would drop. Give --shifts {both}, or add --force.")
+    if manifest.runs_users_code or (drops_controls and adds_controls):
         if drops_controls:
             raise SlotlensError(f"{folder} has controls that this would drop. Extract them too, or add --force.")
-        return True
+        return True  # a user's code may read files that no hash covers
     if not drops_controls and _gives_other_values(found, manifest):
         return True
     existing.verify()
-    return not set(manifest.controls) <= set(found.controls)
+    return adds_controls
 
 
 def _gives_other_values(found: Manifest, wanted: Manifest) -> bool:

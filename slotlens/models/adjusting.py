@@ -1,0 +1,47 @@
+"""A trained model can run with another number of slots or iterations, if none of its weights depend on that number."""
+
+import torch
+
+from slotlens.errors import SlotlensError
+from slotlens.interop.slot_settings import SLOT_COUNT
+from slotlens.models.base import Model
+from slotlens.models.foreign import RunningModel
+from slotlens.models.initialisers import GaussianStart, QueryStart
+from slotlens.models.monet import Monet
+from slotlens.models.slot_attention import SlotAttention
+from slotlens.models.slot_mlp import SlotMlp
+from slotlens.models.vae import Vae
+
+
+def adjust(model: Model, setting: str, value: int) -> list[str]:
+    """Set the `slot_count` or the `iterations` in place. For a user's module, return the attributes that were set."""
+    if isinstance(model, RunningModel):
+        return model.set_attributes(setting, value)
+    if setting == SLOT_COUNT:
+        _set_slot_count(model, value)
+    else:
+        _set_iterations(model, value)
+    return []
+
+
+def _set_slot_count(model: Model, count: int) -> None:
+    if isinstance(model, Vae):
+        raise SlotlensError("A VAE has one latent for the whole image.")
+    if isinstance(model, SlotMlp):
+        raise SlotlensError("SlotMLP has weights of its own for each slot.")
+    if any(isinstance(each, QueryStart) for each in model.modules()):
+        raise SlotlensError("It has learned one query for each slot.")
+    if isinstance(model, Monet):
+        model.encoder.slots = count
+        model.sigmas = torch.cat([model.sigmas[:1], model.sigmas[1:2].expand(count - 1, -1, -1)])
+    elif not any(isinstance(each, GaussianStart) for each in model.modules()):
+        raise SlotlensError("Its slots do not start from one shared Gaussian.")
+    model.noise_shape = (count, *model.noise_shape[1:])
+
+
+def _set_iterations(model: Model, iterations: int) -> None:
+    modules = [each for each in model.modules() if isinstance(each, SlotAttention)]
+    if not modules:
+        raise SlotlensError("It has no Slot Attention, and finds its slots without iterating.")
+    for module in modules:
+        module.iterations = module.tracked_iterations = iterations
