@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from slotlens import plugins
-from slotlens.analyses import agreement, contents, persistence, scores
+from slotlens.analyses import agreement, contents, persistence, robustness, scores
 from slotlens.analyses.applying import apply_measure
 from slotlens.analyses.by_kind import analyse_by_kind
 from slotlens.analyses.context import Analysis
@@ -19,6 +19,7 @@ from slotlens.analyses.separation import analyse_separation
 from slotlens.hashes import digest
 from slotlens.plugins import Measure
 from slotlens.store.results import PERSISTENCE, PURITY, SAMPLING_ERROR, SIMILARITY, SLOW_MODE_RHO
+from slotlens.store.shifts import PROBE_CHANCE, ROBUSTNESS, SHIFTED_VALUE, UNSHIFTED_VALUE
 
 NEIGHBOURS = Analysis("separation", analyse_separation, ("ks", "headline_k", "exact", "brief"))
 GATES = Analysis("slow modes", analyse_gates, ("brief",))
@@ -35,6 +36,7 @@ MEASURES = {
     **contents.MEASURES,
     **agreement.MEASURES,
     PERSISTENCE: persistence.MEASURE,
+    ROBUSTNESS: robustness.MEASURE,
 }
 """`cka` and the probes are on request. Their values between checkpoints come with the drift, in every report."""
 FURTHER = {
@@ -54,6 +56,7 @@ PICTURES = (
 FACTS = (
     *("foreground_slots", "match_iou", "poor_match_share", "checkpoints_pooled"),
     *("gate_tie_share", "constant_gate_rows"),
+    *(SHIFTED_VALUE, UNSHIFTED_VALUE, PROBE_CHANCE),
 )
 """Further names in the metrics table, which say how far the measures can be trusted."""
 

@@ -8,6 +8,10 @@ import pandas as pd
 from slotlens.errors import SlotlensError, suggest
 from slotlens.plugins import Measure
 from slotlens.store.results import ALL, PERSISTENCE, VIDEO_FG_ARI
+from slotlens.store.shifts import ROBUSTNESS
+
+WHERE_SERVED = (VIDEO_FG_ARI, PERSISTENCE, ROBUSTNESS)
+"""These are in every report whose store can serve them."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Choice:
         functions = [measures[name].function for name in named]
         asked = [name for name, each in measures.items() if each.on_request and each.function in functions]
         if ALL in words:
-            asked = [name for name, each in measures.items() if each.on_request or name in (VIDEO_FG_ARI, PERSISTENCE)]
+            asked = [name for name, each in measures.items() if each.on_request or name in WHERE_SERVED]
         return cls(named, tuple(dict.fromkeys([*named, *asked])))
 
     def require(self, metrics: pd.DataFrame, left_out: pd.DataFrame, other_causes: Sequence[str]) -> None:

@@ -23,6 +23,7 @@ from slotlens.interop.ranges import RANGES, Range
 from slotlens.plugins import Plugins
 from slotlens.runs.checkpoint_file import find_checkpoint
 from slotlens.store import DEFAULT_STORE
+from slotlens.store.shifts import parse_shifts
 from slotlens.user_code import reference_to
 
 Function = str | Callable[..., Any]
@@ -93,6 +94,9 @@ def extract(
     transform: Function | None = None,
     track: PathLike | None = None,
     python: PathLike | None = None,
+    slot_count: int | None = None,
+    iterations: int | None = None,
+    shifts: str | Sequence[str] | None = None,
     plugins: Plugins = None,
 ) -> list[Path]:
     """Store the slots, gates and scores of checkpoints or of a live module, and return each task pair's folder.
@@ -134,7 +138,12 @@ def extract(
             strategy=_text(strategy),
             seed=None if seed is None else whole_number(seed, "seed", 0),
             trust=trust,
+            slot_count=None if slot_count is None else whole_number(slot_count, "slot_count"),
+            iterations=None if iterations is None else whole_number(iterations, "iterations"),
+            shifts=parse_shifts(_text(shifts)),
         )
+        if track is not None and (slot_count or iterations or shifts):
+            raise SlotlensError("--track takes none of --slot-count, --iterations and --shifts. Leave them out.")
         if isinstance(checkpoints, nn.Module):
             if track is not None:
                 raise SlotlensError("--track measures a series of files. For a live module, use slotlens.Tracker.")

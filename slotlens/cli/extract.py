@@ -80,6 +80,11 @@ def extract(
     ] = None,
     plugins: PluginFiles = None,
     python: Annotated[str | None, _text("Run your module in this other interpreter.", "PATH")] = None,
+    slot_count: Annotated[int | None, _text("Run the model with this many slots.", "N")] = None,
+    iterations: Annotated[int | None, _text("Run the model with this many iterations.", "N")] = None,
+    shifts: Annotated[
+        str | None, _text("Also run on shifted images: occlusion, crop, colour, noise, more-objects or all.", "LIST")
+    ] = None,
 ) -> None:
     """Store the slots, gates and scores of checkpoints.
 
@@ -124,6 +129,9 @@ def extract(
         track=track,
         plugins=plugins,
         python=python,
+        slot_count=slot_count,
+        iterations=iterations,
+        shifts=shifts,
     )
     for folder in folders:
         print(folder)

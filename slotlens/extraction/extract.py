@@ -9,12 +9,14 @@ from typing import Any
 from slotlens import __version__
 from slotlens.data.readers import reader_hash
 from slotlens.errors import SlotlensError
+from slotlens.extraction.adjusted import adjusted
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
 from slotlens.extraction.matching import matching_for
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.extraction.passes import GatesLostError, Passes
 from slotlens.extraction.sanity import score_warnings, try_ranges
+from slotlens.extraction.shifted_passes import run_shifts, shift_passes
 from slotlens.models.base import Model
 from slotlens.progress import note, progress_bar
 from slotlens.runs.checkpoint_file import find_checkpoint
@@ -72,6 +74,7 @@ def plan_extractions(
     checkpoint: LoadedCheckpoint, sets: list[EvaluationSet], store: Path, options: ExtractionOptions
 ) -> list[PlannedExtraction]:
     """A slot model sees one batch, which shows what it offers."""
+    checkpoint = adjusted(checkpoint, sets[0].scenes, options)
     if checkpoint.write:
         chunk = options.batch_size or SLOTLESS_BATCH
         runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32", chunk=chunk), 1)
@@ -113,7 +116,7 @@ def plan_extractions(
             matching=matching,
             scored_masks=scored,
             factors={} if matching == "none" else each.scenes.factors,
-            controls=controls if options.controls else [],
+            controls=(controls if options.controls else []) + shift_passes(options.shifts, each.scenes),
             interface=interface,
             runs_users_code=is_foreign,
             warnings=[*each.scenes.warnings, *checkpoint.facts.get("warnings", ()), *warnings],
@@ -181,6 +184,7 @@ def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
             trials = try_ranges(model, scenes, job.runtime, seed, scores) if is_open else None
             writer.warnings += score_warnings(scores, manifest.task_pair, trials, model.input_range)
             writer.warnings += [each for each in model.doubts.values() if each not in writer.warnings]
+        run_shifts(passes, model, seed, manifest)
         if FRESH_NOISE in manifest.controls:
             passes.extract(model, derive_seed(seed, FRESH_NOISE), FRESH_NOISE)
         if UNTRAINED in manifest.controls and checkpoint.untrained:

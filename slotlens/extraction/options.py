@@ -46,6 +46,9 @@ class ExtractionOptions:
     strategy: str | None = None
     seed: int | None = None
     trust: bool = False
+    slot_count: int | None = None
+    iterations: int | None = None
+    shifts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for flag, text in (("--name", self.name), ("--strategy", self.strategy)):
@@ -58,4 +61,6 @@ class ExtractionOptions:
         """The options that a further extraction needs, to be comparable with this one."""
         given = {"--images": self.images, "--name": self.name, "--matching": self.matching}
         given["--batch-size"] = self.batch_size or None
+        given |= {"--slot-count": self.slot_count, "--iterations": self.iterations}
+        given["--shifts"] = ",".join(self.shifts) or None
         return shlex.join(str(word) for flag, value in given.items() if value is not None for word in (flag, value))

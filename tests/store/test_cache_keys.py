@@ -36,6 +36,7 @@ EXTRACT_VALUES = {
     **{"attention": "a", "reconstruction": "a", "weights": "a", "strategy": "a", "seed": 1},
     **{"background": "1", "void": "2", "white": 200, "exif": "ignore"},
     **{"resize": "pad", "transform": "PIL.ImageOps:mirror"},
+    **{"slot_count": 5, "iterations": 5, "shifts": "noise"},
 }
 EXTRACT_EXEMPT = {
     "plugins": "a reader's or an update's hash is covered by the tests of plug-ins",
