@@ -48,7 +48,7 @@ def extend_layout(layout: Layout) -> Layout:
         layout,
         figures={**layout.figures, **FIGURES},
         tables={**layout.tables, **CONCEPT_TABLES},
-        sections={**SECTIONS, **layout.sections},
+        sections={"Summary": layout.sections["Summary"], **SECTIONS, **layout.sections},
         printed=(*CONCEPT_TABLES, *layout.printed),
         learner_tables=LEARNER_TABLES,
     )

@@ -30,9 +30,9 @@ class _Observer:
         self.seen: list[tuple[Tensor, Any]] = []
 
     def decode(self, images: Tensor) -> Decoded:
-        grouping, decoded, gates = self._model.observe(images)
-        self.seen.append((grouping.slots.float().cpu(), gates))
-        return decoded
+        observed = self._model.observe(images)
+        self.seen.append((observed.grouping.slots.float().cpu(), observed.update_gate))
+        return observed.decoded
 
     @property
     def slots(self) -> Tensor:

@@ -12,10 +12,9 @@ from slotlens.files import sole_use, write_json
 from slotlens.plugins import using
 from slotlens.progress import note
 from slotlens.reports.folder import check_destination, write_report
-from slotlens.reports.study_layouts import comparison_layout
+from slotlens.reports.study_layouts import view_and_layout
 from slotlens.reports.style import Style
 from slotlens.reports.terminal import print_summary
-from slotlens.reports.view import View
 from slotlens.runs.kinds import kind_of
 from slotlens.studies.comparison import compare
 from slotlens.studies.engine import run_grid
@@ -69,10 +68,8 @@ def run_study(
                 failures = run_grid(grid, executor)
             grid, left_out = alike_runs(grid, places.work, failures)
             results = compare(study, grid, failures, places.out / "slots", figures, exact)
-        kind = kind_of(study.lines[0].recipe).results
-        view = View(replace(results, notes=[*left_out, *results.notes]), style, colour_by_strategy=kind is None)
-        layout = (kind.study_layout if kind else comparison_layout)(f"{study.title} ({study.scale} scale)")
-        layout = layout.extended(view)
+        results = replace(results, notes=[*left_out, *results.notes])
+        view, layout = view_and_layout(results, style, f"{study.title} ({study.scale} scale)")
         write_report(view, places.report, layout, figures=figures, explorer=False, force=force)
         print_summary(view, places.report, layout)
     return not failures
