@@ -20,6 +20,7 @@ from slotlens.training.runtime import Runtime, RuntimeSettings
 NOUNS = {SLOT_COUNT: "slot", ITERATIONS: "iteration"}
 TRIAL_IMAGES = 2
 MOST = 256
+UNCOUNTED = "slotlens can follow no GRU calls to count, and so could not tell whether the change takes effect."
 
 
 def adjusted(checkpoint: LoadedCheckpoint, scenes: Scenes, options: ExtractionOptions) -> LoadedCheckpoint:
@@ -43,7 +44,7 @@ def adjusted(checkpoint: LoadedCheckpoint, scenes: Scenes, options: ExtractionOp
             _change(model, setting, value, count, checkpoint.path.name)
             changes[setting] = value
     facts = {
-        "model": f"{checkpoint.facts['model']} with {' and '.join(map(_counted, wanted, wanted.values()))}",
+        "model": f"{checkpoint.facts['model']}, {' and '.join(map(_counted, wanted, wanted.values()))}",
         "interface": checkpoint.facts.get("interface", {}) | {setting: str(each) for setting, each in wanted.items()},
     }
     return replace(
@@ -65,6 +66,8 @@ def _change(model: Model, setting: str, value: int, count: Callable[[], dict[str
     def refusal(cause: object) -> SlotlensError:
         return SlotlensError(f"{name} cannot run with {_counted(setting, value)}. {cause} {cure}")
 
+    if is_users and count()[setting] is None:
+        raise refusal(UNCOUNTED)
     try:
         attributes = adjust(model, setting, value)
     except SlotlensError as error:
@@ -76,7 +79,7 @@ def _change(model: Model, setting: str, value: int, count: Callable[[], dict[str
         cause = f"{type(error.__cause__).__name__}: {error.__cause__}" if error.__cause__ else str(error)
         raise refusal(f"It ran until {done}, and then failed ({cause.rstrip('.')}).") from error
     if found is None and is_users:
-        raise refusal(f"{done}, but finds no GRU calls to count, and so cannot tell whether that took effect.")
+        raise refusal(UNCOUNTED)
     if found not in (None, value):
         raise refusal(f"{done}, and it then ran with {_counted(setting, found)}.")
     if attributes:

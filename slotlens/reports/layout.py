@@ -81,6 +81,7 @@ STORE_LAYOUT = Layout(
         ),
         "Slow modes": ("gates", "rho-controls", "slow-modes"),
         "Between checkpoints": ("drift", "probes", "stitching"),
+        "Robustness": ("robustness", "robustness-probes"),
         "During training": ("emergence",),
     },
     RULES,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from slotlens.reports import robustness
 from slotlens.reports.cells import Cell, Column, Header, Table, filled_table
 from slotlens.reports.text import DASH, RHO, capitalised, listed
 from slotlens.reports.variants import (
@@ -322,4 +323,6 @@ TABLES: dict[str, Callable[[View], Table]] = {
     "drift": drift,
     "probes": probes,
     "stitching": stitching,
+    "robustness": robustness.scores_table,
+    "robustness-probes": robustness.probes_table,
 }

@@ -12,6 +12,7 @@ from slotlens.reports.figures import (
     overlays,
     reconstructions,
     rho,
+    robustness,
     sample_size,
     scores,
     summary,
@@ -35,5 +36,6 @@ FIGURES: dict[str, Callable[[View], Iterator[ReportFigure]]] = {
     "drift": drift.movement,
     "probes": drift.probes,
     "stitching": drift.stitching,
+    "robustness": robustness.draw,
     "emergence": emergence.draw,
 }
