@@ -7,7 +7,7 @@ from slotlens.interop.slot_settings import SLOT_COUNT
 from slotlens.models.base import Model
 from slotlens.models.foreign import RunningModel
 from slotlens.models.initialisers import GaussianStart, QueryStart
-from slotlens.models.monet import Monet
+from slotlens.models.monet import Monet, MonetEncoder
 from slotlens.models.slot_attention import SlotAttention
 from slotlens.models.slot_mlp import SlotMlp
 from slotlens.models.vae import Vae
@@ -32,6 +32,7 @@ def _set_slot_count(model: Model, count: int) -> None:
     if any(isinstance(each, QueryStart) for each in model.modules()):
         raise SlotlensError("It has learned one query for each slot.")
     if isinstance(model, Monet):
+        assert isinstance(model.encoder, MonetEncoder)
         model.encoder.slots = count
         model.sigmas = torch.cat([model.sigmas[:1], model.sigmas[1:2].expand(count - 1, -1, -1)])
     elif not any(isinstance(each, GaussianStart) for each in model.modules()):

@@ -15,12 +15,14 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import slotlens
+from slotlens.data.benchmark import TetrominoData
 from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.shifts import SHIFT_FUNCTIONS
 from slotlens.measures.intervals import halves
 from slotlens.store.extraction import Extraction
 from slotlens.store.shifts import SHIFTS
+from tests.models.test_variants import build
 from tests.support import pick, read_metrics, run
 
 COLOURS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255]], dtype=np.uint8)
@@ -194,3 +196,11 @@ def test_data_without_masks_takes_the_shifts_of_whole_images(here):
     assert extract("slots", data, shifts="all").manifest.controls == ["unshifted", "shift_crop", "shift_noise"]
     rows = slotlens.analyse("slots").metrics.query("metric == 'robustness'")
     assert set(zip(rows["variant"], rows["by"], strict=True)) == {("crop", "mse"), ("noise", "mse")}
+
+
+def test_a_model_without_masks_has_only_its_error(here):
+    scenes = TetrominoData(size=32).scenes(0, "validation", 30)
+    data = {"image": scenes.images, "mask": scenes.masks, **scenes.labels}
+    slotlens.extract(build("vae"), data=data, task_pair="E0/T0", shifts="all", controls=False)
+    rows = slotlens.analyse("slots").metrics.query("metric == 'robustness'")
+    assert (set(rows["by"]), rows["variant"].nunique()) == ({"mse"}, len(SHIFTS))
