@@ -35,7 +35,6 @@ from slotlens.store.shifts import (
     shift_variant,
     shifts_among,
 )
-from slotlens.store.slot_files import clip_names
 
 Statistic = Callable[[np.ndarray], float]
 """It takes a mask of rows."""
@@ -132,9 +131,8 @@ def _objects(extraction: Extraction, name: str) -> tuple[pd.DataFrame, np.ndarra
 
 
 def _split_of_images(extraction: Extraction) -> Split:
-    """The split has a row an image, and never parts a clip."""
-    images = extraction.table("rows").drop_duplicates("image")
-    units = pd.factorize(clip_names(images))[0] if "video" in images else images["image"].to_numpy()
+    """The split has a row an image."""
+    units = np.arange(extraction.manifest.images)
     is_test = next(halves(units, np.zeros(len(units)), 1))
     return Split(is_test, list(halves(units, is_test, SPLITS)))
 

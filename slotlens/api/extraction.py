@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
+from slotlens.data.clips import Input
 from slotlens.data.conventions import Exif, Resize
 from slotlens.errors import SlotlensError
 from slotlens.extraction.elsewhere import extract_elsewhere, track_elsewhere
@@ -41,7 +42,7 @@ def load(
     trust: bool = False,
     plugins: Plugins = None,
 ) -> nn.Module:
-    """A checkpoint's model in evaluation mode, on the CPU, for images (images, 3, height, width) in [0, 1].
+    """Load a checkpoint's model in evaluation mode, on the CPU, for images (images, 3, height, width) in [0, 1].
 
     A slot model returns `(grouping, decoded)`, with `grouping.slots`, `decoded.masks` and `decoded.reconstruction`.
     For a module of your own, `model` builds it, and the result holds it as `.network`.
@@ -92,6 +93,8 @@ def extract(
     exif: Exif | None = None,
     resize: Resize | None = None,
     transform: Function | None = None,
+    input: Input | None = None,
+    frames: int | None = None,
     track: PathLike | None = None,
     python: PathLike | None = None,
     slot_count: int | None = None,
@@ -132,8 +135,10 @@ def extract(
                 exif=exif and one_of(exif, "exif", ("apply", "ignore")),
                 resize=resize and one_of(resize, "resize", get_args(Resize)),
                 transform=_transform(transform),
+                frames=None if frames is None else whole_number(frames, "frames"),
             ),
             interface=interface,
+            input=input and one_of(input, "input", get_args(Input)),
             weights=weights,
             strategy=_text(strategy),
             seed=None if seed is None else whole_number(seed, "seed", 0),
@@ -162,7 +167,7 @@ def extract(
 
 
 def _interface(**given: Any) -> dict[str, Any]:
-    """The keys of `Interface` that were given."""
+    """Check the keys of `Interface`, and return those that were given."""
     interface = {key: value for key, value in given.items() if value is not None}
     for key, value in interface.items():
         if key.endswith("_range"):
@@ -184,7 +189,7 @@ def _transform(given: Any) -> str | None:
 
 
 def _text(value: Any, separator: str = ",") -> str | None:
-    """A value or a list of them, as the command line would spell it."""
+    """Spell a value, or a list of them, as the command line would."""
     return None if value is None else separator.join(map(str, as_list(value)))
 
 

@@ -1,7 +1,9 @@
-"""Records to scenes. Pixels go to a temporary file as they arrive, so memory does not grow with the data."""
+"""This module gathers records into scenes. Pixels go to a temporary file, so memory does not grow with the data."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, groupby, islice
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from slotlens import limits
+from slotlens.data.clips import Clips
 from slotlens.data.conventions import USUAL, Conventions
 from slotlens.data.framing import Framing
 from slotlens.data.labels import Value, as_stored, choose_factors
@@ -29,18 +32,18 @@ LARGEST_KEPT_ID = 255
 
 
 class Truth(NamedTuple):
-    """The objects that show in one framed image."""
+    """The ground truth of one image after cropping and resizing."""
 
     mask: np.ndarray | None
-    """(height, width) int16, as in `Scenes`."""
+    """The object mask, (height, width) int16, as in `Scenes`."""
     objects: Objects
-    """By number in that mask."""
+    """Each object's factors, by its number in the mask."""
     ids: dict[int, int]
-    """This holds each number's value in the file."""
+    """Each object's id in the file, by its number."""
     positions: dict[int, np.ndarray] | None = None
-    """Where there is no mask, this holds each number's row and column."""
+    """Each object's row and column, by its number, if there is no mask."""
     is_of_image: bool = False
-    """If so, the one object stands for the whole image."""
+    """Whether the labels describe the whole image, which then counts as one object."""
 
 
 def gather(
@@ -55,9 +58,11 @@ def gather(
     with_truth: bool = True,
     conventions: Conventions = USUAL,
     records: Iterable[Record] | None = None,
+    most_frames: int | None = None,
 ) -> dict[int, Scenes]:
-    """For each of `tasks`, up to `most` images in the file's order. `takes` chooses by an image's place in its task.
+    """Read up to `most` images for each of `tasks`, in file order. `takes` chooses by an image's index in its task.
 
+    A clip is taken whole or not at all, so the last may go past `most`. `most_frames` keeps each clip's first frames.
     `records` stand in for the whole file's.
     """
     piles, places = {task: _Pile(path) for task in tasks}, dict.fromkeys(tasks, 0)
@@ -65,24 +70,34 @@ def gather(
     unplaced = read = 0
     conventions = conventions_of(path, conventions)
     survey = Survey(path, conventions)
+    groups = _clips_or_images(read_records(path, conventions, most_frames) if records is None else records, most_frames)
     with progress_bar(f"Reading {path.name}", None) as bar:
-        for record in read_records(path, conventions) if records is None else records:
-            read += 1
-            bar.advance()
-            survey.add(record)
-            truth = truth_of(record, conventions, framing, path, factors)
-            task: int | None = next(iter(tasks))
-            if split:
-                by_class = split.factor == CLASS and record.image_class is not None
-                values = _values(_of_image(record) if by_class else truth, split, path, survey)
-                seen.update(map(spelling, values))
-                task = split.task_of(values)
-                unplaced += task is None
-            if task in piles:
-                if takes(places[task]) and piles[task].count != most:
-                    piles[task].add(framing.image(record.image), truth if with_truth else None)
+        for group in groups:
+            truths, frames, values = [], [], []
+            for record in group:
+                read += 1
+                bar.advance()
+                survey.add(record)
+                truths.append(truth_of(record, conventions, framing, path, factors))
+                if record.video is not None:  # framed at once, so that no clip is held at its full size
+                    frames.append((record.frame, framing.image(record.image)))
+                if split:
+                    by_class = split.factor == CLASS and record.image_class is not None
+                    values += _values(_of_image(record) if by_class else truths[-1], split, path, survey)
+            seen.update(map(spelling, values))
+            task = split.task_of(values) if split else next(iter(tasks))
+            if task is None:
+                unplaced += len(truths)
+            elif task in piles:
+                if takes(places[task]) and not piles[task].has(most):
+                    if record.video is None:
+                        piles[task].add(framing.image(record.image), truths[0] if with_truth else None)
+                    else:
+                        piles[task].add_clip(record.video, frames, _numbered_alike(truths) if with_truth else None)
                 places[task] += 1
-                if all(pile.count == most for pile in piles.values()):
+                if all(pile.has(most) for pile in piles.values()):
+                    if record.video is not None and next(groups, None) is not None:
+                        _note_clips_left(path, piles.values(), most)
                     break
     for task, pile in piles.items():
         if not pile.count:
@@ -96,6 +111,39 @@ def gather(
     return {task: replace(each, warnings=warnings) for task, each in scenes.items()}
 
 
+def _clips_or_images(records: Iterable[Record], most_frames: int | None) -> Iterator[Iterable[Record]]:
+    """Yield the frames of each clip together, and a still image alone."""
+    for video, group in groupby(records, attrgetter("video")):
+        if video is not None:
+            yield islice(group, most_frames)
+        elif most_frames:
+            raise SlotlensError("--frames shortens clips, and the data holds separate images. Leave it out.")
+        else:
+            yield from ([record] for record in group)
+
+
+def _numbered_alike(truths: list[Truth]) -> list[Truth]:
+    """Give each object one number through its clip, where `truth_of` has numbered each frame's objects anew."""
+    if truths[0].mask is None or all(number == each for truth in truths for number, each in truth.ids.items()):
+        return truths
+    lasting = {each: number for number, each in enumerate(sorted({*chain(*(t.ids.values() for t in truths))}), 1)}
+    renumbered = []
+    for truth in truths:
+        numbers = {old: lasting[each] for old, each in truth.ids.items()}
+        table = np.array([*(numbers.get(old, 0) for old in range(max(numbers, default=0) + 1)), IGNORED], np.int16)
+        objects = {new: truth.objects[old] for old, new in numbers.items()}
+        renumbered.append(Truth(table[truth.mask], objects, {new: truth.ids[old] for old, new in numbers.items()}))
+    return renumbered
+
+
+def _note_clips_left(path: Path, piles: Iterable["_Pile"], most: int | None) -> None:
+    videos = [video for pile in piles for video in pile.videos]
+    note(
+        f"Note: only {len(set(videos)):,} clips of {path} are used, with {len(videos):,} frames. Whole clips are taken "
+        f"until a task has {most:,} frames. For an extraction, --images sets that number."
+    )
+
+
 class _Pile:
     def __init__(self, path: Path) -> None:
         self.path, self.count = path, 0
@@ -103,7 +151,18 @@ class _Pile:
         self.ids: list[dict[int, int]] = []
         self.positions: list[dict[int, np.ndarray]] = []
         self.has_image_labels = False
+        self.videos: list[int | str] = []
+        self.frames: list[int] = []
         self._images, self._masks = RowFile(), RowFile()
+
+    def has(self, most: int | None) -> bool:
+        return most is not None and self.count >= most
+
+    def add_clip(self, video: int | str, frames: list[tuple[int, np.ndarray]], truths: list[Truth] | None) -> None:
+        for place, (number, image) in enumerate(frames):
+            self.add(image, truths[place] if truths else None)
+            self.videos.append(video)
+            self.frames.append(number)
 
     def add(self, image: np.ndarray, truth: Truth | None) -> None:
         if self.count and image.shape != (shape := self._images.shape):
@@ -130,7 +189,7 @@ class _Pile:
 def truth_of(
     record: Record, conventions: Conventions, framing: Framing, path: Path, factors: Collection[str] | None = None
 ) -> Truth:
-    """An image with both objects and a class gives its class only if `factors` names that."""
+    """Return a record's ground truth. With both objects and a class, the class is used only if `factors` names it."""
     if record.image_class is not None and (record.positions is None or CLASS in (factors or ())):
         if record.positions is not None and len(factors or ()) > 1:
             raise SlotlensError(
@@ -165,7 +224,7 @@ def _of_image(record: Record) -> Truth:
 
 
 def _values(truth: Truth, split: TaskSplit, path: Path, survey: Survey) -> list[Value]:
-    """The objects' values of the factor that makes the tasks. Without a mask, only its value shows what is padding."""
+    """Return the objects' values of the factor that splits the tasks. Without a mask, padding is told by its value."""
     if truth.mask is None and any(split.factor in known for known in truth.objects.values()):
         values = [known[split.factor] for known in truth.objects.values() if split.factor in known]
         return [value for value in values if not is_padding(value) or split.task_of([value]) is not None]
@@ -190,7 +249,7 @@ def _explain_empty(path: Path, task: int, found: int, split: TaskSplit | None, s
 def _as_scenes(
     piles: dict[int, _Pile], chosen: Collection[str] | None, source: str, survey: Survey
 ) -> dict[int, Scenes]:
-    """All tasks get the same factors."""
+    """Build each task's `Scenes`. All tasks get the same factors."""
     everything = [known for pile in piles.values() for objects in pile.objects for known in objects.values()]
     names = list(dict.fromkeys(name for known in everything for name in known))
     for task, pile in piles.items():
@@ -229,5 +288,6 @@ def _as_scenes(
             ids,
             positions=np.array(positions) if positions else None,
             has_image_labels=pile.has_image_labels,
+            clips=Clips(np.array(pile.videos), np.array(pile.frames)) if pile.videos else None,
         )
     return scenes

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from slotlens.data.clips import Clips
 from slotlens.factors import Factor
 from slotlens.files import atomic_file
 
@@ -20,26 +21,35 @@ CATEGORY = "category"
 @dataclass(frozen=True)
 class Scenes:
     images: np.ndarray
-    """(images, height, width, 3) uint8."""
+    """The images, (images, height, width, 3) uint8."""
     masks: np.ndarray | None
-    """(images, height, width) integers: 0 is the background, o the o-th object, and `IGNORED` neither. Their size may
-    differ from the images'."""
+    """Integer masks, (images, height, width): 0 is the background, o the o-th object, and `IGNORED` neither. Their
+    size may differ from the images'."""
     labels: dict[str, np.ndarray]
-    """For each factor, (images, objects); column o - 1 describes object o."""
+    """Each factor's labels, (images, objects). Column o - 1 describes object o."""
     factors: dict[str, Factor]
     ids: np.ndarray | None = None
-    """(images, objects): the data set's own id of each object, if that is not always its number in the masks."""
+    """The data set's own id of each object, (images, objects), if that is not always its number in the masks."""
     positions: np.ndarray | None = field(default=None, kw_only=True)
-    """Where there are no masks, (images, objects, 2) holds each object's row and column, or NaN if it is absent."""
+    """Each object's row and column, (images, objects, 2), if there are no masks. An absent object has NaN."""
     has_image_labels: bool = field(default=False, kw_only=True)
-    """If so, `labels` has one column, which describes the whole image."""
+    """Whether `labels` has a single column, which describes the whole image."""
+    clips: Clips | None = field(default=None, kw_only=True)
+    """Each image's clip and frame, if the images are frames."""
+    is_batched_by_clip: bool = field(default=False, kw_only=True)
+    """Whether the model takes clips, so that each of its batches is one."""
     class_masks: np.ndarray | None = None
-    """Like `masks`, with a number for each category, if mBO-c needs other regions than those of the objects."""
+    """Masks with a number for each category, if mBO-c needs other regions than those of the objects."""
     warnings: tuple[str, ...] = ()
     """These are signs that the data was misread. They were shown when it was read."""
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def batches(self, size: int) -> list[slice]:
+        if self.clips and self.is_batched_by_clip:
+            return self.clips.parts
+        return [slice(start, min(start + size, len(self))) for start in range(0, len(self), size)]
 
     def true_masks(self, part: slice) -> np.ndarray | None:
         return None if self.masks is None else self.masks[part]

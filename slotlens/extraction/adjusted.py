@@ -9,35 +9,35 @@ from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint
 from slotlens.extraction.options import ExtractionOptions
-from slotlens.interop.slot_settings import ITERATIONS, SLOT_COUNT
+from slotlens.interop.slot_settings import ITERATION_COUNT, SLOT_COUNT
 from slotlens.models.adjusting import adjust
 from slotlens.models.base import Model
 from slotlens.models.observed import ObservedModel
 from slotlens.progress import note
 from slotlens.training.evaluation import exact_inference, scene_batches
-from slotlens.training.runtime import Runtime, RuntimeSettings
+from slotlens.training.runtime import Runtime
 
-NOUNS = {SLOT_COUNT: "slot", ITERATIONS: "iteration"}
-TRIAL_IMAGES = 2
+NOUNS = {SLOT_COUNT: "slot", ITERATION_COUNT: "iteration"}
 MOST = 256
 UNCOUNTED = "slotlens can follow no GRU calls to count, and so could not tell whether the change takes effect."
 
 
-def adjusted(checkpoint: LoadedCheckpoint, scenes: Scenes, options: ExtractionOptions) -> LoadedCheckpoint:
-    """Return the checkpoint as the options change it, with its untrained network and its ancestors changed alike."""
-    given = {SLOT_COUNT: options.slot_count, ITERATIONS: options.iterations}
-    wanted = {setting: value for setting, value in given.items() if value is not None}
-    if checkpoint.write and (wanted or options.shifts):
-        flag = _flag(next(iter(wanted), "shifts"))
-        raise SlotlensError(f"{checkpoint.path} has no slots. Extract it without {flag}.")
-    if not wanted:
+def refuse_without_slots(checkpoint: LoadedCheckpoint, options: ExtractionOptions) -> None:
+    if (wanted := _wanted(options)) or options.shifts:
+        raise SlotlensError(
+            f"{checkpoint.path} has no slots. Extract it without {_flag(next(iter(wanted), 'shifts'))}."
+        )
+
+
+def adjusted(
+    checkpoint: LoadedCheckpoint, model: Model, scenes: Scenes, runtime: Runtime, options: ExtractionOptions
+) -> LoadedCheckpoint:
+    """Change the checkpoint's `model` in place, and return a checkpoint whose controls are changed alike."""
+    if not (wanted := _wanted(options)):
         return checkpoint
     for setting, value in wanted.items():
         if value > MOST:
             raise SlotlensError(f"{_flag(setting)} is {value:,}. Give at most {MOST}.")
-    settings = RuntimeSettings(device=options.device, precision="float32", chunk=options.batch_size or TRIAL_IMAGES)
-    runtime = Runtime.choose(settings, scenes.images.shape[1])
-    model = runtime.place(checkpoint.trained().eval())
     count, changes = partial(_counts, model, scenes, runtime), {}
     for setting, value in wanted.items():
         if count()[setting] != value:
@@ -54,6 +54,11 @@ def adjusted(checkpoint: LoadedCheckpoint, scenes: Scenes, options: ExtractionOp
         untrained=checkpoint.untrained and partial(_built_with, changes, checkpoint.untrained),
         ancestors={task: partial(_built_with, changes, build) for task, build in checkpoint.ancestors.items()},
     )
+
+
+def _wanted(options: ExtractionOptions) -> dict[str, int]:
+    given = {SLOT_COUNT: options.slot_count, ITERATION_COUNT: options.iterations}
+    return {setting: value for setting, value in given.items() if value is not None}
 
 
 def _change(model: Model, setting: str, value: int, count: Callable[[], dict[str, int | None]], name: str) -> None:
@@ -96,7 +101,7 @@ def _counts(model: Model, scenes: Scenes, runtime: Runtime) -> dict[str, int | N
         observed = model.observe(images, noise)
     vars(model).update(before)
     gates = observed.update_gate
-    return {SLOT_COUNT: observed.grouping.slots.shape[1], ITERATIONS: None if gates is None else gates.shape[2]}
+    return {SLOT_COUNT: observed.grouping.slots.shape[1], ITERATION_COUNT: None if gates is None else gates.shape[2]}
 
 
 def _built_with(changes: Mapping[str, int], build: Callable[[], Model]) -> Model:

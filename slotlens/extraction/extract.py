@@ -9,7 +9,8 @@ from typing import Any
 from slotlens import __version__
 from slotlens.data.readers import reader_hash
 from slotlens.errors import SlotlensError
-from slotlens.extraction.adjusted import adjusted
+from slotlens.extraction.adjusted import adjusted, refuse_without_slots
+from slotlens.extraction.clip_input import prepare_input, suggesting_clips
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
 from slotlens.extraction.matching import matching_for
@@ -37,7 +38,7 @@ SLOTLESS_BATCH = 32
 class PlannedExtraction:
     checkpoint: LoadedCheckpoint
     model: Any
-    """This is None for a model without slots, which is large, and so is built only when its turn comes."""
+    """The model, or None for one without slots, which is large and so is built only when its turn comes."""
     images: EvaluationSet
     manifest: Manifest
     runtime: Runtime
@@ -73,9 +74,9 @@ def extract_loaded(checkpoints: Sequence[LoadedCheckpoint], store: Path, options
 def plan_extractions(
     checkpoint: LoadedCheckpoint, sets: list[EvaluationSet], store: Path, options: ExtractionOptions
 ) -> list[PlannedExtraction]:
-    """A slot model sees one batch, which shows what it offers."""
-    checkpoint = adjusted(checkpoint, sets[0].scenes, options)
+    """Plan one extraction for each set of images. A slot model is run on one batch, to see which outputs it has."""
     if checkpoint.write:
+        refuse_without_slots(checkpoint, options)
         chunk = options.batch_size or SLOTLESS_BATCH
         runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32", chunk=chunk), 1)
         facts: dict[str, Any] = {"matching": "none", "scored_masks": "none", "factors": {}, "controls": []}
@@ -85,15 +86,18 @@ def plan_extractions(
             )
             for each in sets
         ]
-    model, first = checkpoint.trained().eval(), sets[0].scenes
+    model = checkpoint.trained().eval()
+    sets = prepare_input(model, sets, options)
+    first = sets[0].scenes
     is_foreign = model.input_range is not None
     chunk = options.batch_size or (FOREIGN_BATCH if is_foreign else 0)
     runtime = Runtime.choose(
         RuntimeSettings(device=options.device, precision="float32", chunk=chunk), first.images.shape[1]
     )
-    with exact_inference():
+    checkpoint = adjusted(checkpoint, runtime.place(model), first, runtime, options)
+    with exact_inference(), suggesting_clips(model, first):
         _, images, noise = next(scene_batches(first, model.noise_shape, runtime, 0))
-        observed = runtime.place(model).observe(images, noise)
+        observed = model.observe(images, noise)
     model.first_look(checkpoint.path.name, observed, images)
     warnings = list(model.doubts.values())
 
@@ -101,6 +105,8 @@ def plan_extractions(
     offered = [name for name, each in kinds.items() if each is not None]
     scored = offered[0] if offered else "none"
     interface = checkpoint.facts.get("interface", {}) | ({"batch_size": str(chunk)} if is_foreign else {})
+    if first.is_batched_by_clip:
+        interface |= {"input": "clips", "batch_size": "1"}
     jobs = []
     for each in sets:
         has_objects = each.scenes.masks is not None or each.scenes.positions is not None

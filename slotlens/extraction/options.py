@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from slotlens.data.clips import Input
 from slotlens.data.conventions import Conventions, Exif, Resize
 from slotlens.errors import SlotlensError
 
@@ -25,6 +26,7 @@ class DataOptions:
     exif: Exif | None = None
     resize: Resize | None = None
     transform: str | None = None
+    frames: int | None = None
 
     def conventions(self) -> Conventions:
         return Conventions.parse(self.background, self.void, self.white, self.exif)
@@ -42,6 +44,7 @@ class ExtractionOptions:
     data: DataOptions = field(default_factory=DataOptions)
     interface: dict[str, Any] = field(default_factory=dict)
     """The keys of `Interface` that were given."""
+    input: Input | None = None
     weights: str | None = None
     strategy: str | None = None
     seed: int | None = None
@@ -58,7 +61,7 @@ class ExtractionOptions:
                 )
 
     def as_arguments(self) -> str:
-        """The options that a further extraction needs, to be comparable with this one."""
+        """Return the options that a further extraction needs, to be comparable with this one."""
         given = {"--images": self.images, "--name": self.name, "--matching": self.matching}
         given["--batch-size"] = self.batch_size or None
         given |= {"--slot-count": self.slot_count, "--iterations": self.iterations}

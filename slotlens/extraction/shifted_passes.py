@@ -29,6 +29,11 @@ OBJECT_COLUMNS = {
 
 def shift_passes(asked: Sequence[str], scenes: Scenes) -> list[str]:
     """Return the passes for a manifest. A shift that the data cannot serve is an error only if it was named."""
+    if asked and scenes.clips:
+        raise SlotlensError(
+            "The data holds clips, and a shift would change each frame in another way. Leave out --shifts, or give "
+            "one frame of each clip as separate images."
+        )
     unserved = NEED_MASKS if scenes.masks is None else ()
     if named := [shift for shift in asked if shift in unserved]:
         raise SlotlensError(

@@ -31,35 +31,37 @@ KINDS = ("slots", "masks", "attention", "reconstruction")
 
 
 class Reading(NamedTuple):
-    """All that one call showed. Maps are on the model's own grids, and sum to 1 over slots."""
+    """The tensors read from one call of a model. Maps are on the model's own grids, and sum to 1 over slots."""
 
     slots: Tensor
-    """(images, slots, width)."""
+    """The final slots, (images, slots, width)."""
     update_gate: Tensor | None = None
-    """(images, slots, iterations, width)."""
+    """The GRU's update gates, (images, slots, iterations, width)."""
     masks: Tensor | None = None
-    """(images, slots, rows, columns)."""
+    """The decoder's masks, (images, slots, rows, columns)."""
     attention: Tensor | None = None
-    """(images, slots, rows, columns), from the last iteration."""
+    """The last iteration's attention, (images, slots, rows, columns)."""
     attention_by_iteration: Tensor | None = None
-    """(images, slots, iterations, rows, columns)."""
+    """Every iteration's attention, (images, slots, iterations, rows, columns)."""
     reconstruction: Tensor | None = None
-    """Shaped like the images, on the scale of [0, 1]."""
+    """The reconstruction is shaped like the images, on the scale of [0, 1]."""
 
 
 @dataclass
 class Reader:
-    """How a model is read. It holds only plain values, so that it can pass between processes and into a file."""
+    """The settings for reading a model's outputs. They are plain values, which can pass to a process or a file."""
 
     slot_module: str | None
     input_range: Range
     output_range: Range | None
     names: dict[str, Any]
-    """Which output is which of the `KINDS`. The first call settles those that are None, and the `SOFTMAX`."""
+    """The name of the output for each of the `KINDS`. The first call settles those that are None, and the `SOFTMAX`."""
     doubts: dict[str, str] = field(default_factory=dict)
     """Warnings on what could not be read, by the kind of output."""
     remarks: dict[str, str] = field(default_factory=dict)
-    """Where the slots came from, and how the other kinds were read."""
+    """Remarks on where the slots came from, and on how the other kinds of output were read."""
+    takes_clips: bool = False
+    """Whether the images of a call are the frames of one clip."""
 
     def hooks(self, model: nn.Module, follows_on: bool) -> SlotHooks:
         # Without a GRU or a path to go by, the slots are looked for in the output.
@@ -68,11 +70,12 @@ class Reader:
         return SlotHooks(model, self.slot_module, self.names["slots"], searches_output, follows_on, True, watches)
 
     def read(self, hooks: SlotHooks, output: Any, images: Tensor, owner: str) -> Reading:
-        """`images` are those that the model got, and `owner` is the name of its class."""
+        """Read one call of the model. `images` are those that it got, and `owner` is the name of its class."""
         if hooks.ignores_output:
             has_slots = isinstance(output, Output) and output.slots is not None
             hooks.take(Output(slots=output.slots) if has_slots else output, owner)
-        slots, gates, own_output, order = read_slots(hooks, output, len(images), self.slot_module is not None)
+        joins_runs = self.slot_module is not None or self.takes_clips
+        slots, gates, own_output, order = read_slots(hooks, output, len(images), joins_runs)
         slots, self.names["slots"] = slots.to(images.device), hooks.slots_name
         self.remarks["slots"] = "the model" if hooks.path == ROOT else hooks.path
         if hooks.grus and gates is None:
@@ -132,7 +135,7 @@ class Reader:
         return to_unit(found, self.output_range or self.input_range)
 
     def summary(self, slots: Tensor, gates: Tensor | None) -> str:
-        """What was found where, for the user to check."""
+        """Say which output was taken for what, for the user to check."""
         steps = "no GRU" if gates is None else f"{gates.shape[2]} GRU steps"
         if "gates" in self.doubts:
             steps = "no gates"
@@ -211,14 +214,14 @@ class Reader:
         elif choices:
             several = f"several softmax calls compete over the slots: {listed(choices)}. Choose with --attention NAME"
             if self.names["masks"] == NONE:
-                self.doubts["masks"] = f"There are no masks, so the slots have no labels, because {several}."
+                self.doubts["masks"] = f"There are no masks to match the slots to objects, because {several}."
             else:
                 self.remarks["attention"] = f", since {several}"
 
     def _doubt_unread_maps(self, tensors: dict[str, Tensor], slots: Tensor) -> None:
         if "masks" not in self.doubts and (unread := unread_maps(tensors, slots)):
             self.doubts["masks"] = (
-                f"No masks were found, so the slots have no labels. These may be masks in a layout that cannot be told "
+                f"No masks were found, so no slot has an object. These may be masks in a layout that cannot be told "
                 f"from its shape, as with class tokens or a map for each iteration: {with_shapes(unread)}. Return them "
                 "as (images, slots, rows, columns) from an --adapter, in Output(masks=...)."
             )

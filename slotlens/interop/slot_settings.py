@@ -5,10 +5,10 @@ from torch import nn
 from slotlens.errors import SlotlensError
 from slotlens.interop.discovery import ROOT, class_name, find_slot_module
 
-SLOT_COUNT, ITERATIONS = "slot_count", "iterations"
+SLOT_COUNT, ITERATION_COUNT = "slot_count", "iterations"
 USUAL_ATTRIBUTES = {
     SLOT_COUNT: ("num_slots", "n_slots", "nb_slots", "slot_count", "slot_num", "num_slot", "number_of_slots"),
-    ITERATIONS: (
+    ITERATION_COUNT: (
         *("iters", "num_iters", "n_iters", "num_iter", "n_iter", "iterations", "num_iterations", "n_iterations"),
         *("slot_iters", "routing_iters"),
     ),
@@ -24,7 +24,7 @@ def set_usual_attributes(model: nn.Module, slot_module: str | None, setting: str
     inner = find_slot_module(model, slot_module)[0].strip(ROOT)
     changed = []
     for path, module in model.named_modules():
-        if setting == ITERATIONS and path and not f"{inner}.".startswith(f"{path}."):
+        if setting == ITERATION_COUNT and path and not f"{inner}.".startswith(f"{path}."):
             continue
         for name in USUAL_ATTRIBUTES[setting]:
             if type(vars(module).get(name)) is int:

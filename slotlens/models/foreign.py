@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from slotlens.errors import SlotlensError, suggest
 from slotlens.interop.interface import CustomSettings, Interface
 from slotlens.interop.noise import global_seed
 from slotlens.interop.reading import GATES_LEFT_OUT as GATES_LEFT_OUT
-from slotlens.interop.reading import Reading
+from slotlens.interop.reading import Reader, Reading
 from slotlens.interop.running import build_at_another_seed, build_module, call_module, read_module
 from slotlens.interop.slot_settings import set_usual_attributes
 from slotlens.interop.weights import Loaded, Weights, load_strictly, load_trained
@@ -23,7 +24,7 @@ from slotlens.user_code import hash_files, load_function, users_code
 
 
 def source_hash(build: str, *others: str | None, built: nn.Module | None = None) -> str:
-    """A hash of the functions' source, and of that of the layers, which a registry may choose without an import."""
+    """Hash the source of the functions, and that of the layers, which a registry may choose without an import."""
     references = [build, *filter(None, others)]
 
     def modules_of_layers() -> set[str]:
@@ -46,7 +47,17 @@ class RunningModel(ObservedModel):
     The module draws its noise from the global generators, which each call seeds from the first image's noise.
     """
 
+    takes_clips = False
+    """If so, the images of each call are the frames of one clip, and the module gets them as such."""
     _takes_pairs = True
+
+    @property
+    def reader(self) -> Reader:
+        return replace(super().reader, takes_clips=self.takes_clips)
+
+    def read_like(self, trained: Self) -> None:
+        super().read_like(trained)
+        self.takes_clips = trained.takes_clips
 
     @abstractmethod
     def load_trained(self, weights: Weights, source: str, place: str) -> Loaded:
@@ -54,7 +65,7 @@ class RunningModel(ObservedModel):
 
     @abstractmethod
     def code_hash(self) -> str:
-        """A hash of the source of the user's functions and layers."""
+        """Return a hash of the source of the user's functions and layers."""
 
     @abstractmethod
     def set_attributes(self, setting: str, value: int) -> list[str]:
@@ -67,7 +78,7 @@ class RunningModel(ObservedModel):
     def read(self, images: Tensor, noise: Tensor | None) -> Reading:
         """A batch of one is scored as two copies, since a squeeze() in the module would take its first axis away."""
         seed = _seed(noise)
-        if len(images) > 1 or noise is None or self.training or not self._takes_pairs:
+        if len(images) > 1 or noise is None or self.training or self.takes_clips or not self._takes_pairs:
             return self.run(images, seed)
         try:
             pair = self.run(torch.cat([images, images]), seed)
@@ -120,7 +131,7 @@ class ForeignModel(RunningModel):
         return StepOutput(losses, Decoded(self.reader.reconstruction(output, given)))
 
     def redraw(self, other: Self, images: Tensor, noise: Tensor, slots: Tensor | None = None) -> Decoded:
-        """Runs the whole module again with the same noise, since only its owner knows how to call the decoder."""
+        """Run the whole module again with the same noise, since only its owner knows how to call the decoder."""
         with self._borrowing(other):
             return self.observe(images, noise).decoded
 
@@ -145,7 +156,7 @@ class ForeignModel(RunningModel):
 
     @contextmanager
     def _borrowing(self, other: Self) -> Iterator[None]:
-        """The other model's decoder in place of this one's."""
+        """Use the other model's decoder in place of this one's, inside the block."""
         own = self.decoders()
         try:
             for path, decoder in zip(self._decoder_paths, other.decoders(), strict=True):

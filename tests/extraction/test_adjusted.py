@@ -12,6 +12,7 @@ from slotlens.errors import SlotlensError
 from slotlens.models.adjusting import adjust
 from slotlens.store.extraction import Extraction, list_extractions
 from slotlens.store.lineage import find_lineages
+from tests.extraction.test_video import extract as extract_clips
 from tests.interop import binders, countable, strangers
 from tests.interop.environments import any_python_fixture  # noqa: F401
 from tests.models.test_variants import build, inputs
@@ -115,3 +116,14 @@ def test_a_change_that_does_not_show_is_refused(flaw, option, cause):
 def test_a_module_without_a_usual_attribute_is_refused():
     with pytest.raises(SlotlensError, match="Predictor has no whole number under any of the names num_slots"):
         slotlens.extract(binders.predictor(), slot_count=7, **DATA)
+
+
+def test_a_model_of_clips_is_changed_too_and_takes_no_shifts(here):
+    class Folding(countable.Model):
+        def forward(self, clips):
+            return super().forward(clips.flatten(0, 1)).unflatten(0, clips.shape[:2])
+
+    stored = extract_clips(Folding(), "slots", slot_count=7, iterations=5)
+    assert stored.array("update_gate").shape[:2] == (stored.manifest.images * 7, 5)
+    with pytest.raises(SlotlensError, match="The data holds clips"):
+        extract_clips(Folding(), "slots", shifts="noise")

@@ -1,4 +1,4 @@
-"""Data sets on disk. Each reader yields one record at a time, so no file is ever in memory whole."""
+"""Readers of data sets on disk. Each yields one record at a time, so no file is ever in memory whole."""
 
 import zipfile
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import Any
 
 from slotlens import plugins
 from slotlens.data.conventions import USUAL, Conventions, option
-from slotlens.data.readers import clevrtex, folder, hdf5, npz, plugged, tfrecords
+from slotlens.data.readers import clevrtex, davis, folder, hdf5, npz, plugged, tfrecords
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 from slotlens.fingerprints import files_fingerprint
@@ -17,6 +17,7 @@ from slotlens.progress import note
 READERS: dict[str, Callable[[Path, Conventions], Iterator[Record]]] = {
     "image folder": folder.read,
     "CLEVRTex": clevrtex.read,
+    davis.TITLE: davis.read,
     "npz": npz.read,
     "HDF5": hdf5.read,
     "TFRecords": tfrecords.read,
@@ -24,21 +25,23 @@ READERS: dict[str, Callable[[Path, Conventions], Iterator[Record]]] = {
 
 
 def plugin_reader(path: Path) -> str:
-    """The name of the plug-in's reader that takes this path, which is its suffix. It is empty if there is none."""
+    """Return the name of the plug-in reader for this path, which is the path's suffix, or "" if there is none."""
     names = (name for name in plugins.extended("readers", READERS) if name not in READERS)
     return next((name for name in names if path.suffix.lower() == f".{name.lower()}"), "")
 
 
 def reader_hash(path: Path | str | None) -> dict[str, str]:
-    """The source hash of the plug-in that reads this path, if one does, for keys."""
+    """Return the source hash of the plug-in that reads this path, if one does, for cache keys."""
     plugin = plugins.owner("readers", name := plugin_reader(Path(path or "")))
     return {f"readers.{name}": plugin.source_hash} if plugin else {}
 
 
 def data_format(path: Path) -> str | None:
-    """The built-in formats are known by content, since TFRecord files often have no suffix."""
+    """Name the format of a path. Built-in ones are known by content, since TFRecord files often have no suffix."""
     if name := plugin_reader(path):
         return name
+    if davis.is_in(path):
+        return davis.TITLE
     if path.is_dir():
         return "CLEVRTex" if clevrtex.is_in(path) else "image folder"
     with path.open("rb") as file:
@@ -54,7 +57,7 @@ def data_format(path: Path) -> str | None:
 
 
 def conventions_of(path: Path, stated: Conventions = USUAL) -> Conventions:
-    """The stated conventions, and those that the file shows."""
+    """Return the stated conventions, together with those that the file's layout implies."""
     _require(path)
     if stated.background is None and data_format(path) == "TFRecords" and tfrecords.is_objects_room(path):
         note(
@@ -62,22 +65,29 @@ def conventions_of(path: Path, stated: Conventions = USUAL) -> Conventions:
             f"give {option('background', 0)}."
         )
         return replace(stated, background=tfrecords.ROOM - (stated.void or frozenset()))
+    if stated.void is None and data_format(path) == davis.TITLE and davis.has_void(path):
+        return replace(stated, void=frozenset({davis.VOID}) - (stated.background or frozenset()))
     return stated
 
 
-def read_records(path: Path, conventions: Conventions) -> Iterator[Record]:
+def read_records(path: Path, conventions: Conventions, most_frames: int | None = None) -> Iterator[Record]:
+    """With `most_frames`, a reader may spare itself the later frames of each clip."""
     _require(path)
     if (kind := data_format(path)) is None:
         raise SlotlensError(
             f"{path} is in no data format that slotlens reads. Give one of: {', '.join(READERS)}. "
             "Or add a --plugin with a reader for its suffix."
         )
+    if kind == davis.TITLE:
+        return davis.read(path, conventions, most_frames)
     reader: Callable[..., Any] = plugins.extended("readers", READERS)[kind]
     return reader(path, conventions) if kind in READERS else plugged.read(kind, reader, path, conventions)
 
 
 def fingerprint(path: Path) -> str:
     _require(path)
+    if not plugin_reader(path) and davis.is_in(path):
+        return files_fingerprint(davis.files_of(path), davis.root_of(path))
     if not path.is_dir():
         return files_fingerprint([path], path)
     if plugin_reader(path):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from slotlens.data.conventions import Conventions
-from slotlens.data.readers.arrays import records_from
+from slotlens.data.readers.array_clips import images_or_frames
 from slotlens.data.readers.record import Record
 from slotlens.errors import SlotlensError
 
@@ -26,7 +26,7 @@ def read(path: Path, conventions: Conventions) -> Iterator[Record]:
             for member in archive.namelist():
                 with archive.open(member) as file:
                     shapes[member.removesuffix(".npy")] = read_header(file)[0]
-            yield from records_from(shapes, partial(_rows, archive, path), conventions, str(path))
+            yield from images_or_frames(shapes, partial(_rows, archive, path), conventions, str(path))
     except SlotlensError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
@@ -34,7 +34,7 @@ def read(path: Path, conventions: Conventions) -> Iterator[Record]:
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Of a `.npy` file: the shape, whether it is in Fortran order, and the type."""
+    """Return a `.npy` file's shape, whether it is in Fortran order, and its type."""
     return npy.read_array_header_1_0(file) if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0(file)
 
 
