@@ -9,6 +9,7 @@ from typing import Any
 from slotlens import __version__
 from slotlens.data.readers import reader_hash
 from slotlens.errors import SlotlensError
+from slotlens.extraction.adjusted import adjusted, refuse_without_slots
 from slotlens.extraction.clip_input import prepare_input, suggesting_clips
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
@@ -16,6 +17,7 @@ from slotlens.extraction.matching import matching_for
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.extraction.passes import GatesLostError, Passes
 from slotlens.extraction.sanity import score_warnings, try_ranges
+from slotlens.extraction.shifted_passes import run_shifts, shift_passes
 from slotlens.models.base import Model
 from slotlens.progress import note, progress_bar
 from slotlens.runs.checkpoint_file import find_checkpoint
@@ -74,6 +76,7 @@ def plan_extractions(
 ) -> list[PlannedExtraction]:
     """Plan one extraction for each set of images. A slot model is run on one batch, to see which outputs it has."""
     if checkpoint.write:
+        refuse_without_slots(checkpoint, options)
         chunk = options.batch_size or SLOTLESS_BATCH
         runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32", chunk=chunk), 1)
         facts: dict[str, Any] = {"matching": "none", "scored_masks": "none", "factors": {}, "controls": []}
@@ -91,9 +94,10 @@ def plan_extractions(
     runtime = Runtime.choose(
         RuntimeSettings(device=options.device, precision="float32", chunk=chunk), first.images.shape[1]
     )
+    checkpoint = adjusted(checkpoint, runtime.place(model), first, runtime, options)
     with exact_inference(), suggesting_clips(model, first):
         _, images, noise = next(scene_batches(first, model.noise_shape, runtime, 0))
-        observed = runtime.place(model).observe(images, noise)
+        observed = model.observe(images, noise)
     model.first_look(checkpoint.path.name, observed, images)
     warnings = list(model.doubts.values())
 
@@ -118,7 +122,7 @@ def plan_extractions(
             matching=matching,
             scored_masks=scored,
             factors={} if matching == "none" else each.scenes.factors,
-            controls=controls if options.controls else [],
+            controls=(controls if options.controls else []) + shift_passes(options.shifts, each.scenes),
             interface=interface,
             runs_users_code=is_foreign,
             warnings=[*each.scenes.warnings, *checkpoint.facts.get("warnings", ()), *warnings],
@@ -186,6 +190,7 @@ def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
             trials = try_ranges(model, scenes, job.runtime, seed, scores) if is_open else None
             writer.warnings += score_warnings(scores, manifest.task_pair, trials, model.input_range)
             writer.warnings += [each for each in model.doubts.values() if each not in writer.warnings]
+        run_shifts(passes, model, seed, manifest)
         if FRESH_NOISE in manifest.controls:
             passes.extract(model, derive_seed(seed, FRESH_NOISE), FRESH_NOISE)
         if UNTRAINED in manifest.controls and checkpoint.untrained:

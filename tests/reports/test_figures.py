@@ -60,7 +60,7 @@ def test_each_figure_comes_in_three_formats_with_its_numbers_and_caption(report)
     assert all(
         any(name.startswith(kind) for name in names)
         for kind in FIGURES
-        if kind not in ("emergence", "overlays", "clips")
+        if kind not in ("emergence", "overlays", "clips", "robustness")
     )
     for name in names:
         assert {path.suffix for path in report.glob(f"figures/{name}.*")} == {".pdf", ".svg", ".png", ".csv", ".tex"}
