@@ -1,6 +1,7 @@
 """The cores and memory that this process uses."""
 
 import ctypes
+import multiprocessing
 import os
 import platform
 
@@ -21,3 +22,11 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK_BYTES)
         mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+
+
+def die_with_parent() -> None:
+    """Wait, in a thread of a worker process, and end that process when its parent ends, even by a kill."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

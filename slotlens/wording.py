@@ -26,6 +26,10 @@ def called_from(caller: str) -> Iterator[None]:
         _CALLER.reset(token)
 
 
+def is_command() -> bool:
+    return _CALLER.get() == "command"
+
+
 def for_caller(message: str) -> str:
     return in_python_words(message) if _CALLER.get() == "python" else message
 

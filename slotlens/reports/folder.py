@@ -1,33 +1,24 @@
 """The report folder. It is built aside and moved in at the end, and only files of an earlier report are replaced."""
 
-import io
 import json
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-
-import matplotlib as mpl
-from matplotlib.figure import Figure
-from PIL import Image
 
 from slotlens import plugins
 from slotlens.errors import SlotlensError
 from slotlens.files import make_folder, scratch_folder, write_json
 from slotlens.hashes import file_digest
-from slotlens.progress import note, progress_bar
-from slotlens.reports.explorer import data_uri
+from slotlens.progress import note
+from slotlens.reports.drawing import write_figures
 from slotlens.reports.layout import Layout
-from slotlens.reports.page import Preview, write_page
+from slotlens.reports.page import write_page
 from slotlens.reports.saved import save_results
-from slotlens.reports.style import figure_style
 from slotlens.reports.text import write_csv
-from slotlens.reports.typesetting import figure_snippet, write_table
+from slotlens.reports.typesetting import write_table
 from slotlens.reports.view import View
 
 PAGE, PROVENANCE = "index.html", "provenance.json"
-FORMATS = ("pdf", "svg", "png")
-"""The file formats of every figure. The PNG is made from an uncompressed TIFF."""
 
 
 def check_destination(out: Path, force: bool) -> None:
@@ -47,7 +38,7 @@ def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explor
         make_folder(folder / "tables")
         for name, table in tables.items():
             write_table(table, folder / "tables" / name, view.style)
-        previews = _write_figures(view, layout, folder / "figures") if figures else []
+        previews = write_figures(view, layout, folder / "figures") if figures else []
         write_page(view, layout, previews, tables, folder / PAGE, explorer=explorer)
         written = sorted(path for path in folder.rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): file_digest(path) for path in written}
@@ -56,46 +47,6 @@ def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explor
             {**view.results.provenance, **plugins.provenance(), "width_inches": view.style.width, "files": files},
         )
         _move_in(folder, out, list(files), force)
-
-
-def _write_figures(view: View, layout: Layout, folder: Path) -> list[Preview]:
-    """A second thread compresses each picture while the next figure is drawn."""
-    make_folder(folder)
-    pending = []
-    with (
-        figure_style(view.style.rc),
-        progress_bar("Drawing", len(layout.figures)) as bar,
-        ThreadPoolExecutor(1) as pool,
-    ):
-        for kind in layout.figures:
-            for drawn in layout.draw(kind, view):
-                name = drawn.name(kind)
-                _fix_layout(drawn.figure)
-                for suffix in FORMATS[:-1]:
-                    drawn.figure.savefig(folder / f"{name}.{suffix}")
-                plain = io.BytesIO()
-                drawn.figure.savefig(plain, format="tiff")
-                pending.append((kind, name, pool.submit(_write_png, plain, folder / f"{name}.png"), drawn.caption))
-                write_csv(drawn.data, folder / f"{name}.csv")
-                (folder / f"{name}.tex").write_text(figure_snippet(name, drawn.caption, view.style), encoding="utf-8")
-            bar.advance()
-    return [Preview(kind, name, uri.result(), caption) for kind, name, uri, caption in pending]
-
-
-def _fix_layout(figure: Figure) -> None:
-    """Compute the figure's layout once and freeze it, so that all formats share it. That is also faster."""
-    if engine := figure.get_layout_engine():
-        engine.execute(figure)
-    with mpl.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
-        figure.set_layout_engine(None)
-
-
-def _write_png(plain: io.BytesIO, path: Path) -> str:
-    """Return the page's preview, at two thirds of the print resolution, which is enough for a screen."""
-    with Image.open(plain) as image:
-        image.save(path, dpi=tuple(map(float, image.info["dpi"])))
-        smaller = image.convert("RGB").resize((image.width * 2 // 3, image.height * 2 // 3), Image.Resampling.LANCZOS)
-    return data_uri(smaller, "webp", quality=80)
 
 
 def _move_in(folder: Path, out: Path, files: list[str], force: bool) -> None:

@@ -19,7 +19,7 @@ FALLBACKS = (
 )
 """The usual fonts for Chinese, Japanese and Korean. matplotlib takes from them only what the main font lacks."""
 
-_NOTED: set[str] = set()
+MISSING_GLYPHS: list[str] = []
 
 
 @cache
@@ -37,14 +37,18 @@ def one_note_on_missing_glyphs() -> Iterator[None]:
         yield
 
 
+def note_missing_glyph(character: str) -> None:
+    if not MISSING_GLYPHS:
+        note(
+            f"Note: figures show a box for {character} and any other character that their fonts lack. "
+            f"Rename those labels; or, for Chinese, Japanese and Korean, install the font {FALLBACKS[0]} and "
+            "delete the font list in matplotlib.get_cachedir()."
+        )
+        MISSING_GLYPHS.append(character)
+
+
 def _show(show: Callable[..., None], message: Warning | str, *place: object) -> None:
     if found := re.match(r"Glyph (\d+) ", str(message)):
-        if not _NOTED:
-            note(
-                f"Note: figures show a box for {chr(int(found[1]))} and any other character that their fonts lack. "
-                f"Rename those labels; or, for Chinese, Japanese and Korean, install the font {FALLBACKS[0]} and "
-                "delete the font list in matplotlib.get_cachedir()."
-            )
-        _NOTED.add(found[1])
+        note_missing_glyph(chr(int(found[1])))
     else:
         show(message, *place)

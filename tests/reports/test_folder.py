@@ -41,7 +41,7 @@ def test_another_venue_or_colour_recomputes_nothing_and_another_k_does(store, re
         raise RuntimeError("recomputed")
 
     monkeypatch.setattr(analyse, "cached", lambda store, key, compute: cached(store, key, refuse))
-    monkeypatch.setattr(folder, "_write_figures", lambda *_: [])
+    monkeypatch.setattr(folder, "write_figures", lambda *_: [])
     Path("style.toml").write_text("[strategies.dpr]\ncolor = 'black'")
     assert run("report", "--store", store, "--points", 400, "--venue", "cvpr", "--style", "style.toml") == 0
     assert read_metrics(here / "report").equals(read_metrics(report))

@@ -6,7 +6,7 @@ from slotlens.reports.style import Style, figure_style
 
 
 def test_characters_that_no_font_has_get_one_note_and_other_warnings_pass(monkeypatch, capsys):
-    monkeypatch.setattr(fonts, "_NOTED", set())
+    monkeypatch.setattr(fonts, "MISSING_GLYPHS", [])
     with warnings.catch_warnings(record=True, action="always") as raised, figure_style():
         figure = Style(5.5).canvas(1)
         figure.text(0, 0, "\U00012000\U00012001")  # cuneiform

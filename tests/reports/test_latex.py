@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from slotlens.reports import folder
+from slotlens.reports import drawing, folder
 from slotlens.reports.cells import Table
 from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style
@@ -35,7 +35,7 @@ def test_the_sample_paper_compiles_without_overfull_boxes_or_type_3_fonts(
     request, tmp_path, monkeypatch, which, venue, width, inches
 ):
     program("pdflatex")
-    monkeypatch.setattr(folder, "FORMATS", ("pdf", "png"))
+    monkeypatch.setattr(drawing, "FORMATS", ("pdf", "png"))
     view = View(request.getfixturevalue(which), Style.choose(venue, width))
     folder.write_report(view, tmp_path, STORE_LAYOUT, figures=True, explorer=False, force=False)
     shutil.copy(PAPER, tmp_path)

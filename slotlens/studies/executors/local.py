@@ -4,11 +4,11 @@ import multiprocessing
 import os
 import signal
 import threading
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 
 import torch
 
-from slotlens.machine import usable_cores
+from slotlens.machine import die_with_parent, usable_cores
 from slotlens.studies.job import Job
 
 
@@ -67,7 +67,7 @@ class _Worker:
 
 def _serve(pipe: Connection, card: str | None, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the study stops its workers itself
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.Thread(target=die_with_parent, daemon=True).start()
     if card is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = card
     torch.set_num_threads(threads)
@@ -77,10 +77,3 @@ def _serve(pipe: Connection, card: str | None, threads: int) -> None:
         except EOFError:
             return
         pipe.send(job())
-
-
-def _die_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    wait([parent.sentinel])
-    os._exit(1)
