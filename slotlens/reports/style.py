@@ -63,6 +63,7 @@ RC: dict[Any, Any] = {
     "legend.borderpad": 0.1,
     **{f"{axis}tick.labelsize": "small" for axis in "xy"},
     **{f"{axis}tick.major.{key}": value for axis in "xy" for key, value in (("size", 2), ("width", 0.5), ("pad", 2))},
+    "text.hinting": "none",  # so that text has the same width in the layout as at every resolution
     "mathtext.fontset": "stix",
     "text.parse_math": False,  # a model may be called $x$
     "pdf.fonttype": 42,  # venues refuse the default, Type 3

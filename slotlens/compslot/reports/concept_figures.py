@@ -7,47 +7,49 @@ import pandas as pd
 from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 
-from slotlens.reports.figures.parts import LINE_HEIGHT, ReportFigure, even_columns, panel_grid, wrap
-from slotlens.reports.style import SMALLEST_TEXT, nth_colour
+from slotlens.reports.figures.curves import task_axis
+from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid, wrap
+from slotlens.reports.style import SMALLEST_TEXT, nth_colour, nth_marker
 from slotlens.reports.view import Series, View, sentences
 from slotlens.store.results import PAPER, unpack_picture
 from slotlens.store.schema import file_safe
 
 MOST_MATRICES = 6
-MOST_NAMED_ROWS = 30
+STABILITY_PANELS = {PAPER: "Mean slots", "centred": "Centred mean slots"}
+PAIRS = {"same_concept": "Same concept", "other_concepts": "Other concepts"}
+PRIMITIVE = "An image's primitive is the weighted sum of its slots that the concept module selects."
 UNSELECTED_BRIGHTNESS = 0.15
 
 
 def stability(view: View) -> Iterator[ReportFigure]:
+    """Draw whether a concept's mean slot stays nearer to its first self than to the other concepts'."""
     for series, table in _first_seeds(view, "stability"):
         snapshots = list(table["snapshot"].unique())
         if len(snapshots) < 2:
             continue
-        concepts, count = sorted(table["concept"].unique()), len(snapshots)
-        cells = [(variant, by) for variant in (PAPER, "centred") for by in ("same_concept", "other_concepts")]
-        height = 0.6 + LINE_HEIGHT * min(len(concepts), MOST_NAMED_ROWS)
-        figure, panels = panel_grid(view.style, len(cells), 2 if view.style.is_narrow else 4, height, sharey=True)
-        for axes, (variant, by) in zip(panels, cells, strict=True):
-            matrix = table[table["variant"] == variant].pivot(index="concept", columns="snapshot", values=by)
-            values = matrix.loc[concepts, snapshots[1:]].to_numpy(dtype=float)
-            picture = axes.imshow(values, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
-            for (row, column), value in np.ndenumerate(
-                values if count < 5 and len(concepts) <= MOST_NAMED_ROWS else []
-            ):
-                colour = "white" if abs(value) > 0.6 else "black"
-                axes.text(column, row, f"{value:z.2f}", ha="center", va="center", size=SMALLEST_TEXT, color=colour)
-            step = -(-count // 5)
-            axes.set_xticks(range(0, count - 1, step), snapshots[1::step])
-            axes.set_title(by.replace("_", " ").capitalize() + ("" if variant == PAPER else "\ncentred"))
-            axes.tick_params(length=0)
-        named = concepts if len(concepts) <= MOST_NAMED_ROWS else []
-        panels[0].set_yticks(range(len(named)), named)
-        figure.colorbar(picture, ax=panels, label="Cosine", ticks=[-1, 0, 1], aspect=25, pad=0.02)
-        opening = (
-            f"{series.label}: the cosine of each concept's mean slot at {snapshots[0]} to its own mean slot at each "
-            "later snapshot, and on average to the other concepts'. Centred: after taking away the mean over concepts."
+        variants = view.panels(list(STABILITY_PANELS))
+        looks = {by: {"color": view.style.colour(place), "marker": nth_marker(place)} for place, by in enumerate(PAIRS)}
+        keys = [(line_key(looks[by]["color"], marker=looks[by]["marker"]), name) for by, name in PAIRS.items()]
+        legend = Legend(keys, view.style.width)
+        figure, panels = panel_grid(view.style, len(variants), len(variants), 1.7, legend, sharey=True)
+        tasks = [int(snapshot.removeprefix("T")) for snapshot in snapshots]
+        for axes, variant in zip(panels, variants, strict=True):
+            for by, look in looks.items():
+                cosines = table[table["variant"] == variant].pivot(index="snapshot", columns="concept", values=by)
+                cosines = cosines.loc[snapshots].astype(float)
+                axes.plot(tasks, cosines.to_numpy(), color=look["color"], alpha=0.3, linewidth=0.4)
+                axes.plot(tasks, cosines.mean(axis=1).to_numpy(), **look)
+            task_axis(axes, tasks)
+            axes.set_title(STABILITY_PANELS[variant])
+            axes.grid(axis="y")
+        panels[0].set_ylabel("Cosine")
+        caption = sentences(
+            f"{series.label}: the cosine of each concept's mean slot after task {tasks[0]} to its own mean slot after "
+            "each task, and on average to those of the other concepts.",
+            f"Thin lines are the {table['concept'].nunique()} concepts, and thick lines their mean.",
+            "Centred: after the mean over concepts is subtracted." if "centred" in variants else "",
         )
-        yield ReportFigure(figure, table, sentences(opening, _seed(table), view.setting), file_safe(series.model))
+        yield ReportFigure(figure, table, sentences(caption, _seed(table), view.setting), file_safe(series.model))
 
 
 def class_similarity(view: View) -> Iterator[ReportFigure]:
@@ -67,13 +69,13 @@ def class_similarity(view: View) -> Iterator[ReportFigure]:
         matrix = table.pivot(index="first", columns="second", values="cosine").to_numpy(dtype=float)
         picture = axes.imshow(matrix, cmap="viridis", interpolation="nearest")
         figure.colorbar(picture, ax=axes, shrink=0.7, pad=0.03, ticks=MaxNLocator(4))
-        axes.set(xticks=[], yticks=[], title=wrap(title, side - 0.3), xlabel="Class")
+        axes.set(xticks=[], yticks=[], title=wrap(title, side - 0.3), xlabel="Class", ylabel="Class")
     opening = (
-        "The mean cosine between the images of each two classes, after the last task. Classes are in the order of "
-        "their names, so those with the same first concept are adjacent. Each panel has its own scale."
+        "Colour gives the mean cosine between the images of each two classes, after the last task. Classes are "
+        "in the order of their names, so those with the same first concept are adjacent. Each panel has its own scale."
     )
     data = pd.concat(table for _, table in found)
-    yield ReportFigure(figure, data, sentences(opening, _seed(data)))
+    yield ReportFigure(figure, data, sentences(opening, PRIMITIVE if view.series else "", _seed(data)))
 
 
 def selection(view: View) -> Iterator[ReportFigure]:
@@ -94,7 +96,9 @@ def selection(view: View) -> Iterator[ReportFigure]:
             "selection weight, relative to the brightest."
         )
         data = shown[["model", "seed", "task_pair", "image", "name"]]
-        yield ReportFigure(figure, data, sentences(opening, _seed(table), view.setting), file_safe(series.model))
+        yield ReportFigure(
+            figure, data, sentences(opening, PRIMITIVE, _seed(table), view.setting), file_safe(series.model)
+        )
 
 
 def _tiles(pixels: np.ndarray, masks: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:

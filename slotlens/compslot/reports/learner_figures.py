@@ -4,18 +4,24 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from slotlens.compslot.reports.wording import SCORES, comparison, learner_setting, scaled
+from slotlens.compslot.reports.wording import comparison, learner_setting, scaled
 from slotlens.reports.comparison.differences import INTERVALS
 from slotlens.reports.comparison.lines import arms, last_task
-from slotlens.reports.figures.curves import draw_curve
+from slotlens.reports.figures.curves import draw_curve, task_axis
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid, wrap
+from slotlens.reports.naming import capitalised
 from slotlens.reports.style import nth_marker
 from slotlens.reports.text import MINUS, listed
 from slotlens.reports.view import View, sentences
 from slotlens.store.results import PAPER
 
-SHOWN_GAINS = ("aa", "ff", "hn")
+GAINS = {
+    "aa": ("Final accuracy ↑", "Final accuracy (AA) is on all classes, after the last task."),
+    "ff": ("Forgetting ↓", "Forgetting (FF) is the mean fall of an earlier task's accuracy from its best."),
+    "hn": ("Novel combinations ↑", "Novel combinations (Hn) is the harmonic mean of few-shot accuracy on those."),
+}
+"""Each score that the figure of gains shows has a name and an explanation."""
 
 
 def accuracy(view: View) -> Iterator[ReportFigure]:
@@ -23,9 +29,12 @@ def accuracy(view: View) -> Iterator[ReportFigure]:
     learners = view.learners
     if not (by_model := arms(learners)):
         return
+    by_model = {model: by_model[model] for model in view.panels(list(by_model))}
     looks = {series.strategy: series for series in learners.series}
     markers = {strategy: nth_marker(place) for place, strategy in enumerate(looks)}
-    keys = [(line_key(each.colour, marker=markers[name]), each.strategy_title) for name, each in looks.items()]
+    keys = [
+        (line_key(each.colour, marker=markers[name]), capitalised(each.strategy_title)) for name, each in looks.items()
+    ]
     columns = even_columns(len(by_model), 2 if view.style.is_narrow else 4)
     height, legend = 1.15 if columns > 2 else 1.7, Legend(keys, view.style.width)
     figure, panels = panel_grid(view.style, len(by_model), columns, height, legend, sharey=True)
@@ -35,9 +44,10 @@ def accuracy(view: View) -> Iterator[ReportFigure]:
         for series in lines:
             values = [scaled(learners.estimate(series, "accuracy", PAPER, f"seen/T{task}"), "aa") for task in tasks]
             tables.append(draw_curve(axes, series, tasks, values, marker=markers[series.strategy]))
-        ticks = tasks[:: -(-len(tasks) // 5)]
-        axes.set_xticks(ticks, [f"T{task}" for task in ticks])
-        axes.set_title(wrap(model, view.style.width / columns - 0.3))
+        task_axis(axes, tasks)
+        if place < len(by_model) - columns:
+            axes.set_xlabel("")
+        axes.set_title(wrap(learners.model_label(model), view.style.width / columns - 0.3))
         axes.set(ylim=(0, 103), ylabel="" if place % columns else "Accuracy (%)")
         axes.grid(axis="y")
     opening = "Accuracy on all classes seen, after each task."
@@ -51,7 +61,7 @@ def gains(view: View) -> Iterator[ReportFigure]:
     if len(lines) < 2:
         return
     data = pd.concat(lines.values())
-    scores = [score for score in SHOWN_GAINS if (data["metric"] == score).any()]
+    scores = view.panels([score for score in GAINS if (data["metric"] == score).any()])
     names = [comparison(learners, series) for series in lines]
     are_alike = len(set(names)) == 1
     rows = [
@@ -62,9 +72,10 @@ def gains(view: View) -> Iterator[ReportFigure]:
         )
         for series, own in lines.items()
     ]
-    figure = forest_plot(view.style, rows, {score: f"{SCORES[score]}, points" for score in scores})
+    figure = forest_plot(view.style, rows, {score: f"{GAINS[score][0]}, points" for score in scores})
     baselines = listed(list(dict.fromkeys(name.partition(f" {MINUS} ")[2] for name in names)))
-    opening = f"{names[0] if are_alike else f'Each line minus {baselines}'}. For FF, lower is better."
+    opening = f"{names[0] if are_alike else f'Each line minus {baselines}'}; arrows point to better values."
+    opening = sentences(opening, *(GAINS[score][1] for score in scores))
     yield ReportFigure(
         figure, data[data["metric"].isin(scores)], sentences(opening, INTERVALS, learner_setting(learners))
     )
