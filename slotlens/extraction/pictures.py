@@ -43,6 +43,26 @@ def put_pictures(
                 writer.append(name, values[: EXAMPLES - part.start], min(EXAMPLES, len(scenes)))
 
 
+class ExampleAttention:
+    """The first images' attention at each iteration is stored only if every one of them has it, in one shape."""
+
+    def __init__(self) -> None:
+        self._batches: list[np.ndarray | None] = []
+
+    def add(self, part: slice, observed: MaskedObservation) -> None:
+        if part.start < EXAMPLES:
+            maps = observed.attention_by_iteration
+            kept = None if maps is None else (maps[: EXAMPLES - part.start].float() * 255).round().byte().cpu().numpy()
+            self._batches.append(kept)
+
+    def put(self, writer: ExtractionWriter) -> None:
+        """Write (images, slots, iterations, rows, columns) uint8."""
+        batches = [each for each in self._batches if each is not None]
+        if len(batches) == len(self._batches) and len({each.shape[1:] for each in batches}) == 1:
+            maps = np.concatenate(batches)
+            writer.append("example_attention", maps, len(maps))
+
+
 def _winners(masks: Tensor, size: tuple[int, ...]) -> np.ndarray:
     """Return (images, height, width): each pixel's slot, in the smallest type that holds them all."""
     return resized(masks, size).max(dim=1).indices.cpu().numpy().astype(np.min_scalar_type(masks.shape[1] - 1))

@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor
 
-from slotlens.models.base import Autoencoder, Grouping, StepOutput
+from slotlens.models.base import Grouping, StepOutput
 from slotlens.models.decoders import DECODERS
 from slotlens.models.encoders import ConvEncoder
 from slotlens.models.initialisers import GaussianStart, QueryStart
+from slotlens.models.iterations import IteratingAutoencoder
 from slotlens.models.parts import Parts
 from slotlens.models.slot_attention import SlotAttention
 
 
-class SlotAutoencoder(Autoencoder):
+class SlotAutoencoder(IteratingAutoencoder):
     """Encoder, start, slot module and decoder. Autocast reaches only the encoder and the decoder's layers."""
 
     def __init__(

@@ -59,7 +59,7 @@ class Observation(NamedTuple):
     update_gate: Tensor | None
     """(images, slots, iterations, width): the paper's z."""
     attention_by_iteration: Tensor | None = None
-    """(images, slots, iterations, rows, columns), on the grid of a user's module; sums to 1 over slots."""
+    """(images, slots, iterations, rows, columns), on the model's own grid; sums to 1 over slots."""
 
 
 class Model(nn.Module, ABC):

@@ -7,14 +7,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slotlens.models.backbone import Backbone, FrozenPatches
-from slotlens.models.base import Autoencoder, Decoded, Grouping, StepOutput
+from slotlens.models.base import Decoded, Grouping, StepOutput
 from slotlens.models.feature_decoders import FEATURE_DECODERS
 from slotlens.models.initialisers import GaussianStart
+from slotlens.models.iterations import IteratingAutoencoder
 from slotlens.models.parts import Parts
 from slotlens.models.slot_attention import SlotAttention
 
 
-class Dinosaur(Autoencoder):
+class Dinosaur(IteratingAutoencoder):
     """Its masks are on the grid of patches. The features are the last block's, before the ViT's final norm."""
 
     channels_last = False

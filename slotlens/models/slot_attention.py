@@ -1,6 +1,7 @@
 """Slot Attention (Locatello et al., 2020)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
@@ -29,6 +30,8 @@ class SlotAttention(nn.Module):
     With `tracked_iterations`, only that many last iterations are differentiated, and their gradient passes
     straight through to the start. The output does not depend on it.
     """
+
+    _kept_attention: list[Tensor] | None = None
 
     def __init__(
         self,
@@ -66,12 +69,23 @@ class SlotAttention(nn.Module):
             (slots, _, _), state = self.step(features, slots, state)
         return self.step(features, slots, state)[0]
 
+    @contextmanager
+    def keeping_attention(self) -> Iterator[list[Tensor]]:
+        """Inside the block, each iteration adds its attention (images, slots, positions) to the list."""
+        self._kept_attention = []
+        try:
+            yield self._kept_attention
+        finally:
+            del self._kept_attention
+
     def step(self, features: Tensor, slots: Tensor, state: Any = None) -> tuple[Grouping, Any]:
         """attention = softmax over slots of q k / sqrt(width); update = its weighted mean of v."""
         # The key and value maps are linear, so they act on the few slots instead of the many positions.
         queries = self.query(self.slot_norm(slots)) @ self.key.weight / slots.shape[-1] ** 0.5
         logits = queries @ features.transpose(1, 2)
         attention = logits.softmax(dim=1)
+        if self._kept_attention is not None:
+            self._kept_attention.append(attention)
         weights = attention + EPSILON
         updates = self.value(weights @ features / weights.sum(dim=2, keepdim=True))
         cell, rows = getattr(self, self._cell_name), (updates.flatten(0, 1), slots.flatten(0, 1))
