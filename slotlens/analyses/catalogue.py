@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from slotlens import plugins
-from slotlens.analyses import agreement, contents, persistence, scores
+from slotlens.analyses import agreement, contents, edits, persistence, scores
 from slotlens.analyses.applying import apply_measure
 from slotlens.analyses.by_kind import analyse_by_kind
 from slotlens.analyses.context import Analysis
@@ -34,6 +34,7 @@ MEASURES = {
     "mutual_knn": Measure(DRIFT, "Mutual k-NN", (0, 1)),
     **contents.MEASURES,
     **agreement.MEASURES,
+    edits.FACTOR_EDITS: edits.MEASURE,
     PERSISTENCE: persistence.MEASURE,
 }
 """`cka` and the probes are on request. Their values between checkpoints come with the drift, in every report."""

@@ -63,6 +63,7 @@ def extract(
     name: str | None = None,
     matching: Literal["decoder", "attention"] | None = None,
     controls: bool = True,
+    edits: bool = False,
     device: Any = "auto",
     batch_size: int | None = None,
     force: bool = False,
@@ -112,6 +113,7 @@ def extract(
             name=_text(name),
             matching=matching and one_of(matching, "matching", ("decoder", "attention")),
             controls=controls,
+            edits=edits,
             device=str(device),
             batch_size=0 if batch_size is None else whole_number(batch_size, "batch_size"),
             force=force,
@@ -135,6 +137,8 @@ def extract(
             seed=None if seed is None else whole_number(seed, "seed", 0),
             trust=trust,
         )
+        if edits and track is not None:
+            raise SlotlensError("--track stores no slots, and so no edits. Leave out --edits.")
         if isinstance(checkpoints, nn.Module):
             if track is not None:
                 raise SlotlensError("--track measures a series of files. For a live module, use slotlens.Tracker.")

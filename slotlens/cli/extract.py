@@ -80,6 +80,9 @@ def extract(
     ] = None,
     plugins: PluginFiles = None,
     python: Annotated[str | None, _text("Run your module in this other interpreter.", "PATH")] = None,
+    edits: Annotated[
+        bool, typer.Option("--edits", help="Also edit slots and decode them, for report --measures factor_edits.")
+    ] = False,
 ) -> None:
     """Store the slots, gates and scores of checkpoints.
 
@@ -93,6 +96,7 @@ def extract(
         name=name,
         matching=matching,
         controls=controls,
+        edits=edits,
         device=device,
         batch_size=batch_size,
         force=force,

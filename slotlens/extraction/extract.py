@@ -9,17 +9,20 @@ from typing import Any
 from slotlens import __version__
 from slotlens.data.readers import reader_hash
 from slotlens.errors import SlotlensError
+from slotlens.extraction.edits import put_edits, require_labels
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
 from slotlens.extraction.matching import matching_for
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.extraction.passes import GatesLostError, Passes
+from slotlens.extraction.redecoding import NO_DECODER, require_decoder
 from slotlens.extraction.sanity import score_warnings, try_ranges
 from slotlens.models.base import Model
 from slotlens.progress import note, progress_bar
 from slotlens.runs.checkpoint_file import find_checkpoint
 from slotlens.seeds import derive_seed
 from slotlens.sources import package_digest
+from slotlens.store.edits import EDITS
 from slotlens.store.overwrite import is_needed, kept_remarks
 from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, UNTRAINED, Manifest
 from slotlens.store.writing import ExtractionWriter, write_extraction
@@ -73,6 +76,8 @@ def plan_extractions(
 ) -> list[PlannedExtraction]:
     """A slot model sees one batch, which shows what it offers."""
     if checkpoint.write:
+        if options.edits:
+            raise SlotlensError(NO_DECODER)
         chunk = options.batch_size or SLOTLESS_BATCH
         runtime = Runtime.choose(RuntimeSettings(device=options.device, precision="float32", chunk=chunk), 1)
         facts: dict[str, Any] = {"matching": "none", "scored_masks": "none", "factors": {}, "controls": []}
@@ -93,6 +98,8 @@ def plan_extractions(
         observed = runtime.place(model).observe(images, noise)
     model.first_look(checkpoint.path.name, observed, images)
     warnings = list(model.doubts.values())
+    if options.edits:
+        require_decoder(model, images, noise, observed)
 
     kinds = {"decoder": observed.decoded.masks, "attention": observed.grouping.attention}
     offered = [name for name, each in kinds.items() if each is not None]
@@ -108,12 +115,16 @@ def plan_extractions(
         controls = [UNTRAINED, FRESH_NOISE] if checkpoint.untrained else [FRESH_NOISE]
         if each.pair.evaluated in checkpoint.ancestors:
             controls += [EARLIER_DECODER, EARLIER_SLOTS]
+        controls = controls if options.controls else []
+        if options.edits:
+            require_labels(each.scenes, matching)
+            controls.append(EDITS)
         manifest = _manifest(
             *(checkpoint, each, store, options, runtime),
             matching=matching,
             scored_masks=scored,
             factors={} if matching == "none" else each.scenes.factors,
-            controls=controls if options.controls else [],
+            controls=controls,
             interface=interface,
             runs_users_code=is_foreign,
             warnings=[*each.scenes.warnings, *checkpoint.facts.get("warnings", ()), *warnings],
@@ -181,6 +192,8 @@ def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
             trials = try_ranges(model, scenes, job.runtime, seed, scores) if is_open else None
             writer.warnings += score_warnings(scores, manifest.task_pair, trials, model.input_range)
             writer.warnings += [each for each in model.doubts.values() if each not in writer.warnings]
+        if EDITS in manifest.controls:
+            put_edits(passes, model, seed)
         if FRESH_NOISE in manifest.controls:
             passes.extract(model, derive_seed(seed, FRESH_NOISE), FRESH_NOISE)
         if UNTRAINED in manifest.controls and checkpoint.untrained:

@@ -46,6 +46,7 @@ class ExtractionOptions:
     strategy: str | None = None
     seed: int | None = None
     trust: bool = False
+    edits: bool = False
 
     def __post_init__(self) -> None:
         for flag, text in (("--name", self.name), ("--strategy", self.strategy)):

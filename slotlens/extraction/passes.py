@@ -14,7 +14,7 @@ from slotlens.extraction.chance import chance_scores, draw_partners
 from slotlens.extraction.dropped import match_slots_in_use
 from slotlens.extraction.matching import slot_rows
 from slotlens.extraction.observing import MaskedObservation, observe
-from slotlens.extraction.pictures import put_pictures
+from slotlens.extraction.pictures import ExampleAttention, put_pictures
 from slotlens.extraction.positions import match_quality
 from slotlens.extraction.sanity import crowding_warnings
 from slotlens.measures.segmentation import foreground_ari
@@ -46,6 +46,7 @@ class Passes:
         scenes = self.scenes
         matches, scores = _ByImage(len(scenes)), _ByImage(len(scenes))
         shown, had_gates = list[int](), False
+        example_attention = ExampleAttention()
         by_attention = self.matching in ("attention", BY_POSITION["attention"])
         by_position = self.matching in BY_POSITION.values()
         with exact_inference():
@@ -74,9 +75,11 @@ class Passes:
                     elif masks is not None and positions is not None:
                         shown += np.isfinite(positions[..., 0]).sum(axis=1).tolist()
                     put_pictures(self.writer, scenes, part, observed, masks)
+                    example_attention.add(part, observed)
                     for name, values in model.readouts(observed.slots).items():
                         self.writer.append(name, values.cpu().numpy(), len(scenes))
                 self.bar.advance(count)
+        example_attention.put(self.writer)
         if shown:
             self.writer.warnings += crowding_warnings(np.array(shown), matches.arrays["object"], self.pair)
         labels = {} if self.matching == "none" else scenes.labels

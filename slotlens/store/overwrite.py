@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from slotlens.errors import SlotlensError
+from slotlens.store.edits import EDITS
 from slotlens.store.extraction import Extraction
 from slotlens.store.likeness import data_differences
 from slotlens.store.schema import GIVEN, MANIFEST, Manifest
@@ -48,9 +49,11 @@ def _is_outdated(folder: Path, manifest: Manifest) -> bool:
             "Keep both with --name or another --store, or replace it with --force."
         )
     drops_controls = not set(found.controls) <= set(manifest.controls)
-    if manifest.runs_users_code:  # which may read files that no hash covers
+    adds_edits = EDITS in manifest.controls and EDITS not in found.controls
+    if manifest.runs_users_code or adds_edits:  # a user's code may read files that no hash covers
         if drops_controls:
-            raise SlotlensError(f"{folder} has controls that this would drop. Extract them too, or add --force.")
+            lost = "edits" if set(found.controls) - set(manifest.controls) == {EDITS} else "controls"
+            raise SlotlensError(f"{folder} has {lost} that this would drop. Extract them too, or add --force.")
         return True
     if not drops_controls and _gives_other_values(found, manifest):
         return True

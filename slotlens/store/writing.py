@@ -38,6 +38,9 @@ class ExtractionWriter:
     def put_table(self, name: str, table: pd.DataFrame, control: str = MAIN) -> None:
         table.to_parquet(self._folder / file_name(name, control, ".parquet"), index=False)
 
+    def written_table(self, name: str) -> pd.DataFrame:
+        return pd.read_parquet(self._folder / file_name(name, MAIN, ".parquet"))
+
     def finish(self, manifest: Manifest) -> None:
         if uneven := [key for key, count in self._missing_rows.items() if count]:
             raise SlotlensError(f"{uneven[0]} has too many or too few rows. Give every image the same number of slots.")

@@ -34,6 +34,7 @@ EXTRACT_VALUES = {
     **{"size": "16", "crop": "6", "factors": "none", "model": "own_model:Model", "adapter": "own_loss:loss"},
     **{"input_range": "signed", "output_range": "signed", "slot_module": "a", "slots": "a", "masks": "a"},
     **{"attention": "a", "reconstruction": "a", "weights": "a", "strategy": "a", "seed": 1},
+    **{"edits": True},
     **{"background": "1", "void": "2", "white": 200, "exif": "ignore"},
     **{"resize": "pad", "transform": "PIL.ImageOps:mirror"},
 }
