@@ -4,9 +4,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from slotlens.reports.cells import Cell
 from slotlens.reports.comparison.lines import arms, fine_decimals, last_task, marked_arms
+from slotlens.reports.comparison.tables import BOLD_DIFFERENCE, MODEL
+from slotlens.reports.figures.curves import score_name
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import ReportFigure
+from slotlens.reports.figures.series import model_sentence
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
 from slotlens.reports.view import Estimate, Series, View, sentences
@@ -34,10 +38,17 @@ def between_strategies(view: View) -> Table:
         ]
         for arm, series, baseline, own in _against_baselines(view)
     ]
-    averaged = " and averaged over all" * ("mean" in places)
+    averaged = " and averaged over all" if "mean" in places else ""
     opening = f"Differences between strategies after the last task, on the first task{averaged}."
     return filled_table(
-        ["Arm", "Difference", "Seeds", *columns], 3, rows, opening, marked_arms(view)[1], INTERVALS, view.setting
+        [MODEL, "Difference", "Seeds", *columns],
+        3,
+        rows,
+        opening,
+        marked_arms(view)[1],
+        INTERVALS,
+        BOLD_DIFFERENCE,
+        view.setting,
     )
 
 
@@ -70,25 +81,26 @@ def between_arms(view: View) -> Table:
                     ]
                 )
     opening = (
-        f"Each arm minus {first} under the same strategy: inter-task similarity and purity by task pair at "
+        f"Each model minus {first} under the same strategy: inter-task similarity and purity by task pair at "
         f"k = {view.k}, FG-ARI on the first task after the last, and the shares of its forgetting that are recovered."
         if is_continual
-        else f"Each arm minus {first}."
+        else f"Each model minus {first}."
     )
     return filled_table(
-        ["Arm", "Strategy", "Seeds", *columns],
+        [MODEL, "Strategy", "Seeds", *columns],
         3,
         rows,
         opening,
         view.equal_n,
         marked_arms(view)[1],
         INTERVALS,
+        BOLD_DIFFERENCE,
         view.setting,
     )
 
 
 def draw(view: View) -> Iterator[ReportFigure]:
-    """One figure for each baseline."""
+    """Each baseline has a figure."""
     found = list(_against_baselines(view))
     for baseline in dict.fromkeys(baseline for _, _, baseline, _ in found):
         lines = [
@@ -99,11 +111,19 @@ def draw(view: View) -> Iterator[ReportFigure]:
         scores = [score for score in view.brief_scores if any((own["metric"] == score).any() for _, own in lines)]
         if not scores or len(lines) > MOST_ROWS:
             continue
-        several_arms = len(arms(view)) > 1
-        rows = [(series.label if several_arms else series.strategy_label, series.colour, own) for series, own in lines]
-        names = {score: f"{view.label(score)}, minus that of {_strategy(view, baseline)}" for score in scores}
-        figure = forest_plot(view.style, rows, names)
-        opening = f"Each strategy minus {_strategy(view, baseline)}, in the mean over all tasks after the last."
+        scores = view.panels(scores)
+        strategies, versus = {series.strategy_title for series, _ in lines}, _strategy(view, baseline)
+        subject = strategies.pop() if len(strategies) == 1 and len(arms(view)) > 1 else ""
+        rows = []
+        for series, own in lines:
+            label = series.label if len(arms(view)) > 1 else series.strategy_title
+            rows.append((view.model_label(series.model) if subject else label, series.colour, own))
+        change = f"{subject} {MINUS} {versus}" if subject else f"change from {versus}"
+        figure = forest_plot(view.style, rows, {score: f"{score_name(view, score)}, {change}" for score in scores})
+        opening = (
+            f"{subject or 'Each strategy'} minus {versus}, in the mean over all tasks after the last; arrows point to "
+            f"better values. {model_sentence(view)}"
+        ).strip()
         data = pd.concat(own[own["metric"].isin(scores)] for _, own in lines)
         yield ReportFigure(figure, data, sentences(opening, INTERVALS, view.setting), f"from-{baseline}")
 
@@ -130,8 +150,8 @@ def _cell(view: View, rows: pd.DataFrame, metric: str, variant: str, task_pair: 
     found = rows[
         (rows["metric"] == metric) & (rows["variant"] == variant) & rows["task_pair"].str.startswith(task_pair)
     ]
-    return (
-        Estimate(*found[["value", "low", "high"]].iloc[0]).text(fine_decimals(view, metric), interval=True)
-        if len(found)
-        else DASH
-    )
+    if found.empty:
+        return DASH
+    estimate = Estimate(*found[["value", "low", "high"]].iloc[0])
+    is_clear = bool(estimate.low > 0 or estimate.high < 0)
+    return Cell.of(estimate, metric, fine_decimals(view, metric), interval=True, bold=is_clear)
