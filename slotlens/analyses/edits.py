@@ -60,6 +60,8 @@ def _values(context: AnalysisContext) -> Iterator[tuple[str, Value]]:
                 "others_kept": (kept, own & (moves == EDITED)),
                 "judge_ceiling": (kept, moves == UNEDITED),
                 CHANCE: (reached & kept, own & (moves == RANDOM)),
+                f"target_reached_{CHANCE}": (reached, own & (moves == RANDOM)),
+                f"others_kept_{CHANCE}": (kept, own & (moves == RANDOM)),
             }
             for variant, (successes, rows) in variants.items():
                 yield str(pair), Value.of((FACTOR_EDITS, variant, name), partial(_share, successes), rows, split)

@@ -5,10 +5,11 @@ import pandas as pd
 
 from slotlens.analyses.context import AnalysisContext
 from slotlens.measures.embedding import METHODS, neighbour_recall
+from slotlens.measures.homogeneity import joint_codes
 from slotlens.measures.neighbours import most_excluded, nearest_of_both, search_groups
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
-from slotlens.store.results import NO_COPIES, PAPER, pack_picture
+from slotlens.store.results import GALLERY_SLOTS, NO_COPIES, PAPER, pack_picture
 from slotlens.store.slot_set import SlotSet
 
 FEWEST_POINTS = 5
@@ -66,8 +67,8 @@ def _neighbours(context: AnalysisContext, embedded: np.ndarray) -> Tables:
     rows of `embedding`, and then on through `embedding_outside`, which describes the neighbours that are not embedded.
     """
     pool = context.pool
-    barred = {PAPER: np.arange(len(pool))}
-    if pool.repeats_images and not context.contradictions:
+    barred = {PAPER: joint_codes(pool.groups, pool.images) if pool.has_image_labels else np.arange(len(pool))}
+    if (pool.repeats_images or pool.has_clips) and not context.contradictions:
         barred[NO_COPIES] = pool.objects
     parts = []
     for variant, keys in barred.items():
@@ -80,8 +81,9 @@ def _neighbours(context: AnalysisContext, embedded: np.ndarray) -> Tables:
     if not parts:
         return {}
     found = pd.concat(parts, ignore_index=True)
-    # The nearest come first, so that they are the last to go without a picture.
-    described = pd.Index(np.concatenate([embedded, found.sort_values("rank", kind="stable")["neighbour"]])).unique()
+    # The gallery's and the nearest come first, so that they are the last to go without a picture.
+    urgency = np.lexsort((found["rank"], found["point"] >= GALLERY_SLOTS))
+    described = pd.Index(np.concatenate([embedded, found["neighbour"].iloc[urgency]])).unique()
     tables = {"embedding_neighbours": found.assign(neighbour=described.get_indexer(pd.Index(found["neighbour"])))}
     if len(outside := described[len(embedded) :].to_numpy()):
         pictures = _pictures(pool.take(outside[:MOST_FURTHER_PICTURES]))

@@ -196,7 +196,10 @@ def _needs_of(name: str) -> dict[str, Any]:
     from slotlens.analyses.catalogue import all_measures
 
     if kind := _kind_of(name, STORE_LAYOUT.figures) or _kind_of(name, store_layout().figures):
-        return {"figures": kind.startswith(("summary", "embedding", "reconstructions", "overlays"))}
+        if kind == "edit-examples":
+            return {"figures": False, "measures": "factor_edits"}
+        with_pictures = ("summary", "embedding", "reconstructions", "overlays", "nearest", "attention")
+        return {"figures": kind.startswith(with_pictures)}
     if _kind_of(name, comparison_layout("").figures):
         raise SlotlensError(
             f"{name!r} is a study's figure. Give the folder of that study's report in place of a store."

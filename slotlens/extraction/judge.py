@@ -1,11 +1,11 @@
 """The judge reads an object's factors from its decoded picture, and never sees a slot."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from sklearn.ensemble import ExtraTreesClassifier
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -34,7 +34,8 @@ class Looks(NamedTuple):
 
 def cut_out(decoded: Decoded, images: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
     """Return each object's scene (objects, 3, height, width), and its mask (objects, 1, height, width)."""
-    assert decoded.reconstruction is not None and decoded.masks is not None
+    assert decoded.reconstruction is not None
+    assert decoded.masks is not None
     scenes = decoded.reconstruction[images].clamp(0, 1)
     return scenes.cpu(), resized(decoded.masks[images, slots][:, None], scenes.shape[2:]).cpu()
 
@@ -69,12 +70,13 @@ class Judge:
     """A forest reads one factor, from the view that serves it best out of bag, on the objects for fitting."""
 
     def __init__(self, looks: Looks, codes: np.ndarray) -> None:
-        forests = {
-            view: ExtraTreesClassifier(TREES, bootstrap=True, oob_score=True, random_state=0).fit(
-                getattr(looks, view), codes
-            )
-            for view in VIEWS
-        }
+        from sklearn.ensemble import ExtraTreesClassifier  # here, since an extraction without edits can spare it
+
+        forests = {view: ExtraTreesClassifier(TREES, bootstrap=True, oob_score=True, random_state=0) for view in VIEWS}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="sklearn")  # it warns of rare labels, which are allowed
+            for view, forest in forests.items():
+                forest.fit(getattr(looks, view), codes)
         self._view = max(forests, key=lambda view: forests[view].oob_score_)
         self._forest = forests[self._view]
 

@@ -62,5 +62,6 @@ def decode_changed(
             f"The slots cannot be edited: the model changes or reorders them after its slot module. {NAME_THE_MODULE}"
         )
     reconstruction, masks = observed.decoded[:2]
-    assert reconstruction is not None and masks is not None
+    assert reconstruction is not None
+    assert masks is not None
     return Decoded(reconstruction[rows], masks[rows])

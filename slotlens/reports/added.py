@@ -69,7 +69,7 @@ def _figure(name: str, view: View) -> Iterator[ReportFigure]:
         """The line crosses only the rows that have the labels of all slots, or a chance level of their own."""
         if (own := estimate(series, panel, f"{row}_{reference}")).exists:
             return own
-        is_part = row in (ONE_CHECKPOINT, "well_matched", "balanced", *view.pairs)
+        is_part = row in (ONE_CHECKPOINT, "well_matched", "balanced", "judge_ceiling", *view.pairs)
         return estimate(series, panel, reference) if not is_part and keeps_label_shares(series, row) else Estimate()
 
     plot = DotPlot(

@@ -17,10 +17,12 @@ from slotlens.files import make_folder, scratch_folder, write_json
 from slotlens.hashes import file_digest
 from slotlens.progress import note, progress_bar
 from slotlens.reports.explorer import data_uri
+from slotlens.reports.figures import gallery
 from slotlens.reports.layout import Layout
 from slotlens.reports.page import Preview, write_page
 from slotlens.reports.saved import save_results
 from slotlens.reports.style import figure_style
+from slotlens.reports.style_file import FigureChoices
 from slotlens.reports.text import write_csv
 from slotlens.reports.typesetting import figure_snippet, write_table
 from slotlens.reports.view import View
@@ -42,7 +44,8 @@ def write_report(view: View, out: Path, layout: Layout, *, figures: bool, explor
         write_csv(view.results.metrics, folder / "metrics.csv")
         for name in layout.data:
             write_csv(view.results.table(name), folder / f"{name}.csv")
-        save_results(view.results, folder, layout.title, all_pictures=explorer)
+        chosen = view.style.names.figures.get(gallery.KIND, FigureChoices()).panels
+        save_results(view.results, folder, layout.title, all_pictures=explorer, gallery=chosen)
         tables = layout.build_tables(view)
         make_folder(folder / "tables")
         for name, table in tables.items():

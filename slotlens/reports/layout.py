@@ -80,6 +80,7 @@ STORE_LAYOUT = Layout(
             *("purity-controls", "similarity-controls", "controls"),
         ),
         "Slow modes": ("gates", "rho-controls", "slow-modes"),
+        "Looking inside": ("nearest-neighbours", "attention-iterations", "edit-examples"),
         "Between checkpoints": ("drift", "probes", "stitching"),
         "During training": ("emergence",),
     },

@@ -1,7 +1,8 @@
 """The results inside a report's folder, from which every figure can be drawn again without the store."""
 
 import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from slotlens.errors import SlotlensError, require_format
 from slotlens.factors import Factor
 from slotlens.files import make_folder, write_json
 from slotlens.plugins import Measure
+from slotlens.reports.figures.gallery import shown_neighbours
 from slotlens.reports.figures.insets import unit_coordinates, windows
 from slotlens.reports.figures.tiles import drawable
 from slotlens.store.results import LINEAGE, ResultTables
@@ -22,14 +24,17 @@ FOLDER, INDEX = "results", "index.json"
 FORMAT_VERSION = 1
 
 
-def save_results(results: ResultTables, report: Path, title: str, *, all_pictures: bool) -> None:
-    """Each table becomes a Parquet file, and all else one JSON file. Without `all_pictures`, only the insets' stay."""
+def save_results(
+    results: ResultTables, report: Path, title: str, *, all_pictures: bool, gallery: Sequence[str] = ()
+) -> None:
+    """Each table becomes a Parquet file, and all else one JSON file.
+
+    Without `all_pictures`, only the insets' and the gallery's stay. `gallery` names the slots that an author chose.
+    """
     make_folder(report / FOLDER)
     tables = results.tables
     if "embedding" in tables and not all_pictures:
-        tables = tables | {"embedding": _with_few_pictures(tables["embedding"])}
-    if not all_pictures:
-        tables = {name: table for name, table in tables.items() if name != "embedding_outside"}
+        tables = tables | _with_few_pictures(results, gallery)
     if "examples" in tables:
         tables = tables | {"examples": drawable(tables["examples"].reset_index(drop=True))}
     mixed = {name: list(_mixed_columns(table)) for name, table in tables.items()}
@@ -81,15 +86,22 @@ def load_results(report: Path) -> tuple[ResultTables, str]:
         ) from error
 
 
-def _with_few_pictures(points: pd.DataFrame) -> pd.DataFrame:
-    points = points.reset_index(drop=True)
-    kept = [
-        row
-        for _, rows in points.groupby(LINEAGE[:2], sort=False)
-        for window in windows(unit_coordinates(rows))
-        for row in rows.index[window.pictured]
-    ]
-    return points.assign(picture=points["picture"].where(points.index.isin(kept), None))
+def _with_few_pictures(results: ResultTables, gallery: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """A line's slots are numbered through `embedding`, and then on through `embedding_outside`."""
+    parts = defaultdict(list)
+    for (model, strategy), points in results.table("embedding").groupby(LINEAGE[:2], sort=False):
+        outside, found = (
+            table[(table["model"] == model) & (table["strategy"] == strategy)]
+            for table in map(results.table, ("embedding_outside", "embedding_neighbours"))
+        )
+        kept = [row for window in windows(unit_coordinates(points)) for row in window.pictured]
+        if len(found):
+            kept += [*shown_neighbours(points, found, gallery)[["point", "neighbour"]].to_numpy().flat]
+        for name, rows, start in (("embedding", points, 0), ("embedding_outside", outside, len(points))):
+            if len(rows):
+                is_kept = np.isin(start + np.arange(len(rows)), kept)
+                parts[name].append(rows.assign(picture=rows["picture"].where(is_kept, None)))
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
 
 
 def _mixed_columns(table: pd.DataFrame) -> Iterator[str]:

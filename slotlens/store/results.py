@@ -33,6 +33,8 @@ EQUAL_N = "equal_n"
 """The `variant`, or its ending, of a value from a pool that was cut to the size of the smallest model's."""
 SAMPLING_ERROR = "_sampling_error"
 """Ends the `metric` that says how far another may lie from its value for all slots, where a sample was searched."""
+GALLERY_SLOTS = 4
+"""Unless an author chooses others, a gallery shows the neighbours of this many of the first embedded slots."""
 POOR_IOU = 0.5
 LEARNED = 0.8
 """The FG-ARI below which a task counts as not learned."""

@@ -58,7 +58,9 @@ def test_a_studys_figure_is_refused_with_the_way_to_change_it(store):
 def test_each_figure_comes_in_three_formats_with_its_numbers_and_caption(report):
     names = {path.stem for path in (report / "figures").iterdir()}
     assert all(
-        any(name.startswith(kind) for name in names) for kind in FIGURES if kind not in ("emergence", "overlays")
+        any(name.startswith(kind) for name in names)
+        for kind in FIGURES
+        if kind not in ("emergence", "overlays", "edit-examples")
     )
     for name in names:
         assert {path.suffix for path in report.glob(f"figures/{name}.*")} == {".pdf", ".svg", ".png", ".csv", ".tex"}

@@ -1,6 +1,6 @@
 """What the figures of example images share: which checkpoints they show, and their grid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -59,9 +59,18 @@ def first_and_last(view: View, lines: list[Series], task: int | None = None) -> 
 
 
 def tile_figure(
-    style: Style, lines: Sequence[tuple[str, dict[str, np.ndarray]]], group: int, largest: float, *, headed: bool = True
+    style: Style,
+    lines: Sequence[tuple[str, dict[str, np.ndarray]]],
+    group: int,
+    largest: float,
+    *,
+    headed: bool = True,
+    notes: Sequence[Mapping[str, Sequence[str]]] = (),
 ) -> Figure:
-    """Labelled rows hold RGB tiles by column header, `largest` inches at most, with a wider gap after each `group`."""
+    """Labelled rows hold RGB tiles by column header, `largest` inches at most, with a wider gap after each `group`.
+
+    For each row, `notes` may hold lines of text to stand under its tiles, by the same headers.
+    """
     headers = list(lines[0][1])
     labels = [wrap(label, LABEL_WIDTH, small_text()) for label, _ in lines]
     margin = max(map(label_width, labels)) + 0.1
@@ -70,6 +79,13 @@ def tile_figure(
     side = min((style.width - margin - 0.05) / wide, largest)
     if style.choices.height:
         side = min((style.width - margin - 0.05) / wide, (style.choices.height - 0.3) / tall)
+    below = [
+        {header: "\n".join(wrap(line, 0.95 * side, small_text()) for line in note) for header, note in row.items()}
+        for row in notes
+    ]
+    if below:
+        ends = np.cumsum([0, *(lines_height(row.values()) / side for row in below)])
+        tops, tall = [top + end for top, end in zip(tops, ends, strict=False)], tall + ends[-1]
     titles = [_header(header, side * (1 + GAP)) for header in headers] if headed else []
     above = lines_height(titles) + 0.05
     figure, [axes] = panel_grid(style, 1, 1, tall * side + above + 0.03)
@@ -82,6 +98,10 @@ def tile_figure(
         for column, tile in enumerate(row.get(header, np.ones((1, 1, 3))) for header in headers):
             left = column * (1 + GAP)
             axes.imshow(tile, extent=(left, left + 1, top + 1, top), interpolation="nearest")
+    for top, texts in zip(tops, below, strict=False):
+        for header, text in texts.items():
+            place = (headers.index(header) * (1 + GAP) + 0.5, top + 1 + 0.02 / side)
+            axes.text(*place, text, ha="center", va="top", size="small", linespacing=LINE_SPACING)
     for column, title in enumerate(titles):
         axes.text(
             column * (1 + GAP) + 0.5,
@@ -99,6 +119,6 @@ def tile_figure(
 
 def _header(text: str, inches: float) -> str:
     """Over a narrow column a word is abbreviated, and at last only its number is left."""
-    short = text.replace("Reconstruction", "Output").replace("Object", "Obj.")
+    short = text.replace("Reconstruction", "Output").replace("Object", "Obj.").replace("Iteration", "Iter.")
     forms = [text, short, short.replace(" ", "\n"), f"{short[:3]}." if short.isalpha() else short.split()[-1]]
     return next((form for form in forms if label_width(form) < inches - 0.01), wrap(text, inches, small_text()))
