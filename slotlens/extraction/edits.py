@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,7 @@ def put_edits(passes: Passes, model: Model, noise_seed: int) -> None:
     objects = rows[~rows["background"]].dropna(subset=list(labels)).reset_index(drop=True)
     pool = SlotSet(objects, np.empty((len(objects), 0)), list(labels))
     is_test = next(halves(pool.units, pool.tasks, 1)) if len(pool) else np.zeros(0, dtype=bool)
-    codes = {TRUE + name: pd.Index(values).get_indexer(objects[name].tolist()) for name, values in labels.items()}
+    codes = {TRUE + name: pd.Index(values).get_indexer(pd.Index(objects[name])) for name, values in labels.items()}
     objects = objects[["image", "slot"]].assign(**codes, is_test=is_test)
     objects = objects.iloc[random_stream("edited objects").permutation(len(objects))]
     fitted = objects[~objects["is_test"]].head(MOST_FOR_FITTING).sort_index()
@@ -96,7 +96,7 @@ class _Editor:
             for _, objects in here.groupby(here.groupby("image").cumcount()):
                 for factor, move, targets, steps in moves:
                     scenes, masks = self._decode(batch, objects, steps[objects.index])
-                    pictures = [
+                    pictures: list[Any] = [
                         pack_picture(picture) if row < EXAMPLES and move != RANDOM else None
                         for row, picture in zip(objects.index, as_pixels(scenes * masks).numpy(), strict=True)
                     ]

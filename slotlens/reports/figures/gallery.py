@@ -45,7 +45,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
         )
         lines, notes = [], []
         for _, rows in data.groupby(found["point"].to_numpy(), sort=False):
-            first, headers = own.loc[rows.index[0]], {row: f"Neighbour {rank}" for row, rank in rows["rank"].items()}
+            first, headers = own.loc[rows.index[0]], {row: f"Neighbour {rows['rank'][row]}" for row in rows.index}
             tiles = {header: _tile(theirs["picture"][row]) for row, header in headers.items()}
             label = view.pair_name(first["task_pair"]) if len(series.pairs) > 1 else ""
             lines.append((label, {"Slot": _tile(first["picture"]), **tiles}))
