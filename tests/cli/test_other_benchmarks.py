@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 import slotlens
 from slotlens.reports.figures.overlays import _numbered, _slot_regions
+from slotlens.reports.figures.tiles import enlarged
 from slotlens.reports.style import Style
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.recipe_file import load_recipe
@@ -100,7 +101,8 @@ def test_photographs_go_from_training_to_overlays_even_after_the_data_moves(here
     assert pick(metrics, metric="mbo_c", variant="paper", task_pair="E0/T1") == pytest.approx(scores["mbo_c"].mean())
     assert "category" in set(metrics.query("metric == 'purity'")["by"])
     tiles = slotlens.figure("overlays-dinosaur-e0", embedding="pca").axes[0].images
-    assert np.array_equal(tiles[0].get_array(), np.load("slots/dinosaur_dpr_seed0_E0-T1/example_images.npy")[0] / 255)
+    first = np.load("slots/dinosaur_dpr_seed0_E0-T1/example_images.npy")[0]
+    assert np.array_equal(tiles[0].get_array(), enlarged(first) / 255)
     assert set(pd.read_csv("report/figures/overlays-dinosaur-e1.csv")["task_pair"]) == {"E1/T0", "E1/T1"}
 
 

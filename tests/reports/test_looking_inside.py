@@ -14,6 +14,7 @@ from slotlens.extraction.observing import MaskedObservation
 from slotlens.extraction.pictures import ExampleAttention
 from slotlens.reports.figures import FIGURES
 from slotlens.reports.figures.insets import cropped
+from slotlens.reports.figures.tiles import enlarged
 from slotlens.reports.saved import load_results, save_results
 from slotlens.reports.style import Style, figure_style
 from slotlens.reports.view import View
@@ -91,7 +92,7 @@ def test_the_gallery_shows_the_true_neighbours_without_copies(store, results):
         np.testing.assert_allclose(shown["cosine"], cosines[found], rtol=0, atol=1e-6)
         for name in slots.factors:
             assert shown[f"same_{name}"].tolist() == (rows[name][found] == rows[name][own]).tolist()
-        expected += [cropped(picture) / 255 for picture in slots.take(np.array([own, *found])).pictures]
+        expected += [enlarged(cropped(picture)) / 255 for picture in slots.take(np.array([own, *found])).pictures]
     assert len(expected) == 4 * 8
     for tile, picture in zip(tiles(drawn), expected, strict=True):
         np.testing.assert_allclose(tile, picture, atol=1e-6)

@@ -30,7 +30,8 @@ def draw(view: View) -> Iterator[ReportFigure]:
             if name not in names:
                 raise SlotlensError(
                     f"{series.label} has no embedded foreground slot {name!r}. Write TASK_PAIR:IMAGE:SLOT, as in "
-                    f"{names[0]!r}. If the store has more slots than --points, raise that."
+                    f"{names[0]!r}. If the store has more slots than --points, raise that. If it has several models, "
+                    "pick one with `lines`."
                 )
         slots = pd.concat([points, outside] if len(outside) else [points], ignore_index=True)
         found = shown_neighbours(points, found, wanted)

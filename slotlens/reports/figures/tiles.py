@@ -12,6 +12,7 @@ from slotlens.reports.view import Series, View
 from slotlens.task_pairs import TaskPair
 
 MOST_IMAGES = 7
+SHARP_PIXELS = 128
 GAP = 0.06
 """The gap between tiles, as a share of a tile's side."""
 LABEL_WIDTH = 0.75
@@ -97,7 +98,7 @@ def tile_figure(
         axes.text(-0.05 / side, top + 0.5, label, ha="right", va="center", size="small", linespacing=LINE_SPACING)
         for column, tile in enumerate(row.get(header, np.ones((1, 1, 3))) for header in headers):
             left = column * (1 + GAP)
-            axes.imshow(tile, extent=(left, left + 1, top + 1, top), interpolation="nearest")
+            axes.imshow(enlarged(tile), extent=(left, left + 1, top + 1, top), interpolation="none")
     for top, texts in zip(tops, below, strict=False):
         for header, text in texts.items():
             place = (headers.index(header) * (1 + GAP) + 0.5, top + 1 + 0.02 / side)
@@ -115,6 +116,12 @@ def tile_figure(
     axes.set(xlim=(-margin / side, wide), ylim=(tall + 0.03 / side, -above / side))
     axes.set_axis_off()
     return figure
+
+
+def enlarged(tile: np.ndarray) -> np.ndarray:
+    """Repeat a small tile's pixels, since tiles are embedded without resampling and some viewers would blur them."""
+    times = max(1, SHARP_PIXELS // len(tile))
+    return tile.repeat(times, axis=0).repeat(times, axis=1)
 
 
 def _header(text: str, inches: float) -> str:
