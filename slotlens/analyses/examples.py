@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from slotlens.analyses.clip_examples import clip_examples
 from slotlens.analyses.context import AnalysisContext
 from slotlens.store.cache import Tables
 from slotlens.store.results import pack_picture
@@ -40,7 +41,7 @@ def analyse_examples(context: AnalysisContext) -> Tables:
                     "attention": attention,
                 }
             )
-    return {"examples": pd.DataFrame(examples)} if examples else {}
+    return {"examples": pd.DataFrame(examples)} | clip_examples(context) if examples else {}
 
 
 def _winners_and_leads(attention: np.ndarray) -> np.ndarray:

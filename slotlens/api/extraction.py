@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
+from slotlens.data.clips import Input
 from slotlens.data.conventions import Exif, Resize
 from slotlens.errors import SlotlensError
 from slotlens.extraction.elsewhere import extract_elsewhere, track_elsewhere
@@ -23,6 +24,7 @@ from slotlens.interop.ranges import RANGES, Range
 from slotlens.plugins import Plugins
 from slotlens.runs.checkpoint_file import find_checkpoint
 from slotlens.store import DEFAULT_STORE
+from slotlens.store.shifts import parse_shifts
 from slotlens.user_code import reference_to
 
 Function = str | Callable[..., Any]
@@ -92,8 +94,13 @@ def extract(
     exif: Exif | None = None,
     resize: Resize | None = None,
     transform: Function | None = None,
+    input: Input | None = None,
+    frames: int | None = None,
     track: PathLike | None = None,
     python: PathLike | None = None,
+    slot_count: int | None = None,
+    iterations: int | None = None,
+    shifts: str | Sequence[str] | None = None,
     plugins: Plugins = None,
 ) -> list[Path]:
     """Store the slots, gates and scores of checkpoints or of a live module, and return each task pair's folder.
@@ -130,13 +137,20 @@ def extract(
                 exif=exif and one_of(exif, "exif", ("apply", "ignore")),
                 resize=resize and one_of(resize, "resize", get_args(Resize)),
                 transform=_transform(transform),
+                frames=None if frames is None else whole_number(frames, "frames"),
             ),
             interface=interface,
+            input=input and one_of(input, "input", get_args(Input)),
             weights=weights,
             strategy=_text(strategy),
             seed=None if seed is None else whole_number(seed, "seed", 0),
             trust=trust,
+            slot_count=None if slot_count is None else whole_number(slot_count, "slot_count"),
+            iterations=None if iterations is None else whole_number(iterations, "iterations"),
+            shifts=parse_shifts(_text(shifts)),
         )
+        if track is not None and (slot_count or iterations or shifts):
+            raise SlotlensError("--track takes none of --slot-count, --iterations and --shifts. Leave them out.")
         if edits and track is not None:
             raise SlotlensError("--track stores no slots, and so no edits. Leave out --edits.")
         if isinstance(checkpoints, nn.Module):

@@ -198,7 +198,7 @@ def _needs_of(name: str) -> dict[str, Any]:
     if kind := _kind_of(name, STORE_LAYOUT.figures) or _kind_of(name, store_layout().figures):
         if kind == "edit-examples":
             return {"figures": False, "measures": "factor_edits"}
-        with_pictures = ("summary", "embedding", "reconstructions", "overlays", "nearest", "attention")
+        with_pictures = ("summary", "embedding", "reconstructions", "overlays", "clips", "nearest", "attention")
         return {"figures": kind.startswith(with_pictures)}
     if _kind_of(name, comparison_layout("").figures):
         raise SlotlensError(

@@ -5,6 +5,7 @@ import typer
 
 import slotlens
 from slotlens.cli.options import Factors, Force, PluginFiles, Store, Trust
+from slotlens.data.clips import Input
 from slotlens.data.conventions import Resize
 from slotlens.interop.ranges import Range
 from slotlens.store import DEFAULT_STORE
@@ -35,7 +36,7 @@ def extract(
         str | None, _text("Builds your module: package.module:build or file.py:build.", "FUNCTION")
     ] = None,
     data: Annotated[
-        Path | None, _text("A .npz, HDF5 or TFRecord file, or a folder of images or classes.", "PATH")
+        Path | None, _text("A .npz, HDF5 or TFRecord file, or a folder of images, classes or clips.", "PATH")
     ] = None,
     task_pair: Annotated[str | None, _text("The task of the data, and the checkpoint's last task.", "E0/T0")] = None,
     split: Annotated[str | None, _text("Tasks within the data, for several task pairs.", "shape=1-5/6,7")] = None,
@@ -75,11 +76,20 @@ def extract(
         Resize | None, typer.Option(help="How images of other proportions reach --size.", show_default="crop")
     ] = None,
     transform: Annotated[str | None, _text("Your preprocessing of a PIL image. Masks follow it.", "FUNCTION")] = None,
+    input: Annotated[
+        Input | None, typer.Option(help="Whether your model takes frames one by one, or clips.", show_default="images")
+    ] = None,
+    frames: Annotated[int | None, typer.Option(min=1, metavar="N", help="Keep each clip's first N frames.")] = None,
     track: Annotated[
         Path | None, _text("Measure one run's checkpoints into this table, for report --tracking.", "FILE.csv")
     ] = None,
     plugins: PluginFiles = None,
     python: Annotated[str | None, _text("Run your module in this other interpreter.", "PATH")] = None,
+    slot_count: Annotated[int | None, _text("Run the model with this many slots.", "N")] = None,
+    iterations: Annotated[int | None, _text("Run the model with this many iterations.", "N")] = None,
+    shifts: Annotated[
+        str | None, _text("Also run on shifted images: occlusion, crop, colour, noise, more-objects or all.", "LIST")
+    ] = None,
     edits: Annotated[
         bool, typer.Option("--edits", help="Also edit slots and decode them, for report --measures factor_edits.")
     ] = False,
@@ -125,9 +135,14 @@ def extract(
         exif=exif,
         resize=resize,
         transform=transform,
+        input=input,
+        frames=frames,
         track=track,
         plugins=plugins,
         python=python,
+        slot_count=slot_count,
+        iterations=iterations,
+        shifts=shifts,
     )
     for folder in folders:
         print(folder)

@@ -9,6 +9,8 @@ from typing import Any
 from slotlens import __version__
 from slotlens.data.readers import reader_hash
 from slotlens.errors import SlotlensError
+from slotlens.extraction.adjusted import adjusted, refuse_without_slots
+from slotlens.extraction.clip_input import prepare_input, suggesting_clips
 from slotlens.extraction.edits import put_edits, require_labels
 from slotlens.extraction.evaluation_sets import EvaluationSet, evaluation_sets
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint, load_checkpoints
@@ -17,6 +19,7 @@ from slotlens.extraction.options import ExtractionOptions
 from slotlens.extraction.passes import GatesLostError, Passes
 from slotlens.extraction.redecoding import NO_DECODER, require_decoder
 from slotlens.extraction.sanity import score_warnings, try_ranges
+from slotlens.extraction.shifted_passes import run_shifts, shift_passes
 from slotlens.models.base import Model
 from slotlens.progress import note, progress_bar
 from slotlens.runs.checkpoint_file import find_checkpoint
@@ -76,6 +79,7 @@ def plan_extractions(
 ) -> list[PlannedExtraction]:
     """Plan one extraction for each set of images. A slot model is run on one batch, to see which outputs it has."""
     if checkpoint.write:
+        refuse_without_slots(checkpoint, options)
         if options.edits:
             raise SlotlensError(NO_DECODER)
         chunk = options.batch_size or SLOTLESS_BATCH
@@ -87,15 +91,18 @@ def plan_extractions(
             )
             for each in sets
         ]
-    model, first = checkpoint.trained().eval(), sets[0].scenes
+    model = checkpoint.trained().eval()
+    sets = prepare_input(model, sets, options)
+    first = sets[0].scenes
     is_foreign = model.input_range is not None
     chunk = options.batch_size or (FOREIGN_BATCH if is_foreign else 0)
     runtime = Runtime.choose(
         RuntimeSettings(device=options.device, precision="float32", chunk=chunk), first.images.shape[1]
     )
-    with exact_inference():
+    checkpoint = adjusted(checkpoint, runtime.place(model), first, runtime, options)
+    with exact_inference(), suggesting_clips(model, first):
         _, images, noise = next(scene_batches(first, model.noise_shape, runtime, 0))
-        observed = runtime.place(model).observe(images, noise)
+        observed = model.observe(images, noise)
     model.first_look(checkpoint.path.name, observed, images)
     warnings = list(model.doubts.values())
     if options.edits:
@@ -105,6 +112,8 @@ def plan_extractions(
     offered = [name for name, each in kinds.items() if each is not None]
     scored = offered[0] if offered else "none"
     interface = checkpoint.facts.get("interface", {}) | ({"batch_size": str(chunk)} if is_foreign else {})
+    if first.is_batched_by_clip:
+        interface |= {"input": "clips", "batch_size": "1"}
     jobs = []
     for each in sets:
         has_objects = each.scenes.masks is not None or each.scenes.positions is not None
@@ -124,7 +133,7 @@ def plan_extractions(
             matching=matching,
             scored_masks=scored,
             factors={} if matching == "none" else each.scenes.factors,
-            controls=controls,
+            controls=controls + shift_passes(options.shifts, each.scenes),
             interface=interface,
             runs_users_code=is_foreign,
             warnings=[*each.scenes.warnings, *checkpoint.facts.get("warnings", ()), *warnings],
@@ -192,6 +201,7 @@ def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
             trials = try_ranges(model, scenes, job.runtime, seed, scores) if is_open else None
             writer.warnings += score_warnings(scores, manifest.task_pair, trials, model.input_range)
             writer.warnings += [each for each in model.doubts.values() if each not in writer.warnings]
+        run_shifts(passes, model, seed, manifest)
         if EDITS in manifest.controls:
             put_edits(passes, model, seed)
         if FRESH_NOISE in manifest.controls:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from slotlens.data.clips import Input
 from slotlens.data.conventions import Conventions, Exif, Resize
 from slotlens.errors import SlotlensError
 
@@ -25,6 +26,7 @@ class DataOptions:
     exif: Exif | None = None
     resize: Resize | None = None
     transform: str | None = None
+    frames: int | None = None
 
     def conventions(self) -> Conventions:
         return Conventions.parse(self.background, self.void, self.white, self.exif)
@@ -42,13 +44,22 @@ class ExtractionOptions:
     data: DataOptions = field(default_factory=DataOptions)
     interface: dict[str, Any] = field(default_factory=dict)
     """The keys of `Interface` that were given."""
+    input: Input | None = None
     weights: str | None = None
     strategy: str | None = None
     seed: int | None = None
     trust: bool = False
+    slot_count: int | None = None
+    iterations: int | None = None
+    shifts: tuple[str, ...] = ()
     edits: bool = False
 
     def __post_init__(self) -> None:
+        if self.edits and self.input == "clips":
+            raise SlotlensError(
+                "--edits takes one image at a time, since an edit in a clip would reach its later frames. "
+                "Leave out --edits, or --input if the model also takes images."
+            )
         for flag, text in (("--name", self.name), ("--strategy", self.strategy)):
             if text is not None and not text.strip():
                 raise SlotlensError(
@@ -59,4 +70,6 @@ class ExtractionOptions:
         """Return the options that a further extraction needs, to be comparable with this one."""
         given = {"--images": self.images, "--name": self.name, "--matching": self.matching}
         given["--batch-size"] = self.batch_size or None
+        given |= {"--slot-count": self.slot_count, "--iterations": self.iterations}
+        given["--shifts"] = ",".join(self.shifts) or None
         return shlex.join(str(word) for flag, value in given.items() if value is not None for word in (flag, value))

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -13,8 +14,9 @@ from slotlens.errors import SlotlensError, suggest
 from slotlens.interop.interface import CustomSettings, Interface
 from slotlens.interop.noise import global_seed
 from slotlens.interop.reading import GATES_LEFT_OUT as GATES_LEFT_OUT
-from slotlens.interop.reading import Reading
+from slotlens.interop.reading import Reader, Reading
 from slotlens.interop.running import build_at_another_seed, build_module, call_module, read_module
+from slotlens.interop.slot_settings import set_usual_attributes
 from slotlens.interop.weights import Loaded, Weights, load_strictly, load_trained
 from slotlens.models.base import Decoded, StepOutput
 from slotlens.models.observed import ObservedModel
@@ -45,7 +47,17 @@ class RunningModel(ObservedModel):
     The module draws its noise from the global generators, which each call seeds from the first image's noise.
     """
 
+    takes_clips = False
+    """If so, the images of each call are the frames of one clip, and the module gets them as such."""
     _takes_pairs = True
+
+    @property
+    def reader(self) -> Reader:
+        return replace(super().reader, takes_clips=self.takes_clips)
+
+    def read_like(self, trained: Self) -> None:
+        super().read_like(trained)
+        self.takes_clips = trained.takes_clips
 
     @abstractmethod
     def load_trained(self, weights: Weights, source: str, place: str) -> Loaded:
@@ -56,13 +68,17 @@ class RunningModel(ObservedModel):
         """Return a hash of the source of the user's functions and layers."""
 
     @abstractmethod
+    def set_attributes(self, setting: str, value: int) -> list[str]:
+        """Set the module's number of slots or iterations, and return the paths of the attributes that hold it."""
+
+    @abstractmethod
     def run(self, images: Tensor, seed: int | None) -> Reading:
         """Call the module once."""
 
     def read(self, images: Tensor, noise: Tensor | None) -> Reading:
         """A batch of one is scored as two copies, since a squeeze() in the module would take its first axis away."""
         seed = _seed(noise)
-        if len(images) > 1 or noise is None or self.training or not self._takes_pairs:
+        if len(images) > 1 or noise is None or self.training or self.takes_clips or not self._takes_pairs:
             return self.run(images, seed)
         try:
             pair = self.run(torch.cat([images, images]), seed)
@@ -93,6 +109,9 @@ class ForeignModel(RunningModel):
 
     def code_hash(self) -> str:
         return source_hash(self.interface.build, self.interface.adapter, built=self.module)
+
+    def set_attributes(self, setting: str, value: int) -> list[str]:
+        return set_usual_attributes(self.module, self.slot_module_path, setting, value)
 
     @property
     def mixes_images(self) -> bool:

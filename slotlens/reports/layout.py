@@ -74,7 +74,7 @@ STORE_LAYOUT = Layout(
     TABLES,
     {
         "Summary": ("summary",),
-        "Scores": ("scores", "forgetting", "overlays", "reconstructions", "matching"),
+        "Scores": ("scores", "forgetting", "overlays", "clips", "reconstructions", "matching"),
         "Homogeneity": (
             *("embedding-task-pairs", "embedding-factors", "purity", "homogeneity", "sample-size"),
             *("purity-controls", "similarity-controls", "controls"),
@@ -82,6 +82,7 @@ STORE_LAYOUT = Layout(
         "Slow modes": ("gates", "rho-controls", "slow-modes"),
         "Looking inside": ("nearest-neighbours", "attention-iterations", "edit-examples"),
         "Between checkpoints": ("drift", "probes", "stitching"),
+        "Robustness": ("robustness", "robustness-probes"),
         "During training": ("emergence",),
     },
     RULES,

@@ -7,6 +7,7 @@ from slotlens.store.edits import EDITS
 from slotlens.store.extraction import Extraction
 from slotlens.store.likeness import data_differences
 from slotlens.store.schema import GIVEN, MANIFEST, Manifest
+from slotlens.store.shifts import shifts_among
 
 FILE_BROWSERS_NOTES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 INPUTS = {"checkpoint", "task_pair", "images", "matching", "interface"}
@@ -49,16 +50,21 @@ def _is_outdated(folder: Path, manifest: Manifest) -> bool:
             "Keep both with --name or another --store, or replace it with --force."
         )
     drops_controls = not set(found.controls) <= set(manifest.controls)
-    adds_edits = EDITS in manifest.controls and EDITS not in found.controls
-    if manifest.runs_users_code or adds_edits:  # a user's code may read files that no hash covers
+    adds_controls = not set(manifest.controls) <= set(found.controls)
+    held, asked = shifts_among(found.controls), shifts_among(manifest.controls)
+    if not set(held) <= set(asked) and (adds_controls or manifest.runs_users_code):
+        both = ",".join(shifts_among([*found.controls, *manifest.controls]))
+        raise SlotlensError(f"{folder} has shifts that this would drop. Give --shifts {both}, or add --force.")
+    if EDITS in found.controls and EDITS not in manifest.controls and (adds_controls or manifest.runs_users_code):
+        raise SlotlensError(f"{folder} has edits that this would drop. Give --edits, or add --force.")
+    if manifest.runs_users_code or (drops_controls and adds_controls):
         if drops_controls:
-            lost = "edits" if set(found.controls) - set(manifest.controls) == {EDITS} else "controls"
-            raise SlotlensError(f"{folder} has {lost} that this would drop. Extract them too, or add --force.")
-        return True
+            raise SlotlensError(f"{folder} has controls that this would drop. Extract them too, or add --force.")
+        return True  # a user's code may read files that no hash covers
     if not drops_controls and _gives_other_values(found, manifest):
         return True
     existing.verify()
-    return not set(manifest.controls) <= set(found.controls)
+    return adds_controls
 
 
 def _gives_other_values(found: Manifest, wanted: Manifest) -> bool:

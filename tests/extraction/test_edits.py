@@ -66,6 +66,13 @@ def test_a_decoder_that_entangles_two_factors_reaches_the_target_with_a_side_eff
     assert score(results, "hue", column="low") < score(results, "hue") < score(results, "hue", column="high") < 0.5
 
 
+def test_frames_of_one_clip_are_all_edited_or_all_kept_for_fitting():
+    clips = {name: np.stack([each] * 3, axis=1) if each.ndim > 2 else each for name, each in scenes(12).items()}
+    edited = extract(Painter(), clips).table("edits")["image"].unique()
+    assert np.unique(edited // 3, return_counts=True)[1].tolist() == [3] * 6
+    assert score(analyse(), "hue", column="n") == 36
+
+
 def test_an_edit_succeeds_only_with_the_target_and_all_other_labels():
     edits = pd.DataFrame(
         [("a", 1, 0, 1, 0, 0), ("a", 1, 0, 1, 0, 1), ("a", 1, 0, 0, 0, 0), ("", -1, 0, VANISHED, 0, 0)],
@@ -110,6 +117,7 @@ def test_a_users_module_decodes_changed_slots_as_its_own_decoder_does():
         (Painter(deaf=True), {}, "does not change the model's reconstruction"),
         (Painter(), {"reconstruction": "none"}, "both a picture and masks"),
         (Painter(), {"data": {name: scenes(8)[name] for name in ("image", "mask")}}, "needs objects with labels"),
+        (Painter(), {"input": "clips"}, "one image at a time"),
         (Painter(), {"images": 1}, "no label takes two values"),
     ],
 )

@@ -37,6 +37,8 @@ EXTRACT_VALUES = {
     **{"edits": True},
     **{"background": "1", "void": "2", "white": 200, "exif": "ignore"},
     **{"resize": "pad", "transform": "PIL.ImageOps:mirror"},
+    **{"input": "clips", "frames": 2},
+    **{"slot_count": 5, "iterations": 5, "shifts": "noise"},
 }
 EXTRACT_EXEMPT = {
     "plugins": "a reader's or an update's hash is covered by the tests of plug-ins",

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from slotlens.reports.figures import (
+    clips,
     controls,
     drift,
     edits,
@@ -15,6 +16,7 @@ from slotlens.reports.figures import (
     overlays,
     reconstructions,
     rho,
+    robustness,
     sample_size,
     scores,
     summary,
@@ -35,11 +37,13 @@ FIGURES: dict[str, Callable[[View], Iterator[ReportFigure]]] = {
     "scores": scores.draw,
     "reconstructions": reconstructions.draw,
     "overlays": overlays.draw,
+    "clips": clips.draw,
     gallery.KIND: gallery.draw,
     "attention-iterations": iterations.draw,
     "edit-examples": edits.draw,
     "drift": drift.movement,
     "probes": drift.probes,
     "stitching": drift.stitching,
+    "robustness": robustness.draw,
     "emergence": emergence.draw,
 }
