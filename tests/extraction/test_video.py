@@ -142,6 +142,7 @@ def test_the_strip_holds_each_slots_colour_and_needs_only_the_reports_folder(tmp
     shutil.rmtree(tmp_path / "store")
     tiles = [each.get_array() for each in slotlens.figure("clips-toy", tmp_path / "report").axes[0].images]
     images = moving_squares()["image"][0] / 255
+    tiles = [tile[:: len(tile) // 8, :: len(tile) // 8] for tile in tiles]  # small tiles are drawn enlarged
     np.testing.assert_allclose(tiles[:FRAMES], images)
     # The red square's corner is on no outline. It has slot 1, and then slot 2.
     tints = [2 * tiles[FRAMES + frame][0, frame] - images[frame, 0, frame] for frame in range(FRAMES)]
