@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from slotlens import plugins
-from slotlens.analyses import agreement, contents, persistence, robustness, scores
+from slotlens.analyses import agreement, contents, edits, persistence, robustness, scores
 from slotlens.analyses.applying import apply_measure
 from slotlens.analyses.by_kind import analyse_by_kind
 from slotlens.analyses.context import Analysis
@@ -35,6 +35,7 @@ MEASURES = {
     "mutual_knn": Measure(DRIFT, "Mutual k-NN", (0, 1)),
     **contents.MEASURES,
     **agreement.MEASURES,
+    edits.FACTOR_EDITS: edits.MEASURE,
     PERSISTENCE: persistence.MEASURE,
     ROBUSTNESS: robustness.MEASURE,
 }

@@ -90,6 +90,9 @@ def extract(
     shifts: Annotated[
         str | None, _text("Also run on shifted images: occlusion, crop, colour, noise, more-objects or all.", "LIST")
     ] = None,
+    edits: Annotated[
+        bool, typer.Option("--edits", help="Also edit slots and decode them, for report --measures factor_edits.")
+    ] = False,
 ) -> None:
     """Store the slots, gates and scores of checkpoints.
 
@@ -103,6 +106,7 @@ def extract(
         name=name,
         matching=matching,
         controls=controls,
+        edits=edits,
         device=device,
         batch_size=batch_size,
         force=force,

@@ -52,8 +52,14 @@ class ExtractionOptions:
     slot_count: int | None = None
     iterations: int | None = None
     shifts: tuple[str, ...] = ()
+    edits: bool = False
 
     def __post_init__(self) -> None:
+        if self.edits and self.input == "clips":
+            raise SlotlensError(
+                "--edits takes one image at a time, since an edit in a clip would reach its later frames. "
+                "Leave out --edits, or --input if the model also takes images."
+            )
         for flag, text in (("--name", self.name), ("--strategy", self.strategy)):
             if text is not None and not text.strip():
                 raise SlotlensError(

@@ -59,7 +59,7 @@ class Observation(NamedTuple):
     update_gate: Tensor | None
     """The paper's z, (images, slots, iterations, width)."""
     attention_by_iteration: Tensor | None = None
-    """The attention of a user's module on its own grid, (images, slots, iterations, rows, columns), summing to 1."""
+    """The attention on the model's own grid, (images, slots, iterations, rows, columns), summing to 1."""
 
 
 class Model(nn.Module, ABC):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from slotlens.errors import SlotlensError
+from slotlens.store.edits import EDITS
 from slotlens.store.extraction import Extraction
 from slotlens.store.likeness import data_differences
 from slotlens.store.schema import GIVEN, MANIFEST, Manifest
@@ -54,6 +55,8 @@ def _is_outdated(folder: Path, manifest: Manifest) -> bool:
     if not set(held) <= set(asked) and (adds_controls or manifest.runs_users_code):
         both = ",".join(shifts_among([*found.controls, *manifest.controls]))
         raise SlotlensError(f"{folder} has shifts that this would drop. Give --shifts {both}, or add --force.")
+    if EDITS in found.controls and EDITS not in manifest.controls and (adds_controls or manifest.runs_users_code):
+        raise SlotlensError(f"{folder} has edits that this would drop. Give --edits, or add --force.")
     if manifest.runs_users_code or (drops_controls and adds_controls):
         if drops_controls:
             raise SlotlensError(f"{folder} has controls that this would drop. Extract them too, or add --force.")

@@ -1,6 +1,6 @@
 """The figures of example images share these helpers, which choose their checkpoints and lay out their grid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from slotlens.reports.view import Series, View
 from slotlens.task_pairs import TaskPair
 
 MOST_IMAGES = 7
+SHARP_PIXELS = 128
 GAP = 0.06
 """The gap between tiles, as a share of a tile's side."""
 LABEL_WIDTH = 0.75
@@ -59,9 +60,18 @@ def first_and_last(view: View, lines: list[Series], task: int | None = None) -> 
 
 
 def tile_figure(
-    style: Style, lines: Sequence[tuple[str, dict[str, np.ndarray]]], group: int, largest: float, *, headed: bool = True
+    style: Style,
+    lines: Sequence[tuple[str, dict[str, np.ndarray]]],
+    group: int,
+    largest: float,
+    *,
+    headed: bool = True,
+    notes: Sequence[Mapping[str, Sequence[str]]] = (),
 ) -> Figure:
-    """Labelled rows hold RGB tiles by column header, `largest` inches at most, with a wider gap after each `group`."""
+    """Labelled rows hold RGB tiles by column header, `largest` inches at most, with a wider gap after each `group`.
+
+    For each row, `notes` may hold lines of text to stand under its tiles, by the same headers.
+    """
     headers = list(lines[0][1])
     labels = [wrap(label, LABEL_WIDTH, small_text()) for label, _ in lines]
     margin = max(map(label_width, labels)) + 0.1
@@ -70,6 +80,13 @@ def tile_figure(
     side = min((style.width - margin - 0.05) / wide, largest)
     if style.choices.height:
         side = min((style.width - margin - 0.05) / wide, (style.choices.height - 0.3) / tall)
+    below = [
+        {header: "\n".join(wrap(line, 0.95 * side, small_text()) for line in note) for header, note in row.items()}
+        for row in notes
+    ]
+    if below:
+        ends = np.cumsum([0, *(lines_height(row.values()) / side for row in below)])
+        tops, tall = [top + end for top, end in zip(tops, ends, strict=False)], tall + ends[-1]
     titles = [_header(header, side * (1 + GAP)) for header in headers] if headed else []
     above = lines_height(titles) + 0.05
     figure, [axes] = panel_grid(style, 1, 1, tall * side + above + 0.03)
@@ -81,7 +98,11 @@ def tile_figure(
         axes.text(-0.05 / side, top + 0.5, label, ha="right", va="center", size="small", linespacing=LINE_SPACING)
         for column, tile in enumerate(row.get(header, np.ones((1, 1, 3))) for header in headers):
             left = column * (1 + GAP)
-            axes.imshow(tile, extent=(left, left + 1, top + 1, top), interpolation="nearest")
+            axes.imshow(enlarged(tile), extent=(left, left + 1, top + 1, top), interpolation="none")
+    for top, texts in zip(tops, below, strict=False):
+        for header, text in texts.items():
+            place = (headers.index(header) * (1 + GAP) + 0.5, top + 1 + 0.02 / side)
+            axes.text(*place, text, ha="center", va="top", size="small", linespacing=LINE_SPACING)
     for column, title in enumerate(titles):
         axes.text(
             column * (1 + GAP) + 0.5,
@@ -97,8 +118,14 @@ def tile_figure(
     return figure
 
 
+def enlarged(tile: np.ndarray) -> np.ndarray:
+    """Repeat a small tile's pixels, since tiles are embedded without resampling and some viewers would blur them."""
+    times = max(1, SHARP_PIXELS // len(tile))
+    return tile.repeat(times, axis=0).repeat(times, axis=1)
+
+
 def _header(text: str, inches: float) -> str:
     """Fit a header over its column: abbreviate it if need be, and as a last resort keep only its number."""
-    short = text.replace("Reconstruction", "Output").replace("Object", "Obj.")
+    short = text.replace("Reconstruction", "Output").replace("Object", "Obj.").replace("Iteration", "Iter.")
     forms = [text, short, short.replace(" ", "\n"), f"{short[:3]}." if short.isalpha() else short.split()[-1]]
     return next((form for form in forms if label_width(form) < inches - 0.01), wrap(text, inches, small_text()))
