@@ -38,7 +38,7 @@ def stability(view: View) -> Iterator[ReportFigure]:
                 cosines = table[table["variant"] == variant].pivot(index="snapshot", columns="concept", values=by)
                 cosines = cosines.loc[snapshots].astype(float)
                 axes.plot(tasks, cosines.to_numpy(), color=look["color"], alpha=0.3, linewidth=0.4)
-                axes.plot(tasks, cosines.mean(axis=1).to_numpy(), **look)
+                axes.plot(tasks, cosines.mean(axis=1).to_numpy(), color=look["color"], marker=look["marker"])
             task_axis(axes, tasks)
             axes.set_title(STABILITY_PANELS[variant])
             axes.grid(axis="y")
