@@ -12,9 +12,13 @@ from slotlens.analyses.measurements import Measurement
 from slotlens.measures.homogeneity import Neighbourhoods, chance_purity, joint_codes, largest_k_across, running_means
 from slotlens.measures.intervals import margin_between
 from slotlens.measures.neighbours import Neighbours, most_excluded, nearest, nearest_of_both, search_groups
+from slotlens.measures.products import on_each_core
 from slotlens.measures.sampling import Sample
 from slotlens.store.results import ALL, PURITY, SAMPLING_ERROR, SIMILARITY
 from slotlens.store.slot_set import SlotSet
+
+MOST_SPLITS_AT_ONCE = 2
+"""Each split of the images holds an index for every neighbour of every query."""
 
 
 class Means(NamedTuple):
@@ -162,26 +166,35 @@ class NeighbourMeasures:
         """A search among half of the slots finds those neighbours of the whole search that lie in that half."""
         if not self.has_intervals or not rows.size:
             return None
-        halves, most = Halves([], []), (max(self.ks) + 1) // 2
-        for own, theirs in zip(self.pool.halves, searched.halves, strict=True):
-            is_outside = theirs[rows] != own[self.sample.rows, None]
-            halves.places.append(np.argsort(is_outside, axis=1, kind="stable")[:, :most].astype(np.uint16))
-            halves.counts.append(rows.shape[1] - is_outside.sum(axis=1))
-        return halves
+        most, queries = (max(self.ks) + 1) // 2, self.sample.rows
+
+        def inside(split: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            own, theirs = split
+            is_outside = theirs[rows] != own[queries, None]
+            places = np.argsort(is_outside, axis=1, kind="stable")[:, :most].astype(np.uint16)
+            return places, rows.shape[1] - is_outside.sum(axis=1)
+
+        found = on_each_core(inside, zip(self.pool.halves, searched.halves, strict=True), MOST_SPLITS_AT_ONCE)
+        return Halves([places for places, _ in found], [counts for _, counts in found])
 
     def _margins(self, ranked: np.ndarray, halves: Halves) -> np.ndarray:
         """Return the half-widths, (1 + pairs, ks). Half of the slots with half of the k cover the same neighbourhood.
 
         Each half has its own queries, so the sampling error is part of the margin.
         """
-        differences, halved = [], (np.array(self.ks) + 1) // 2
-        for half, places, counts in zip(self.pool.halves, *halves, strict=True):
+        halved = (np.array(self.ks) + 1) // 2
+
+        def difference(split: tuple[np.ndarray, ...]) -> np.ndarray:
+            half, places, counts = split
             taken = np.minimum(halved, counts[:, None])
             sums = np.take_along_axis(ranked, places, axis=1).cumsum(axis=1, dtype=np.float64)
             per_query = np.take_along_axis(sums, (taken - 1).clip(0), axis=1) / taken.clip(1)
             first, second = ((half[self.sample.rows] == side) & (counts > 0) for side in (True, False))
-            differences.append(self.sample.means(per_query, first) - self.sample.means(per_query, second))
-        return margin_between(differences)
+            return self.sample.means(per_query, first) - self.sample.means(per_query, second)
+
+        return margin_between(
+            on_each_core(difference, zip(self.pool.halves, *halves, strict=True), MOST_SPLITS_AT_ONCE)
+        )
 
     def _at_each_k(self, ranked: np.ndarray, limit: int) -> np.ndarray:
         """Average (queries, depth) values of ranked neighbours into (queries, ks). A k above `limit` gives NaN."""

@@ -44,12 +44,12 @@ def largest_products(queries: np.ndarray, pool: np.ndarray, k: int, select: Sele
     return np.vstack(values), np.vstack(rows)
 
 
-def on_each_core(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def on_each_core(work: Callable[[T], R], items: Iterable[T], most: int = MOST_THREADS) -> list[R]:
     """Return `work` of each item. The items share the cores, and so BLAS has one thread. Calls cannot be nested."""
     with _LIMITING:
         # As many threads as BLAS may use, which follows OMP_NUM_THREADS.
         allowed = min((each["num_threads"] for each in _blas().info()), default=MOST_THREADS)
-        with _blas().limit(limits=1), ThreadPoolExecutor(min(allowed, usable_cores(), MOST_THREADS)) as threads:
+        with _blas().limit(limits=1), ThreadPoolExecutor(min(allowed, usable_cores(), most)) as threads:
             return list(threads.map(work, items))
 
 

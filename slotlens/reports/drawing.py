@@ -1,5 +1,6 @@
 """This module draws a report's figures into their files, on several cores where it can."""
 
+import gc
 import io
 import multiprocessing
 import signal
@@ -71,6 +72,7 @@ def _written(write: Writer, kinds: Iterable[str]) -> Iterator[Iterator[list[Prev
 
 def _start(write: Writer) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command answers Ctrl-C, once
+    gc.freeze()  # collecting the parent's objects would copy all their pages
     _WRITER.append(write)
     threading.Thread(target=die_with_parent, daemon=True).start()
 
@@ -107,6 +109,6 @@ def _write_png(figure: Figure, path: Path) -> str:
     plain = io.BytesIO()
     figure.savefig(plain, format="tiff")  # uncompressed, so that the preview needs no decoding
     with Image.open(plain) as image:
-        image.save(path, dpi=tuple(map(float, image.info["dpi"])))
-        smaller = image.convert("RGB").resize((image.width * 2 // 3, image.height * 2 // 3), Image.Resampling.LANCZOS)
-    return data_uri(smaller, "webp", quality=80)
+        image.save(path, compress_level=3, dpi=tuple(map(float, image.info["dpi"])))
+        smaller = image.convert("RGB").resize((image.width * 2 // 3, image.height * 2 // 3), Image.Resampling.HAMMING)
+    return data_uri(smaller, "webp", quality=80, method=2)

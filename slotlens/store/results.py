@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ SAMPLING_ERROR = "_sampling_error"
 """The suffix of a `metric` that says how far a value from sampled queries may lie from the value for all slots."""
 GALLERY_SLOTS = 4
 """Unless an author chooses others, a gallery shows the neighbours of this many of the first embedded slots."""
+NPY_PREFIX = 10
+"""The bytes of an `.npy` file that come before its one line of text."""
 POOR_IOU = 0.5
 LEARNED = 0.8
 """The FG-ARI below which a task counts as not learned."""
@@ -69,7 +71,17 @@ def pack_picture(array: np.ndarray) -> bytes:
 
 
 def unpack_picture(cell: bytes) -> np.ndarray:
-    return np.load(io.BytesIO(cell))
+    """A report has thousands of pictures with one header, and `np.load` would parse that anew for each."""
+    start = cell.index(b"\n", NPY_PREFIX) + 1
+    shape, is_fortran, dtype = _parsed_header(cell[:start])
+    return np.frombuffer(cell, dtype, offset=start).reshape(shape, order="F" if is_fortran else "C")
+
+
+@cache
+def _parsed_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    buffer = io.BytesIO(header)
+    np.lib.format.read_magic(buffer)
+    return np.lib.format.read_array_header_1_0(buffer)
 
 
 @dataclass(frozen=True, eq=False)
