@@ -26,11 +26,14 @@ from slotlens.store.results import (
 from slotlens.store.schema import CONCEPTS
 from slotlens.task_pairs import TaskPair
 
+NEGLIGIBLE = 0.01
+"""A value that has fallen to its reference has an interval around zero, and would never fail without this."""
 RULES = (
     "A lead is one value minus another. With several seeds, its interval is Student's 95% interval over the seeds. "
     "With one, it is the widest that the two 95% intervals over images allow, and it speaks for that one trained model "
     "alone. No interval is corrected for the number of comparisons.",
     "A comparison is passed if the whole interval of its lead lies above zero, and failed if none of it does. "
+    f"For purity and {RHO}, it also fails if the interval holds zero and stays under {NEGLIGIBLE}. "
     "Otherwise, or without an interval, the data cannot decide.",
     f"A pass is weak if the lead is under {GAP}, or if the control takes {GAP} or more off the value.",
     "The answer is No if the first comparison fails, and Cannot tell if it is undecided. After that it is Fails a "
@@ -64,6 +67,8 @@ class Check(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
+        if self.lead.low <= 0 and self.lead.high < NEGLIGIBLE:
+            return Verdict.NO
         return _verdict(self.lead, is_weak=self.lead.value < GAP or self.fall >= GAP)
 
     @property

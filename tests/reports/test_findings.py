@@ -49,6 +49,7 @@ def answer(results, ending=None):
         ({"untrained": 0.82}, Verdict.UNDECIDED, "cannot decide whether it holds against an untrained network"),
         ({"untrained": 0.8}, Verdict.WEAK, "only weakly against an untrained network"),
         ({"no_twins": 0.5}, Verdict.WEAK, "without twins (it falls to 0.50)"),
+        ({"no_twins": 0.185}, Verdict.EXPLAINED, "does not hold without twins"),
         ({"no_twins": 0, "no_twins_chance": 0}, Verdict.YES, "and against raw pixels."),
         ({"pixels": np.nan}, Verdict.YES, "It was not tested against raw pixels."),
         (dict.fromkeys(["pixels", "untrained", "no_twins"], np.nan), Verdict.UNCONTROLLED, "not tested"),
