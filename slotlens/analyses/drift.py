@@ -9,6 +9,7 @@ from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.pairing import image_folds, same_objects
 from slotlens.measures.alignment import linear_cka, mutual_knn, paired_cosine, rotate_held_out
 from slotlens.measures.intervals import half_sample_margin, mean_margin
+from slotlens.measures.neighbours import most_excluded
 from slotlens.measures.sampling import Sample
 from slotlens.store.cache import Tables
 from slotlens.store.results import PLAIN, SAMPLING_ERROR, versus
@@ -46,7 +47,9 @@ def _compare(
         if rows.sum() < 2:
             return np.full(4, np.nan)
         old, new, sample = before.unit[rows], after.unit[rows], sample_of(rows.sum())
-        overlap = mutual_knn(old, new, k, sample.rows) if k < len(old) else np.full(len(sample.rows), np.nan)
+        tracks = before.tracks[rows]
+        has_enough = k <= len(old) - most_excluded(tracks, tracks)
+        overlap = mutual_knn(old, new, k, sample.rows, tracks) if has_enough else np.full(len(sample.rows), np.nan)
         cka = linear_cka(before.slots[rows], after.slots[rows])
         error = sample.errors(overlap[:, None], are_shares=True)[0, 0]
         return np.array([paired_cosine(old, new).mean(), cka, overlap.mean(), error])

@@ -132,7 +132,11 @@ def _rank_quality(pool: SlotSet, gates: np.ndarray) -> Iterator[Measurement]:
 
 
 def _sums(pool: SlotSet, ranks: np.ndarray, kinds: np.ndarray, among: np.ndarray | None = None) -> PairSums:
-    return pair_sums(ranks, pool.groups, len(pool.pairs), kinds, among)
+    """In clips, the frames of one object are near copies, and make no pair."""
+    sums = pair_sums(ranks, pool.groups, len(pool.pairs), kinds, among)
+    if not pool.has_clips:
+        return sums
+    return sums - pair_sums(ranks, pool.groups, len(pool.pairs), joint_codes(kinds, pool.tracks), among)
 
 
 def _rows(pool: SlotSet, sums: PairSums, variant: str, by: str) -> Iterator[Measurement]:

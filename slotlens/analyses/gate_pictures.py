@@ -19,6 +19,7 @@ def rho_histogram(pool: SlotSet, ranks: np.ndarray) -> pd.DataFrame:
     for by, kinds in ((SAME, joint_codes(pool.groups, pool.object_types)), (DIFFERENT, pool.groups)):
         first, second = _sample_pairs(kinds)
         keep = (pool.object_types[first] == pool.object_types[second]) == (by == SAME)
+        keep &= pool.tracks[first] != pool.tracks[second]
         keep &= varies(ranks[first]) & varies(ranks[second])
         rho = np.einsum("ij,ij->i", ranks[first[keep]], ranks[second[keep]]).clip(-1, 1)
         counts = np.histogram(rho, RHO_EDGES)[0]

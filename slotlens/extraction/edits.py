@@ -55,9 +55,10 @@ def put_edits(passes: Passes, model: Model, noise_seed: int) -> None:
     pool = SlotSet(objects, np.empty((len(objects), 0)), list(labels))
     is_test = next(halves(pool.units, pool.tasks, 1)) if len(pool) else np.zeros(0, dtype=bool)
     codes = {TRUE + name: pd.Index(values).get_indexer(pd.Index(objects[name])) for name, values in labels.items()}
-    objects = objects[["image", "slot"]].assign(**codes, is_test=is_test)
+    objects = objects[["image", "slot"]].assign(**codes, is_test=is_test, track=pool.tracks)
     objects = objects.iloc[random_stream("edited objects").permutation(len(objects))]
-    fitted = objects[~objects["is_test"]].head(MOST_FOR_FITTING).sort_index()
+    # One frame of each object, or any view would know it out of bag by its other frames.
+    fitted = objects[~objects["is_test"]].drop_duplicates("track").head(MOST_FOR_FITTING).sort_index()
     tested = objects[objects["is_test"]].groupby("image").head(MOST_AN_IMAGE).head(MOST_EDITED)
     factors = [name for name in labels if fitted[TRUE + name].nunique() > 1]
     # No mean leads away from a value that the other half lacks.

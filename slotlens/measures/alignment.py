@@ -44,14 +44,18 @@ def mean_correlation(mapped: np.ndarray, target: np.ndarray) -> float:
     return float(((x * y).sum(axis=0) / np.where(scale > 0, scale, np.inf)).mean().clip(-1, 1))
 
 
-def mutual_knn(first: np.ndarray, second: np.ndarray, k: int, queries: np.ndarray) -> np.ndarray:
+def mutual_knn(
+    first: np.ndarray, second: np.ndarray, k: int, queries: np.ndarray, keys: np.ndarray | None = None
+) -> np.ndarray:
     """Return |kNN_first(i) & kNN_second(i)| / k for each row number i in `queries`. Both spaces are unit (rows, width).
 
     A search picks among identical rows by their order. Each space gets its own order, or collapsed slots would score 1.
+    Rows that share one of `keys` (rows,), such as the frames of one object, are not each other's neighbours.
     """
+    keys = np.arange(len(first)) if keys is None else keys
     orders = np.arange(len(first)), random_stream("mutual neighbours").permutation(len(second))
     found = [
-        order[search(unit[queries], unit[order], k, (queries, order)).rows]
+        order[search(unit[queries], unit[order], k, (keys[queries], keys[order])).rows]
         for unit, order in zip((first, second), orders, strict=True)
     ]
     both = np.sort(np.concatenate(found, axis=1), axis=1)

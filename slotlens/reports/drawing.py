@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from slotlens import plugins
+from slotlens.errors import SlotlensError
 from slotlens.files import make_folder
 from slotlens.machine import die_with_parent, usable_cores
 from slotlens.progress import progress_bar, silenced
@@ -66,12 +67,18 @@ def _written(write: Writer, kinds: Iterable[str]) -> Iterator[Iterator[list[Prev
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (write,))
     try:
         yield map(noted, pool.map(_write_in_process, kinds))
+    except BrokenExecutor as error:
+        raise SlotlensError(
+            "A process that drew figures was killed, perhaps for lack of memory. The analyses are kept: run the "
+            "command again with more memory, or with --no-figures."
+        ) from error
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def _start(write: Writer) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command answers Ctrl-C, once
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the command's handler would only fail one figure
     gc.freeze()  # collecting the parent's objects would copy all their pages
     _WRITER.append(write)
     threading.Thread(target=die_with_parent, daemon=True).start()

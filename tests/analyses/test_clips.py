@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special, stats
 
 import slotlens
 from slotlens.analyses.contents import probe_accuracy
@@ -145,3 +146,21 @@ def test_factors_called_video_or_frame_stay_factors(rng):
     assert bring(rng.normal(size=(20, 4)), table, "--factors", "video,frame") == 0
     stored = slotlens.open_store()
     assert (stored.factors, len(set(stored.units))) == (["video", "frame"], 20)
+
+
+def test_an_objects_own_frames_raise_neither_rho_nor_the_overlap_of_neighbours(rng):
+    _, table = clips(rng, 30)
+    track = (2 * table["video"] + table["slot"]).to_numpy()
+    table.to_csv("labels.csv", index=False)
+    for pair in ("E0/T1", "E0/T0"):
+        slots, logits = rng.normal(size=(2, 60, 16))[:, track] + 0.01 * rng.normal(size=(2, len(table), 16))
+        np.save("slots.npy", slots)
+        np.save("gates.npy", special.expit(logits))
+        gates = ("--gates", "gates.npy", "--gate-convention", "new")
+        assert run("import", "slots.npy", "--labels", "labels.csv", "--task-pair", pair, *gates) == 0
+    metrics = slotlens.analyse(k=3, figures=False).metrics
+    shapes = table["shape"].to_numpy()
+    is_pair = (shapes[:, None] == shapes) & (track[:, None] != track)
+    rho = pick(metrics, metric="slow_mode_rho", variant="paper", task_pair="E0/T0", by="same_factors")
+    assert rho == pytest.approx(stats.spearmanr(logits, axis=1).statistic[is_pair].mean(), abs=1e-4)
+    assert pick(metrics, metric="mutual_knn", variant="plain") < 0.1

@@ -66,11 +66,14 @@ def test_a_decoder_that_entangles_two_factors_reaches_the_target_with_a_side_eff
     assert score(results, "hue", column="low") < score(results, "hue") < score(results, "hue", column="high") < 0.5
 
 
-def test_frames_of_one_clip_are_all_edited_or_all_kept_for_fitting():
+def test_frames_of_one_clip_are_all_edited_or_kept_for_fitting_where_an_object_counts_once(monkeypatch):
+    sizes, fit = set(), Judge.__init__
+    monkeypatch.setattr(Judge, "__init__", lambda self, looks, codes: sizes.add(len(codes)) or fit(self, looks, codes))
     clips = {name: np.stack([each] * 3, axis=1) if each.ndim > 2 else each for name, each in scenes(12).items()}
     edited = extract(Painter(), clips).table("edits")["image"].unique()
     assert np.unique(edited // 3, return_counts=True)[1].tolist() == [3] * 6
     assert score(analyse(), "hue", column="n") == 36
+    assert sizes == {6 * 2}
 
 
 def test_an_edit_succeeds_only_with_the_target_and_all_other_labels():

@@ -1,6 +1,9 @@
 import csv
 import json
+import os
 import shutil
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -8,7 +11,7 @@ import pytest
 
 import slotlens
 from slotlens.analyses import analyse
-from slotlens.reports import folder
+from slotlens.reports import drawing, folder
 from slotlens.reports.layout import STORE_LAYOUT
 from slotlens.reports.style import Style
 from slotlens.reports.text import markdown, write_csv
@@ -103,3 +106,20 @@ def test_an_edited_caption_is_not_lost_without_force(store, report, here, capsys
     assert run("report", "--store", store, "--no-figures") == 2
     assert "scores.tex was edited" in capsys.readouterr().err
     assert run("report", "--store", store, "--no-figures", "--force") == 0
+
+
+def test_figures_from_the_commands_processes_have_the_bytes_of_those_drawn_in_one(report, here):
+    layout = replace(STORE_LAYOUT, figures={"purity-controls": STORE_LAYOUT.figures["purity-controls"]})
+    drawing.write_figures(View(slotlens.analyse(report), Style.choose("iclr", "full")), layout, here / "own")
+    own = contents(here / "own")
+    assert len(own) == 5
+    assert own == {name: (report / "figures" / name).read_bytes() for name in own}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_killed_drawing_process_gets_one_message_and_leaves_no_report(report, here, monkeypatch, capsys):
+    monkeypatch.setattr(drawing, "usable_cores", lambda: 2)
+    monkeypatch.setattr(drawing, "_write_kind", lambda *_: os._exit(1))
+    assert run("report", "--from", report) == 2
+    assert "was killed" in capsys.readouterr().err
+    assert not (here / "report/index.html").exists()
