@@ -10,8 +10,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from slotlens.api.calls import PathLike, as_list, as_path, one_of, public, whole_number
-from slotlens.data.clips import Input
-from slotlens.data.conventions import Exif, Resize
+from slotlens.data.conventions import Exif, Input, Resize
 from slotlens.errors import SlotlensError
 from slotlens.extraction.elsewhere import extract_elsewhere, track_elsewhere
 from slotlens.extraction.extract import extract as extract_files

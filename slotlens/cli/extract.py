@@ -5,8 +5,7 @@ import typer
 
 import slotlens
 from slotlens.cli.options import Factors, Force, PluginFiles, Store, Trust
-from slotlens.data.clips import Input
-from slotlens.data.conventions import Resize
+from slotlens.data.conventions import Input, Resize
 from slotlens.interop.ranges import Range
 from slotlens.store import DEFAULT_STORE
 

@@ -3,12 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
 
 import numpy as np
-
-Input = Literal["images", "clips"]
-"""A model takes (images, 3, height, width), or (clips, frames, 3, height, width)."""
 
 
 @dataclass(frozen=True)

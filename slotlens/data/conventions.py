@@ -7,6 +7,8 @@ from typing import Literal
 
 from slotlens.errors import SlotlensError
 
+Input = Literal["images", "clips"]
+"""A model takes (images, 3, height, width), or (clips, frames, 3, height, width)."""
 Exif = Literal["apply", "ignore"]
 Resize = Literal["crop", "stretch", "pad"]
 """An image of other proportions than the model takes is cut at its centre, stretched, or padded with black."""

@@ -1,6 +1,7 @@
 """The kinds of `[data]` table that a slot model's recipe can have."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Discriminator, Tag
@@ -9,6 +10,7 @@ from slotlens.data.benchmark import TetrominoData
 from slotlens.data.clevr.clevr_data import ClevrData
 from slotlens.data.file_data import FileData
 from slotlens.data.photographs.photo_data import PhotoData
+from slotlens.data.readers import clevrtex
 from slotlens.data.scene_data import SceneData
 from slotlens.errors import SlotlensError, suggest
 
@@ -49,3 +51,9 @@ Data = Annotated[
     | Annotated[FileData, Tag(FileData.__name__)],
     Discriminator(_tag),
 ]
+
+
+def relocated(data: Data, path: Path) -> Data:
+    """Return a recipe's data as it lies at `path` now. Reading it checks that it is the same."""
+    key = "clevrtex" if "clevrtex" in data.PATHS and clevrtex.is_in(path) else "path"
+    return data.model_copy(update={key: str(path)})

@@ -9,12 +9,12 @@ from slotlens.data import conventions
 from slotlens.data.conventions import Resize
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
-from slotlens.data.kinds import Data
+from slotlens.data.kinds import Data, relocated
 from slotlens.data.labels import parse_factor_names
 from slotlens.data.photographs.formats import FORMATS, format_of, set_fingerprint
 from slotlens.data.photographs.photo_data import PhotoData, TransformedPhotos
 from slotlens.data.photographs.tasks import TASKS
-from slotlens.data.readers import clevrtex, conventions_of, fingerprint
+from slotlens.data.readers import conventions_of, fingerprint
 from slotlens.data.scenes import Scenes
 from slotlens.data.splits import TaskSplit
 from slotlens.errors import SlotlensError
@@ -76,10 +76,7 @@ def _moved(data: Data, path: Path | None) -> Data:
         )
     if own and path is None and not Path(own).exists():
         raise SlotlensError(f"The checkpoint's data is no longer at {own}. Say where it is with --data.")
-    if path is None:
-        return data
-    key = "clevrtex" if "clevrtex" in data.PATHS and clevrtex.is_in(path) else "path"
-    return data.model_copy(update={key: str(path)})
+    return data if path is None else relocated(data, path)
 
 
 def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int | None) -> list[EvaluationSet]:

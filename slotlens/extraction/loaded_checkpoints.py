@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from slotlens.data.kinds import relocated
 from slotlens.errors import SlotlensError
 from slotlens.extraction.options import ExtractionOptions
 from slotlens.hashes import digest
@@ -19,10 +20,11 @@ from slotlens.models.foreign import ForeignModel, RunningModel, source_hash
 from slotlens.progress import note
 from slotlens.runs.checkpoint_file import as_checkpoint, load_checkpoint
 from slotlens.runs.kinds import kind_of
+from slotlens.settings import chosen
 from slotlens.store.schema import SEQUENTIAL
 from slotlens.training.checkpoint import Checkpoint, untrained_model
 from slotlens.training.plan import strategy_settings
-from slotlens.training.recipe import BaseRecipe
+from slotlens.training.recipe import BaseRecipe, Recipe
 from slotlens.training.validation import plugin_facts
 from slotlens.user_code import forget_edited_code, load_function
 
@@ -92,7 +94,7 @@ def own_checkpoint(
     facts |= {
         **{"aids": recipe.aids_in_effect.in_use(), "aids_not_taken": recipe.aids_not_taken},
         "recipe": digest(recipe.without_full_hashes().experiment()),
-        "strategy_settings": strategy_settings(recipe, checkpoint.strategy),
+        "strategy_settings": _strategy_settings(recipe, checkpoint.strategy, data),
         **plugin_facts(recipe, checkpoint.strategy),
     }
     if recipe.model.custom:
@@ -106,6 +108,15 @@ def own_checkpoint(
     }
     untrained = partial(untrained_model, recipe, checkpoint.seed)
     return LoadedCheckpoint(path, facts, checkpoint.model, untrained, recipe, checkpoint.task, ancestors)
+
+
+def _strategy_settings(recipe: Recipe, strategy: str, data: Path | None) -> str:
+    """Epochs are hashed as steps, which takes the training images. Where those are gone, the tables stand in."""
+    moved = [recipe.model_copy(update={"data": relocated(recipe.data, data)})] if data and recipe.data.PATHS else []
+    for each in (recipe, *moved):
+        with suppress(SlotlensError):
+            return strategy_settings(each, strategy)
+    return digest([recipe.model_extra, chosen(recipe.replay), chosen(recipe.generator)])
 
 
 def _relatives(path: Path, given: dict[Path, Checkpoint]) -> Iterator[Checkpoint]:

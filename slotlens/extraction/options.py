@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from slotlens.data.clips import Input
-from slotlens.data.conventions import Conventions, Exif, Resize
+from slotlens.data.conventions import Conventions, Exif, Input, Resize
 from slotlens.errors import SlotlensError
 
 DEFAULT_IMAGES = 1_000

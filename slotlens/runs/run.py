@@ -10,6 +10,7 @@ from slotlens.files import make_folder, sole_use
 from slotlens.progress import note, silenced
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.kinds import kind_of
+from slotlens.runs.recipe_file import PATHS
 from slotlens.store.tracking import TRACKING_FILE, keep_tracked
 from slotlens.training.checkpoint import Checkpoint
 from slotlens.training.plan import Stage
@@ -71,14 +72,15 @@ def _sort_out(
     finished: Checkpoints = {}
     edited: Checkpoints = {}
     for stage, saved in found.items():
-        if saved and (saved.strategy, saved.task) == (stage.strategy, stage.task) and _keeps_its_id(saved, recipe):
+        if saved and (saved.strategy, saved.task) == (stage.strategy, stage.task) and _has_same_data(saved, recipe):
+            earlier = _at_current_paths(saved.recipe, recipe)
             keys = [stage.key(each, seed) for each in (recipe, recipe.without_full_hashes())]
             parent = finished[stage.parent].id if stage.parent in finished else None
-            if stage.key(saved.recipe, saved.seed) in keys and saved.parent == parent:
+            if stage.key(earlier, saved.seed) in keys and saved.parent == parent:
                 finished[stage] = saved
                 continue
-            is_edited = saved.recipe.code_hash() not in ("", recipe.code_hash())
-            apart_from_code = stage.key(saved.recipe.without_code_hash(), saved.seed)
+            is_edited = earlier.code_hash() not in ("", recipe.code_hash())
+            apart_from_code = stage.key(earlier.without_code_hash(), saved.seed)
             if is_edited and apart_from_code == stage.key(recipe.without_code_hash(), seed):
                 edited[stage] = saved
                 continue
@@ -90,13 +92,24 @@ def _sort_out(
     return finished, edited
 
 
-def _keeps_its_id(saved: Checkpoint[Any], recipe: BaseRecipe) -> bool:
-    return replace(saved, recipe=recipe).id == saved.id
+def _has_same_data(saved: Checkpoint[Any], recipe: BaseRecipe) -> bool:
+    """This reads no file, since the checkpoint's data may have moved or changed."""
+    if replace(saved, recipe=recipe).id != saved.id:
+        return False
+    recipes = saved.recipe, recipe, recipe.without_full_hashes()
+    then, *now = ([each.data.identity(task) for task in range(saved.task + 1)] for each in recipes)
+    return then in now
+
+
+def _at_current_paths(earlier: BaseRecipe, recipe: BaseRecipe) -> BaseRecipe:
+    paths = recipe.data.model_dump(include={key for table, key, *_ in PATHS if table == "data"})
+    return earlier.model_copy(update={"data": earlier.data.model_copy(update=paths)})
 
 
 def _adopt(recipe: BaseRecipe, seed: int, finished: Checkpoints, files: Files) -> None:
     """Save finished checkpoints with the current recipe, from which `extract` reads where and how to score them."""
-    if any(stage.key(saved.recipe, seed) != stage.key(recipe, seed) for stage, saved in finished.items()):
+    earlier = {stage: _at_current_paths(saved.recipe, recipe) for stage, saved in finished.items()}
+    if any(stage.key(each, seed) != stage.key(recipe, seed) for stage, each in earlier.items()):
         note(f"Note: {unhashed_remark(recipe)} If not, train in a new --out.")
     for stage, saved in finished.items():
         before, now = ((each.data, each.evaluation(), each.full_hashes()) for each in (saved.recipe, recipe))

@@ -2,6 +2,7 @@
 
 import shlex
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
@@ -38,8 +39,9 @@ class Schedule(Settings):
             raise ValueError("give either steps or epochs, and not both.")
         return self
 
-    def budget(self, images: int, optimiser: OptimiserSettings) -> Budget:
-        steps = self.steps or (self.epochs or 0) * optimiser.batches_an_epoch(images)
+    def budget(self, count_images: Callable[[], int], optimiser: OptimiserSettings) -> Budget:
+        """Only epochs need the number of images, for which a user's data must be read."""
+        steps = self.steps or (self.epochs or 0) * optimiser.batches_an_epoch(count_images())
         return Budget(steps, self.learning_rate or optimiser.learning_rate)
 
 

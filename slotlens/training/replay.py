@@ -26,7 +26,7 @@ def replay_set(context: PhaseContext) -> list[np.ndarray]:
 
 def replay_budget(recipe: Recipe, task: int) -> Budget:
     sizes = (min(recipe.replay.buffer, recipe.data.split_size(each, "train")) for each in range(task + 1))
-    return recipe.replay.budget(sum(sizes), recipe.optimiser)
+    return recipe.replay.budget(lambda: sum(sizes), recipe.optimiser)
 
 
 def buffer_needs(recipe: Recipe) -> set[str]:

@@ -76,3 +76,39 @@ def test_an_extraction_of_files_is_made_again_once_and_then_notices_any_byte(cap
     change_unsampled_byte()
     assert run(*command, "--store", "plain") == 2
     assert "other data" in capsys.readouterr().err
+
+
+@pytest.fixture
+def moved_run(project):
+    """A run whose lengths are in epochs, and whose data has moved since."""
+    edit("own.toml", "tasks.steps = 2", "tasks.epochs = 1")
+    assert run("train", "own.toml", "--out", "mine") == 0
+    assert run("extract", "mine/T1.pt", *EXTRACT, "--store", "before") == 0
+    Path("moved").mkdir()
+    Path("data").rename("moved/data")
+    edit("own.toml", '"data"', '"moved/data"')
+
+
+@pytest.mark.usefixtures("moved_run")
+def test_a_run_is_found_and_extracted_alike_after_its_data_has_moved(capsys):
+    command = ["extract", "mine/T1.pt", "--model", "own_model:Model", "--no-controls", "--data", "moved/data"]
+    assert run(*command, "--store", "after") == 0
+    stores = [list_extractions(Path(store)) for store in ("before", "after")]
+    assert len({each.manifest.strategy_settings for store in stores for each in store}) == 1
+    Path("moved/data/images/scene0.png").rename("scene0.png")
+    Path("moved/data/images/scene0.png").write_bytes(Path("moved/data/images/scene1.png").read_bytes())
+    assert run(*command, "--store", "other", "--task-pair", "E0/T1") == 0
+    Path("scene0.png").replace("moved/data/images/scene0.png")
+    capsys.readouterr()
+    assert run("train", "own.toml", "--out", "mine") == 0
+    assert capsys.readouterr().err.count("already trained") == 2
+
+
+@pytest.mark.usefixtures("moved_run")
+def test_a_run_on_data_that_has_changed_is_replaced_by_force(capsys):
+    Path("moved/data").rename("data")
+    edit("own.toml", '"moved/data"', '"data"')
+    change_unsampled_byte()
+    assert run("train", "own.toml", "--out", "mine") == 2
+    assert "replace it with --force" in capsys.readouterr().err
+    assert run("train", "own.toml", "--out", "mine", "--force") == 0

@@ -128,7 +128,11 @@ def line_fit(schedule, replayed=0, **settings):
         10, [weight], (2,), lambda batch: {"fit": (weight - targets[batch.indices]).square().mean()}, replayed
     )
     optimiser = OptimiserSettings(batch_size=4, **settings)
-    return Loop(objective, schedule.budget(10, optimiser), optimiser, replace(CPU, chunk=3), seed=0), weight, targets
+    return (
+        Loop(objective, schedule.budget(lambda: 10, optimiser), optimiser, replace(CPU, chunk=3), seed=0),
+        weight,
+        targets,
+    )
 
 
 def test_the_loop_equals_adam_with_clipping_and_a_schedule_by_hand():

@@ -58,7 +58,7 @@ def _samples(context: PhaseContext, generator: Vae, tasks: int) -> np.ndarray:
 
 
 def _generator_budget(recipe: Recipe, task: int) -> Budget:
-    return recipe.generator.budget(recipe.data.split_size(task - 1, "train"), recipe.optimiser)
+    return recipe.generator.budget(lambda: recipe.data.split_size(task - 1, "train"), recipe.optimiser)
 
 
 PHASES = (

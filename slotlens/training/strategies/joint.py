@@ -12,8 +12,8 @@ def learn_all_tasks(context: PhaseContext) -> Objective:
 
 
 def _budget(recipe: Recipe, task: int) -> Budget:
-    images = sum(recipe.data.split_size(each, "train") for each in range(task + 1))
-    return recipe.later_tasks.budget(images, recipe.optimiser)
+    sizes = (recipe.data.split_size(each, "train") for each in range(task + 1))
+    return recipe.later_tasks.budget(lambda: sum(sizes), recipe.optimiser)
 
 
 PHASE = Phase("joint", "task", learn_all_tasks, _budget)

@@ -13,7 +13,7 @@ def learn_task(context: PhaseContext) -> Objective:
 
 def task_budget(recipe: Recipe, task: int) -> Budget:
     schedule = recipe.later_tasks if task else recipe.first_task
-    return schedule.budget(recipe.data.split_size(task, "train"), recipe.optimiser)
+    return schedule.budget(lambda: recipe.data.split_size(task, "train"), recipe.optimiser)
 
 
 TASK_TRAINING = Phase("task", "task", learn_task, task_budget)
