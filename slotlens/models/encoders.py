@@ -14,9 +14,13 @@ class EncoderSettings(Settings):
     channels: int = Field(default=32, gt=0, le=1024)
     layers: int = Field(default=4, gt=0, le=32)
     kernel: int = Field(default=5, gt=0, le=15)
+    later_kernel: int | None = Field(default=None, gt=0, le=15)
+    """The kernel of the convolutions after the first, in place of `kernel`."""
     stride: Literal[1, 2, 4] = 1
     """Only the first convolution has this stride."""
     position: Literal["ramps", "fourier"] = "ramps"
+    octaves: int = Field(default=1, gt=0, le=8)
+    """The number of frequencies in a `fourier` position code."""
     head: Literal["group-norm", "mlp"] = "group-norm"
     features: int = Field(default=32, gt=0, le=2048)
     """The width of the head."""
@@ -24,10 +28,10 @@ class EncoderSettings(Settings):
     """The ReLUs' slope below zero."""
     he_initialisation: bool = False
 
-    @field_validator("kernel")
+    @field_validator("kernel", "later_kernel")
     @classmethod
-    def _odd(cls, kernel: int) -> int:
-        if kernel % 2 == 0:
+    def _odd(cls, kernel: int | None) -> int | None:
+        if kernel and kernel % 2 == 0:
             raise ValueError(f"a kernel of {kernel} has no centre. Use an odd size.")
         return kernel
 
@@ -46,12 +50,13 @@ class ConvEncoder(nn.Module):
         self.convolutions = nn.Sequential()
         for layer in range(settings.layers):
             inputs, stride = (width, 1) if layer else (3, settings.stride)
-            self.convolutions.append(nn.Conv2d(inputs, width, settings.kernel, stride, settings.kernel // 2))
+            kernel = (settings.later_kernel or settings.kernel) if layer else settings.kernel
+            self.convolutions.append(nn.Conv2d(inputs, width, kernel, stride, kernel // 2))
             self.convolutions.append(_activation(settings.leak, inplace=True))
         side = grid or -(-image_size // settings.stride)
         if grid:
             self.convolutions.append(nn.AdaptiveAvgPool2d(grid))
-        code = edge_distances(side) if settings.position == "ramps" else fourier_features(side, octaves=1)
+        code = edge_distances(side) if settings.position == "ramps" else fourier_features(side, settings.octaves)
         self.register_buffer("position_code", code, persistent=False)
         self.position = nn.Linear(code.shape[1], width)
         # A linear map at each position is Table 21's 1x1 convolution.

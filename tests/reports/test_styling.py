@@ -140,11 +140,15 @@ def test_the_summary_shows_the_higher_baseline(report, saved):
         assert bars.query("panel == @by and row in ('untrained', 'pixels')")["value"].item() == pytest.approx(higher)
 
 
-def test_the_summarys_mean_rho_is_that_of_its_histogram(report, saved):
+def test_the_summary_quotes_the_first_task_pairs_rho_and_its_histogram_holds_every_pairs(report, saved):
     means = pd.read_csv(report / "figures/summary.csv").query("row == 'paper'").set_index("panel")["value"]
-    histograms = saved.table("rho_histogram").query("strategy == 'sequential' and variant == 'paper'")
-    for by, bins in histograms.groupby("by"):
-        assert means[by] == pytest.approx(np.average(bins["left"] + 0.01, weights=bins["pairs"]), abs=0.01)
+    lineage = "strategy == 'sequential' and variant == 'paper'"
+    rho = saved.metrics.query(f"{lineage} and metric == 'slow_mode_rho' and task_pair.str.len() == 5")
+    for by, bins in saved.table("rho_histogram").query(lineage).groupby("by"):
+        own = rho[rho["by"] == by].set_index("task_pair")
+        assert means[by] == pytest.approx(own.loc["E0/T0", "value"])
+        binned = np.average(bins["left"] + 0.01, weights=bins["pairs"])
+        assert binned == pytest.approx(np.average(own["value"], weights=own["n"]), abs=0.01)
 
 
 def test_a_lone_factor_has_no_bar_without_twins_since_that_is_zero_for_any_model(imported):
