@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from slotlens import __version__
-from slotlens.cli import data, demo, doctor, extract, import_, inspect, recorder, report, study, train
+from slotlens.cli import data, demo, doctor, extract, import_, inspect, recorder, report, reproduce, study, train
 from slotlens.errors import SlotlensError, Terminated
 from slotlens.wording import called_from
 
@@ -24,6 +24,7 @@ for command in (
     inspect.inspect,
     report.report,
     study.study,
+    reproduce.reproduce,
     doctor.doctor,
 ):
     app.command(command.__name__.rstrip("_"))(command)

@@ -22,7 +22,9 @@ from slotlens.cli.options import (
 
 def study(
     name: Annotated[str, typer.Argument(metavar="STUDY", help="A shipped study's name, or a TOML file.")],
-    scale: Annotated[str | None, typer.Option(help="As quick or paper.", show_default="the file's first")] = None,
+    scale: Annotated[
+        str | None, typer.Option(help="As quick, plain or paper.", show_default="the file's first")
+    ] = None,
     seeds: Annotated[str | None, typer.Option(metavar="N,N", help="In place of the file's.")] = None,
     assignments: Assignments = None,
     out: Annotated[
@@ -51,8 +53,7 @@ def study(
     from slotlens.plugins import using
     from slotlens.reports.style import Style
     from slotlens.studies.estimate import describe_work
-    from slotlens.studies.executors.cluster import DEFAULT_JOBS, ClusterExecutor
-    from slotlens.studies.executors.local import LocalExecutor
+    from slotlens.studies.executors.choice import ExecutorChoice
     from slotlens.studies.grid import build_grid
     from slotlens.studies.run import Places, run_study
     from slotlens.studies.study import load_study
@@ -61,12 +62,11 @@ def study(
     with using(plugins):
         loaded = load_study(name, scale, None if seeds is None else parse_numbers("--seeds", seeds), assignments or ())
     places, look = Places.choose(loaded, out, work, report), Style.choose(venue, width, style)
-    local = LocalExecutor(workers, loaded.lines[0].recipe.runtime.device)
+    where = ExecutorChoice(executor, workers, slurm or ())
     if dry_run:
-        at_once = local.capacity if executor == "local" else workers or DEFAULT_JOBS
         with using(loaded.plugins):
-            print("\n".join(describe_work(build_grid(loaded, places.out, places.work), at_once, local.threads)))
+            grid = build_grid(loaded, places.out, places.work)
+            print("\n".join(describe_work(grid, *where.capacity_and_threads(loaded))))
         return
-    chosen = local if executor == "local" else ClusterExecutor(places.out / "slurm", workers, slurm or ())
-    if not run_study(loaded, places, chosen, look, exact=exact, figures=figures, force=force):
+    if not run_study(loaded, places, where.build(loaded, places.out), look, exact=exact, figures=figures, force=force):
         raise typer.Exit(1)

@@ -71,14 +71,15 @@ def markdown(text: str) -> str:
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers stay as they are."""
-    safe = table.rename(columns=_defuse)
+    safe = table.rename(columns=as_written)
     for place, kind in enumerate(safe.dtypes):
         if not pd.api.types.is_numeric_dtype(kind):
-            safe.isetitem(place, safe.iloc[:, place].astype(object).map(_defuse).to_numpy())
+            safe.isetitem(place, safe.iloc[:, place].astype(object).map(as_written).to_numpy())
     safe.to_csv(path, index=False, float_format="%.8g", lineterminator="\n", encoding="utf-8")
 
 
-def _defuse(cell: object) -> object:
+def as_written(cell: object) -> object:
+    """Return a cell as `write_csv` writes it."""
     return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
 
 

@@ -1,15 +1,17 @@
-"""`slotlens study --dry-run` says what is left to do, and how long it would take here."""
+"""A dry run says what is left to do, and how long it would take here."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
 
 from slotlens.hashes import digest
+from slotlens.plugins import using
 from slotlens.progress import progress_bar, silenced
 from slotlens.studies.grid import Grid
 from slotlens.studies.jobs import Training
+from slotlens.studies.study import Study
 from slotlens.training.checkpoint import Checkpoint, weights_of
 from slotlens.training.loop import Loop
 from slotlens.training.optimisers import Budget
@@ -31,18 +33,41 @@ def describe_work(grid: Grid, workers: int, threads: int) -> list[str]:
     ]
     if not left:
         return lines
-    seconds = _seconds(left, threads)
-    longest_chain = max(sum(seconds.get(each, 0) for each in grid.ancestry(name)) for name in left)
-    wall = max(sum(seconds.values()) / workers, longest_chain)
+    seconds = _seconds(left, threads, {})
     return [
         *(f"{_duration(seconds[name]):>11}  {job.steps:>9,} steps  {job.title}" for name, job in left.items()),
         *lines,
-        f"Training would take about {_duration(sum(seconds.values()))} in all, or {_duration(wall)} with {workers} at "
-        "once, going by a few steps of each kind on this machine.",
+        _total(sum(seconds.values()), _wall_seconds(grid, seconds, workers), workers),
     ]
 
 
-def _seconds(jobs: dict[Hashable, Training], threads: int) -> dict[Hashable, float]:
+def describe_studies(grids: Mapping[str, tuple[Study, Grid]], workers: int, threads: int) -> list[str]:
+    """Return a line for each titled study, as they run in turn. A stage counts for the first study that needs it."""
+    lines, counted, timed, total, wall = [], set[Hashable](), dict[str, float](), 0.0, 0.0
+    for title, (study, grid) in grids.items():
+        with using(study.plugins):
+            new = {name: job for name, job in grid.jobs.items() if isinstance(job, Training) and name not in counted}
+            seconds = _seconds({name: job for name, job in new.items() if not job.is_finished()}, threads, timed)
+        counted |= set(new)
+        total, wall = total + sum(seconds.values()), wall + _wall_seconds(grid, seconds, workers)
+        lines.append(f"{_duration(sum(seconds.values())):>11}  {len(seconds):>5,} stages  {title}")
+    return [*lines, _total(total, wall, workers)]
+
+
+def _wall_seconds(grid: Grid, seconds: dict[Hashable, float], workers: int) -> float:
+    chains = (sum(seconds.get(each, 0) for each in grid.ancestry(name)) for name in seconds)
+    return max(sum(seconds.values()) / workers, max(chains, default=0))
+
+
+def _total(seconds: float, wall: float, workers: int) -> str:
+    return (
+        f"Training would take about {_duration(seconds)} in all, or {_duration(wall)} with {workers} at "
+        "once, going by a few steps of each kind on this machine."
+    )
+
+
+def _seconds(jobs: dict[Hashable, Training], threads: int, a_step: dict[str, float]) -> dict[Hashable, float]:
+    """`a_step` holds the seconds for a step of each kind that was timed before, and gains those of the new kinds."""
     kinds = {
         name: digest(
             [
@@ -54,7 +79,8 @@ def _seconds(jobs: dict[Hashable, Training], threads: int) -> dict[Hashable, flo
         )
         for name, job in jobs.items()
     }
-    samples, a_step, before = {kinds[name]: job for name, job in jobs.items()}, {}, torch.get_num_threads()
+    samples = {kinds[name]: job for name, job in jobs.items() if kinds[name] not in a_step}
+    before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
         with progress_bar("Timing", len(samples)) as bar:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +16,7 @@ from slotlens.runs.kinds import kind_of
 from slotlens.runs.recipe_file import load_recipe, recipe_plugins, with_full_paths
 from slotlens.settings import Settings, read_toml, validate
 from slotlens.shipped import shipped_recipes, shipped_studies
+from slotlens.studies.claims import Claim
 from slotlens.task_pairs import TaskPair
 from slotlens.training.plan import Stage
 
@@ -70,6 +71,12 @@ class StudyFile(Settings):
     scales: dict[str, Scale] = Field(min_length=1)
     arms: list[Arm] = []  # noqa: RUF012
     sweeps: list[Sweep] = []  # noqa: RUF012
+    claims: list[Claim] = []  # noqa: RUF012
+    kept_figures: list[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]] = []  # noqa: RUF012
+    """The report's figures that `slotlens reproduce` keeps beside the values of the claims."""
+
+    def claims_at(self, scale: str) -> list[Claim]:
+        return [claim for claim in self.claims if scale in (claim.scales or [scale])]
 
 
 @dataclass(frozen=True)
@@ -100,26 +107,34 @@ class Study:
     plugins: tuple[LoadedPlugin, ...] = ()
     """The plug-ins that were in use when the study was read, and those that it and its recipes name."""
     measures: tuple[str, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    kept_figures: tuple[str, ...] = ()
 
     @property
     def seeds(self) -> list[int]:
         return list(dict.fromkeys(seed for line in self.lines for seed in line.seeds))
 
 
-def load_study(
-    name: str, scale: str | None = None, seeds: Sequence[int] | None = None, assignments: Sequence[str] = ()
-) -> Study:
-    """Read a shipped study or a TOML file, and check every recipe in it. `assignments` go over all of them."""
+def read_study_file(name: str) -> tuple[Path, StudyFile]:
+    """Read a shipped study or a TOML file, but none of its recipes."""
     shipped = shipped_studies()
     if name not in shipped and not Path(name).is_file():
         raise SlotlensError(f"{name!r} is neither a TOML file nor a shipped study. {suggest(Path(name).stem, shipped)}")
     path = shipped.get(name, Path(name))
     table = read_toml(path)
     require_format(table.get("format_version", 1), FORMAT_VERSION, f"The study {name}")
-    file = validate(StudyFile, with_full_paths(table, path.parent), f"Study {name}")
+    return path, validate(StudyFile, with_full_paths(table, path.parent), f"Study {name}")
+
+
+def load_study(
+    name: str, scale: str | None = None, seeds: Sequence[int] | None = None, assignments: Sequence[str] = ()
+) -> Study:
+    """Read a shipped study or a TOML file, and check every recipe in it. `assignments` go over all of them."""
+    path, file = read_study_file(name)
     scale = scale or next(iter(file.scales))
     mentioned = [each for arm in file.arms for each in (*(arm.scales or ()), *arm.set_at, *arm.seeds_at)]
     mentioned += [each for sweep in file.sweeps for each in sweep.scales or ()]
+    mentioned += [each for claim in file.claims for each in claim.scales or ()]
     for each in (scale, *mentioned):
         if each not in file.scales:
             raise SlotlensError(f"Study {name} has no scale {each!r}. {suggest(each, file.scales)}")
@@ -153,7 +168,7 @@ def load_study(
             path.stem, file.title or path.stem, scale, size.images, pairs, lines, baselines, active(), measures
         )
     _check(study)
-    return study
+    return replace(study, claims=tuple(file.claims_at(scale)), kept_figures=tuple(file.kept_figures))
 
 
 def _count_runs(file: StudyFile, scale: str, arms: list[Arm], seeds: Sequence[int] | None) -> int:

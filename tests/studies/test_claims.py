@@ -1,0 +1,143 @@
+"""Verdicts on made-up values, against SciPy."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from slotlens.errors import SlotlensError
+from slotlens.settings import validate
+from slotlens.studies.claims import Claim
+from slotlens.studies.claims_table import Row, as_markdown
+from slotlens.studies.evidence import Evidence
+from slotlens.studies.verdicts import judge
+
+SCORE = {"metric": "fg_ari", "task_pair": "E0/T1"}
+OWN = np.array([0.91, 0.72, 0.83, 0.64, 0.95])
+OTHER = OWN - [0.10, 0.12, 0.09, 0.11, 0.13]
+
+
+def claim(**keys):
+    return validate(Claim, {"name": "mine", "says": "It is so", "of": SCORE, **keys}, "Study")
+
+
+def rows(arm, values, metric="fg_ari", task_pair="E0/T1", variant="paper", seeds=None):
+    names = {"model": arm, "strategy": "sequential", "metric": metric, "variant": variant, "task_pair": task_pair}
+    return pd.DataFrame({**names, "by": "", "seed": seeds or range(len(values)), "value": values})
+
+
+def evidence(*tables, not_learned=None, seeds=None):
+    values = pd.concat(tables, ignore_index=True)
+    own = {(arm, "sequential"): sorted(set(each["seed"])) for arm, each in values.groupby("model", sort=False)}
+    return Evidence(values, own | (seeds or {}), not_learned or {})
+
+
+def test_a_difference_is_paired_by_seed_and_has_scipys_interval():
+    shuffled = rows("b", OTHER).sample(frac=1, random_state=0)
+    verdict = judge(claim(minus=[{"arm": "b"}], at_least=0.05), evidence(rows("a", OWN), shuffled))
+    assert (verdict.low, verdict.high) == pytest.approx(stats.ttest_rel(OWN, OTHER).confidence_interval())
+    assert (verdict.value, *verdict.means) == pytest.approx((0.11, OWN.mean(), OTHER.mean()))
+    assert (verdict.word, verdict.seeds) == ("Holds", 5)
+
+
+@pytest.mark.parametrize(
+    ("rule", "word"),
+    [
+        ({"at_least": 0.09}, "Holds"),
+        ({"at_least": 0.1}, "Inconclusive"),
+        ({"at_least": 0.12}, "Inconclusive"),
+        ({"at_least": 0.13}, "Does not hold"),
+        ({"at_most": 0.13}, "Holds"),
+        ({"at_most": 0.12}, "Inconclusive"),
+        ({"at_most": 0.09}, "Does not hold"),
+        ({"at_least": 0, "at_most": 0.2}, "Holds"),
+        ({"at_least": 0.1, "at_most": 0.12}, "Inconclusive"),
+        ({"at_least": -0.05, "at_most": 0.05}, "Does not hold"),
+    ],
+)
+def test_the_whole_interval_decides_and_not_the_mean(rule, word):
+    """The interval is [0.0904, 0.1296]."""
+    assert judge(claim(minus=[{"arm": "b"}], **rule), evidence(rows("a", OWN), rows("b", OTHER))).word == word
+
+
+def test_arms_with_unlike_seeds_are_compared_on_those_that_both_should_have():
+    verdict = judge(
+        claim(minus=[{"arm": "b"}], at_least=0), evidence(rows("a", OWN), rows("b", OTHER[2:], seeds=[2, 3, 4]))
+    )
+    assert (verdict.seeds, verdict.means[0]) == (3, pytest.approx(OWN[2:].mean()))
+
+
+@pytest.mark.parametrize("lost", [rows("a", OWN[:4]), rows("a", [*OWN[:4], np.nan])])
+def test_a_seed_without_a_value_is_not_dropped(lost):
+    verdict = judge(claim(at_least=0), evidence(lost, seeds={("a", "sequential"): [0, 1, 2, 3, 4]}))
+    assert (verdict.word, verdict.reason) == ("Inconclusive", "there is no value for seed 4")
+
+
+def test_one_seed_decides_nothing():
+    assert judge(claim(at_least=0), evidence(rows("a", [0.9]))).word == "Inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("gaps", "word"), [([0.3, 0.2], "Holds"), ([0.3, 0], "Inconclusive"), ([0, -0.2], "Does not hold")]
+)
+def test_of_several_differences_the_weakest_decides(gaps, word):
+    found = evidence(rows("a", OWN), rows("b", OTHER - gaps[0]), rows("c", OTHER - gaps[1]))
+    for order in ("bc", "cb"):
+        verdict = judge(claim(minus=[{"arm": arm} for arm in order], at_least=0.1), found)
+        assert (verdict.word, verdict.against.arm) == (word, "c")
+
+
+@pytest.mark.parametrize(
+    ("failed", "first_task", "word"),
+    [([0, 1], 0.5, "Holds"), ([0, 1, 2], 0.5, "Inconclusive"), ([0, 1, 2], 0.78, "Holds")],
+)
+def test_an_arm_counts_if_it_learned_the_first_task_or_is_matched_on_it(failed, first_task, word):
+    first = rows("a", [0.85] * 5, task_pair="E0/T0"), rows("b", [first_task] * 5, task_pair="E0/T0")
+    found = evidence(rows("a", OWN), rows("b", OTHER), *first, not_learned={"b": failed})
+    assert judge(claim(minus=[{"arm": "b"}], at_least=0), found).word == word
+    assert judge(claim(of=SCORE | {"arm": "b"}, at_least=0), found).word == (
+        "Holds" if len(failed) < 3 else "Inconclusive"
+    )
+
+
+def test_values_at_equal_n_replace_those_of_whole_pools():
+    variants = {"paper": 0.9, "equal_n": 0.8, "no_copies": 0.7, "no_copies_equal_n": 0.6, "chance": 0.1}
+    found = evidence(*(rows("a", [value] * 2, "purity", "all", variant) for variant, value in variants.items()))
+    asked = ({}, {"variant": "no_copies"}, {"variant": "chance"})
+    assert [judge(claim(of={"metric": "purity", **each}, at_least=0), found).value for each in asked] == [0.8, 0.6, 0.1]
+
+
+def test_a_correlation_is_the_mean_of_each_seeds_spearman_over_the_arms_that_learned():
+    first, second = np.random.default_rng(0).random((2, 6, 5)).round(1)
+    tables = [rows(arm, each) for arm, each in zip("abcdef", first, strict=True)]
+    tables += [rows(arm, each, "mse") for arm, each in zip("abcdef", second, strict=True)]
+    asked = claim(correlated_with={"metric": "mse"}, at_least=0.3)
+    verdict = judge(asked, evidence(*tables, not_learned={"a": [0, 1, 2]}))
+    rhos = [stats.spearmanr(first[1:, seed], second[1:, seed])[0] for seed in range(5)]
+    assert (verdict.low, verdict.high) == pytest.approx(stats.ttest_1samp(rhos, 0).confidence_interval())
+    assert "fewer than 4 arms" in judge(asked, evidence(*tables, not_learned=dict.fromkeys("abc", (0, 1, 2)))).reason
+    tables[-1].loc[3, "value"] = np.nan
+    assert judge(asked, evidence(*tables)).reason == "there is no value for seed 3"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({}, "has no rule"),
+        ({"at_least": 1, "at_most": 0}, "at_least below at_most"),
+        ({"at_least": 0, "minus": [SCORE]}, "with itself"),
+        ({"at_least": 0, "minus": [{"arms": "b"}]}, "Did you mean 'arm'"),
+        ({"at_least": 0, "correlated_with": {"arm": "b"}}, "over all arms"),
+    ],
+)
+def test_a_claim_that_asks_no_question_is_refused(keys, message):
+    with pytest.raises(SlotlensError, match=message):
+        claim(**keys)
+
+
+def test_the_table_shows_small_values_and_keeps_text_as_text():
+    asked = claim(says="a | b *", minus=[{"arm": "b"}], at_least=1e-5)
+    verdict = judge(asked, evidence(rows("a", OWN / 1000), rows("b", OTHER / 1000)))
+    assert as_markdown([Row("s", "plain", asked, verdict)]).splitlines()[-1].replace("\N{MINUS SIGN}", "-") == (
+        r"| `mine`: a \| b \* |  | 0.00081 - 0.00070 = 0.00011 | [0.00009, 0.00013] | at least 0.00001 | 5 | Holds |"
+    )

@@ -1,0 +1,148 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+from slotlens.studies.claims_table import as_markdown
+from slotlens.studies.executors.choice import ExecutorChoice
+from slotlens.studies.reproduction import claimed_studies
+from tests.support import ROOT, TINY, Inline, run
+
+SETTINGS = "\n".join(f"set.{each}" for each in TINY if not each.startswith("runtime"))
+STUDY = f"""
+kept_figures = ["curves-mse"]
+
+[scales.small]
+recipe = "tetrominoes-plain"
+seeds = [0, 1]
+images = 12
+set.runtime.device = "cpu"
+{SETTINGS}
+
+[[arms]]
+name = "=first"
+
+[[arms]]
+name = "NA"
+set.model.name = "no-gru"
+
+[[claims]]
+name = "purer"
+says = "The GRU adds purity"
+of = {{ metric = "purity", variant = "no_copies", by = "task_pair" }}
+minus = [{{ arm = "NA" }}]
+at_least = -9
+
+[[claims]]
+name = "learns"
+says = "It learns"
+of = {{ task_pair = "E0/T0" }}
+at_least = 0.5
+"""
+OTHER = STUDY.replace("purer", "other").replace('"learns"', '"another"').replace("no-gru", "residual")
+FILES = ("--study", "mine.toml", "--study", "more.toml")
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reproduce")
+    (folder / "mine.toml").write_text(STUDY)
+    (folder / "more.toml").write_text(OTHER)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(ExecutorChoice, "build", lambda *_: Inline())
+        assert run("reproduce", "purer", *FILES) == 0
+    return folder
+
+
+@pytest.fixture
+def copied(finished, here):
+    shutil.copytree(finished, here, dirs_exist_ok=True)
+
+
+def claims():
+    return pd.read_csv("reproduction/claims.csv", index_col="claim")
+
+
+def test_only_the_claims_study_runs_and_its_verdicts_follow_from_its_report(copied):
+    assert sorted(path.name for path in Path("studies").iterdir()) == ["mine-small", "work"]
+    metrics = pd.read_csv("studies/mine-small/report/metrics.csv", keep_default_na=False, na_values="")
+    rows = metrics.query("metric == 'purity' and variant == 'no_copies' and by == 'task_pair' and k == 10")
+    rows = rows.query("task_pair == 'all' and strategy == 'sequential'").pivot(index="seed", columns="model")["value"]
+    expected = stats.ttest_rel(rows["'=first"], rows["NA"]).confidence_interval()
+    assert tuple(claims().loc["purer", ["low", "high"]]) == pytest.approx(expected, abs=1e-6)
+    assert list(claims()["verdict"]) == ["Holds", "Inconclusive", "Not run", "Not run"]
+    assert claims().loc["learns", "reason"] == "'=first did not learn T0"
+    assert {path.name for path in Path("reproduction/mine-small").iterdir()} == {
+        "values.csv",
+        "values.json",
+        "curves-mse.png",
+    }
+
+
+def test_the_kept_values_alone_give_the_table_again(copied):
+    table = Path("reproduction/claims.md").read_text()
+    shutil.rmtree("studies")
+    Path("reproduction/claims.md").unlink()
+    assert run("reproduce", "--no-run", *FILES) == 0
+    assert Path("reproduction/claims.md").read_text() == table
+    assert not Path("studies").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("mine.toml", "first_task.steps=4", "first_task.steps=5", "has changed since"),
+        ("mine.toml", "[0, 1]", "[0]", "has changed since"),
+        ("mine.toml", "images = 12", "images = 13", "has changed since"),
+        ("reproduction/mine-small/values.csv", "0.", "1.", "was changed after"),
+        ("reproduction/mine-small/values.json", "{", "", "are damaged"),
+    ],
+)
+def test_values_that_are_no_longer_the_studys_give_no_verdict(copied, capsys, file, old, new, message):
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+    assert run("reproduce", "--no-run", *FILES) == 0
+    assert message in capsys.readouterr().err
+    assert set(claims()["verdict"]) == {"Not run"}
+
+
+def test_a_dry_run_counts_what_is_left_once_and_writes_nothing(copied, capsys):
+    assert run("reproduce", "--dry-run", "--out", "elsewhere", *FILES) == 0
+    assert run("reproduce", "--dry-run", "--work", "fresh", *FILES) == 0
+    counts = [line.split("stages")[0].split()[-1] for line in capsys.readouterr().out.splitlines() if "stages" in line]
+    assert counts == ["0", "6", "12", "6"]
+    assert not Path("elsewhere").exists()
+    assert not Path("fresh").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "message"),
+    [
+        ("", "", ["purr"], "Did you mean 'purer'"),
+        ("", "", ["--scale", "smal"], "Did you mean 'small'"),
+        ('arm = "NA"', 'arm = "N"', [], "there is no arm 'N'"),
+        ('arm = "NA"', 'strategy = "er"', [], "has no strategy 'er'"),
+        ('"learns"', '"purer"', [], "Two claims"),
+        ("", "", ["--out", "."], "claims.md exists"),
+    ],
+)
+def test_a_mistake_is_named_before_any_training(here, capsys, old, new, options, message):
+    Path("mine.toml").write_text(STUDY.replace(old, new))
+    Path("claims.md").write_text("My notes")
+    assert run("reproduce", "--study", "mine.toml", *options) == 2
+    assert message in capsys.readouterr().err
+    assert sorted(path.name for path in here.iterdir()) == ["claims.md", "mine.toml"]
+
+
+@pytest.mark.parametrize("scale", ["plain", "paper"])
+def test_the_shipped_claims_name_lines_that_their_studies_have(scale):
+    assert all(each.study.claims == tuple(each.claims) for each in claimed_studies((), scale))
+
+
+def test_the_docs_hold_the_table_that_the_committed_values_give():
+    table = as_markdown([row for each in claimed_studies((), None) for row in each.rows(ROOT / "reports")])
+    assert table == (ROOT / "reports/claims.md").read_text(encoding="utf-8")
+    assert table in (ROOT / "docs/reproduction.md").read_text(encoding="utf-8")
+    assert "cannot be used" not in table
