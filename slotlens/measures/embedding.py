@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from slotlens.machine import usable_cores
 from slotlens.measures.neighbours import search_within
@@ -50,16 +51,16 @@ def _tsne(unit: np.ndarray, perplexity: float) -> np.ndarray:
 
 
 def _umap(unit: np.ndarray, perplexity: float) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore", category=ImportWarning):
+    # Numba, on starting its threads, resizes the OpenMP pool that it shares with torch. This puts the size back.
+    with threadpool_limits(), warnings.catch_warnings(action="ignore", category=ImportWarning):
         from umap import UMAP  # takes seconds
 
-    neighbours = min(UMAP_NEIGHBOURS, len(unit) - 1)
-    # The layout is named because its default is due to change.
-    umap = UMAP(
-        n_neighbors=neighbours, metric="cosine", init="pca", random_state=0, n_jobs=1, compatibility_layout=True
-    )
-    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*disconnected")  # the report counts such points itself
+        neighbours = min(UMAP_NEIGHBOURS, len(unit) - 1)
+        # The layout is named because its default is due to change.
+        umap = UMAP(
+            n_neighbors=neighbours, metric="cosine", init="pca", random_state=0, n_jobs=1, compatibility_layout=True
+        )
         return umap.fit_transform(unit)
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import silhouette_score
 from sklearn.neighbors import NearestNeighbors
 
@@ -14,7 +15,9 @@ from tests.support import Cloud, make_context
 def test_clusters_stay_apart_and_a_second_fit_is_identical(rng, method):
     labels = rng.integers(3, size=120)
     unit = unit_rows(np.eye(12)[labels] + 0.05 * rng.normal(size=(120, 12)))
+    threads = torch.get_num_threads()
     coordinates = METHODS[method](unit, 20)
+    assert torch.get_num_threads() == threads
     assert silhouette_score(coordinates, labels) > 0.7
     assert np.array_equal(coordinates, METHODS[method](unit, 20))
 
