@@ -151,7 +151,14 @@ def _matches(view: View, series: Series) -> Iterator[Remark]:
         f"{kept.value:,.0f} of {kept.n:,} slots are foreground; {poor.value:.0%} of those have an IoU under {POOR_IOU}."
     )
     shares = {pair: view.estimate(series, "poor_match_share", PLAIN, pair).value for pair in series.pairs}
-    if doubtful := [f"{pair} ({share:.0%})" for pair, share in shares.items() if share > POOR_SHARE]:
+    loose = [pair for pair, share in shares.items() if share > POOR_SHARE]
+    masks = "attention" if (view.rows("lineages", series)["matching"] == "attention").all() else PAPER
+    if parted := [pair for pair in loose if view.estimate(series, "fg_ari", masks, pair).value >= LEARNED]:
+        yield Remark(
+            f"At {listed(parted)} the masks part the objects, with an FG-ARI of {LEARNED} or more, and IoU is low "
+            "because they also cover the background."
+        )
+    if doubtful := [f"{pair} ({shares[pair]:.0%})" for pair in loose if pair not in parted]:
         yield Remark(f"Many masks are poor at {listed(doubtful)}, so labels there may be wrong.", True)
 
 
@@ -193,7 +200,11 @@ RULES: list[Rule] = [
         f"Same-factor {RHO} falls under {GAP} when standardised, or is less than {GAP} above the untrained network's; "
         f"over {TIE_SHARE:.0%} of gates are tied; or any slot's gates are constant.",
     ),
-    (_matches, f"Over {POOR_SHARE:.0%} of a task pair's foreground slots have an IoU under {POOR_IOU}."),
+    (
+        _matches,
+        f"Over {POOR_SHARE:.0%} of a task pair's foreground slots have an IoU under {POOR_IOU}, and the FG-ARI of "
+        f"those masks is under {LEARNED}.",
+    ),
 ]
 
 

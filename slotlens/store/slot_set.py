@@ -80,12 +80,20 @@ class SlotSet:
 
     @cached_property
     def pictures(self) -> np.ndarray | None:
-        """(rows, height, width, 3) uint8: a thumbnail of each slot's image, dimmed but for the pixels that it won."""
+        """(rows, height, width, 3) uint8: a thumbnail of each slot's image, dimmed but for its matched object.
+
+        A slot without an object, or without true masks, shows the pixels that it won.
+        """
         if (images := self.of_images("images")) is None:
             return None
-        masks = self.of_images("slot_masks")
-        won = True if masks is None else masks[..., None] == self.rows["slot"].to_numpy()[:, None, None, None]
-        return np.where(won, images, 96 + images // 8)
+        if (masks := self.of_images("slot_masks")) is None:
+            return images
+        shown = masks == self.rows["slot"].to_numpy()[:, None, None]
+        # A slot's own mask often covers much background, which would hide the object that its labels describe.
+        if (true_masks := self.of_images("true_masks")) is not None:
+            objects = self.rows["object"].to_numpy()[:, None, None]
+            shown = np.where(objects > 0, true_masks == objects, shown)
+        return np.where(shown[..., None], images, 96 + images // 8)
 
     @property
     def units(self) -> np.ndarray:

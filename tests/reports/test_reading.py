@@ -33,13 +33,23 @@ def warnings_of(results):
         (PURITY + "'untrained'", 0.99, 0.5, "shape ({:.2f} against 0.93)"),
         ("metric == 'fg_ari' and task_pair == 'E0/T0'", 0.4, 0.9, "FG-ARI at E0/T0 is only {:.2f} (seed 0)"),
         ("variant == 'standardised'", 0.02, 0.59, "standardising leaves {:.2f}"),
-        ("metric == 'poor_match_share'", 0.3, 0.1, "poor at E0/T0 ({:.0%})"),
+        ("metric == 'poor_match_share'", 0.3, 0.1, "poor at E1/T0 ({:.0%})"),
     ],
 )
 def test_a_warning_appears_only_past_its_threshold(results, rows, alarming, harmless, warning):
     for value in (alarming, harmless):
         changed = with_values(results, {PURITY + "['paper', 'no_copies', 'each_task_once']": 0.93, rows: value})
         assert (warning.format(value) in warnings_of(changed)) == (value == alarming)
+
+
+@pytest.mark.parametrize(("matching", "variant"), [("decoder", "paper"), ("attention", "attention")])
+def test_masks_that_part_the_objects_and_share_the_background_get_no_warning(results, matching, variant):
+    lineages = results.tables["lineages"].assign(matching=matching)
+    results = replace(results, tables=results.tables | {"lineages": lineages})
+    for score in (0.95, 0.5):
+        values = {"metric == 'poor_match_share'": 1.0, "metric == 'fg_ari'": 1.45 - score}
+        changed = with_values(results, values | {f"metric == 'fg_ari' and variant == '{variant}'": score})
+        assert ("masks are poor" in warnings_of(changed)) == (score == 0.5)
 
 
 def test_seeds_are_averaged_and_none_is_dropped(results):

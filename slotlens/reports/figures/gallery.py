@@ -58,7 +58,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             "A slot's own object, at another checkpoint or frame, is no neighbour."
             if found["variant"].iloc[0] == NO_COPIES
             else "",
-            "A picture is the part of the image that the slot won.",
+            "A picture is the slot's matched object or, without true masks, the pixels that it won.",
             f"Under it {'are the cosine and the labels that agree' if factors else 'is the cosine'}.",
             "" if is_whole else "The picture of a plain grey square was not kept.",
             f"Seed {data['seed'].iloc[0]}.",

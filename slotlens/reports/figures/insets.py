@@ -23,7 +23,7 @@ PICTURE_SIDES, SHEET_PIXELS = (0.2, 0.12), 400
 """A picture takes these shares of a small and of a large inset's side, and an inset has this many pixels."""
 GAP, FEWEST = 0.03, 8
 DIMMED = (96, 127)
-"""`SlotSet.pictures` maps the pixels that a slot did not win to this range."""
+"""`SlotSet.pictures` dims what lies around a slot's object to this range."""
 Arrangement = Literal["none", "right", "below", "one below", "row"]
 BOXES: dict[Arrangement, list[tuple[float, float, float]]] = {
     "none": [],
@@ -164,14 +164,14 @@ def _draw_pictures(
 
 
 def cropped(picture: np.ndarray) -> np.ndarray:
-    """Crop a (height, width, 3) picture to a square around the pixels that its slot won."""
-    is_won = np.any((picture < DIMMED[0]) | (picture > DIMMED[1]), axis=2, keepdims=True)
-    if not is_won.any():
+    """Crop a (height, width, 3) picture to a square around the pixels that are not dimmed."""
+    is_shown = np.any((picture < DIMMED[0]) | (picture > DIMMED[1]), axis=2, keepdims=True)
+    if not is_shown.any():
         return picture
-    low, high = np.quantile(np.argwhere(is_won)[:, :2], [0.05, 0.95], axis=0)
+    low, high = np.quantile(np.argwhere(is_shown)[:, :2], [0.05, 0.95], axis=0)
     side = int(min(max(1.25 * (high - low + 1).max(), len(picture) / 3), *picture.shape[:2]))
     top, left = np.clip(np.round((low + high + 1 - side) / 2), 0, np.subtract(picture.shape[:2], side)).astype(int)
     # On a flat black ground the dimming can be undone, so that a poor mask does not hide its object.
     if (picture == DIMMED[0]).all(axis=2).mean() > 0.5:
-        picture = np.where(is_won, picture, (picture - DIMMED[0]) * 8)
+        picture = np.where(is_shown, picture, (picture - DIMMED[0]) * 8)
     return picture[top : top + side, left : left + side]
