@@ -11,6 +11,7 @@ import torch
 import slotlens
 from slotlens.data.benchmark import TetrominoData
 from slotlens.runs.recipe_file import load_recipe
+from slotlens.studies.reproduction import claimed_studies
 from slotlens.studies.study import load_study
 from tests.support import ROOT, examples, run
 
@@ -50,6 +51,12 @@ def test_the_recipe_example_loads(here):
 def test_the_study_example_loads(here):
     Path("mine.toml").write_text(*examples("docs/studies.md", "toml"))
     assert str(load_study("mine.toml").lines[-1]) == "queries, dpr (replay.buffer 500)"
+
+
+def test_the_claim_example_fits_the_study_example(here):
+    Path("mine.toml").write_text("\n".join([*examples("docs/studies.md", "toml"), *examples("docs/claims.md", "toml")]))
+    (claimed,) = claimed_studies([Path("mine.toml")], None)
+    assert [each.arm for each in claimed.study.claims[0].quantities] == ["Gaussian", "queries"]
 
 
 def run_commands(page):

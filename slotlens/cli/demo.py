@@ -17,6 +17,6 @@ def demo(
 
     Slot Attention learns two tasks, forgets the first, and gets it back by Decoder-only Post Replay.
     """
-    checkpoints = slotlens.train("tetrominoes-quick", out / "run", seed=seed, set=assignments, force=force)
+    checkpoints = slotlens.train("tetrominoes-plain", out / "run", seed=seed, set=assignments, force=force)
     slotlens.extract(checkpoints, out / "slots", force=force)
     slotlens.report(out / "slots", out / "report", force=force)

@@ -24,7 +24,7 @@ def find_checkpoint(name: Path) -> Path:
     if name.as_posix() in shipped:
         return shipped[name.as_posix()]
     raise SlotlensError(
-        f"There is no checkpoint at {name}. Check the path, make one with `slotlens train tetrominoes-quick`, "
+        f"There is no checkpoint at {name}. Check the path, make one with `slotlens train tetrominoes-plain`, "
         f"or name a shipped one: {', '.join(shipped)}."
     )
 

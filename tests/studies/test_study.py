@@ -22,7 +22,7 @@ from slotlens.studies.grid import build_grid
 from slotlens.studies.jobs import Training
 from slotlens.studies.run import Places, run_study
 from slotlens.studies.stage_cache import StageCache
-from slotlens.studies.study import load_study
+from slotlens.studies.study import load_study, read_study_file
 from tests.reports.checks import faults
 from tests.support import TINY, TINY_OPTIONS, Inline, pick, read_metrics, run, tiny_recipe
 
@@ -264,8 +264,15 @@ def shared_work(tmp_path_factory):
     return StageCache(tmp_path_factory.mktemp("work"))
 
 
-@pytest.mark.parametrize("scale", ["quick", pytest.param("paper", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", [each for each in shipped_studies() if not each.startswith(TESTED_ELSEWHERE)])
+SHIPPED_SCALES = [
+    pytest.param(name, scale, marks=[pytest.mark.slow] * (scale != "quick"))
+    for name in shipped_studies()
+    if not name.startswith(TESTED_ELSEWHERE)
+    for scale in read_study_file(name)[1].scales
+]
+
+
+@pytest.mark.parametrize(("name", "scale"), SHIPPED_SCALES)
 def test_every_shipped_study_loads_and_each_line_takes_a_step_on_its_second_task(shared_work, name, scale):
     for line in load_study(name, scale).lines:
         changes = [line.recipe.model_dump(exclude_none=True), *SHRUNK]
