@@ -95,10 +95,11 @@ class PatchDecoder(nn.Module):
     GRID = 8
     OCTAVES = 2
     position_code: Tensor
+    pixel_order: Tensor
 
     def __init__(self, settings: DecoderSettings, slot_width: int, image_size: int) -> None:
         super().__init__()
-        self.patch = image_size // self.GRID
+        self.size, patch = image_size, image_size // self.GRID
         width = settings.channels
         self.register_buffer("position_code", fourier_features(self.GRID, self.OCTAVES), persistent=False)
         self.from_slot = nn.Linear(slot_width, width)
@@ -108,13 +109,17 @@ class PatchDecoder(nn.Module):
             self.mlp.extend([nn.Linear(width, width), nn.ReLU(inplace=True)])
         if settings.he_initialisation:
             initialise_he(self)
-        self.mlp.append(nn.Linear(width, OUTPUTS * self.patch**2))
+        self.mlp.append(nn.Linear(width, OUTPUTS * patch**2))
+
+        # Looking the pixels up is several times as fast as shuffling them at each call.
+        numbers = torch.arange(OUTPUTS * image_size**2).view(self.GRID, self.GRID, -1).permute(2, 0, 1)
+        self.register_buffer("pixel_order", F.pixel_shuffle(numbers, patch).flatten(), persistent=False)
 
     def forward(self, slots: Tensor) -> Tensor:
         cells = self.from_slot(slots)[:, None] + self.from_position(self.position_code)
         # Two dimensions, because an in-place ReLU on a batched linear layer's output costs a copy.
-        patches = self.mlp(cells.flatten(0, 1))
-        return F.pixel_shuffle(patches.view(len(slots), self.GRID, self.GRID, -1).permute(0, 3, 1, 2), self.patch)
+        patches = self.mlp(cells.flatten(0, 1)).view(len(slots), -1)
+        return patches.gather(1, self.pixel_order.expand_as(patches)).view(len(slots), OUTPUTS, self.size, self.size)
 
 
 class ResidualDecoder(nn.Module):

@@ -29,10 +29,26 @@ def zeros(*shape):
 def test_the_singular_vectors_stay_and_the_values_go_to_near_one(shape):
     matrix = 1e-3 * torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    core = left.T @ orthogonalised(matrix) @ right.T
+    core = left.T @ orthogonalised([matrix])[0] @ right.T
     torch.testing.assert_close(core, core.diag().diag())
     assert (core.diag() - 1).abs().max() < 0.35
-    assert not orthogonalised(torch.zeros(shape)).any()
+    assert not orthogonalised([torch.zeros(shape)])[0].any()
+
+
+@pytest.mark.parametrize("rank", [1, 4, 64])
+def test_mixed_matrices_of_low_rank_get_the_quintic_of_their_singular_values(rank):
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(64, 576), (32, 32), (128, 32), (64, 64)]
+    matrices = [
+        10.0**-place * torch.randn(rows, rank, generator=generator) @ torch.randn(rank, columns, generator=generator)
+        for place, (rows, columns) in enumerate(shapes)
+    ]
+    for matrix, found in zip(matrices, orthogonalised(matrices), strict=True):
+        left, values, right = torch.linalg.svd(matrix.double(), full_matrices=False)
+        values = values / values.norm()
+        for _ in range(5):
+            values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+        assert (found - left * values @ right).norm() < 2e-3 * values.norm()
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has Muon from 2.9 on")
