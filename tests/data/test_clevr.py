@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.stats import chisquare
 
 from slotlens.data.clevr import renderer
-from slotlens.data.clevr.attributes import COLOURS, SHAPES, SIZES
+from slotlens.data.clevr.attributes import COLOURS, SHAPES, SIZES, VIEWS
 from slotlens.data.clevr.clevr_data import ClevrData
 from slotlens.data.clevr.layout import layouts
 from slotlens.data.clevr.meshes import BUILDERS, mesh_of
@@ -79,7 +79,7 @@ def rasterised(layout, size):
         ground = (vertices[:, 0] + 1j * vertices[:, 1]) * np.exp(1j * thing.rotation)
         world = SIZES[thing.size] * np.stack([ground.real, ground.imag, vertices[:, 2]], 1) + (thing.x, thing.y, 0)
         seen = (world - layout.camera) @ axes.T
-        pixels = size / 2 * (1 + seen[:, :2] / seen[:, 2:] / np.tan(np.radians(renderer.FIELD_OF_VIEW / 2))) - 0.5
+        pixels = size / 2 * (1 + seen[:, :2] / seen[:, 2:] / np.tan(np.radians(layout.field_of_view / 2))) - 0.5
         for face in faces:
             low, high = np.ceil(pixels[face].min(axis=0)).astype(int), np.floor(pixels[face].max(axis=0)).astype(int)
             for column, row in itertools.product(*map(range, low.clip(0), (high + 1).clip(0, size))):
@@ -90,11 +90,12 @@ def rasterised(layout, size):
 
 
 @pytest.mark.parametrize("shapes", GROUPS)
-def test_the_mask_is_the_objects_seen_through_each_pixel_centre(shapes):
-    _, mask, layout = renderer.render(shapes, 5, 64, 4)
+@pytest.mark.parametrize(("view", "objects"), [("wide", 6), ("close", 3)])
+def test_the_mask_is_the_objects_seen_through_each_pixel_centre(shapes, view, objects):
+    _, mask, layout = renderer.render(shapes, 5, 64, 4, VIEWS[view])
     assert (mask != rasterised(layout, 64)).sum() <= 2  # a centre may lie within rounding of an edge
     assert np.bincount(mask.ravel()).min() >= renderer.FEWEST_PIXELS
-    assert mask.max() == 6
+    assert mask.max() == objects
 
 
 def test_the_image_has_each_objects_colour_under_its_mask_and_grey_elsewhere():
@@ -187,6 +188,16 @@ def test_scenarios_share_the_tasks_that_they_have_in_common():
     assert sst.identity(1) == mst.identity(1) != ssm.identity(1)
     assert sst.renderings() == mst.renderings()[:6]
     assert textured.renderings() == sst.renderings()[:3]
+
+
+def test_the_close_view_is_other_data_in_other_files_and_the_wide_one_keeps_its_released_names():
+    wide, close = (ClevrData(name="clevr", view=view) for view in ("wide", "close"))
+    assert "view" not in wide.identity(0) | wide.description()
+    assert close.identity(0) == wide.identity(0) | {"view": "close"}
+    assert close.description() == wide.description() | {"view": "close"}
+    folders = [each.renderings()[0][0].file(0).parent.parent.name for each in (wide, close)]
+    assert folders == ["v1-128px-24samples-seed0", "v1-128px-24samples-seed0-close"]
+    assert close.preview(0, 1).labels["shape"].shape == (1, 3)
 
 
 def test_clevrtex_is_split_by_number_cropped_and_limited_to_six_objects(rendered, tmp_path):

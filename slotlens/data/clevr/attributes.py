@@ -1,4 +1,6 @@
-"""The attributes that an object of Continual-CLEVR can have, from the paper's appendix C.3."""
+"""The attributes that Continual-CLEVR's objects can have, from the paper's appendix C.3, and the views of a scene."""
+
+from typing import NamedTuple
 
 from slotlens.factors import Factor
 
@@ -20,7 +22,6 @@ COLOURS = {
 SIZES = {"small": 0.42, "medium": 0.56, "large": 0.7}
 """The radius of a sphere of each size, in the units of x and y."""
 MATERIALS = ("metal", "rubber")
-OBJECTS = 6
 
 FACTORS = {
     "shape": Factor(SHAPES),
@@ -30,3 +31,15 @@ FACTORS = {
     "x": Factor(),
     "y": Factor(),
 }
+
+
+class View(NamedTuple):
+    objects: int
+    half_width: float
+    """Half the side of the square in which objects stand. The camera looks along y."""
+    field_of_view: float
+    """The camera's angle of view, in degrees."""
+
+
+WIDE = "wide"
+VIEWS = {WIDE: View(6, 2.4, 31.0), "close": View(3, 1.3, 18.0)}

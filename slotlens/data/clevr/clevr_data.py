@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from pydantic import Field
 
 from slotlens.data.benchmark import DrawnData
-from slotlens.data.clevr.attributes import OBJECTS
+from slotlens.data.clevr.attributes import VIEWS, WIDE
 from slotlens.data.clevr.shards import LOOK, Series
 from slotlens.data.framing import Framing
 from slotlens.data.gathering import gather
@@ -22,6 +22,7 @@ from slotlens.progress import note
 
 TEXTURED = "clevrtex"
 """The scenario of the paper's Table 15: T0 as in the others, then CLEVRTex."""
+MOST_OBJECTS = VIEWS[WIDE].objects
 
 
 class ClevrData(DrawnData):
@@ -34,6 +35,8 @@ class ClevrData(DrawnData):
     size: int = Field(default=128, ge=16, le=512)
     samples: Literal[4, 16, 24, 36, 64, 256] = 24
     """The number of light paths traced for each pixel."""
+    view: Literal["wide", "close"] = "wide"
+    """The paper's six objects, or three from closer up."""
     clevrtex: str = "clevrtex_full"
     fingerprint: str = ""
     """The fingerprint of the CLEVRTex files, filled in when the recipe is read."""
@@ -42,15 +45,20 @@ class ClevrData(DrawnData):
     def tasks(self) -> int:
         return 2 if self.scenario == TEXTURED else len(SCENARIOS[self.scenario])
 
+    @property
+    def _look(self) -> dict[str, int | str]:
+        # The wide view goes unnamed, so that stored hashes stay valid.
+        return {"look": LOOK} if self.view == WIDE else {"look": LOOK, "view": self.view}
+
     def description(self) -> dict[str, int | str]:
         known = {key: getattr(self, key) for key in ("name", "scenario", "size", "samples", "seed")}
-        return known | {"look": LOOK} | ({"fingerprint": self.fingerprint} if self.fingerprint else {})
+        return known | self._look | ({"fingerprint": self.fingerprint} if self.fingerprint else {})
 
     def identity(self, task: int) -> dict[str, Any]:
         common = {"name": self.name, "size": self.size, "images": super().split_size(task, "train")}
         if self._is_textured(task):
             return common | {TEXTURED: self.fingerprint}
-        return common | {"shapes": self._shapes(task), "samples": self.samples, "seed": self.seed, "look": LOOK}
+        return common | {"shapes": self._shapes(task), "samples": self.samples, "seed": self.seed} | self._look
 
     def identify(self) -> dict[str, Any]:
         found = _fingerprint(Path(self.clevrtex)) if self.scenario == TEXTURED else ""
@@ -60,7 +68,7 @@ class ClevrData(DrawnData):
         for series, count in self.renderings():
             self._require(series, count)
         if self.scenario == TEXTURED and (found := self.split_size(1, "train")) < self.later_task_images:
-            note(f"Note: CLEVRTex has only {found:,} training scenes of at most {OBJECTS} objects. All are used.")
+            note(f"Note: CLEVRTex has only {found:,} training scenes of at most {MOST_OBJECTS} objects. All are used.")
 
     def renderings(self) -> list[tuple[Series, int]]:
         """Return each series of scenes that must be rendered, with its number of scenes."""
@@ -96,7 +104,7 @@ class ClevrData(DrawnData):
         return SCENARIOS["sst" if self.scenario == TEXTURED else self.scenario][task].shapes
 
     def _series(self, task: int, split: Split) -> Series:
-        return Series(Path(self.path), self._shapes(task), split, self.size, self.samples, self.seed)
+        return Series(Path(self.path), self._shapes(task), split, self.size, self.samples, self.seed, self.view)
 
     def _require(self, series: Series, count: int) -> None:
         if series.missing(count):
@@ -116,7 +124,7 @@ def _fingerprint(path: Path) -> str:
 def _textured_files(path: str, fingerprint: str, split: Split, most: int) -> tuple[Path, ...]:
     if fingerprint and not is_same_data(_fingerprint(Path(path)), fingerprint):
         raise SlotlensError(f"{path} is not the CLEVRTex that this run was trained on. Use the folder as it was then.")
-    return clevrtex.split_of(Path(path), split, most, OBJECTS)
+    return clevrtex.split_of(Path(path), split, most, MOST_OBJECTS)
 
 
 @lru_cache(maxsize=4)

@@ -7,14 +7,14 @@ import drjit
 import mitsuba as mi
 import numpy as np
 
-from slotlens.data.clevr.attributes import COLOURS, OBJECTS, SIZES
+from slotlens.data.clevr.attributes import COLOURS, SIZES, VIEWS, WIDE, View
 from slotlens.data.clevr.layout import Layout, Thing, layouts
 from slotlens.data.clevr.meshes import mesh_of
 
 # The other variants need LLVM or CUDA, and are reported to give wrong shape indices.
 mi.set_variant("scalar_rgb")
 
-FIELD_OF_VIEW, TARGET = 31.0, (0, -0.2, 0.2)
+TARGET = (0, -0.2, 0.2)
 GROUND = 0.2
 AMBIENT, LAMP_POWERS, LAMP_SIDE = 0.3, (2.4, 0.5, 0.5), 4
 BOUNCES = 2
@@ -26,11 +26,13 @@ def use_threads(count: int) -> None:
     drjit.set_thread_count(count)
 
 
-def render(shapes: Sequence[str], seed: int, size: int, samples: int) -> tuple[np.ndarray, np.ndarray, Layout]:
+def render(
+    shapes: Sequence[str], seed: int, size: int, samples: int, view: View = VIEWS[WIDE]
+) -> tuple[np.ndarray, np.ndarray, Layout]:
     """Return the image, the mask and the layout, for the seed's first layout in which every object is seen."""
-    for layout in layouts(shapes, seed):
+    for layout in layouts(shapes, seed, view):
         scene = Scene(layout)
-        if np.bincount(scene.mask(PROBE_SIZE).ravel(), minlength=OBJECTS + 1)[1:].min() >= FEWEST_PIXELS:
+        if np.bincount(scene.mask(PROBE_SIZE).ravel(), minlength=view.objects + 1)[1:].min() >= FEWEST_PIXELS:
             break
     return scene.image(size, samples, seed), scene.mask(size), layout
 
@@ -38,6 +40,7 @@ def render(shapes: Sequence[str], seed: int, size: int, samples: int) -> tuple[n
 class Scene:
     def __init__(self, layout: Layout) -> None:
         self._camera = mi.ScalarTransform4f().look_at(layout.camera.tolist(), TARGET, (0, 0, 1))
+        self._field_of_view = layout.field_of_view
         ground = {"type": "rectangle", "to_world": mi.ScalarTransform4f().scale(60), "bsdf": _matte([GROUND] * 3)}
         things = {str(number): _solid(thing, number) for number, thing in enumerate(layout.things, start=1)}
         lamps = {
@@ -68,7 +71,7 @@ class Scene:
 
     def _trace(self, integrator: dict[str, Any], size: int, sampler: dict[str, Any], seed: int) -> np.ndarray:
         film = {"type": "hdrfilm", "width": size, "height": size, "rfilter": {"type": "box"}}
-        sensor = {"type": "perspective", "fov": FIELD_OF_VIEW, "to_world": self._camera, "film": film}
+        sensor = {"type": "perspective", "fov": self._field_of_view, "to_world": self._camera, "film": film}
         # Samples are seeded by block, and the size of a block would otherwise depend on the number of threads.
         tracer: Any = mi.load_dict({**integrator, "block_size": 16})
         return np.array(tracer.render(self._scene, mi.load_dict({**sensor, "sampler": sampler}), seed))

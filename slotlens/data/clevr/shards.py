@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from slotlens.data.clevr.attributes import FACTORS, SHAPES
+from slotlens.data.clevr.attributes import FACTORS, SHAPES, VIEWS, WIDE
 from slotlens.data.libraries import optional_library
 from slotlens.data.row_file import RowFile
 from slotlens.data.scenes import Scenes, save_scenes
@@ -30,6 +30,7 @@ class Series:
     size: int
     samples: int
     seed: int
+    view: str = WIDE
 
     @property
     def name(self) -> str:
@@ -37,6 +38,8 @@ class Series:
 
     def file(self, shard: int) -> Path:
         settings = f"v{LOOK}-{self.size}px-{self.samples}samples-seed{self.seed}"
+        if self.view != WIDE:
+            settings += f"-{self.view}"
         return self.root / settings / self.name / f"{shard:05}.npz"
 
     def missing(self, count: int) -> list[int]:
@@ -52,7 +55,7 @@ class Series:
             (derive_seed(self.seed, *self.shapes, self.split, number) for number in numbers),
         )
         images, masks, layouts = zip(
-            *(renderer.render(names, seed, self.size, self.samples) for seed in seeds), strict=True
+            *(renderer.render(names, seed, self.size, self.samples, VIEWS[self.view]) for seed in seeds), strict=True
         )
         labels = {
             factor: np.array([[getattr(thing, factor) for thing in layout.things] for layout in layouts])
