@@ -43,17 +43,14 @@ def render(
     from slotlens.data.clevr.clevr_data import ClevrData
     from slotlens.runs.recipe_file import load_recipe
     from slotlens.studies import rendering
-    from slotlens.studies.executors.cluster import ClusterExecutor
-    from slotlens.studies.executors.local import LocalExecutor
+    from slotlens.studies.executors.choice import ExecutorChoice
 
     check_slurm(executor, slurm)
     data = load_recipe(recipe, assignments or (), identified=False).data
     if not isinstance(data, ClevrData):
-        raise SlotlensError(f'{recipe} has nothing to render. Give one with data.name = "clevr", such as clevr-quick.')
+        raise SlotlensError(f'{recipe} has nothing to render. Give one with data.name = "clevr", such as clevr-plain.')
     folder = Path(data.path).resolve()
-    chosen = (
-        LocalExecutor(workers, "cpu") if executor == "local" else ClusterExecutor(folder / "logs", workers, slurm or ())
-    )
+    chosen = ExecutorChoice(executor, workers, slurm or ()).for_rendering(folder)
     if not rendering.render(data.model_copy(update={"path": str(folder)}), chosen):
         raise typer.Exit(1)
     print(data.path)

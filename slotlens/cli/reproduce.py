@@ -35,6 +35,7 @@ def reproduce(
     from slotlens.studies.estimate import describe_studies
     from slotlens.studies.evidence import keep_evidence
     from slotlens.studies.executors.choice import ExecutorChoice
+    from slotlens.studies.rendering import render, unrendered
     from slotlens.studies.reproduction import check_out, claimed_studies, needed_for
     from slotlens.studies.run import run_study
 
@@ -51,6 +52,9 @@ def reproduce(
     to_run, succeeded = [(each, each.places(work)) for each in chosen if run], True
     for each, places in to_run:
         note(f"Study {each.name}, at {each.scale} scale")
+        if not all(render(data, where.for_rendering(Path(data.path))) for data in unrendered(each.study)):
+            succeeded = False
+            continue
         runner = where.build(each.study, places.out)
         succeeded &= run_study(each.study, places, runner, Style.choose(), figures=figures, force=force)
         keep_evidence(each.study, places.report, out / each.folder_name)

@@ -11,6 +11,7 @@ from slotlens.plugins import using
 from slotlens.progress import progress_bar, silenced
 from slotlens.studies.grid import Grid
 from slotlens.studies.jobs import Training
+from slotlens.studies.rendering import missing_scenes
 from slotlens.studies.study import Study
 from slotlens.training.checkpoint import Checkpoint, weights_of
 from slotlens.training.loop import Loop
@@ -45,6 +46,9 @@ def describe_studies(grids: Mapping[str, tuple[Study, Grid]], workers: int, thre
     """Return a line for each titled study, as they run in turn. A stage counts for the first study that needs it."""
     lines, counted, timed, total, wall = [], set[Hashable](), dict[str, float](), 0.0, 0.0
     for title, (study, grid) in grids.items():
+        if scenes := missing_scenes(study):
+            lines.append(f"{'not timed':>11}  {scenes:>5,} scenes to render first, for {title}")
+            continue
         with using(study.plugins):
             new = {name: job for name, job in grid.jobs.items() if isinstance(job, Training) and name not in counted}
             seconds = _seconds({name: job for name, job in new.items() if not job.is_finished()}, threads, timed)

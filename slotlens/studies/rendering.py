@@ -12,6 +12,7 @@ from slotlens.studies.engine import run_grid
 from slotlens.studies.executors import Executor
 from slotlens.studies.grid import Grid
 from slotlens.studies.job import Job
+from slotlens.studies.study import Study
 
 SHARDS_A_JOB = 10
 
@@ -44,6 +45,18 @@ class Rendering(Job):
 
     def _left(self) -> list[int]:
         return [shard for shard in self.shards if not self.series.file(shard).is_file()]
+
+
+def unrendered(study: Study) -> list[ClevrData]:
+    """Return the study's benchmarks that lack some of their scenes."""
+    own = dict.fromkeys(line.recipe.data for line in study.lines if isinstance(line.recipe.data, ClevrData))
+    return [data for data in own if any(series.missing(count) for series, count in data.renderings())]
+
+
+def missing_scenes(study: Study) -> int:
+    """Count the scenes that the study still needs. Those that its scenarios share count once."""
+    needs = (each for data in unrendered(study) for each in data.renderings())
+    return SHARD_IMAGES * len({(series, shard) for series, count in needs for shard in series.missing(count)})
 
 
 def render(data: ClevrData, executor: Executor) -> bool:

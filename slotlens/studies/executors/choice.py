@@ -19,6 +19,11 @@ class ExecutorChoice:
     def build(self, study: Study, out: Path) -> Executor:
         return self._local(study) if self.name == "local" else ClusterExecutor(out / "slurm", self.workers, self.slurm)
 
+    def for_rendering(self, folder: Path) -> Executor:
+        if self.name == "local":
+            return LocalExecutor(self.workers, "cpu")
+        return ClusterExecutor(folder / "logs", self.workers, self.slurm)
+
     def capacity_and_threads(self, study: Study) -> tuple[int, int]:
         """Return how many jobs would run at once, and the threads that one of them would have on this machine."""
         local = self._local(study)
