@@ -11,6 +11,9 @@ import matplotlib as mpl
 import pandas as pd
 
 from slotlens import plugins
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.controls import keeps_label_shares
 from slotlens.reports.figures.dots import DotPlot
 from slotlens.reports.figures.parts import ReportFigure, panel_grid
@@ -19,7 +22,7 @@ from slotlens.reports.results import Results
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import span
 from slotlens.reports.variants import explain_variants, variant_name
-from slotlens.reports.view import Estimate, Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import AGREEMENTS, ALL, CHANCE, EQUAL_N, LINEAR, MLP, ONE_CHECKPOINT, PLAIN, at_equal_n
 from slotlens.task_pairs import TaskPair
 from slotlens.user_code import users_code
@@ -52,7 +55,7 @@ def _table(name: str, view: View) -> Table:
             count = max(cells, key=lambda cell: cell.n).n_text
             rows.append([series.label, label, *(cell.text(measure.decimals, interval=True) for cell in cells), count])
     header = ["Model", "Slots", *(capitalised(view.factor_name(by)) or measure.label for by in factors), "n"]
-    return filled_table(header, 2, rows, *_caption(view, name), view.uncertainty(), view.setting)
+    return filled_table(header, 2, rows, *_caption(view, name), captions.uncertainty(view), captions.setting(view))
 
 
 def _figure(name: str, view: View) -> Iterator[ReportFigure]:
@@ -80,7 +83,7 @@ def _figure(name: str, view: View) -> Iterator[ReportFigure]:
 
     usual = [row for row in rows if row not in left_out and not row.endswith("_chance")]
     plot = DotPlot(panels, rows, estimate, usual, chance if reference else None, variant_name(reference))
-    yield from _drawn(plot, name, view, reference, view.checkpoint_caveat)
+    yield from _drawn(plot, name, view, reference, captions.checkpoint_caveat(view))
 
 
 def _figure_by_task_pair(name: str, view: View, panels: dict[str, str]) -> Iterator[ReportFigure]:
@@ -118,7 +121,7 @@ def _drawn(plot: DotPlot, name: str, view: View, reference: str, caveat: str) ->
     plot = replace(plot, own_range=() if is_share else list(plot.panels), is_one_measure=True)
     line = explain_variants([reference]) if reference == "shuffled" else ""
     opening, explained = sentences(*_caption(view, name)[:2]), name not in view.results.by_task_pair
-    return plot.draw(view, opening, line, view.equal_n, caveat, explained=explained)
+    return plot.draw(view, opening, line, captions.equal_n(view), caveat, explained=explained)
 
 
 def _plugin_figure(name: str, draw: Callable[..., Any], view: View) -> Iterator[ReportFigure]:
@@ -130,7 +133,7 @@ def _plugin_figure(name: str, draw: Callable[..., Any], view: View) -> Iterator[
         if view.style.axes is None:
             with users_code(f"Laying out the figure {name!r} ({plugins.definition(draw)})", "Check its labels."):
                 figure.draw_without_rendering()
-    caption = sentences(" ".join((inspect.getdoc(draw) or "").split()), view.setting if view.series else "")
+    caption = sentences(" ".join((inspect.getdoc(draw) or "").split()), captions.setting(view) if view.series else "")
     yield ReportFigure(figure, data if isinstance(data, pd.DataFrame) else pd.DataFrame(), caption)
 
 
@@ -180,5 +183,5 @@ def _caption(view: View, name: str) -> list[str]:
         view.results.measures[name].caption or opening,
         direction[view.results.measures[name].higher_is_better],
         controls,
-        view.equal_n,
+        captions.equal_n(view),
     ]

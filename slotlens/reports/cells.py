@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Estimate
 from slotlens.reports.text import DASH
-from slotlens.reports.view import Estimate, sentences
 
 USUAL_DECIMALS = 3
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from slotlens.reports.estimates import Series
 from slotlens.reports.style import as_keys
-from slotlens.reports.view import Series, View, headline_variant
+from slotlens.reports.view import View, headline_variant
 from slotlens.store.results import unpack_picture
 
 LARGEST_LOSSLESS_SHEET = 3_000_000

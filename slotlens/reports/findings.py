@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.leads import Key, Lead, SeedValues
 from slotlens.reports.reading import GAP
 from slotlens.reports.tables import chance_variant
 from slotlens.reports.text import RHO, counted, listed, number
-from slotlens.reports.view import Estimate, Series, View, headline_variant, sentences
+from slotlens.reports.view import View, headline_variant
 from slotlens.store.results import (
     ALL,
     DIFFERENT,

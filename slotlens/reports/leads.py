@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from slotlens.measures.intervals import mean_interval
-from slotlens.reports.view import Estimate, Series, View
+from slotlens.reports.estimates import Estimate, Series
+from slotlens.reports.view import View
 
 Key = tuple[str, str, str]
 """A value's `variant`, `task_pair` and `by`."""

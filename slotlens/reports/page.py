@@ -7,7 +7,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from slotlens.reports import findings, ranking
+from slotlens.reports import captions, findings, ranking
 from slotlens.reports.cells import Table, is_bold
 from slotlens.reports.explorer import explorer_data
 from slotlens.reports.layout import Layout
@@ -52,7 +52,7 @@ def write_page(
     view: View, layout: Layout, previews: list[Preview], tables: dict[str, Table], path: Path, *, explorer: bool
 ) -> None:
     """The files of the figures and tables must already lie beside `path`."""
-    setting = view.setting if view.series else ""
+    setting = captions.setting(view) if view.series else ""
     exhibits = _exhibits(previews, tables, path.parent, setting)
     best, gains = ranking.ranking_questions(view)
     reading = read(view, layout.rules)
@@ -83,7 +83,7 @@ def write_page(
         questions_fold=is_study and bool(best),
         most_unfolded_findings=MOST_UNFOLDED_FINDINGS,
         finding_rules=findings.RULES,
-        uncertainty=view.uncertainty() if view.series else "",
+        uncertainty=captions.uncertainty(view) if view.series else "",
         notes=general_notes(view),
         reading={label: remarks for label, remarks in reading.items() if warnings[label] or (remarks and not is_study)},
         warnings=warnings,

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from slotlens.reports.captions import sentences
 from slotlens.reports.cells import Cell, Column, Table, filled_table
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.findings import Finding, Question, Verdict, quoted, unlearned_pairs
 from slotlens.reports.leads import Key, Lead, SeedValues
 from slotlens.reports.tables import over_seeds
 from slotlens.reports.text import DASH, counted, listed
-from slotlens.reports.view import Estimate, Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import ALL, PAPER
 
 RULES = (

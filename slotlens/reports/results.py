@@ -9,6 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from slotlens import plugins
+from slotlens.reports import captions
 from slotlens.reports.reading import general_notes, read
 from slotlens.reports.style import Style
 from slotlens.reports.view import View
@@ -54,7 +55,7 @@ class Results(ResultTables):
 
     def _summary(self) -> dict[str, list[str]]:
         view = View(self, Style.choose())
-        opening = [view.setting] if view.series else []
+        opening = [captions.setting(view)] if view.series else []
         readings = {
             label: [f"Warning: {each.text}" if each.is_warning else each.text for each in remarks]
             for label, remarks in read(view).items()

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from slotlens.reports import captions
 from slotlens.reports.cells import USUAL_DECIMALS, Cell, Table, filled_table
-from slotlens.reports.view import Estimate, Series, View
+from slotlens.reports.estimates import Estimate, Series
+from slotlens.reports.view import View
 from slotlens.store.shifts import (
     BEST_IOU,
     CHANGED,
@@ -38,7 +40,7 @@ def scores_table(view: View) -> Table:
         "visible, and n counts those or the images. MSE is against the image that the model got."
     )
     header = ["Model", "Task pair", "Shift", "Objects", "Score", *VALUE_COLUMNS]
-    return filled_table(header, 5, rows, opening, PAIRING, view.uncertainty(), view.setting)
+    return filled_table(header, 5, rows, opening, PAIRING, captions.uncertainty(view), captions.setting(view))
 
 
 def probes_table(view: View) -> Table:
@@ -51,7 +53,9 @@ def probes_table(view: View) -> Table:
                 rows.append([*labels, *names, Cell.of(chance, by), *_cells(view, series, pair, shift, objects, by)])
     header = ["Model", "Task pair", "Shift", "Objects", "Probe", "Chance", *VALUE_COLUMNS]
     opening = "Probes on shifted images, and on the same objects unshifted. Chance is the commonest label, or the mean."
-    return filled_table(header, 5, rows, opening, PROBES_EXPLAINED, PAIRING, view.uncertainty(), view.setting)
+    return filled_table(
+        header, 5, rows, opening, PROBES_EXPLAINED, PAIRING, captions.uncertainty(view), captions.setting(view)
+    )
 
 
 def under_shift(view: View, series: Series, metric: str, variant: str, pair: str, by: str) -> Estimate:

@@ -6,13 +6,14 @@ from functools import partial
 
 from slotlens.kinds import result_kinds
 from slotlens.reports import tables as store_tables
+from slotlens.reports.captions import sentences
 from slotlens.reports.comparison import curves, differences, overlays, recovery, tables
 from slotlens.reports.comparison.lines import failure_caveat, unchanged_slots_caveat
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.layout import Layout, store_layout
 from slotlens.reports.reading import SCORE_RULES
 from slotlens.reports.style import Style
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import ResultTables
 
 SCORE_TABLES = ("fg-ari", "mbo-i", "mbo-c", "msc", "mse")

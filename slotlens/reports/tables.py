@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
-from slotlens.reports import robustness
+from slotlens.reports import captions, robustness
+from slotlens.reports.captions import CROSS_CHECKPOINT
 from slotlens.reports.cells import Cell, Column, Header, Table, filled_table
+from slotlens.reports.estimates import Estimate, Series, checkpoint_mark
 from slotlens.reports.text import DASH, RHO, capitalised, listed
 from slotlens.reports.variants import (
     DRIFT_METRICS,
@@ -14,14 +16,7 @@ from slotlens.reports.variants import (
     explain_variants,
     variant_name,
 )
-from slotlens.reports.view import (
-    CROSS_CHECKPOINT,
-    Estimate,
-    Series,
-    View,
-    checkpoint_mark,
-    headline_variant,
-)
+from slotlens.reports.view import View, headline_variant
 from slotlens.store.results import (
     ALL,
     DIFFERENT,
@@ -63,7 +58,7 @@ def e_by_t(view: View) -> Table:
             "object scores 1 under a single slot."
         )
     header: Header = ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)]
-    return filled_table(header, 3, rows, opening, over_seeds(view), view.setting)
+    return filled_table(header, 3, rows, opening, over_seeds(view), captions.setting(view))
 
 
 def forgetting(view: View) -> Table:
@@ -86,7 +81,7 @@ def forgetting(view: View) -> Table:
         "gain over sequential training, as a share of what that forgot."
     )
     header: Header = ["Model", "Task pair", "Score", "Forgetting", "Recovered"]
-    return filled_table(header, 3, rows, opening, NOTATION, view.uncertainty(), view.setting)
+    return filled_table(header, 3, rows, opening, NOTATION, captions.uncertainty(view), captions.setting(view))
 
 
 def homogeneity(view: View) -> Table:
@@ -107,7 +102,16 @@ def homogeneity(view: View) -> Table:
     opening = ("How far task pairs lie apart, over n slots.", SIMILARITY_EXPLAINED, PURITY_EXPLAINED, NOTATION)
     measures = [Column("Similarity", "Inter-task similarity"), Column("Purity", "Purity by task pair")]
     header: Header = ["Model", "Task pair", "k", *measures, "n"]
-    return filled_table(header, 3, rows, *opening, view.equal_n, view.uncertainty(), view.marks, view.setting)
+    return filled_table(
+        header,
+        3,
+        rows,
+        *opening,
+        captions.equal_n(view),
+        captions.uncertainty(view),
+        captions.marks(view),
+        captions.setting(view),
+    )
 
 
 def purity(view: View) -> Table:
@@ -137,7 +141,17 @@ def purity(view: View) -> Table:
         "n",
     ]
     twins = explain_variants(["no_twins"])
-    return filled_table(header, 2, rows, opening, twins, view.equal_n, view.uncertainty(), view.marks, view.setting)
+    return filled_table(
+        header,
+        2,
+        rows,
+        opening,
+        twins,
+        captions.equal_n(view),
+        captions.uncertainty(view),
+        captions.marks(view),
+        captions.setting(view),
+    )
 
 
 def controls(view: View) -> Table:
@@ -153,7 +167,9 @@ def controls(view: View) -> Table:
     opening = f"Inter-task similarity, and purity by {labels}, at k = {view.k}, over n slots."
     present = set(view.results.measurements["variant"])
     explained = explain_variants([each for each in NEIGHBOUR_VARIANTS if each in present])
-    return filled_table(header, 2, rows, opening, explained, over_seeds(view), view.marks, view.setting)
+    return filled_table(
+        header, 2, rows, opening, explained, over_seeds(view), captions.marks(view), captions.setting(view)
+    )
 
 
 def slow_modes(view: View) -> Table:
@@ -179,8 +195,10 @@ def slow_modes(view: View) -> Table:
         "iterations, or taken from the last. The controls are the untrained network, and gates that are z-scored in "
         f"each dimension. {NOTATION}"
     )
-    marks = CROSS_CHECKPOINT if view.marks else ""
-    return filled_table(["Model", "Task pair", *columns, "n"], 2, rows, opening, over_seeds(view), marks, view.setting)
+    marks = CROSS_CHECKPOINT if captions.marks(view) else ""
+    return filled_table(
+        ["Model", "Task pair", *columns, "n"], 2, rows, opening, over_seeds(view), marks, captions.setting(view)
+    )
 
 
 def matching(view: View) -> Table:
@@ -207,7 +225,7 @@ def matching(view: View) -> Table:
         "How far the labels can be trusted: the slots kept as foreground, their mean IoU with the matched object, the "
         f"share with an IoU under {POOR_IOU}, and FG-ARI from the decoder's masks and from attention."
     )
-    return filled_table(header, 2, rows, opening, NOTATION, over_seeds(view), view.setting)
+    return filled_table(header, 2, rows, opening, NOTATION, over_seeds(view), captions.setting(view))
 
 
 def drift(view: View) -> Table:
@@ -224,7 +242,7 @@ def drift(view: View) -> Table:
     opening = f"How alike the same objects' slots are at two checkpoints; mutual k-NN is at k = {view.k}. {NOTATION}"
     header: Header = ["Model", "Checkpoints", Column("Variant", "Condition"), *map(view.label, DRIFT_METRICS)]
     return filled_table(
-        header, 3, rows, opening, explain_variants(list(DRIFT_VARIANTS)), over_seeds(view), view.setting
+        header, 3, rows, opening, explain_variants(list(DRIFT_VARIANTS)), over_seeds(view), captions.setting(view)
     )
 
 
@@ -240,7 +258,7 @@ def probes(view: View) -> Table:
     ]
     header: Header = ["Model", "Checkpoints", "Factor", *PROBE_VARIANTS.values()]
     opening = "Accuracy of linear probes that predict an object's factor from its slot."
-    return filled_table(header, 3, rows, opening, PROBES_EXPLAINED, NOTATION, over_seeds(view), view.setting)
+    return filled_table(header, 3, rows, opening, PROBES_EXPLAINED, NOTATION, over_seeds(view), captions.setting(view))
 
 
 def stitching(view: View) -> Table:
@@ -267,7 +285,7 @@ def stitching(view: View) -> Table:
         "Scores when one checkpoint's slots are decoded by another's decoder. Ei stands for the images of task i, and "
         "Tj for the model trained up to task j.",
         over_seeds(view),
-        view.setting,
+        captions.setting(view),
     )
 
 

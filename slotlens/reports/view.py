@@ -1,26 +1,18 @@
-"""Results as a reader sees them: named and coloured series, and values summarised over seeds."""
+"""A view gives a report its series and their values, with the author's names, colours and choices."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError, suggest
-from slotlens.reports.naming import (
-    TETROMINO_VALUES,
-    data_name,
-    is_tetromino_factor,
-    model_name,
-    pair_name,
-    plain_value_names,
-)
+from slotlens.reports.estimates import Estimate, Series
+from slotlens.reports.naming import TETROMINO_VALUES, is_tetromino_factor, model_name, pair_name, plain_value_names
 from slotlens.reports.style import PALETTE, Style, factor_colours, nth_marker, pair_colour
 from slotlens.reports.style_file import Appearance, FactorNames, FigureChoices
-from slotlens.reports.text import DAGGER, DASH, listed, number, span
 from slotlens.store.results import (
     ALL,
     NO_COPIES,
@@ -31,90 +23,9 @@ from slotlens.store.results import (
     ResultTables,
     at_equal_n,
     compared_variant,
-    sampling_errors,
 )
-from slotlens.store.schema import GIVEN, file_safe
 from slotlens.store.strategy_labels import strategy_label as recorded_label
 from slotlens.task_pairs import TaskPair
-
-MATCHINGS = {
-    "decoder": "matched by decoder masks",
-    "attention": "matched by attention masks",
-    "none": "matched to no objects",
-    "position": "matched by the positions of decoder masks",
-    "attention-position": "matched by the positions of attention masks",
-    "image": "labelled by their whole images, with neighbours only from other images",
-    GIVEN: "labelled as imported",
-}
-CROSS_CHECKPOINT = (
-    f"{DAGGER} marks values that compare slots of different checkpoints, which a mere rotation would change."
-)
-
-
-@dataclass(frozen=True)
-class Series:
-    """One model under one strategy, with all of its seeds."""
-
-    model: str
-    strategy: str
-    label: str
-    colour: str
-    seeds: tuple[int, ...]
-    pairs: tuple[str, ...]
-    strategy_label: str = ""
-    """The strategy's name. It is empty for a model's only line, if its task pairs had only sequential training."""
-    marker: str = "o"
-    csv_label: str = ""
-    """The `series` of a figure's CSV file. Programs read it, so it keeps the model's identifier."""
-
-    @property
-    def slug(self) -> str:
-        return f"{file_safe(self.model)}-{file_safe(self.strategy)}"
-
-    @property
-    def strategy_title(self) -> str:
-        return self.strategy_label or recorded_label(self.strategy, {})
-
-    @property
-    def mark(self) -> str:
-        """A dagger if the series pools task pairs of several checkpoints, and otherwise an empty string."""
-        return checkpoint_mark(*self.pairs)
-
-
-class Estimate(NamedTuple):
-    value: float = np.nan
-    low: float = np.nan
-    high: float = np.nan
-    """`low` and `high` are the interval over images for one seed, and the range of the seeds for several."""
-    deviation: float = np.nan
-    n: int = 0
-
-    @classmethod
-    def over_seeds(cls, rows: Sequence[tuple[Any, ...]], seeds: int) -> "Estimate":
-        """Average each seed's (value, low, high, n). If a seed lacks the value there is no mean: no seed is dropped."""
-        values = np.array([row[0] for row in rows], dtype=float)
-        if len(rows) < seeds or np.isnan(values).any():
-            return cls()
-        if len(rows) == 1:
-            return cls(values[0], rows[0][1], rows[0][2], np.nan, rows[0][3])
-        return cls(values.mean(), values.min(), values.max(), values.std(ddof=1), min(row[3] for row in rows))
-
-    @property
-    def exists(self) -> bool:
-        return not np.isnan(self.value)
-
-    @property
-    def n_text(self) -> str:
-        """The sample size n as a table's cell, or a dash if there is no value."""
-        return f"{self.n:,}" if self.exists else DASH
-
-    def text(self, decimals: int = 3, *, interval: bool = False) -> str:
-        value = number(self.value, decimals)
-        if not np.isnan(self.deviation):
-            return f"{value} ± {number(self.deviation, decimals)}"
-        if interval and not np.isnan(self.low):
-            return f"{value} [{number(self.low, decimals)}, {number(self.high, decimals)}]"
-        return value
 
 
 @dataclass(frozen=True)
@@ -192,7 +103,7 @@ class View:
 
     def factor_name(self, by: str) -> str:
         """Return the name that readers see for a factor, or for the label `task_pair`."""
-        return self.style.names.factors.get(by, FactorNames()).name or label_name(by)
+        return self.style.names.factors.get(by, FactorNames()).name or by.replace("_", " ")
 
     def value_name(self, by: str, value: object) -> str:
         """Return the name that readers see for one value of a factor, or for a task pair."""
@@ -272,8 +183,13 @@ class View:
         by: str = "",
         k: int | None = None,
     ) -> Estimate:
-        rows = _by_key(self.results).get((series.model, series.strategy, metric, variant, task_pair, by, k or 0), [])
-        return Estimate.over_seeds(rows, len(series.seeds))
+        return Estimate.over_seeds(self.by_seed(series, metric, variant, task_pair, by, k), len(series.seeds))
+
+    def by_seed(
+        self, series: Series, metric: str, variant: str, task_pair: str = ALL, by: str = "", k: int | None = None
+    ) -> list[tuple[float, float, float, int]]:
+        """Return a measurement's (value, low, high, n) for each seed that has it."""
+        return _by_key(self.results).get((series.model, series.strategy, metric, variant, task_pair, by, k or 0), [])
 
     def compared(self, variant: str) -> str:
         """Return the variant itself, or its form at equal n where the models' pools differ in size."""
@@ -293,14 +209,6 @@ class View:
             return int(self.rows("lineages", series)["equal_n"].min())
         return round(self.estimate(series, "foreground_slots", PLAIN).value)
 
-    @property
-    def equal_n(self) -> str:
-        """The sentence that gives the n of compared values, if pools were cut for them."""
-        if not self.has_unequal_pools:
-            return ""
-        sizes = self.results.table("lineages")["equal_n"]
-        return f"Models are compared at n = {span(sizes)} slots, from a random sample of the images."
-
     def measured(self, series: Series, metric: str, column: str = "task_pair") -> list[str]:
         """Return the distinct values that a column takes among a metric's rows."""
         rows = self.rows("metrics", series)
@@ -309,53 +217,6 @@ class View:
     def scored_pairs(self, series: Series) -> list[str]:
         """Return the task pairs with any score, and the means over tasks seen, `seen/Tj`."""
         return list(dict.fromkeys(pair for score in SCORES for pair in self.measured(series, score)))
-
-    @cached_property
-    def setting(self) -> str:
-        """The sentence that ends a caption: data, n and training aids."""
-        lineages = self.results.table("lineages")
-        slots = [
-            row[0]
-            for each in self.series
-            for row in _by_key(self.results).get((each.model, each.strategy, "foreground_slots", PLAIN, ALL, "", 0), [])
-        ]
-        aids = list(dict.fromkeys(aid for text in lineages["aids"] for aid in text.split(", ") if aid))
-        backbones = [name for name in dict.fromkeys(lineages.get("backbone", ())) if name]
-        matchings = list(lineages["matching"].unique())
-        kept = "foreground slots" if {"none", "image"}.isdisjoint(matchings) else "slots"
-        # A model without attention, say, takes fewer than the others.
-        unevenly = " (where a model can take them)" if (lineages["aids_not_taken"] != "").any() else ""
-        return (
-            f"Data: {listed(list(map(data_name, lineages['data'].unique())))}, "
-            f"{span([*lineages['fewest_images'], *lineages['most_images']])} images a task; "
-            f"n = {span(slots)} {kept} a model, "
-            f"{' or '.join(MATCHINGS[each] for each in matchings)}."
-            + self._sampling
-            + (f" Backbone: {listed(backbones)}." if backbones else "")
-            + (f" Training aids{unevenly}: {listed(aids)}." if aids else "")
-        )
-
-    def uncertainty(self, drawn_as: str | None = None) -> str:
-        """Return the sentence that explains a figure's bands or bars, or else a table's numbers."""
-        counts = [len(series.seeds) for series in self.series]
-        over_images = f"{drawn_as or 'brackets'} are 95% intervals over {self.results.units}"
-        if max(counts) == 1:
-            return f"One seed; {over_images}."
-        over_seeds = f"{drawn_as} span the seeds" if drawn_as else "± is the standard deviation over seeds"
-        return f"Means of {span(counts)} seeds; {over_seeds}" + (
-            f"; for a single seed, {over_images}." if 1 in counts else "."
-        )
-
-    @property
-    def marks(self) -> str:
-        return CROSS_CHECKPOINT if any(series.mark for series in self.series) else ""
-
-    @property
-    def checkpoint_caveat(self) -> str:
-        """The sentence that warns of pooled checkpoints in a figure's caption, where a table would use daggers."""
-        if not self.marks:
-            return ""
-        return "Slots of different checkpoints are pooled, so a mere rotation between them would change the result."
 
     @cached_property
     def _value_names(self) -> dict[str, dict[str, str]]:
@@ -375,11 +236,6 @@ class View:
         checkpoints = rows.groupby("strategy")["checkpoints"].agg(tuple)
         alike = [name for name, each in checkpoints.items() if each == checkpoints[series.strategy]]
         return line in (series.model, *alike, *(f"{series.model}/{name}" for name in alike))
-
-    @property
-    def _sampling(self) -> str:
-        errors = sampling_errors(self.results.measurements).query("variant == @PAPER and task_pair == @ALL")
-        return "" if errors.empty else f" Neighbour measures use a sample of {span(errors['n'])} of them as queries."
 
     def strategy_name(self, strategy: str) -> str:
         return recorded_label(strategy, self.results.provenance)
@@ -427,19 +283,6 @@ def _by_key(results: ResultTables) -> dict[tuple, list[tuple[float, float, float
     return found
 
 
-def checkpoint_mark(*pairs: str) -> str:
-    """Return a dagger if the task pairs, given alone or as `A vs B`, come from more than one checkpoint."""
-    return DAGGER if len({TaskPair.parse(pair).trained for text in pairs for pair in text.split(" vs ")}) > 1 else ""
-
-
 def headline_variant(by: str) -> str:
     """Return the variant to lead with: the paper's by task pair, but by factor no copies, since those always agree."""
     return PAPER if by == "task_pair" else NO_COPIES
-
-
-def label_name(by: str) -> str:
-    return by.replace("_", " ")
-
-
-def sentences(*parts: str) -> str:
-    return " ".join(part for part in parts if part)

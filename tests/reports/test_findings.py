@@ -9,12 +9,13 @@ from scipy import stats
 
 from slotlens.reports.cells import Cell, Column, Table, is_bold
 from slotlens.reports.comparison.tables import at_the_end
+from slotlens.reports.estimates import Estimate
 from slotlens.reports.findings import Verdict, questions
 from slotlens.reports.ranking import ranking_questions, ranking_tables
 from slotlens.reports.style import Style
 from slotlens.reports.text import DASH, number
 from slotlens.reports.typesetting import write_table
-from slotlens.reports.view import Estimate, View
+from slotlens.reports.view import View
 from tests.reports.made_up import study_view
 
 SOUND = {

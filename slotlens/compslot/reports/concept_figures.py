@@ -7,10 +7,13 @@ import pandas as pd
 from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Series
 from slotlens.reports.figures.curves import task_axis
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid, wrap
 from slotlens.reports.style import SMALLEST_TEXT, nth_colour, nth_marker
-from slotlens.reports.view import Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import PAPER, unpack_picture
 from slotlens.store.schema import file_safe
 
@@ -49,7 +52,9 @@ def stability(view: View) -> Iterator[ReportFigure]:
             f"Thin lines are the {table['concept'].nunique()} concepts, and thick lines their mean.",
             "Centred: after the mean over concepts is subtracted." if "centred" in variants else "",
         )
-        yield ReportFigure(figure, table, sentences(caption, _seed(table), view.setting), file_safe(series.model))
+        yield ReportFigure(
+            figure, table, sentences(caption, _seed(table), captions.setting(view)), file_safe(series.model)
+        )
 
 
 def class_similarity(view: View) -> Iterator[ReportFigure]:
@@ -97,7 +102,7 @@ def selection(view: View) -> Iterator[ReportFigure]:
         )
         data = shown[["model", "seed", "task_pair", "image", "name"]]
         yield ReportFigure(
-            figure, data, sentences(opening, PRIMITIVE, _seed(table), view.setting), file_safe(series.model)
+            figure, data, sentences(opening, PRIMITIVE, _seed(table), captions.setting(view)), file_safe(series.model)
         )
 
 

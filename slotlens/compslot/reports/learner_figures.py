@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slotlens.compslot.reports.wording import comparison, learner_setting, scaled
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.comparison.differences import INTERVALS
 from slotlens.reports.comparison.lines import arms, last_task
 from slotlens.reports.figures.curves import draw_curve, task_axis
@@ -13,7 +15,7 @@ from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, l
 from slotlens.reports.naming import capitalised
 from slotlens.reports.style import nth_marker
 from slotlens.reports.text import MINUS, listed
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import PAPER
 
 GAINS = {
@@ -51,7 +53,7 @@ def accuracy(view: View) -> Iterator[ReportFigure]:
         axes.set(ylim=(0, 103), ylabel="" if place % columns else "Accuracy (%)")
         axes.grid(axis="y")
     opening = "Accuracy on all classes seen, after each task."
-    caption = sentences(opening, learners.uncertainty("bands"), learner_setting(learners))
+    caption = sentences(opening, captions.uncertainty(learners, "bands"), learner_setting(learners))
     yield ReportFigure(figure, pd.concat(tables).rename(columns={"x": "trained_up_to"}), caption)
 
 

@@ -9,10 +9,12 @@ from slotlens.compslot.reports.wording import (
     comparison,
     learner_setting,
 )
+from slotlens.reports import captions
 from slotlens.reports.comparison.differences import INTERVALS
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DASH, listed
-from slotlens.reports.view import Estimate, Series, View
+from slotlens.reports.view import View
 from slotlens.store.results import PAPER, PLAIN, versus
 
 HEADLINE = ("aa", "ca", "ff", "hn", "r")
@@ -94,7 +96,7 @@ def concepts(view: View) -> Table:
         "concept's mean slot under the first snapshot to its own, and to other concepts', under this one; centred, "
         "after taking away the mean over concepts."
     )
-    return filled_table(header, 2, rows, opening, over_seeds(view), view.setting)
+    return filled_table(header, 2, rows, opening, over_seeds(view), captions.setting(view))
 
 
 def _labels(learners: View, series: Series) -> list[str]:

@@ -1,7 +1,8 @@
 """This module says how CompSLOT's scores are named, scaled and explained."""
 
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.text import MINUS, listed, span
-from slotlens.reports.view import Estimate, Series, View
+from slotlens.reports.view import View
 
 SCORES = {"aa": "AA", "ca": "CA", "ff": "FF", "hn": "Hn", "hr": "Hr", "ha": "Ha", "r": "R"}
 CONTINUAL_EXPLAINED = (

@@ -7,7 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.comparison.lines import arms, facts, last_task
+from slotlens.reports.estimates import Series
 from slotlens.reports.figures.curves import draw_curve, score_axis, score_name, task_axis
 from slotlens.reports.figures.parts import (
     Legend,
@@ -23,7 +26,7 @@ from slotlens.reports.figures.series import model_sentence
 from slotlens.reports.naming import capitalised, pair_name
 from slotlens.reports.style import GREY, nth_marker
 from slotlens.reports.text import compact, listed
-from slotlens.reports.view import Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import PAPER, SCORES
 from slotlens.store.schema import SEQUENTIAL, file_safe
 
@@ -67,7 +70,9 @@ def over_tasks(view: View) -> Iterator[ReportFigure]:
         if len(plain) > 1:
             share_range(panels, score_name(view, scores[0]))
         opening = f"{listed([view.label(score) for score in scores])} after each task, averaged over the tasks seen."
-        caption = sentences(opening, ARROWS, model_sentence(view), view.uncertainty("bands"), view.setting)
+        caption = sentences(
+            opening, ARROWS, model_sentence(view), captions.uncertainty(view, "bands"), captions.setting(view)
+        )
         suffix = scores[0].replace("_", "-") if len(scores) == 1 else ""
         yield ReportFigure(figure, pd.concat(tables).rename(columns={"x": "trained_up_to"}), caption, suffix)
 
@@ -115,7 +120,7 @@ def over_values(view: View) -> Iterator[ReportFigure]:
             )
         opening = f"Scores of {arm} on the first and the last task, after the last, against each swept setting."
         dashed = "Dashed lines are the same scores under sequential training." if baseline else ""
-        caption = sentences(opening, dashed, ARROWS, view.uncertainty("bands"), view.setting)
+        caption = sentences(opening, dashed, ARROWS, captions.uncertainty(view, "bands"), captions.setting(view))
         suffix = file_safe(lines[0].model) if view.results.table("lineages")["model"].nunique() > 1 else ""
         yield ReportFigure(figure, pd.concat(tables), caption, suffix)
 

@@ -4,16 +4,19 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.cells import Cell
 from slotlens.reports.comparison.lines import arms, fine_decimals, last_task, marked_arms
 from slotlens.reports.comparison.tables import BOLD_DIFFERENCE, MODEL
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.curves import score_name
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.series import model_sentence
 from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
-from slotlens.reports.view import Estimate, Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN, PURITY, SIMILARITY
 
 INTERVALS = (
@@ -48,7 +51,7 @@ def between_strategies(view: View) -> Table:
         marked_arms(view)[1],
         INTERVALS,
         BOLD_DIFFERENCE,
-        view.setting,
+        captions.setting(view),
     )
 
 
@@ -91,11 +94,11 @@ def between_arms(view: View) -> Table:
         3,
         rows,
         opening,
-        view.equal_n,
+        captions.equal_n(view),
         marked_arms(view)[1],
         INTERVALS,
         BOLD_DIFFERENCE,
-        view.setting,
+        captions.setting(view),
     )
 
 
@@ -125,7 +128,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             f"better values. {model_sentence(view)}"
         ).strip()
         data = pd.concat(own[own["metric"].isin(scores)] for _, own in lines)
-        yield ReportFigure(figure, data, sentences(opening, INTERVALS, view.setting), f"from-{baseline}")
+        yield ReportFigure(figure, data, sentences(opening, INTERVALS, captions.setting(view)), f"from-{baseline}")
 
 
 def _against_baselines(view: View) -> Iterator[tuple[str, Series, str, pd.DataFrame]]:

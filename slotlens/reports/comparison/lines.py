@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
+from slotlens.reports.estimates import Series
 from slotlens.reports.text import listed
-from slotlens.reports.view import Series, View
+from slotlens.reports.view import View
 
 
 def arms(view: View) -> dict[str, list[Series]]:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.lines import Line2D
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.figures.parts import (
     Legend,
     ReportFigure,
@@ -20,7 +22,7 @@ from slotlens.reports.figures.parts import (
 from slotlens.reports.style import GREY, nth_marker
 from slotlens.reports.style_file import Appearance
 from slotlens.reports.text import RHO, number
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import PAPER
 
 
@@ -88,9 +90,11 @@ def draw(view: View) -> Iterator[ReportFigure]:
         "A seed has no point where it lacks the score, or forgot nothing beyond its interval."
         if len(points) < len(everything)
         else "",
-        view.equal_n,
-        "Purity by task pair pools checkpoints, so a mere rotation between them would change it." if view.marks else "",
-        view.setting,
+        captions.equal_n(view),
+        "Purity by task pair pools checkpoints, so a mere rotation between them would change it."
+        if captions.marks(view)
+        else "",
+        captions.setting(view),
     )
     yield ReportFigure(figure, everything, caption)
 

@@ -1,11 +1,13 @@
 """The tables that set a study's lines side by side."""
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.cells import Cell, Column, Header, Table, filled_table, is_bold
 from slotlens.reports.comparison.lines import fine_decimals, last_task, marked_arms, unchanged_slots_caveat
 from slotlens.reports.leads import SeedValues
 from slotlens.reports.tables import NOTATION, PURITY_EXPLAINED, SIMILARITY_EXPLAINED, label_key, over_seeds
 from slotlens.reports.text import DAGGER, RHO, capitalised
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import (
     ALL,
     DIFFERENT,
@@ -62,14 +64,14 @@ def at_the_end(score: str, view: View) -> Table:
         header, rows = [*header[:3], Column("E0/T0", view.label(score))], [row[:4] for row in rows]
         opening = f"{view.label(score)} after the only task."
     bold = BOLD_STRATEGY if any(is_bold(cell) for row in rows for cell in row) else ""
-    return filled_table(header, 3, rows, opening, bold, star, over_seeds(view), view.setting)
+    return filled_table(header, 3, rows, opening, bold, star, over_seeds(view), captions.setting(view))
 
 
 def homogeneity(view: View) -> Table:
     factors, first = list(view.results.factors), view.pairs[0]
     checkpoint = f"T{TaskPair.parse(view.pairs[-1]).trained}"
     arms, star = marked_arms(view)
-    mark = DAGGER if view.marks else ""
+    mark = DAGGER if captions.marks(view) else ""
     paper, rho = (
         view.compared(PAPER),
         [(variant, by) for variant in (PAPER, LAST_ITERATION) for by in (SAME, DIFFERENT)],
@@ -104,5 +106,16 @@ def homogeneity(view: View) -> Table:
         "from those of the last iteration."
     )
     explained = sentences(SIMILARITY_EXPLAINED, PURITY_EXPLAINED, NOTATION)
-    marks = sentences(view.marks, unchanged_slots_caveat(view))
-    return filled_table(header, 2, rows, opening, explained, view.equal_n, star, over_seeds(view), marks, view.setting)
+    marks = sentences(captions.marks(view), unchanged_slots_caveat(view))
+    return filled_table(
+        header,
+        2,
+        rows,
+        opening,
+        explained,
+        captions.equal_n(view),
+        star,
+        over_seeds(view),
+        marks,
+        captions.setting(view),
+    )

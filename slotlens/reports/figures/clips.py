@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.figures.overlays import TILE_INCHES, overlay
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.tiles import one_run_each, tile_figure
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import unpack_picture
 from slotlens.store.schema import file_safe
 from slotlens.task_pairs import TaskPair
@@ -40,7 +42,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             "Below them, each pixel has the colour of the slot that wins it.",
             "A slot keeps its colour, so a thing that changes colour has changed slots.",
             f"Seed {data['seed'].iloc[0]}.",
-            view.setting,
+            captions.setting(view),
         )
         figure = tile_figure(view.style, rows, 2, TILE_INCHES, headed=False)
         yield ReportFigure(figure, data, caption, file_safe(series.model))

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
+from slotlens.reports import captions
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.dots import DotPlot
 from slotlens.reports.figures.homogeneity import TASK_PAIR_MEANING, purity_estimate
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.variants import NEIGHBOUR_VARIANTS, variant_name
-from slotlens.reports.view import Estimate, Series, View
+from slotlens.reports.view import View
 from slotlens.store.results import (
     ALL,
     EACH_TASK_ONCE,
@@ -31,11 +33,13 @@ def purity(view: View) -> Iterator[ReportFigure]:
         _purity(view, each, by, NO_COPIES) != _purity(view, each, by, PAPER) for each in view.series for by in panels
     )
     usual = [PAPER, EQUAL_N, "no_twins", OTHER_CLIPS, ONE_CHECKPOINT, EACH_TASK_ONCE, *BASELINES]
-    if has_copies and view.marks:
+    if has_copies and captions.marks(view):
         usual.insert(2, NO_COPIES)
     plot = DotPlot(panels, NEIGHBOUR_ROWS, partial(_purity, view), usual, partial(chance, view))
     opening = f"Purity, the share of a slot's {view.k} nearest slots that have its label, beside its controls."
-    yield from plot.draw(view, opening, TASK_PAIR_MEANING if len(view.pairs) > 1 else "", view.checkpoint_caveat)
+    yield from plot.draw(
+        view, opening, TASK_PAIR_MEANING if len(view.pairs) > 1 else "", captions.checkpoint_caveat(view)
+    )
 
 
 def _purity(view: View, series: Series, by: str, variant: str) -> Estimate:
@@ -76,4 +80,4 @@ def similarity(view: View) -> Iterator[ReportFigure]:
         panels = {SIMILARITY: "Inter-task similarity"}
         opening = f"A slot's mean cosine to its {view.k} nearest slots of other task pairs, beside its controls."
         plot = DotPlot(panels, NEIGHBOUR_ROWS, estimate, usual, own_range=[SIMILARITY])
-        yield from plot.draw(view, opening, TASK_PAIR_MEANING, view.checkpoint_caveat)
+        yield from plot.draw(view, opening, TASK_PAIR_MEANING, captions.checkpoint_caveat(view))

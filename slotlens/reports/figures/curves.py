@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.series import ALIKE, CHANCE
-from slotlens.reports.view import Estimate, Series, View
+from slotlens.reports.view import View
 
 
 def curve_table(series: Series, places: Sequence[float], estimates: Sequence[Estimate]) -> pd.DataFrame:

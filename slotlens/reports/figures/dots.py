@@ -10,6 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import NullLocator
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.curves import chance_levels
 from slotlens.reports.figures.parts import (
     LINE_SPACING,
@@ -26,7 +29,7 @@ from slotlens.reports.figures.parts import (
 from slotlens.reports.figures.series import ALIKE, CHANCE, chance_key, drawn_once, model_sentence, series_keys
 from slotlens.reports.style import GREY, INK
 from slotlens.reports.variants import explain_variants
-from slotlens.reports.view import Estimate, Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import SIMILARITY
 
 TALLEST = 4.8
@@ -98,9 +101,9 @@ class DotPlot:
             explain_variants(rows) if explained else "",
             model_sentence(view),
             joined,
-            view.uncertainty("error bars") if drawn["low"].notna().any() else "",
+            captions.uncertainty(view, "error bars") if drawn["low"].notna().any() else "",
             *caveats,
-            view.setting,
+            captions.setting(view),
         )
         yield ReportFigure(figure, data, caption)
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.tiles import one_run_each, tile_figure
 from slotlens.reports.naming import capitalised
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.edits import EDIT_EXAMPLES
 from slotlens.store.results import unpack_picture
 from slotlens.store.schema import file_safe
@@ -39,7 +41,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             "Under each are the target and the judge's verdict. A side effect is a change of another label as well.",
             "Objects and targets are drawn at random.",
             f"Seed {edits['seed'].iloc[0]}.",
-            view.setting,
+            captions.setting(view),
         )
         figure = tile_figure(view.style, lines, len(lines), TILE_INCHES, headed=False, notes=notes)
         yield ReportFigure(figure, edits.drop(columns=["picture", "column"]), caption, file_safe(series.model))

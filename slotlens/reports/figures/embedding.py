@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Series
 from slotlens.reports.figures.insets import Arrangement, draw_map, extent
 from slotlens.reports.figures.parts import (
     LINE_SPACING,
@@ -21,7 +24,7 @@ from slotlens.reports.figures.series import drawn_once, value_key
 from slotlens.reports.naming import capitalised
 from slotlens.reports.style import GREY, PALETTE, Style, as_keys, nth_marker, pair_marker
 from slotlens.reports.text import listed, span
-from slotlens.reports.view import Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import ALL, PAPER, PURITY
 
 METHOD_NAMES = {"tsne": "t-SNE", "umap": "UMAP", "pca": "PCA"}
@@ -72,12 +75,12 @@ def by_task_pair(view: View) -> Iterator[ReportFigure]:
     caption = sentences(
         ("Each mark is a slot" if len(shown) > 1 else f"Each mark is a slot of {shown[0].label}")
         + ", coloured by the task of its image"
-        + (" and by the checkpoint that encoded it." if view.marks else "."),
+        + (" and by the checkpoint that encoded it." if captions.marks(view) else "."),
         insets_sentence(rows) if grid.arrangement != "none" else "",
         repeats,
         method_sentence(view, shown),
-        view.checkpoint_caveat,
-        view.setting,
+        captions.checkpoint_caveat(view),
+        captions.setting(view),
     )
     yield ReportFigure(figure, _plotted(pd.concat(points.values())), caption)
 
@@ -112,8 +115,8 @@ def by_factor(view: View) -> Iterator[ReportFigure]:
             insets_sentence(rows) if grid.arrangement != "none" else "",
             *(each.caveat for each in colourings),
             method_sentence(view, [series]),
-            view.checkpoint_caveat if series.mark else "",
-            view.setting,
+            captions.checkpoint_caveat(view) if series.mark else "",
+            captions.setting(view),
         )
         yield ReportFigure(figure, _plotted(rows), caption, series.slug)
 

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.figures.insets import cropped
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.tiles import one_run_each, tile_figure
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import GALLERY_SLOTS, NO_COPIES, PAPER, unpack_picture
 from slotlens.store.schema import file_safe
 
@@ -62,7 +64,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             f"Under it {'are the cosine and the labels that agree' if factors else 'is the cosine'}.",
             "" if is_whole else "The picture of a plain grey square was not kept.",
             f"Seed {data['seed'].iloc[0]}.",
-            view.setting,
+            captions.setting(view),
         )
         figure = tile_figure(view.style, lines, len(lines), TILE_INCHES, notes=notes)
         yield ReportFigure(figure, data, caption, file_safe(series.model))

@@ -11,12 +11,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.transforms import ScaledTranslation
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Series
 from slotlens.reports.figures.parts import Legend, ReportFigure, RoomyTicks, panel_grid, wrap
 from slotlens.reports.figures.rho import PAIRINGS, RHO_MEANING
 from slotlens.reports.figures.series import shape_marker
 from slotlens.reports.style import INK
 from slotlens.reports.text import RHO, listed
-from slotlens.reports.view import Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, SAME
 from slotlens.task_pairs import TaskPair
 
@@ -77,7 +80,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             "Standardised: without each dimension's mean and scale, which all slots share."
             if "standardised" in keys
             else "",
-            view.setting,
+            captions.setting(view),
         )
         tables = [
             pd.concat([types[factors].assign(panel=MAP), gates.round(3)], axis=1),

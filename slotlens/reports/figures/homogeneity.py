@@ -8,6 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import NullLocator
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.curves import chance_levels, curve_table, plot_curve, share_axis
 from slotlens.reports.figures.parts import (
     Legend,
@@ -23,7 +26,7 @@ from slotlens.reports.figures.series import chance_key, drawn_once, model_senten
 from slotlens.reports.naming import capitalised
 from slotlens.reports.style import GREY
 from slotlens.reports.variants import explain_variants, variant_name
-from slotlens.reports.view import Estimate, Series, View, headline_variant, sentences
+from slotlens.reports.view import View, headline_variant
 from slotlens.store.results import ALL, PAPER, PURITY
 
 DENSITY_BINS = 40
@@ -67,15 +70,15 @@ def draw(view: View, variants: Sequence[str] = (PAPER, NO_TWINS, "chance")) -> I
         if DENSITY in cells
         else "",
         TASK_PAIR_MEANING if len(view.pairs) > 1 else "",
-        "By factor, a slot's own object at another checkpoint is no neighbour." if view.marks else "",
+        "By factor, a slot's own object at another checkpoint is no neighbour." if captions.marks(view) else "",
         explain_variants([each for each in controls if each != "chance"]),
         "Chance is that of all slots." if {NO_TWINS, "chance"} <= set(controls) else "",
         model_sentence(view),
         joined,
-        view.equal_n,
-        view.uncertainty("bands") if curves["low"].notna().any() else "One seed.",
-        view.checkpoint_caveat,
-        view.setting,
+        captions.equal_n(view),
+        captions.uncertainty(view, "bands") if curves["low"].notna().any() else "One seed.",
+        captions.checkpoint_caveat(view),
+        captions.setting(view),
     )
     data = pd.concat([densities, curves])[["panel", "series", "variant", "x", "value", "low", "high", "n"]]
     yield ReportFigure(figure, data, caption)

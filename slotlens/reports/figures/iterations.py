@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.colors import to_rgb
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.tiles import drawable, one_run_each, tile_figure
 from slotlens.reports.style import nth_colour
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import unpack_picture
 from slotlens.store.schema import file_safe
 
@@ -41,7 +43,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
             "A pixel has the colour of the slot that attends to it most, and is white where all slots attend alike.",
             "A slot keeps its colour along a row.",
             f"Seed {rows['seed'].iloc[0]}.",
-            view.setting,
+            captions.setting(view),
         )
         data = rows[["model", "strategy", "seed", "task_pair", "image"]]
         yield ReportFigure(

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_rgb
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.tiles import MOST_IMAGES, first_and_last, one_run_each, tile_figure
 from slotlens.reports.style import nth_colour
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import unpack_picture
 from slotlens.store.schema import file_safe
 from slotlens.task_pairs import TaskPair
@@ -39,7 +41,7 @@ def draw(view: View) -> Iterator[ReportFigure]:
                 f"The first evaluation images of task {task}, their true objects, and the winning slot at each pixel.",
                 "A slot has the colour of the object that it is matched to. No score counts the darkened pixels.",
                 f"Seed {data['seed'].iloc[0]}.",
-                view.setting,
+                captions.setting(view),
             )
             figure = tile_figure(view.style, _rows(shown), len(shown) + 2, TILE_INCHES, headed=False)
             yield ReportFigure(figure, data, caption, f"{file_safe(lines[0].model)}-e{task}")

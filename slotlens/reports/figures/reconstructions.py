@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_rgb
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Series
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.tiles import first_and_last, one_run_each, tile_figure
 from slotlens.reports.style import nth_colour
-from slotlens.reports.view import Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import unpack_picture
 from slotlens.store.schema import file_safe
 from slotlens.task_pairs import TaskPair
@@ -58,7 +61,7 @@ def _figure(view: View, stages: dict[str, pd.DataFrame], series: list[Series]) -
         if "Object 1" in headers
         else "",
         f"Seed {data['seed'].iloc[0]}.",
-        view.setting,
+        captions.setting(view),
     )
     return ReportFigure(figure, data, caption, file_safe(series[0].model))
 

@@ -10,6 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.curves import plot_curve
 from slotlens.reports.figures.dots import draw_dots, draw_intervals, estimates, offsets, row_axis, value_axis
 from slotlens.reports.figures.parts import Legend, ReportFigure, panel_grid, small_text, wrap
@@ -18,7 +21,7 @@ from slotlens.reports.naming import capitalised
 from slotlens.reports.style import GREY
 from slotlens.reports.text import RHO
 from slotlens.reports.variants import RHO_VARIANTS, explain_variants, variant_name
-from slotlens.reports.view import Estimate, Series, View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import DIFFERENT, LAST_ITERATION, PAPER, SAME, SLOW_MODE_RHO
 from slotlens.task_pairs import TaskPair
 
@@ -80,8 +83,8 @@ def draw(view: View) -> Iterator[ReportFigure]:
         f"The images of task {pair.evaluated} are encoded after task {pair.trained}.",
         model_sentence(view),
         joined,
-        view.uncertainty("error bars and bands"),
-        view.setting,
+        captions.uncertainty(view, "error bars and bands"),
+        captions.setting(view),
     )
     yield ReportFigure(figure, data, caption)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.dots import DotPlot
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.robustness import (
@@ -15,7 +16,7 @@ from slotlens.reports.robustness import (
     shift_name,
     under_shift,
 )
-from slotlens.reports.view import Estimate, Series, View
+from slotlens.reports.view import View
 from slotlens.store.shifts import BEST_IOU, CHANGED, SHIFTED_VALUE, SHIFTS, UNCHANGED, UNSHIFTED_VALUE, shift_variant
 
 ROWS = {

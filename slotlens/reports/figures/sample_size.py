@@ -5,11 +5,14 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.ticker import NullLocator
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.curves import chance_levels, curve_table, plot_curve, share_axis
 from slotlens.reports.figures.homogeneity import name_purity_panels
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, panel_grid
 from slotlens.reports.figures.series import chance_key, drawn_once, model_sentence, series_keys
-from slotlens.reports.view import Estimate, Series, View, headline_variant, sentences
+from slotlens.reports.view import View, headline_variant
 from slotlens.store.results import ALL, PURITY
 
 
@@ -40,12 +43,12 @@ def draw(view: View) -> Iterator[ReportFigure]:
     caption = sentences(
         f"Purity, the share of a slot's {view.k} nearest slots that have its label, among n slots from a random sample "
         "of the images. Where a curve still rises, its value compares only with others at the same n.",
-        "By factor, a slot's own object at another checkpoint is no neighbour." if view.marks else "",
+        "By factor, a slot's own object at another checkpoint is no neighbour." if captions.marks(view) else "",
         model_sentence(view),
         joined,
-        view.uncertainty("bands"),
-        view.checkpoint_caveat,
-        view.setting,
+        captions.uncertainty(view, "bands"),
+        captions.checkpoint_caveat(view),
+        captions.setting(view),
     )
     yield ReportFigure(figure, data.drop(columns=["x", "step"]), caption)
 

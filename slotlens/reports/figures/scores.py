@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
 from slotlens.reports.figures.curves import curve_table, plot_curve, score_axis, score_name, task_axis
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, panel_grid
 from slotlens.reports.figures.series import model_sentence, series_keys
-from slotlens.reports.view import View, sentences
+from slotlens.reports.view import View
 from slotlens.store.results import PAPER, SCORES
 from slotlens.task_pairs import TaskPair
 
@@ -60,8 +62,8 @@ def draw(view: View) -> Iterator[ReportFigure]:
         if "fg_ari" in scores and len(scores) > 1
         else "",
         model_sentence(view),
-        view.uncertainty("bands"),
-        view.setting,
+        captions.uncertainty(view, "bands"),
+        captions.setting(view),
     )
     data = pd.concat(tables[key] for key in dict.fromkeys([*leading, *keys]))
     yield ReportFigure(figure, data.rename(columns={"x": "trained_up_to"}), caption)

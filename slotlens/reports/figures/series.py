@@ -10,11 +10,12 @@ from matplotlib.lines import Line2D
 from matplotlib.path import Path
 
 from slotlens.data.tetrominoes import SHAPES
+from slotlens.reports.estimates import Series
 from slotlens.reports.figures.parts import line_key, point_key
 from slotlens.reports.naming import capitalised
 from slotlens.reports.style import INK, pair_marker
 from slotlens.reports.text import listed
-from slotlens.reports.view import Series, View
+from slotlens.reports.view import View
 
 CHANCE: dict[str, Any] = {"color": INK, "linestyle": (0, (1, 1.5)), "linewidth": 0.8}
 ALIKE = 0.01

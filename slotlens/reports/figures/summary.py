@@ -10,6 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from slotlens.reports import captions
+from slotlens.reports.captions import sentences
+from slotlens.reports.estimates import Series
 from slotlens.reports.figures import embedding, gates
 from slotlens.reports.figures.controls import BASELINES, chance
 from slotlens.reports.figures.curves import share_axis
@@ -23,7 +26,7 @@ from slotlens.reports.naming import capitalised
 from slotlens.reports.style import INK
 from slotlens.reports.text import RHO, number
 from slotlens.reports.variants import variant_name
-from slotlens.reports.view import Series, View, headline_variant, sentences
+from slotlens.reports.view import View, headline_variant
 from slotlens.store.results import DIFFERENT, EACH_TASK_ONCE, LAST_ITERATION, PAPER, SAME, SLOW_MODE_RHO
 from slotlens.task_pairs import TaskPair
 
@@ -89,10 +92,10 @@ def draw(view: View) -> Iterator[ReportFigure]:
         *(texts[key] for key in keys),
         TASK_PAIR_MEANING if len(view.pairs) > 1 else "",
         f"The map and the histograms show seed {series.seeds[0]}." if len(series.seeds) > 1 else "",
-        view.equal_n,
-        view.uncertainty("error bars"),
-        view.checkpoint_caveat,
-        view.setting,
+        captions.equal_n(view),
+        captions.uncertainty(view, "error bars"),
+        captions.checkpoint_caveat(view),
+        captions.setting(view),
     )
     yield ReportFigure(figure, pd.concat(tables)[[*COLUMNS, "chance"]], caption)
 

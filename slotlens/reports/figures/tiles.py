@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from slotlens.reports.estimates import Series
 from slotlens.reports.figures.parts import LINE_SPACING, label_width, lines_height, panel_grid, small_text, wrap
 from slotlens.reports.style import Style
-from slotlens.reports.view import Series, View
+from slotlens.reports.view import View
 from slotlens.task_pairs import TaskPair
 
 MOST_IMAGES = 7
