@@ -13,7 +13,7 @@ from slotlens.plugins import Measure
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
 from slotlens.store.results import ALL, LINEAGE, PAPER, PLAIN, POOR_IOU, SCORES, VIDEO_FG_ARI
-from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, MAIN, SEQUENTIAL, UNTRAINED
+from slotlens.store.schema import BASELINES, EARLIER_DECODER, EARLIER_SLOTS, FRESH_NOISE, MAIN, SEQUENTIAL, UNTRAINED
 from slotlens.store.slot_files import clip_names
 from slotlens.task_pairs import TaskPair
 
@@ -72,7 +72,7 @@ def recovered_shares(metrics: pd.DataFrame) -> pd.DataFrame:
 
 
 def _means(pair: TaskPair, extraction: Extraction) -> Iterator[Measurement]:
-    for control in (MAIN, UNTRAINED, FRESH_NOISE, EARLIER_DECODER, EARLIER_SLOTS):
+    for control in (MAIN, UNTRAINED, *BASELINES, FRESH_NOISE, EARLIER_DECODER, EARLIER_SLOTS):
         if extraction.has("scores", control):
             table = extraction.table("scores", control)
             for name in _scores_in(table):

@@ -1,3 +1,4 @@
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -5,9 +6,20 @@ import typer
 
 import slotlens
 from slotlens.cli.options import Assignments, Force, Seed
+from slotlens.errors import SlotlensError
+
+
+class Demo(StrEnum):
+    tetrominoes = "tetrominoes"
+    compslot = "compslot"
 
 
 def demo(
+    name: Annotated[Demo, typer.Argument(metavar="[NAME]", help="tetrominoes or compslot.")] = Demo.tetrominoes,
+    images: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FOLDER]", help="For compslot: one folder of images a class.", show_default="drawn"),
+    ] = None,
     out: Annotated[Path, typer.Option(help="Gets the checkpoints, the store and the report.")] = Path("demo"),
     seed: Seed = 0,
     assignments: Assignments = None,
@@ -16,7 +28,17 @@ def demo(
     """Train, extract and report in one go, in minutes on a CPU.
 
     Slot Attention learns two tasks, forgets the first, and gets it back by Decoder-only Post Replay.
+    With compslot, concept slots teach a continual classifier, and the report shows the slots and the gain.
     """
-    checkpoints = slotlens.train("tetrominoes-plain", out / "run", seed=seed, set=assignments, force=force)
+    recipe, changes = "tetrominoes-plain", assignments or []
+    if name == Demo.compslot:
+        from slotlens.kinds import load_part
+
+        compslot = load_part("compslot", "demo")
+        out /= "compslot"  # beside the other demo's files
+        recipe, changes = compslot.RECIPE, compslot.prepare(images, out, changes, force)
+    elif images:
+        raise SlotlensError(f"This demo draws its own images. To use {images}, run: slotlens demo compslot FOLDER")
+    checkpoints = slotlens.train(recipe, out / "run", seed=seed, set=changes, force=force)
     slotlens.extract(checkpoints, out / "slots", force=force)
     slotlens.report(out / "slots", out / "report", force=force)

@@ -10,10 +10,13 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from slotlens.compslot.data.catalogue import CELLS
 from slotlens.models.backbone import Backbone, FrozenPatches
-from slotlens.models.base import Autoencoder, Decoded, Grouping, StepOutput
+from slotlens.models.base import Autoencoder, Decoded, Grouping, Model, StepOutput
+from slotlens.models.baselines import Blocks, KMeans
 from slotlens.models.initialisers import GaussianStart
 from slotlens.models.slot_attention import SlotAttention, SlotSettings
+from slotlens.store.schema import KMEANS, TRUE_CELLS
 from slotlens.training.optimisers import Fit
 
 SELECTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -121,6 +124,10 @@ class ConceptModel(Autoencoder):
 
     def decode(self, slots: Tensor) -> Decoded:
         return Decoded(None)
+
+    def baselines(self) -> dict[str, Model]:
+        """Only grid images have true masks, and those are their four cells."""
+        return {KMEANS: KMeans(self.encoder, self.noise_shape[0]), TRUE_CELLS: Blocks(self.encoder, CELLS)}
 
     def readouts(self, slots: Tensor) -> dict[str, Tensor]:
         return dict(zip(("primitives", "selection_weights"), self.selector(slots), strict=True))

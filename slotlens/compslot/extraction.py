@@ -1,6 +1,6 @@
 """CompSLOT's checkpoints are opened and extracted here: a concept module as any slot model, a learner as logits."""
 
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from slotlens.compslot import PLAIN_LEARNER
+from slotlens.compslot import CONTROL_TEACHERS, PLAIN_LEARNER, SIMPLECIL
 from slotlens.compslot.analyses.similarity import share_a_source
+from slotlens.compslot.data.class_data import ClassData
 from slotlens.compslot.data.image_set import ImageSet
 from slotlens.compslot.data.labelled_scenes import labelled_scenes
 from slotlens.compslot.few_shot import draw_episodes, episode_accuracies
 from slotlens.compslot.learners.base import Learner
+from slotlens.compslot.learners.heads import class_means, cosines
 from slotlens.compslot.networks import Saved, concept_model, learner_model
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.compslot.task_context import encode
@@ -23,6 +25,7 @@ from slotlens.extraction.extract import PlannedExtraction
 from slotlens.extraction.loaded_checkpoints import LoadedCheckpoint
 from slotlens.extraction.options import DEFAULT_IMAGES
 from slotlens.hashes import digest
+from slotlens.models.backbone import Backbone, BackboneSettings
 from slotlens.progress import progress_bar
 from slotlens.settings import chosen
 from slotlens.store.schema import CLASSIFIER, CONCEPTS, SEQUENTIAL
@@ -62,6 +65,7 @@ def open_checkpoint(
     facts |= {
         **{"kind": CLASSIFIER, "recipe": digest([named.experiment(), recipe.evaluation()])},
         "strategy_settings": "" if saved.strategy.startswith(PLAIN_LEARNER) else digest(recipe.teaching),
+        "strategy_label": CONTROL_TEACHERS.get(saved.strategy.partition(" ")[0], ""),
         "interface": {
             **{"learner": recipe.learner, "episodes": str(recipe.few_shot), "episode_seed": str(recipe.few_shot.seed)},
             "backbone": recipe.backbone.title,
@@ -71,16 +75,29 @@ def open_checkpoint(
 
 
 def _classify(recipe: CompslotRecipe, job: PlannedExtraction, writer: ExtractionWriter) -> None:
-    """Store the logits (images, classes seen), and with the last task a row for each few-shot episode."""
+    """Store the logits (images, classes seen), and after the last task SimpleCIL's and the few-shot episodes."""
     learner, scenes, pair = job.runtime.place(job.checkpoint.trained()), job.images.scenes, job.images.pair
+    is_last = pair.trained == recipe.data.tasks - 1
+    means = _class_means(recipe.data, recipe.backbone, job.manifest.seed, job.runtime) if is_last else None
     with evaluating(learner), progress_bar(f"{job.checkpoint.path.name} {pair}", len(scenes)) as bar:
         for _, images, _ in scene_batches(scenes, (0,), job.runtime, seed=0):
             writer.append("logits", _finite(learner(images)), len(scenes))
+            if means is not None:
+                reference = cosines(learner.backbone.class_token(images).cpu(), means)
+                writer.append("logits", reference.numpy(), len(scenes), SIMPLECIL)
             bar.advance(len(images))
     suites = recipe.data.suites()
     if pair.evaluated == recipe.data.tasks - 1 and recipe.few_shot.episodes and suites:
         tables = [_few_shot(learner, recipe, suite, images, job.runtime) for suite, images in suites.items()]
         writer.put_table("few_shot", pd.concat(tables))
+
+
+@lru_cache(maxsize=1)
+def _class_means(data: ClassData, settings: BackboneSettings, seed: int, runtime: Runtime) -> torch.Tensor:
+    """Return SimpleCIL's prototypes, (classes, width). A learner that falls far below them has not worked."""
+    backbone, images = Backbone(settings, data.size, data.augmentation != "crop"), data.split("train", seed)
+    features = encode(torch.nn.Identity(), backbone.class_token, images, runtime, "SimpleCIL", runtime.chunk)
+    return class_means(features, torch.from_numpy(images.labels))
 
 
 def _few_shot(learner: Learner, recipe: CompslotRecipe, suite: str, images: ImageSet, runtime: Runtime) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from slotlens.compslot import COMPSLOT, PLAIN_LEARNER
+from slotlens.compslot import COMPSLOT, ORACLE, PLAIN_LEARNER
 from slotlens.compslot.data.catalogue import labels_of
 from slotlens.compslot.extraction import open_checkpoint
 from slotlens.compslot.networks import learner_model
@@ -39,6 +39,8 @@ def check_recipe(recipe: CompslotRecipe) -> None:
     if recipe.few_shot.episodes:
         for suite, items in data.catalogue.suites.items():
             recipe.few_shot.check(suite, labels_of(items))
+    if ORACLE in recipe.strategies:
+        data.class_concepts(0)
     learner_model(recipe, 0, 0)
     if (data.path, data.fingerprint) not in _READABLE:
         _read_all(data.catalogue.files)

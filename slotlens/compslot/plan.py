@@ -4,19 +4,20 @@ The concept module does not depend on the learner, so all of its snapshots come 
 At task t an aligned learner uses snapshot t, which has seen no later task.
 """
 
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
 
-from slotlens.compslot import COMPSLOT, PLAIN_LEARNER
+from slotlens.compslot import COMPSLOT, CONTROL_TEACHERS, PLAIN_LEARNER
 from slotlens.compslot.concepts import ConceptModel
 from slotlens.compslot.learners import LEARNERS
-from slotlens.compslot.learners.base import Learner, Step
-from slotlens.compslot.losses import alignment_loss, primitive_loss
+from slotlens.compslot.learners.base import Learner, Step, TwoRates
+from slotlens.compslot.losses import primitive_loss
 from slotlens.compslot.networks import concept_model, learner_model
 from slotlens.compslot.recipe import CompslotRecipe
-from slotlens.compslot.task_context import TaskContext, Teacher
+from slotlens.compslot.task_context import TaskContext
+from slotlens.compslot.teaching import NEED_CONCEPT_MODULE, teacher_for
 from slotlens.errors import SlotlensError, suggest
 from slotlens.seeds import derive_seed
 from slotlens.store.schema import CONCEPTS, MID_TASK
@@ -26,7 +27,7 @@ from slotlens.training.phase import Phase, PhaseContext
 from slotlens.training.plan import Stage
 from slotlens.training.runtime import as_input
 
-STRATEGIES = (PLAIN_LEARNER, COMPSLOT, CONCEPTS)
+STRATEGIES = (PLAIN_LEARNER, COMPSLOT, *CONTROL_TEACHERS, CONCEPTS)
 
 
 def plan(recipe: CompslotRecipe) -> list[Stage]:
@@ -37,7 +38,7 @@ def plan(recipe: CompslotRecipe) -> list[Stage]:
     tasks = range(recipe.data.tasks)
     steps = [LEARNERS[recipe.learner].steps(recipe.learner_settings, task) for task in tasks]
     aligned_tasks = [task for task in tasks if any(step.is_aligned for step in steps[task])]
-    if COMPSLOT in recipe.strategies and not aligned_tasks:
+    if set(recipe.strategies) - {PLAIN_LEARNER, CONCEPTS} and not aligned_tasks:
         raise SlotlensError(
             f"{recipe.learner} takes no gradient step, so CompSLOT has nothing to align. Set strategies = [plain]."
         )
@@ -48,7 +49,7 @@ def plan(recipe: CompslotRecipe) -> list[Stage]:
     ends = [
         snapshots[-1]
         if strategy == CONCEPTS
-        else _last_stage(strategy, steps, snapshots[aligned_tasks[-1]] if strategy == COMPSLOT else None)
+        else _last_stage(strategy, steps, snapshots[aligned_tasks[-1]] if strategy in NEED_CONCEPT_MODULE else None)
         for strategy in recipe.strategies
     ]
     return list(dict.fromkeys(stage for end in ends for stage in end.path))
@@ -59,7 +60,7 @@ def _last_stage(strategy: str, steps: list[list[Step]], last: Stage | None) -> S
     for task, own in enumerate(steps):
         for step, following in zip(own, [*own[1:], None], strict=True):
             label = f"{strategy}{MID_TASK}{following.name}" if following else strategy
-            last = Stage(task, _learner_phase(step, step.is_aligned and strategy == COMPSLOT), last, label, history)
+            last = Stage(task, _learner_phase(step, strategy), last, label, history)
         assert last is not None
         history = (*history, last)
     return history[-1]
@@ -93,49 +94,35 @@ CONCEPT_PHASE = Phase(
 )
 
 
-def _learner_phase(step: Step, is_aligned: bool) -> Phase:
+def _learner_phase(step: Step, strategy: str) -> Phase:
+    teacher = strategy if step.is_aligned and strategy != PLAIN_LEARNER else None
+    teaching = () if teacher is None else ("teaching",) if teacher in NEED_CONCEPT_MODULE else ("aligning",)
     return Phase(
+        f"{step.name} with {teacher}" if teacher in CONTROL_TEACHERS else step.name,
         step.name,
-        step.name,
-        partial(_objective, step, is_aligned),
+        partial(_objective, step, teacher),
         lambda recipe, task: step.fit.budget(recipe.data.expected_images(task)) if step.fit else Budget(0, 0),
-        ("learning", "teaching") if is_aligned else ("learning",),
+        ("learning", *teaching),
         optimiser=lambda recipe, task: step.fit or Fit(),
         model=learner_model,
         scorers=lambda context: [],
     )
 
 
-def _objective(step: Step, is_aligned: bool, context: PhaseContext[CompslotRecipe, Learner]) -> Objective:
-    data, task = context.recipe.data, context.task
+def _objective(step: Step, teacher: str | None, context: PhaseContext[CompslotRecipe, Learner]) -> Objective:
+    data, task, learner = context.recipe.data, context.task, context.model
     training = data.split("train", context.seed)
     task_context = TaskContext(
-        context.model,
+        learner,
         data.of_task(training, task),
         training.take,
         context.runtime,
         derive_seed(context.seed, "lesson", task),
         data.sampled_share,
-        _teacher(context) if is_aligned else None,
+        teacher_for(teacher, context) if teacher else None,
     )
-    return step.objective(context.model, task_context)
-
-
-def _teacher(context: PhaseContext[CompslotRecipe, Learner]) -> Teacher:
-    recipe, task = context.recipe, context.task
-    (snapshot,) = (each for each in context.ancestors if (each.phase, each.task) == (CONCEPTS, task))
-    model = context.runtime.place(concept_model(recipe, context.seed, task, snapshot)).eval()
-    strength, form = recipe.learner_settings, recipe.alignment
-    target_tau = recipe.concepts.tau_p if form.target == "softmax" else None
-
-    def loss(images: Tensor, noise: Tensor, aligned: Sequence[Tensor]) -> Tensor:
-        term = partial(
-            alignment_loss,
-            model.primitives(images, noise),
-            tau=strength.tau_a,
-            similarity=form.similarity,
-            target_tau=target_tau,
-        )
-        return strength.beta * sum(map(term, aligned[1:]), term(aligned[0]))
-
-    return Teacher(model.noise_shape, loss)
+    objective = step.objective(learner, task_context)
+    if isinstance(step.fit, TwoRates) and step.fit.head_learning_rate:
+        heads = [each for each in learner.head_parameters() if each.requires_grad]
+        return replace(objective, own_rate=(heads, step.fit.head_learning_rate / step.fit.learning_rate))
+    return objective

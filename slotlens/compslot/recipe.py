@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, create_model, field_validator
+from pydantic import Field, PositiveInt, create_model, field_validator
 
 from slotlens.compslot.concepts import ConceptSettings
 from slotlens.compslot.data.class_data import ClassData
@@ -27,12 +27,17 @@ class AlignmentSettings(Settings):
     target: Literal["min-max", "softmax"] = "min-max"
 
 
+class LearnerBackbone(BackboneSettings):
+    tuned_blocks: PositiveInt | None = None
+    """Learners adapt only this many last blocks. The output of the earlier ones is cached, which suits a CPU."""
+
+
 class CompslotRecipe(BaseRecipe):
     kind: Literal["compslot"] = "compslot"
     strategies: list[str] = Field(default=["plain", "compslot"], min_length=1)
     learner: str = "linear"
     data: ClassData = ClassData()
-    backbone: BackboneSettings = BackboneSettings()
+    backbone: LearnerBackbone = LearnerBackbone()
     concepts: ConceptSettings = ConceptSettings()
     alignment: AlignmentSettings = AlignmentSettings()
     learners: LearnerTables = LearnerTables()  # type: ignore[valid-type]
@@ -58,6 +63,7 @@ class CompslotRecipe(BaseRecipe):
     def learning(self) -> list[Any]:
         """These settings identify the learner without its teacher, in hashes."""
         own = self.learner_settings.model_dump(exclude=STRENGTH, exclude_defaults=True)
+        own |= self.backbone.model_dump(include={"tuned_blocks"}, exclude_defaults=True)
         return [self.learner, own, self.data.sampled_share]
 
     @property
@@ -65,9 +71,18 @@ class CompslotRecipe(BaseRecipe):
         """These settings identify the teacher and its loss, in hashes."""
         return [self.learner_settings.model_dump(include=STRENGTH), chosen(self.alignment), chosen(self.concepts)]
 
+    @property
+    def target_tau(self) -> float | None:
+        return self.concepts.tau_p if self.alignment.target == "softmax" else None
+
+    @property
+    def aligning(self) -> list[Any]:
+        """These settings identify L_a under a teacher that needs no concept module, in hashes."""
+        return [*self.teaching[:2], self.target_tau]
+
     def open_backbone(self) -> Backbone:
         # Random crops never come again, so their features are not worth keeping.
-        return Backbone(self.backbone, self.data.size, cached=self.data.augmentation != "crop")
+        return Backbone(self.backbone, self.data.size, self.data.augmentation != "crop", self.backbone.tuned_blocks)
 
     def common_settings(self) -> list[Any]:
         return [self.backbone.identity()]

@@ -9,6 +9,7 @@ import pandas as pd
 from slotlens.compslot.analyses.concepts import analyse_concepts
 from slotlens.compslot.analyses.learners import with_learners
 from slotlens.compslot.reports import concept_figures, learner_figures, tables
+from slotlens.compslot.reports.alarms import ALARMS
 from slotlens.kinds import ResultKind
 from slotlens.reports.layout import Layout
 from slotlens.store.extraction import Extraction, by_kind
@@ -20,15 +21,16 @@ if TYPE_CHECKING:
 FIGURES = {
     "accuracy": learner_figures.accuracy,
     "gains": learner_figures.gains,
+    "teachers": learner_figures.teachers,
     "concept-stability": concept_figures.stability,
     "class-similarity": concept_figures.class_similarity,
     "selection": concept_figures.selection,
 }
-CONCEPT_TABLES = {"concepts": tables.concepts}
+CONCEPT_TABLES = {"binding": tables.binding, "concepts": tables.concepts}
 LEARNER_TABLES = {"learners": tables.continual, "gains": tables.gains, "few-shot": tables.few_shot}
 SECTIONS = {
-    "Learners": ("learners", "gains", "few-shot", "accuracy"),
-    "Concepts": ("concepts", "concept-stability", "class-similarity", "selection"),
+    "Learners": ("learners", "teachers", "gains", "few-shot", "accuracy"),
+    "Concepts": ("binding", "selection", "concepts", "concept-stability", "class-similarity"),
 }
 
 
@@ -51,11 +53,12 @@ def extend_layout(layout: Layout) -> Layout:
         sections={"Summary": layout.sections["Summary"], **SECTIONS, **layout.sections},
         printed=(*CONCEPT_TABLES, *layout.printed),
         learner_tables=LEARNER_TABLES,
+        alarms=(*layout.alarms, *ALARMS),
     )
 
 
 def study_layout(title: str) -> Layout:
-    return Layout(title, FIGURES, CONCEPT_TABLES, SECTIONS, (), (), ("differences",), LEARNER_TABLES)
+    return Layout(title, FIGURES, CONCEPT_TABLES, SECTIONS, (), (), ("differences",), LEARNER_TABLES, ALARMS)
 
 
 KIND = ResultKind(analyse_concepts, with_learners, compare, extend_layout, study_layout)

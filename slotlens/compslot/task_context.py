@@ -42,8 +42,8 @@ class Terms(NamedTuple):
 
 class Teacher(NamedTuple):
     noise_shape: tuple[int, ...]
-    loss: Callable[[Tensor, Tensor, Sequence[Tensor]], Tensor]
-    """A function that computes beta L_a from a batch's images, its noise and the logits."""
+    loss: Callable[[LabelledBatch, Tensor, Sequence[Tensor]], Tensor]
+    """A function that computes beta L_a from a batch, its noise and the logits."""
 
 
 def image_batches(images: ImageSet, runtime: Runtime, title: str, batch: int = ENCODING_BATCH) -> Iterator[Tensor]:
@@ -107,9 +107,10 @@ class TrainingSet:
 
         def losses(batch: Batch) -> dict[str, Tensor]:
             images = as_input(context.runtime.upload(self.examples.pixels(batch.indices.tolist(), batch.seed)))
+            labelled = LabelledBatch(images, labels[batch.indices], batch.indices)
             with global_seed(batch.seed, images.device):
-                own = terms(LabelledBatch(images, labels[batch.indices], batch.indices))
-            return own.losses | ({"alignment": teacher.loss(images, batch.noise, own.aligned)} if teacher else {})
+                own = terms(labelled)
+            return own.losses | ({"alignment": teacher.loss(labelled, batch.noise, own.aligned)} if teacher else {})
 
         parameters = train_only(context.learner, modules)
         noise_shape = teacher.noise_shape if teacher else (0,)

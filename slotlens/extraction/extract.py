@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -125,6 +125,9 @@ def plan_extractions(
         if each.pair.evaluated in checkpoint.ancestors:
             controls += [EARLIER_DECODER, EARLIER_SLOTS]
         controls = controls if options.controls else []
+        if each.scenes.masks is not None and (baselines := model.baselines()):
+            # Pretrained features score well under any grouping, so no such model is reported without these.
+            controls = [*dict.fromkeys([*controls, UNTRAINED, *baselines])]
         if options.edits:
             require_labels(each.scenes, matching)
             controls.append(EDITS)
@@ -208,6 +211,9 @@ def _observe(job: PlannedExtraction, writer: ExtractionWriter) -> None:
             passes.extract(model, derive_seed(seed, FRESH_NOISE), FRESH_NOISE)
         if UNTRAINED in manifest.controls and checkpoint.untrained:
             passes.extract(alike(checkpoint.untrained()), seed, UNTRAINED)
+        for name, baseline in model.baselines().items():
+            if name in manifest.controls:
+                replace(passes, matching="attention").extract(baseline, seed, name)
         if EARLIER_DECODER in manifest.controls:
             passes.stitch(alike(checkpoint.ancestors[manifest.pair.evaluated]()), model, seed)
 

@@ -100,7 +100,7 @@ class Model(nn.Module, ABC):
         """Return the slots, and what the decoder makes of them."""
 
     @abstractmethod
-    def training_step(self, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+    def training_step(self, images: Tensor, noise: Tensor, progress: float | Tensor = 1) -> StepOutput:
         """Compute the losses of a batch. `progress` is the share of the first task that has been trained."""
 
     @abstractmethod
@@ -137,6 +137,10 @@ class Model(nn.Module, ABC):
         """Return the reason why the reconstruction may not be in the range that was assumed for it, if there is one."""
         return None
 
+    def baselines(self) -> dict[str, "Model"]:
+        """Return groupings of the model's own frozen features that need no training, by the name of their pass."""
+        return {}
+
     def readouts(self, slots: Tensor) -> dict[str, Tensor]:
         """Return further outputs of slots (images, slots, width), for `extract` to store. Each has a row an image."""
         return {}
@@ -158,11 +162,11 @@ class Autoencoder(Model):
     def noise_for(self, images: Tensor) -> Tensor:
         return torch.randn(len(images), *self.noise_shape, device=images.device)
 
-    def training_step(self, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
-        return self.training_step_from(self.encoder(images), images, noise, progress)
+    def training_step(self, images: Tensor, noise: Tensor, progress: float | Tensor = 1) -> StepOutput:
+        return self.training_step_from(self.encoder(images), images, noise)
 
-    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
-        """Do a `training_step`, given the encoder's output."""
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor) -> StepOutput:
+        """Do a `training_step` after the first task, given the encoder's output."""
         return self.reconstruct(self.group(features, noise), images)
 
     def reconstruct(self, grouping: Grouping, images: Tensor) -> StepOutput:

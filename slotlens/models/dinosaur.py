@@ -7,12 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slotlens.models.backbone import Backbone, FrozenPatches
-from slotlens.models.base import Decoded, Grouping, StepOutput
+from slotlens.models.base import Decoded, Grouping, Model, StepOutput
+from slotlens.models.baselines import Blocks, KMeans
 from slotlens.models.feature_decoders import FEATURE_DECODERS
 from slotlens.models.initialisers import GaussianStart
 from slotlens.models.iterations import IteratingAutoencoder
 from slotlens.models.parts import Parts
 from slotlens.models.slot_attention import SlotAttention
+from slotlens.store.schema import BLOCKS, KMEANS
 
 
 class Dinosaur(IteratingAutoencoder):
@@ -49,6 +51,10 @@ class Dinosaur(IteratingAutoencoder):
         grouping = self.group(features, noise)
         decoded = self.decoder(grouping.slots, features)
         return StepOutput({"feature_mse": F.mse_loss(decoded.features, features.float())}, decoded, grouping)
+
+    def baselines(self) -> dict[str, Model]:
+        count = self.noise_shape[0]
+        return {BLOCKS: Blocks(self.encoder, count), KMEANS: KMeans(self.encoder, count)}
 
     def redraw(self, other: Self, images: Tensor, noise: Tensor, slots: Tensor | None = None) -> Decoded:
         features = self.encoder(images)

@@ -5,6 +5,7 @@ checkpoint does not depend on its release.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -50,9 +51,33 @@ class Block(nn.Module):
         return branch * self.scales[which] if len(self.scales) else branch
 
 
-class Vit(nn.Module):
+class Transformer(nn.Module):
     """Images are (images, 3, size, size) in [0, 1]. The tokens are the class token, any registers, then patches."""
 
+    blocks: nn.ModuleList
+    norm: nn.Module
+
+    def embed(self, images: Tensor) -> Tensor:
+        """Return the tokens that the first block takes, (images, tokens, width)."""
+        raise NotImplementedError
+
+    def tokens(self, images: Tensor, depth: int | None = None) -> Tensor:
+        """Return the tokens, (images, tokens, width), after `depth` blocks or all, and before the final norm."""
+        tokens = self.embed(images)
+        for block in islice(self.blocks, depth):
+            tokens = block(tokens)
+        return tokens
+
+    def forward(self, images: Tensor, adapters: Sequence[Adapter] = (), prefixes: Sequence[Tensor] = ()) -> Tensor:
+        """Return the class token after the final norm, (images, width). The first blocks get adapters and prefixes."""
+        tokens = self.embed(images)
+        for place, block in enumerate(self.blocks):
+            adapter, prefix = (each[place] if place < len(each) else None for each in (adapters, prefixes))
+            tokens = block(tokens, adapter, prefix, class_only=place == len(self.blocks) - 1)
+        return self.norm(tokens[:, 0])
+
+
+class Vit(Transformer):
     mean: Tensor
     std: Tensor
 
@@ -71,17 +96,13 @@ class Vit(nn.Module):
         patches = self.projection((images - self.mean) / self.std).flatten(2).transpose(1, 2)
         return F.pad(patches, (0, 0, len(self.offsets) - patches.shape[1], 0)) + self.offsets
 
-    def tokens(self, images: Tensor) -> Tensor:
-        """Return the tokens, (images, tokens, width), after the last block and before the final norm."""
-        tokens = self.embed(images)
-        for block in self.blocks:
-            tokens = block(tokens)
-        return tokens
 
-    def forward(self, images: Tensor, adapters: Sequence[Adapter] = (), prefixes: Sequence[Tensor] = ()) -> Tensor:
-        """Return the class token after the final norm, (images, width). The first blocks get adapters and prefixes."""
-        tokens = self.embed(images)
-        for place, block in enumerate(self.blocks):
-            adapter, prefix = (each[place] if place < len(each) else None for each in (adapters, prefixes))
-            tokens = block(tokens, adapter, prefix, class_only=place == len(self.blocks) - 1)
-        return self.norm(tokens[:, 0])
+class LastBlocks(Transformer):
+    """A ViT's last blocks, which take their tokens from a function that stands for the frozen rest."""
+
+    def __init__(self, vit: Vit, count: int, earlier: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.blocks, self.norm, self._earlier = nn.ModuleList(list(vit.blocks)[-count:]), vit.norm, earlier
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self._earlier(images)

@@ -11,7 +11,7 @@ from slotlens.reports.figures import FIGURES
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.panels import PANELS
 from slotlens.reports.ranking import ranking_tables
-from slotlens.reports.reading import RULES, Rule
+from slotlens.reports.reading import RULES, Rule, below_baselines
 from slotlens.reports.tables import TABLES, Table
 from slotlens.reports.view import View
 
@@ -30,6 +30,11 @@ class Layout:
     """Tidy tables that are written beside `metrics.csv`."""
     learner_tables: Mapping[str, Callable[[View], Table]] = field(default_factory=dict)
     """The tables that are built from the view's `learners`."""
+    alarms: Sequence[Callable[[View], Iterator[str]]] = (below_baselines,)
+    """Each yields sentences for the top of the page, if the run failed so that its comparisons mean little."""
+
+    def raised_alarms(self, view: View) -> list[str]:
+        return [sentence for alarm in self.alarms for sentence in alarm(view)]
 
     def extended(self, view: View) -> "Layout":
         """Return the layout with a table and a figure for each further measure, and with the figures of plug-ins."""
@@ -74,7 +79,7 @@ STORE_LAYOUT = Layout(
     TABLES,
     {
         "Summary": ("summary",),
-        "Scores": ("scores", "forgetting", "overlays", "clips", "reconstructions", "matching"),
+        "Scores": ("scores", "baselines", "forgetting", "overlays", "clips", "reconstructions", "matching"),
         "Homogeneity": (
             *("embedding-task-pairs", "embedding-factors", "purity", "homogeneity", "sample-size"),
             *("purity-controls", "similarity-controls", "controls"),

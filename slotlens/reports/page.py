@@ -73,6 +73,7 @@ def write_page(
     page = environment.get_template("index.html").render(
         title=layout.title,
         setting=setting,
+        alarms=layout.raised_alarms(view),
         exhibits=exhibits,
         rankings=[each for each in exhibits if each.kind in ranking.NAMES],
         summary=[each for each in exhibits if each.kind == SUMMARY],

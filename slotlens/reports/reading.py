@@ -21,7 +21,7 @@ from slotlens.store.results import (
     SAME,
     SLOW_MODE_RHO,
 )
-from slotlens.store.schema import CONCEPTS
+from slotlens.store.schema import BLOCKS, CONCEPTS, UNTRAINED
 from slotlens.task_pairs import TaskPair
 
 GAP = 0.1
@@ -218,6 +218,18 @@ def read(view: View, rules: Sequence[Rule] = RULES) -> dict[str, list[Remark]]:
         for series in view.series
         if rules
     }
+
+
+def below_baselines(view: View) -> Iterator[str]:
+    """A model on frozen features must at least pass its untrained self and fixed blocks, on its first task."""
+    for series in view.series:
+        score = "mbo_i" if view.measured(series, "mbo_i") else "msc"
+        own, untrained, blocks = (view.estimate(series, score, each, "E0/T0") for each in (PAPER, UNTRAINED, BLOCKS))
+        if blocks.exists and own.value <= max(blocks.value, untrained.value):
+            yield (
+                f"The slots of {series.label} did not find objects: {view.label(score)} at E0/T0 is {_two(own)}, "
+                f"against {_two(untrained)} untrained and {_two(blocks)} for fixed blocks."
+            )
 
 
 def general_notes(view: View) -> list[str]:

@@ -33,6 +33,7 @@ def comparison_layout(title: str) -> Layout:
         },
         {
             **{name: partial(tables.at_the_end, name.replace("-", "_")) for name in SCORE_TABLES},
+            "baselines": store_tables.baselines,
             "differences": differences.between_strategies,
             "arm-differences": differences.between_arms,
             "homogeneity": tables.homogeneity,
@@ -41,7 +42,7 @@ def comparison_layout(title: str) -> Layout:
             "scores": store_tables.e_by_t,
         },
         {
-            "Scores": (*SCORE_TABLES, "curves", "sweeps"),
+            "Scores": (*SCORE_TABLES, "baselines", "curves", "sweeps"),
             "Paired differences": ("differences", "arm-differences"),
             "Homogeneity": ("homogeneity", "embeddings", "recovery"),
             "In full": ("controls", "forgetting", "scores"),

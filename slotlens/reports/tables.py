@@ -30,7 +30,7 @@ from slotlens.store.results import (
     SIMILARITY,
     SLOW_MODE_RHO,
 )
-from slotlens.store.schema import EARLIER_DECODER, EARLIER_SLOTS
+from slotlens.store.schema import BLOCKS, EARLIER_DECODER, EARLIER_SLOTS, KMEANS, UNTRAINED
 from slotlens.task_pairs import TaskPair
 
 NOTATION = "Ei/Tj stands for the images of task i under the model trained up to task j."
@@ -59,6 +59,26 @@ def e_by_t(view: View) -> Table:
         )
     header: Header = ["Score", "Model", "Trained", *(f"E{task}" for task in tasks)]
     return filled_table(header, 3, rows, opening, over_seeds(view), captions.setting(view))
+
+
+def baselines(view: View) -> Table:
+    variants = [UNTRAINED, BLOCKS, KMEANS]
+    rows = [
+        [
+            view.label(score),
+            series.label,
+            pair,
+            *(_cell(view, series, score, each, pair) for each in (PAPER, *variants)),
+        ]
+        for score in view.results.headline_scores("fg_ari", "msc")
+        for series in view.series
+        for pair in view.measured(series, score)
+        if view.estimate(series, score, BLOCKS, pair).exists
+    ]
+    opening = "The model's masks, beside three groupings of the same frozen features that learned nothing."
+    header: Header = ["Score", "Model", "Task pair", "Trained", *map(variant_name, variants)]
+    caption = (opening, explain_variants(variants), NOTATION, over_seeds(view), captions.setting(view))
+    return filled_table(header, 3, rows, *caption)
 
 
 def forgetting(view: View) -> Table:
@@ -333,6 +353,7 @@ def _count(kept: Estimate) -> str:
 
 TABLES: dict[str, Callable[[View], Table]] = {
     "scores": e_by_t,
+    "baselines": baselines,
     "forgetting": forgetting,
     "homogeneity": homogeneity,
     "purity": purity,

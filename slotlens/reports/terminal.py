@@ -11,6 +11,8 @@ from slotlens.reports.view import View
 
 
 def print_summary(view: View, out: Path, layout: Layout) -> None:
+    for alarm in layout.raised_alarms(view):
+        note(f"Warning: {alarm}")
     for remark in general_notes(view):
         note(f"Note: {remark}")
     tables = (layout.tables[name](view) for name in layout.printed if view.series)

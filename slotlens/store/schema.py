@@ -37,6 +37,8 @@ CLASSIFIER: ExtractionKind = "classifier"
 MAIN = ""
 UNTRAINED = "untrained"
 FRESH_NOISE = "fresh_noise"
+# Groupings of a frozen backbone's patches that need no training.
+BLOCKS, KMEANS, TRUE_CELLS = BASELINES = ("blocks", "kmeans", "true_cells")
 # Decoder stitching with the checkpoint that learned the evaluated task. These have scores alone.
 EARLIER_DECODER = "earlier_decoder"
 EARLIER_SLOTS = "earlier_slots"

@@ -17,7 +17,8 @@ def strategy_label(strategy: str, provenance: Mapping[str, Any]) -> str:
     ('LwF+DPR (weight 2)', 'DPR before replay of task 2')
     """
     name, space, rest = strategy.partition(" ")
-    manifests = (each for lineage in provenance.get("lineages", ()) for each in lineage["extractions"])
+    lineages = (*provenance.get("lineages", ()), *provenance.get("learners", ()))
+    manifests = (each for lineage in lineages for each in lineage["extractions"])
     recorded = (each.get("strategy_label") for each in manifests if each["strategy"].partition(" ")[0] == name)
     methods, middle, phase = name.partition(MID_TASK)
     label = next(filter(None, recorded), name)

@@ -24,8 +24,8 @@ class Batch(NamedTuple):
     """The batch's indices among the phase's examples, (images,)."""
     noise: Tensor
     """Standard normal noise, (images, *noise_shape)."""
-    progress: float = 1
-    """The share of the phase's steps before this one."""
+    progress: float | Tensor = 1
+    """The share of the phase's steps before this one. A compiled step gets a tensor, which a CUDA graph can replay."""
     seed: int = 0
     """The seed of what a whole batch draws besides the noise, such as augmentation and dropout."""
 
@@ -44,8 +44,8 @@ class Objective:
     """Whether a batch's images interact, so that it must go through whole."""
     helper: nn.Module | None = None
     """A second network that the phase trains, which checkpoints carry from here on."""
-    slowed: tuple[Sequence[nn.Parameter], float] = ((), 1)
-    """The parameters that learn more slowly, and the share of the learning rate that they get."""
+    own_rate: tuple[Sequence[nn.Parameter], float] = ((), 1)
+    """The parameters that have a rate of their own, and its ratio to the learning rate."""
     finish: Callable[[], None] = lambda: None
     """This function runs after the last step, as for a closed-form fit. A phase without parameters runs only this."""
 
@@ -54,11 +54,11 @@ class Loop:
     def __init__(self, objective: Objective, budget: Budget, settings: Optimising, runtime: Runtime, seed: int) -> None:
         self.objective, self.settings, self.runtime, self.seed = objective, settings, runtime, seed
         self.budget, self.step = settings.settle(budget, objective.examples), 0
-        slowed, share = objective.slowed
-        slowed_ids = set(map(id, slowed))
+        apart, share = objective.own_rate
+        apart_ids = set(map(id, apart))
         groups = [
-            {"params": [each for each in objective.parameters if id(each) not in slowed_ids], "share": 1},
-            {"params": list(slowed), "share": share},
+            {"params": [each for each in objective.parameters if id(each) not in apart_ids], "share": 1},
+            {"params": list(apart), "share": share},
         ]
         self.optimiser = settings.build([each for each in groups if each["params"]], runtime.device.type != "mps")
         # A replayed graph overwrites its last gradients, so it cannot add those of several chunks.
@@ -99,9 +99,9 @@ class Loop:
         for step, indices in zip(range(self.step, self.budget.steps), orders, strict=False):
             generator.manual_seed(derive_seed(self.seed, "noise", step))
             noise = torch.randn(len(indices), *objective.noise_shape, generator=generator, device=device)
-            yield Batch(
-                self.runtime.upload(indices), noise, step / self.budget.steps, derive_seed(self.seed, "batch", step)
-            )
+            share = step / self.budget.steps
+            progress = torch.full((), share, device=device) if self.runtime.compile else share
+            yield Batch(self.runtime.upload(indices), noise, progress, derive_seed(self.seed, "batch", step))
 
     def accumulate_gradients(self, batch: Batch) -> dict[str, Tensor]:
         """Add the gradient of the batch's mean loss. Each process takes its share of the batch, a chunk at a time."""

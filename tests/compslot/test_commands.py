@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,9 @@ import slotlens
 from slotlens.compslot.learners.foster import Foster
 from slotlens.compslot.learners.linear import Linear
 from slotlens.compslot.networks import concept_model, learner_model
+from slotlens.reports.folder import write_report
+from slotlens.reports.saved import load_results
+from slotlens.reports.study_layouts import view_and_layout
 from slotlens.reports.style import Style
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.run import train
@@ -25,7 +29,7 @@ from slotlens.studies.run import Places, run_study
 from slotlens.studies.stage_cache import StageCache
 from slotlens.studies.study import load_study
 from slotlens.training.runtime import as_input
-from tests.compslot.stand_ins import as_options, recipe_of
+from tests.compslot.stand_ins import WIDTH, as_options, recipe_of, save_classes
 from tests.support import Inline, examples, pick, read_metrics, real_input, run
 
 
@@ -56,7 +60,7 @@ def test_the_reported_accuracy_is_that_of_the_checkpoint(done):
         .argmax(dim=1)
     )
     metrics = read_metrics(done / "report").query("strategy == 'compslot'")
-    assert pick(metrics, metric="aa") == pytest.approx((predicted.numpy() == images.labels).mean())
+    assert pick(metrics, metric="aa", variant="paper") == pytest.approx((predicted.numpy() == images.labels).mean())
     assert pick(metrics, metric="accuracy", task_pair="E0/T2") == pytest.approx(
         (predicted.numpy() == images.labels)[images.labels < 2].mean()
     )
@@ -66,7 +70,7 @@ def test_the_reported_accuracy_is_that_of_the_checkpoint(done):
 
 def test_a_concept_extraction_holds_slots_gates_primitives_and_weights_that_agree(done):
     saved, extraction = load_checkpoint(done / "run/T1-concepts.pt"), snapshot(done, "concept-module_sequential", 1)[2]
-    assert extraction.array("update_gate").shape == (8 * 4, 3, 8)
+    assert extraction.array("update_gate").shape == (8 * 4, 5, 8)
     selection = concept_model(saved.recipe, 0, 1, saved).selector(torch.tensor(extraction.array("slots")).view(8, 4, 8))
     for name, expected in zip(("primitives", "selection_weights"), selection, strict=True):
         assert np.allclose(extraction.array(name), expected.detach(), atol=1e-6)
@@ -87,6 +91,50 @@ def test_concept_purity_against_a_literal_search_with_and_without_shared_sources
     for variant, barred in (("paper", np.eye(len(slots), dtype=bool)), ("other_sources", sources[:, None] == sources)):
         nearest = np.where(barred, np.inf, cdist(slots, slots, "cosine")).argsort(axis=1)[:, :3]
         assert pick(metrics, variant=variant) == pytest.approx((concepts[nearest] == concepts[:, None]).mean())
+
+
+def test_the_true_cells_and_simplecil_against_the_frozen_features(done):
+    recipe, metrics = load_checkpoint(done / "run/T2-plain.pt").recipe, read_metrics(done / "report")
+    backbone, (train_set, test_set) = recipe.open_backbone(), (recipe.data.split(each, 0) for each in ("train", "test"))
+    seen, unseen = (as_input(torch.from_numpy(each.pixels(range(len(each))))) for each in (train_set, test_set))
+    means = pd.DataFrame(backbone.class_token(seen)).groupby(train_set.labels).mean()
+    hits = cdist(backbone.class_token(unseen), means, "cosine").argmin(axis=1) == test_set.labels
+    assert pick(metrics, metric="aa", variant="simplecil", strategy="plain") == pytest.approx(hits.mean())
+
+    by_cell = backbone.patches(unseen).view(-1, 2, 2, 2, 2, WIDTH).mean(dim=(2, 4)).flatten(1, 2).numpy()
+    cells = [
+        (by_cell[image, each.number - 1], *each[1:]) for image, item in enumerate(test_set.items) for each in item.cells
+    ]
+    vectors, concepts, sources = map(np.array, zip(*cells, strict=True))
+    nearest = np.where(sources[:, None] == sources, np.inf, cdist(vectors, vectors, "cosine")).argsort(axis=1)[:, :3]
+    last = metrics.query("task_pair == 'T2'")
+    assert pick(last, variant="true_cells_other_sources") == pytest.approx(
+        (concepts[nearest] == concepts[:, None]).mean()
+    )
+    assert (
+        pick(last, metric="concept_iou", variant="true_cells") == 1 > pick(last, metric="concept_iou", variant="paper")
+    )
+    assert all(
+        name in (done / "report/tables/binding.md").read_text() for name in ("Untrained", "k-means", "True cells")
+    )
+
+
+@pytest.mark.parametrize(("purity", "accuracy"), [(0.49, 0.41), (0.51, 0.39)])
+def test_a_report_opens_with_slots_that_did_not_bind_or_a_learner_far_below_simplecil(done, here, purity, accuracy):
+    results = load_results(done / "report")[0]
+    rows = results.tables["metrics"].copy()
+    for metric, variant, value in (
+        *(("concept_purity", "other_sources", purity), ("concept_purity", "true_cells_other_sources", 0.6)),
+        *(("aa", "paper", accuracy), ("aa", "simplecil", 0.5)),
+    ):
+        rows.loc[(rows["metric"] == metric) & (rows["variant"] == variant), "value"] = value
+    view, layout = view_and_layout(replace(results, tables=results.tables | {"metrics": rows}), Style(5.5), "")
+    write_report(view, here / "report", layout, figures=False, explorer=False, force=False)
+    header = Path("report/index.html").read_text().partition("</header>")[0]
+    assert ("did not bind to concepts" in header, "far below that of SimpleCIL" in header) == (
+        purity < 0.5,
+        accuracy < 0.4,
+    )
 
 
 def test_primitive_purity_leaves_out_images_with_a_shared_crop(done):
@@ -237,6 +285,32 @@ def test_the_documented_lines_train_a_users_model(done, here):
         given["teacher"](4 * images - 2)
 
 
+def test_the_demo_goes_from_a_folder_of_classes_to_the_slots_and_the_gains(tiny_compslot, here):
+    settings = {key: value for key, value in tiny_compslot.items() if key not in ("data", "few_shot")}
+    sources = Path(tiny_compslot["data"]["path"]).with_name("sources")
+    assert run("demo", "compslot", sources, *as_options(settings), "--set", "data.size=16") == 0
+    figures = Path("demo/compslot/report/figures")
+    assert list(figures.glob("selection-*.png"))
+    assert pd.read_csv(figures / "teachers.csv")["strategy"].tolist() == ["compslot", "labels"]
+    assert "class labels" in Path("demo/compslot/report/tables/gains.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("classes", "images", "backbone", "message"),
+    [
+        (9, 10, "vit", "has 9 classes, and the demo needs 10"),
+        (10, 9, "vit", "has 9 images"),
+        (0, 0, "sources", "sources"),
+    ],
+)
+def test_the_demo_refuses_before_it_writes(tiny_compslot, here, capsys, classes, images, backbone, message):
+    given = [save_classes(here / "mine", classes, images)] if classes else []
+    name = Path(tiny_compslot["backbone"]["name"]).with_name(backbone)
+    assert run("demo", "compslot", *given, "--set", f"backbone.name={name}") == 2
+    assert message in capsys.readouterr().err
+    assert not Path("demo").exists()
+
+
 def study_of(tiny, name, scale, seeds, here, *changes):
     study, executor = load_study(name, scale, seeds, [tiny, *changes]), Inline()
     assert run_study(
@@ -280,7 +354,7 @@ def test_a_study_shares_its_snapshots_and_pairs_its_differences_by_seed(tiny_com
 def test_the_shipped_studies_run_on_stand_ins(tiny_compslot, here, name, lines, scale):
     study_of(tiny_compslot, name, scale, [0], here, "data.first_classes=4")
     metrics = read_metrics(here / name / "report")
-    assert (metrics["metric"] == "aa").sum() == (metrics["metric"] == "hn").sum() == lines
+    assert len(metrics.query("metric == 'aa' and variant == 'paper'")) == (metrics["metric"] == "hn").sum() == lines
 
 
 @pytest.mark.parametrize("name", [each for each in shipped_recipes() if each.startswith("compslot")])
@@ -301,4 +375,4 @@ def test_real_dinov2_on_real_photographs(here):
     }
     assert run("train", "compslot-quick", "--out", "run", *as_options(changes)) == 0
     assert run("extract", "run/T1-compslot.pt") == run("report", "--no-figures") == 0
-    assert pick(read_metrics(Path("report")), "low", metric="aa") > 0.25
+    assert pick(read_metrics(Path("report")), "low", metric="aa", variant="paper") > 0.25

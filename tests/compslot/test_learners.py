@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from slotlens.compslot import plan as planning
 from slotlens.compslot.learners import LEARNERS, cofima, ranpac
 from slotlens.compslot.learners.memory import herd
+from slotlens.compslot.losses import alignment_loss
 from slotlens.compslot.networks import concept_model, learner_model
 from slotlens.runs.checkpoint_file import load_checkpoint
 from slotlens.runs.run import train
@@ -168,7 +169,7 @@ def test_which_logits_are_aligned_with_which_snapshot(trained, name, stage, alig
     primitives = teacher.primitives(images, run.noise)
     torch.manual_seed(5)  # the batch's dropout
     expected = settings.beta * sum(
-        planning.alignment_loss(primitives, each, settings.tau_a) for each in aligned(learner, images)
+        alignment_loss(primitives, each, settings.tau_a) for each in aligned(learner, images)
     )
     assert losses["alignment"] == pytest.approx(expected.item(), rel=1e-4)
 
@@ -182,7 +183,7 @@ def test_each_concept_snapshot_trains_on_its_own_tasks_classes_from_the_one_befo
     slots, attention, _ = model.group(features, run.noise)
     contrast = planning.primitive_loss(model.selector(slots).primitives, labels, 10)
     assert losses == approx(
-        reconstruction=(model.decoder(slots, attention) - features).square().mean(), primitive=10 * contrast
+        reconstruction=(model.decoder(slots, attention) - features).square().mean(), primitive=0.3 * contrast
     )
 
 
@@ -309,7 +310,7 @@ def test_cofima_merges_by_the_capped_fisher_of_all_classes_and_then_describes_th
     run = trained("cofima", "learners.cofima.batch_size=16", "strategies=[plain]")
     stage, context = run.context("T1-plain-before-calibration")
     objective, learner, (images, labels) = stage.phase.objective(context), context.model, run.images(1)
-    assert objective.slowed[1] == pytest.approx(3e-6 / 1e-3)
+    assert objective.own_rate[1] == pytest.approx(3e-6 / 1e-3)
 
     def flat(tensors):
         return torch.cat([each.flatten() for each in tensors])

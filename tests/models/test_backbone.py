@@ -16,7 +16,9 @@ def computed(monkeypatch, tmp_path):
     """How many images each pass of a backbone got, with an empty cache."""
     monkeypatch.setenv("SLOTLENS_CACHE", str(tmp_path / "cache"))
     counts, tokens = [], Vit.tokens
-    monkeypatch.setattr(Vit, "tokens", lambda vit, images: counts.append(len(images)) or tokens(vit, images))
+    monkeypatch.setattr(
+        Vit, "tokens", lambda vit, images, depth=None: counts.append(len(images)) or tokens(vit, images, depth)
+    )
     return counts
 
 

@@ -1,13 +1,13 @@
 """The concept module's own measures are taken for each snapshot, on all the images that it was run on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
 from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.measurements import Measurement, as_table
-from slotlens.compslot import CONCEPT_FACTOR, OTHER_SOURCES
+from slotlens.compslot import BINDING_CONTROLS, CONCEPT_FACTOR, OTHER_SOURCES
 from slotlens.compslot.analyses.similarity import class_cosines, share_a_source
 from slotlens.measures.homogeneity import Neighbourhoods, chance_purity
 from slotlens.measures.neighbours import most_excluded, search_within, unit_rows
@@ -31,6 +31,7 @@ def analyse_concepts(context: AnalysisContext) -> Tables:
     if CONCEPT_FACTOR in context.factors:
         pools = {name: SlotSet.read(SlotFiles.pooled(each.values())) for name, each in snapshots.items()}
         rows += [row for name, pool in pools.items() for row in _concept_purity(name, snapshots[name], pool, k)]
+        rows += [row for name, each in snapshots.items() for row in _binding_controls(name, each, k)]
         tables["stability"] = stability(pools)
         rows += _mean_stability(tables["stability"])
     return {"metrics": as_table(rows), **tables}
@@ -68,11 +69,10 @@ def _mean_stability(table: pd.DataFrame) -> Iterator[Measurement]:
 
 
 def _concept_purity(name: str, snapshot: Snapshot, pool: SlotSet, k: int) -> Iterator[Measurement]:
-    """A grid benchmark pastes one crop into many images, and a slot would find those copies first."""
-    cells = pd.concat(each.table("cells").assign(task_pair=str(pair)) for pair, each in snapshot.items())
-    sources = pd.factorize(pool.rows.merge(cells, on=["task_pair", "image", "object"], how="left")["source"])[0]
-    labels = pool.factor_codes[CONCEPT_FACTOR]
-    yield from _purity("concept_purity", name, pool.unit, labels, k, {PAPER: None, OTHER_SOURCES: sources})
+    labels, variants = pool.factor_codes[CONCEPT_FACTOR], {PAPER: None, OTHER_SOURCES: _sources(snapshot, pool)}
+    yield from _purity("concept_purity", name, pool.unit, labels, k, variants)
+    yield from _chance("concept_purity", name, labels, k)
+    yield _iou(PAPER, name, snapshot, pool)
     weights = np.abs(np.concatenate([each.array("selection_weights") for each in snapshot.values()]))
     is_matched = ~pd.concat(each.table("rows") for each in snapshot.values())["background"].to_numpy()
     shares = (weights * is_matched.reshape(weights.shape)).sum(axis=1) / weights.sum(axis=1)
@@ -80,10 +80,32 @@ def _concept_purity(name: str, snapshot: Snapshot, pool: SlotSet, k: int) -> Ite
     yield Measurement("selected_share", "chance", name, is_matched.mean(), len(shares))
 
 
+def _binding_controls(name: str, snapshot: Snapshot, k: int) -> Iterator[Measurement]:
+    for control in BINDING_CONTROLS:
+        if all(each.has("slots", control) for each in snapshot.values()):
+            pool = SlotSet.read(SlotFiles.pooled(snapshot.values(), control))
+            variants = {f"{control}_{OTHER_SOURCES}": _sources(snapshot, pool)}
+            yield from _purity("concept_purity", name, pool.unit, pool.factor_codes[CONCEPT_FACTOR], k, variants)
+            yield _iou(control, name, snapshot, pool)
+
+
+def _sources(snapshot: Snapshot, pool: SlotSet) -> np.ndarray:
+    """Number each slot's source crop. A grid benchmark pastes one into many images, and a slot would find it first."""
+    cells = pd.concat(each.table("cells").assign(task_pair=str(pair)) for pair, each in snapshot.items())
+    return pd.factorize(pool.rows.merge(cells, on=["task_pair", "image", "object"], how="left")["source"])[0]
+
+
+def _iou(variant: str, name: str, snapshot: Snapshot, pool: SlotSet) -> Measurement:
+    """Average the IoU of each used cell with the slot that is matched to it. A cell without a slot has 0."""
+    cells = sum(len(each.table("cells")) for each in snapshot.values())
+    return Measurement("concept_iou", variant, name, pool.rows["iou"].sum() / cells, cells)
+
+
 def _primitive_purity(name: str, snapshot: Snapshot, k: int) -> Iterator[Measurement]:
     unit = unit_rows(np.concatenate([each.array("primitives") for each in snapshot.values()]), "primitives")
     labels = pd.concat(each.table("classes") for each in snapshot.values())["label"].to_numpy()
     yield from _purity("primitive_purity", name, unit, labels, k, {PAPER: None})
+    yield from _chance("primitive_purity", name, labels, k)
     if all(each.has("cells") for each in snapshot.values()):
         starts = np.cumsum([0, *(each.manifest.images for each in snapshot.values())])
         cells = [each.table("cells") for each in snapshot.values()]
@@ -99,15 +121,18 @@ def _primitive_purity(name: str, snapshot: Snapshot, k: int) -> Iterator[Measure
 
 
 def _purity(
-    metric: str, name: str, unit: np.ndarray, labels: np.ndarray, k: int, variants: dict[str, np.ndarray | None]
+    metric: str, name: str, unit: np.ndarray, labels: np.ndarray, k: int, variants: Mapping[str, np.ndarray | None]
 ) -> Iterator[Measurement]:
     """Purity is Eq. 2. In each variant, rows with the same key are not each other's neighbours."""
     for variant, keys in variants.items():
         if k <= len(unit) - (1 if keys is None else most_excluded(keys, keys)):
             value = float(Neighbourhoods.of_all(unit, k, keys).agreement(labels).mean(dtype=np.float64))
             yield Measurement(metric, variant, name, value, len(unit), k=k)
-    if len(unit) > 1:
-        yield Measurement(metric, "chance", name, float(chance_purity(labels).mean()), len(unit), k=k)
+
+
+def _chance(metric: str, name: str, labels: np.ndarray, k: int) -> Iterator[Measurement]:
+    if len(labels) > 1:
+        yield Measurement(metric, "chance", name, float(chance_purity(labels).mean()), len(labels), k=k)
 
 
 def _selections(snapshot: Snapshot) -> pd.DataFrame:

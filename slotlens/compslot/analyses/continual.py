@@ -8,13 +8,14 @@ from scipy.stats import hmean
 
 from slotlens.analyses.differences import differences_over_seeds
 from slotlens.analyses.measurements import Measurement, as_table, mean_over_images
-from slotlens.compslot import CONTINUAL_SCORES, SUITE_SCORES
+from slotlens.compslot import CONTINUAL_SCORES, SIMPLECIL, SUITE_SCORES
 from slotlens.compslot.analyses.similarity import class_cosines
 from slotlens.errors import SlotlensError
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
 from slotlens.store.lineage import Lineage
 from slotlens.store.results import ALL, PAPER
+from slotlens.store.schema import MAIN
 from slotlens.task_pairs import TaskPair
 
 NOVEL, REFERENCE = ("sys", "pro", "sub"), ("non", "noc")
@@ -31,6 +32,8 @@ def analyse_classifier(lineage: Lineage) -> Tables:
     tasks = lineage.latest.tasks
     rows = list(continual_scores(hits, tasks))
     final = [each for pair, each in lineage.extractions.items() if pair.trained == tasks - 1]
+    if len(final) == tasks and all(each.has("logits", SIMPLECIL) for each in final):
+        rows.append(_share("aa", ALL, np.concatenate([_hits(each, SIMPLECIL) for each in final]), SIMPLECIL))
     for each in final:
         rows += few_shot_scores(each.table("few_shot")) if each.has("few_shot") else ()
     return {"metrics": as_table(rows)} | ({"class_cosines": class_cosines(final, "logits")} if final else {})
@@ -90,10 +93,11 @@ def learner_differences(metrics: pd.DataFrame, lineages: pd.DataFrame, baselines
     return differences_over_seeds(metrics, comparisons, 0)
 
 
-def _hits(extraction: Extraction) -> np.ndarray:
-    return (extraction.array("logits").argmax(axis=1) == extraction.table("classes")["label"].to_numpy()).astype(float)
+def _hits(extraction: Extraction, control: str = MAIN) -> np.ndarray:
+    predicted = extraction.array("logits", control).argmax(axis=1)
+    return (predicted == extraction.table("classes")["label"].to_numpy()).astype(float)
 
 
-def _share(metric: str, task_pair: str, hits: np.ndarray) -> Measurement:
-    row = mean_over_images(metric, PAPER, task_pair, hits)
+def _share(metric: str, task_pair: str, hits: np.ndarray, variant: str = PAPER) -> Measurement:
+    row = mean_over_images(metric, variant, task_pair, hits)
     return row.within(row.high - row.value, floor=0)

@@ -32,6 +32,8 @@ class Catalogue:
     suites: dict[str, list[Item]] = field(default_factory=dict)
     """The images of each suite of the few-shot test. Each suite numbers its own classes."""
     is_composed: bool = False
+    concepts: list[tuple[str, ...]] = field(default_factory=list)
+    """The concepts of each class, if the data set names them."""
 
     @property
     def files(self) -> list[Path]:

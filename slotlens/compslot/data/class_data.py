@@ -87,6 +87,16 @@ class ClassData(Settings):
     def class_names(self, seed: int) -> list[str]:
         return [self.catalogue.classes[number] for number in self.class_order(seed)]
 
+    def class_concepts(self, seed: int) -> np.ndarray:
+        """Return (classes, concepts) booleans: which concepts each class shows, with the classes in their order."""
+        if not (concepts := self.catalogue.concepts):
+            raise SlotlensError(
+                f"The classes of {self.path} name no concepts, so there is no oracle teacher. Leave that strategy out, "
+                "or use CGQA, COBJ or the output of `slotlens data compose`."
+            )
+        names = sorted({name for own in concepts for name in own})
+        return np.array([np.isin(names, concepts[number]) for number in self.class_order(seed)])
+
     def split(self, split: str, seed: int) -> ImageSet:
         """Return all tasks' images, labelled by their class's place in the order."""
         if split not in self.catalogue.splits:

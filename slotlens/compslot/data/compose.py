@@ -64,6 +64,11 @@ def compose(source: Path, out: Path, settings: Composition, force: bool) -> None
         write_json(folder / MARKER, record)
 
 
+def unseen_concepts(classes: int) -> int:
+    """Return the fewest concepts that make this many pairs."""
+    return next(count for count in range(2, classes + 2) if math.comb(count, 2) >= classes)
+
+
 def _is_needed(out: Path, record: dict[str, Any], force: bool) -> bool:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return True
@@ -85,7 +90,7 @@ def _choose_concepts(available: list[str], settings: Composition, source: Path) 
             f"{settings.concepts} concepts make {pairs} pairs, and {settings.classes} classes need twice "
             "that many: half for training, half unseen. Raise --concepts, or lower --classes."
         )
-    others = next(count for count in range(2, settings.classes + 2) if math.comb(count, 2) >= settings.classes)
+    others = unseen_concepts(settings.classes)
     if len(available) < settings.concepts + others:
         raise SlotlensError(
             f"{source} has {len(available)} classes. This benchmark needs {settings.concepts} as concepts, and "

@@ -117,6 +117,7 @@ def _from_listings(layout: str, listing: Callable[[str], Path], entry: Callable[
         ["+".join(concepts) for concepts in classes_in("validation")],
         {part: items(part, "validation") for part in SPLITS},
         {part: items(part, part) for part in SUITES if part in entries},
+        concepts=classes_in("validation"),
     )
 
 

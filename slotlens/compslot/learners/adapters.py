@@ -4,7 +4,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slotlens.compslot.learners.base import LearnerSettings
+from slotlens.compslot.learners.base import TwoRates
 from slotlens.compslot.learners.heads import CosineHead
 from slotlens.compslot.task_context import Finish, TaskContext
 from slotlens.models.backbone import Backbone
@@ -13,7 +13,7 @@ from slotlens.training.loop import Objective
 SCALE, DROPOUT = 0.1, 0.1
 
 
-class AdapterSettings(LearnerSettings):
+class AdapterSettings(TwoRates):
     learning_rate: PositiveFloat = 0.05
     batch_size: PositiveInt = 128
     weight_decay: NonNegativeFloat = 5e-3

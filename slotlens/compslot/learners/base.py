@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
+from slotlens.compslot.learners.heads import CosineHead, LinearHead
 from slotlens.compslot.task_context import TaskContext
 from slotlens.models.backbone import Backbone
 from slotlens.training.loop import Objective
@@ -17,6 +18,11 @@ class LearnerSettings(Fit):
     beta: NonNegativeFloat = 1
     tau_a: PositiveFloat = 0.05
     """`beta` and `tau_a` are the weight and the temperature of L_a, the alignment loss."""
+
+
+class TwoRates(LearnerSettings):
+    head_learning_rate: PositiveFloat | None = None
+    """The rate of the heads and keys, which start from nothing, in place of `learning_rate`."""
 
 
 class Step(NamedTuple):
@@ -70,6 +76,10 @@ class Learner(nn.Module, ABC):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classify(self.features(images))
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        heads = (each for each in self.modules() if isinstance(each, LinearHead | CosineHead))
+        return [parameter for head in heads for parameter in head.parameters()]
 
     def begin_task(self) -> None:
         self.task += 1

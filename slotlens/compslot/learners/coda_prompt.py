@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slotlens.compslot.learners.base import Learner, LearnerSettings
+from slotlens.compslot.learners.base import Learner, TwoRates
 from slotlens.compslot.learners.heads import Heads, linear_head
 from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms
 from slotlens.errors import SlotlensError
@@ -17,7 +17,7 @@ PARTS = ("prompt", "key", "attention")
 
 
 class CodaPrompt(Learner):
-    class Settings(LearnerSettings):
+    class Settings(TwoRates):
         optimiser: Literal["sgd", "adam"] = "adam"
         schedule: Literal["cosine", "quarter-cosine", "constant", "drop"] = "quarter-cosine"
         epochs: PositiveInt = 20

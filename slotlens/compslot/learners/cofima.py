@@ -80,9 +80,10 @@ class CoFiMa(Learner):
             self._describe_classes(context)
             self.calibrated.load_state_dict(self.heads.state_dict())
 
-        slowed = (list(self.vit.parameters()), self.settings.backbone_learning_rate / self.settings.learning_rate)
+        own_rate = (list(self.vit.parameters()), self.settings.backbone_learning_rate / self.settings.learning_rate)
         modules = [self.vit, self.heads[-1]]
-        return replace(training_set.classification(modules, nn.Sequential(*modules), self.old, finish), slowed=slowed)
+        objective = training_set.classification(modules, nn.Sequential(*modules), self.old, finish)
+        return replace(objective, own_rate=own_rate)
 
     def measure_fisher(self, training_set: TrainingSet) -> Tensor:
         """Return the mean over batches of the squared gradient of the loss over all classes seen, capped."""

@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slotlens.compslot.learners.base import Learner, LearnerSettings
+from slotlens.compslot.learners.base import Learner, TwoRates
 from slotlens.compslot.learners.heads import Heads, cosines, linear_head
 from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms
 from slotlens.errors import SlotlensError
@@ -19,7 +19,7 @@ from slotlens.training.loop import Objective
 
 
 class CPrompt(Learner):
-    class Settings(LearnerSettings):
+    class Settings(TwoRates):
         epochs: PositiveInt = 18
         learning_rate: PositiveFloat = 0.01
         batch_size: PositiveInt = 32
@@ -65,6 +65,9 @@ class CPrompt(Learner):
             return Terms(losses | ({"head consistency": self.smoothing(own)} if self.task else {}), [logits])
 
         return context.training_set().objective([self.prompts[-1], self.keys[-1], head, self.auxiliary], terms)
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        return [*super().head_parameters(), *self.keys.parameters()]
 
     def smoothing(self, features: Tensor) -> Tensor:
         """This loss flattens each old head's output where the current head does not beat it by the margin."""

@@ -17,9 +17,13 @@ def class_means(features: Tensor, labels: Tensor) -> Tensor:
     return torch.stack([features[labels == label].mean(dim=0) for label in labels.unique()])
 
 
+class LinearHead(nn.Linear):
+    """A linear layer that gives logits. Its class tells it from the backbone's layers."""
+
+
 def linear_head(width: int, classes: int, earlier: nn.Linear | None = None) -> nn.Linear:
     """Make a linear head. The `earlier` head is copied into its first rows and columns."""
-    head = nn.Linear(width, classes)
+    head = LinearHead(width, classes)
     nn.init.kaiming_uniform_(head.weight, nonlinearity="linear")
     nn.init.zeros_(head.bias)
     if earlier is not None:

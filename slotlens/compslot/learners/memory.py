@@ -5,13 +5,13 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slotlens.compslot.learners.base import LearnerSettings
+from slotlens.compslot.learners.base import TwoRates
 from slotlens.compslot.task_context import Encoder, TaskContext
 
 EMPTY = -1
 
 
-class MemorySettings(LearnerSettings):
+class MemorySettings(TwoRates):
     exemplars: PositiveInt = 20
     """The number of exemplars that each class keeps."""
     memory: PositiveInt | None = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from matplotlib.colors import to_rgb
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from slotlens.reports import captions
@@ -12,7 +12,8 @@ from slotlens.reports.captions import sentences
 from slotlens.reports.estimates import Series
 from slotlens.reports.figures.curves import task_axis
 from slotlens.reports.figures.parts import Legend, ReportFigure, even_columns, line_key, panel_grid, wrap
-from slotlens.reports.style import SMALLEST_TEXT, nth_colour, nth_marker
+from slotlens.reports.style import SMALLEST_TEXT, nth_marker
+from slotlens.reports.text import number
 from slotlens.reports.view import View
 from slotlens.store.results import PAPER, unpack_picture
 from slotlens.store.schema import file_safe
@@ -21,7 +22,7 @@ MOST_MATRICES = 6
 STABILITY_PANELS = {PAPER: "Mean slots", "centred": "Centred mean slots"}
 PAIRS = {"same_concept": "Same concept", "other_concepts": "Other concepts"}
 PRIMITIVE = "An image's primitive is the weighted sum of its slots that the concept module selects."
-UNSELECTED_BRIGHTNESS = 0.15
+EXAMPLES, LARGEST_TILE = 4, 0.9
 
 
 def stability(view: View) -> Iterator[ReportFigure]:
@@ -84,35 +85,40 @@ def class_similarity(view: View) -> Iterator[ReportFigure]:
 
 
 def selection(view: View) -> Iterator[ReportFigure]:
+    """Draw what each slot covers, with a row for each image. The slots stand in the order of their selection weight."""
     for series, table in _first_seeds(view, "selections"):
-        shown = table.sort_values("image", kind="stable").head(4 if view.style.is_narrow else 8)
-        side = (view.style.width - 0.2) / max(len(shown), 4)
-        figure, panels = panel_grid(view.style, 3 * len(shown), len(shown), side + 0.1)
-        for column, (_, example) in enumerate(shown.iterrows()):
-            tiles = _tiles(*(unpack_picture(example[name]) for name in ("pixels", "masks", "weights")))
-            for axes, (name, tile) in zip(panels[column :: len(shown)], tiles.items(), strict=True):
-                axes.imshow(tile, interpolation="nearest")
-                axes.set(xticks=[], yticks=[], frame_on=False, ylabel="" if column else name)
-            title = "\n".join(wrap(part, side, SMALLEST_TEXT) for part in example["name"].split("+"))
-            panels[column].set_title(title, size=SMALLEST_TEXT)
+        shown = table.sort_values("image", kind="stable").head(EXAMPLES)
+        examples = [
+            [unpack_picture(row[name]) for name in ("pixels", "masks", "weights")] for _, row in shown.iterrows()
+        ]
+        columns = 1 + len(examples[0][1])
+        side = min((view.style.width - 0.1) / columns, LARGEST_TILE)
+        figure, panels = panel_grid(view.style, columns * len(shown), columns, side + 0.1)
+        for row, (name, (pixels, masks, weights)) in enumerate(zip(shown["name"], examples, strict=True)):
+            first, *tiles = panels[row * columns : (row + 1) * columns]
+            first.imshow(pixels, interpolation="nearest")
+            first.set_title(wrap(name.replace("+", " + ").replace("_", " "), side, SMALLEST_TEXT), size=SMALLEST_TEXT)
+            first.set_axis_off()
+            for axes, slot in zip(tiles, np.argsort(-np.abs(weights), kind="stable"), strict=True):
+                _draw_slot(axes, pixels, masks[slot], weights[slot], abs(weights[slot]) > np.abs(weights).mean(), view)
         opening = (
-            f"{series.label}, after the last task: the first evaluation images, the slot that wins each place, and "
-            "what the primitive is made of. A place is as bright as the attention on it times the size of each slot's "
-            "selection weight, relative to the brightest."
+            f"{series.label}, after the last task: the first evaluation images, and what each slot attends to. The "
+            "rest is white. The number is the slot's selection weight, and a frame marks those above the mean."
         )
         data = shown[["model", "seed", "task_pair", "image", "name"]]
-        yield ReportFigure(
-            figure, data, sentences(opening, PRIMITIVE, _seed(table), captions.setting(view)), file_safe(series.model)
+        caption = sentences(opening, PRIMITIVE, _seed(table), captions.setting(view))
+        yield ReportFigure(figure, data, caption, file_safe(series.model))
+
+
+def _draw_slot(axes: Axes, pixels: np.ndarray, mask: np.ndarray, weight: float, is_selected: bool, view: View) -> None:
+    share = mask[..., None] / 255
+    axes.imshow(share * pixels / 255 + 1 - share, interpolation="nearest")
+    axes.set(xticks=[], yticks=[])
+    axes.set_title(number(weight, 2), size=SMALLEST_TEXT)
+    for spine in axes.spines.values():
+        spine.set(
+            visible=True, color=view.style.colour(1) if is_selected else "0.8", linewidth=2 if is_selected else 0.5
         )
-
-
-def _tiles(pixels: np.ndarray, masks: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
-    image, colours = pixels / 255, np.array([to_rgb(nth_colour(slot)) for slot in range(len(masks))])
-    selected = np.tensordot(np.abs(weights), masks, axes=1)[..., None]
-    light = selected / max(selected.max(), 1e-12)
-    # An empty cell is black, so a tint shows where one is selected.
-    lit = image * (UNSELECTED_BRIGHTNESS + (1 - UNSELECTED_BRIGHTNESS) * light) * (1 - 0.25 * light) + 0.25 * light
-    return {"Image": image, "Slots": 0.35 * image + 0.65 * colours[masks.argmax(axis=0)], "Selected": lit.clip(0, 1)}
 
 
 def _first_seeds(view: View, name: str) -> Iterator[tuple[Series, pd.DataFrame]]:

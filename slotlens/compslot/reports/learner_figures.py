@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from slotlens.compslot import COMPSLOT, CONTROL_TEACHERS, LABELS, ORACLE, PLAIN_LEARNER, SHUFFLED
 from slotlens.compslot.reports.wording import comparison, learner_setting, scaled
 from slotlens.reports import captions
 from slotlens.reports.captions import sentences
@@ -24,6 +25,12 @@ GAINS = {
     "hn": ("Novel combinations ↑", "Novel combinations (Hn) is the harmonic mean of few-shot accuracy on those."),
 }
 """Each score that the figure of gains shows has a name and an explanation."""
+TEACHERS = {
+    COMPSLOT: "CompSLOT's teacher is the learned concept module.",
+    LABELS: "Class labels: the teacher knows only which images share a class.",
+    ORACLE: "True concepts: it knows which concepts they share.",
+    SHUFFLED: "Shuffled: it gives the module's output for other images.",
+}
 
 
 def accuracy(view: View) -> Iterator[ReportFigure]:
@@ -59,7 +66,8 @@ def accuracy(view: View) -> Iterator[ReportFigure]:
 
 def gains(view: View) -> Iterator[ReportFigure]:
     learners = view.learners
-    lines = {series: own for series in learners.series if len(own := learners.rows("differences", series))}
+    compared = (series for series in learners.series if series.strategy not in CONTROL_TEACHERS)
+    lines = {series: own for series in compared if len(own := learners.rows("differences", series))}
     if len(lines) < 2:
         return
     data = pd.concat(lines.values())
@@ -81,3 +89,24 @@ def gains(view: View) -> Iterator[ReportFigure]:
     yield ReportFigure(
         figure, data[data["metric"].isin(scores)], sentences(opening, INTERVALS, learner_setting(learners))
     )
+
+
+def teachers(view: View) -> Iterator[ReportFigure]:
+    """Draw each learner's gain in final accuracy, with a panel for each teacher."""
+    learners = view.learners
+    taught = [series for series in learners.series if series.strategy in TEACHERS]
+    if not any(series.strategy in CONTROL_TEACHERS for series in taught):
+        return
+    data = pd.concat(learners.rows("differences", series) for series in taught)
+    data = data[(data["metric"] == "aa") & (data["versus_strategy"] == PLAIN_LEARNER)]
+    if data.empty:
+        return
+    names = {series.strategy: capitalised(series.strategy_title) for series in taught}
+    shown = view.panels([strategy for strategy in TEACHERS if strategy in names])
+    points = data.assign(metric=data["strategy"], **{column: 100 * data[column] for column in ("value", "low", "high")})
+    by_model = points.groupby("model", sort=False)
+    rows = [(learners.model_label(str(model)), view.style.colour(0), own) for model, own in by_model]
+    figure = forest_plot(view.style, rows, {strategy: names[strategy] for strategy in shown}, sharex=True)
+    opening = "The gain in final accuracy (AA) over the same learner without a teacher, in percentage points."
+    caption = sentences(opening, *(TEACHERS[each] for each in shown), INTERVALS, learner_setting(learners))
+    yield ReportFigure(figure, data[data["strategy"].isin(shown)], caption)

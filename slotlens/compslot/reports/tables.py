@@ -1,6 +1,6 @@
 """These tables hold the learners' scores, and the concept module's."""
 
-from slotlens.compslot import OTHER_SOURCES, SUITE_SCORES
+from slotlens.compslot import BINDING_CONTROLS, OTHER_SOURCES, SUITE_SCORES
 from slotlens.compslot.reports.wording import (
     CONTINUAL_EXPLAINED,
     FEW_SHOT_EXPLAINED,
@@ -14,6 +14,7 @@ from slotlens.reports.comparison.differences import INTERVALS
 from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.tables import Table, filled_table, over_seeds
 from slotlens.reports.text import DASH, listed
+from slotlens.reports.variants import explain_variants, variant_name
 from slotlens.reports.view import View
 from slotlens.store.results import PAPER, PLAIN, versus
 
@@ -60,6 +61,28 @@ def gains(learners: View) -> Table:
     opening = "Differences in percentage points, and in R. For FF, lower is better."
     header = ["Learner", "Difference", "Seeds", *(SCORES[score] for score in HEADLINE)]
     return filled_table(header, 3, rows, opening, INTERVALS, learner_setting(learners))
+
+
+def binding(view: View) -> Table:
+    rows = [
+        [
+            series.label,
+            variant_name(control) if control else "Trained",
+            iou.text(2),
+            view.estimate(series, "concept_purity", f"{control}_{OTHER_SOURCES}".lstrip("_"), last, k=view.k).text(2),
+        ]
+        for series in view.series
+        for last in view.measured(series, "concept_iou")[-1:]
+        for control in ("", *BINDING_CONTROLS)
+        if (iou := view.estimate(series, "concept_iou", control or PAPER, last)).exists
+    ]
+    opening = (
+        "Whether the concept module's slots bind, after the last task and on all tasks' images. IoU: of each used cell "
+        f"with its slot. Purity: the share of a slot's {view.k} nearest neighbours that show its concept, among those "
+        "of other source crops."
+    )
+    caption = (opening, explain_variants(list(BINDING_CONTROLS)), over_seeds(view), captions.setting(view))
+    return filled_table(["Model", "Slots", "IoU", "Purity"], 2, rows, *caption)
 
 
 def concepts(view: View) -> Table:

@@ -11,13 +11,15 @@ from slotlens.reports.figures.parts import RoomyTicks, label_width, lines_height
 from slotlens.reports.style import INK, Style
 
 
-def forest_plot(style: Style, rows: Sequence[tuple[str, str, pd.DataFrame]], scores: Mapping[str, str]) -> Figure:
+def forest_plot(
+    style: Style, rows: Sequence[tuple[str, str, pd.DataFrame]], scores: Mapping[str, str], sharex: bool = False
+) -> Figure:
     """Each row is a label, a colour, and a table of `metric`, `value`, `low` and `high`. `scores` names the metrics."""
     labels = [wrap(label, style.width / 3, small_text()) for label, _, _ in rows]
     room = (style.width - max(map(label_width, labels)) - 0.1) / len(scores)
     names = [wrap(name, room - 0.1) for name in scores.values()]
     height = 0.3 + 1.2 * lines_height(names) + (lines_height(labels) + 0.05) * len(rows)
-    figure, panels = panel_grid(style, len(scores), len(scores), height, sharey=True)
+    figure, panels = panel_grid(style, len(scores), len(scores), height, sharex=sharex, sharey=True)
     for axes, score, name in zip(panels, scores, names, strict=True):
         axes.axvline(0, color=INK, linewidth=0.6)
         for place, (_, colour, table) in enumerate(rows):
