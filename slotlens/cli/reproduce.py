@@ -36,20 +36,22 @@ def reproduce(
     from slotlens.studies.evidence import keep_evidence
     from slotlens.studies.executors.choice import ExecutorChoice
     from slotlens.studies.rendering import render, unrendered
-    from slotlens.studies.reproduction import check_out, claimed_studies, needed_for
+    from slotlens.studies.reproduction import check_out, claimed_studies, needed_for, readable
     from slotlens.studies.run import run_study
 
     check_slurm(executor, slurm)
     studies = claimed_studies(files or (), scale)
     chosen, where = needed_for(names or (), studies), ExecutorChoice(executor, workers, slurm or ())
+    # Some shipped studies need data that only the user can get, and the others should not wait for it.
+    runnable = chosen if names or files or not run else readable(chosen) or chosen
     if dry_run:
-        titles = [f"{each.name}: {', '.join(claim.name for claim in each.claims)}" for each in chosen]
-        grids = {title: (each.study, each.grid(work)) for title, each in zip(titles, chosen, strict=True)}
-        print("\n".join(describe_studies(grids, *where.capacity_and_threads(chosen[0].study))))
+        titles = [f"{each.name}: {', '.join(claim.name for claim in each.claims)}" for each in runnable]
+        grids = {title: (each.study, each.grid(work)) for title, each in zip(titles, runnable, strict=True)}
+        print("\n".join(describe_studies(grids, *where.capacity_and_threads(runnable[0].study))))
         return
     check_out(out, chosen, force)
     # Reading every study first finds a mistake in the last one before the first has trained for hours.
-    to_run, succeeded = [(each, each.places(work)) for each in chosen if run], True
+    to_run, succeeded = [(each, each.places(work)) for each in runnable if run], len(runnable) == len(chosen)
     for each, places in to_run:
         note(f"Study {each.name}, at {each.scale} scale")
         if not all(render(data, where.for_rendering(Path(data.path))) for data in unrendered(each.study)):

@@ -21,7 +21,7 @@ from slotlens.store.results import (
     SAME,
     SLOW_MODE_RHO,
 )
-from slotlens.store.schema import BLOCKS, CONCEPTS, UNTRAINED
+from slotlens.store.schema import BLOCKS, UNTRAINED
 from slotlens.task_pairs import TaskPair
 
 GAP = 0.1
@@ -39,8 +39,6 @@ def _two(estimate: Estimate) -> str:
 
 
 def _never_learned(view: View, series: Series) -> Iterator[Remark]:
-    if (view.rows("lineages", series)["kind"] == CONCEPTS).any():  # a cell is no object, and may hold several slots
-        return
     scores = view.results.not_learned.query("model == @series.model and strategy == @series.strategy")
     for pair, rows in scores.groupby("task_pair"):
         seeds = listed(

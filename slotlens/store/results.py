@@ -10,6 +10,7 @@ import pandas as pd
 
 from slotlens.factors import Factor
 from slotlens.plugins import LoadedPlugin, Measure
+from slotlens.store.schema import CONCEPTS
 
 LINEAGE = ["model", "strategy", "seed"]
 MEASUREMENT = ["metric", "variant", "task_pair", "by", "k", "value", "low", "high", "n"]
@@ -164,11 +165,13 @@ def not_learned(metrics: pd.DataFrame, lineages: pd.DataFrame) -> pd.DataFrame:
     """Return the rows in which FG-ARI on a task just trained is so low that there is nothing to forget.
 
     No model comes near `LEARNED` on photographs, so there a score fails only if its interval reaches down to chance.
+    The concept module is left out, since a cell is no object and may hold several slots.
     """
     rows = metrics[(metrics["metric"] == "fg_ari") & metrics["task_pair"].str.fullmatch(r"E(\d+)/T\1")]
     key = [*LINEAGE, "task_pair"]
     chance = rows.loc[rows["variant"] == "chance", [*key, "value"]].rename(columns={"value": "chance"})
-    own = rows[rows["variant"] == PAPER].merge(chance, "left", key)
+    on_grids = lineages.loc[lineages["kind"] == CONCEPTS, "model"] if "kind" in lineages else []
+    own = rows[(rows["variant"] == PAPER) & ~rows["model"].isin(on_grids)].merge(chance, "left", key)
     is_photographed = own["model"].isin(_photographed(lineages))
     return own[(is_photographed & ~(own["low"] > own["chance"])) | (~is_photographed & (own["value"] < LEARNED))]
 

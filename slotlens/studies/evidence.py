@@ -15,13 +15,14 @@ from slotlens.progress import note
 from slotlens.reports.saved import load_results
 from slotlens.reports.text import as_written, write_csv
 from slotlens.store.results import LINEAGE, PAPER, PLAIN, ResultTables, at_equal_n
+from slotlens.store.schema import CONCEPTS, SEQUENTIAL
 from slotlens.studies.claims import Quantity
-from slotlens.studies.study import Study
+from slotlens.studies.study import Study, load_study
 
 FORMAT_VERSION = 1
 VALUES, RECORD = "values.csv", "values.json"
 NAMES = ["model", "strategy", "metric", "variant", "task_pair", "by"]
-KEPT_SCORES = ("fg_ari", "msc", "mse")
+KEPT_SCORES = ("fg_ari", "msc", "mse", "aa")
 FIRST_TASK = Quantity(metric="fg_ari", task_pair="E0/T0")
 
 
@@ -45,7 +46,8 @@ class Evidence:
         """Return the quantity for every seed of its line, as NaN where a seed lacks it."""
         line = self.arm_of(quantity), quantity.strategy
         rows = _rows_of(self.values, quantity)
-        rows = rows[(rows["model"] == as_written(line[0])) & (rows["strategy"] == as_written(line[1]))]
+        stored = SEQUENTIAL if quantity.strategy == CONCEPTS else quantity.strategy  # as for any slot model
+        rows = rows[(rows["model"] == as_written(line[0])) & (rows["strategy"] == as_written(stored))]
         return rows.set_index("seed")["value"].reindex(self.seeds.get(line, []))
 
     def has_learned(self, arm: str) -> bool:
@@ -63,23 +65,28 @@ def keep_evidence(study: Study, report: Path, folder: Path) -> None:
     """Copy from the study's report the values that its claims read, the scores, and its chosen figures."""
     results = load_results(report)[0]
     failed = results.not_learned.query("task_pair == 'E0/T0'").drop_duplicates(["model", "seed"])
-    extractions = [each for lineage in results.provenance["lineages"] for each in lineage["extractions"]]
+    lineages = (*results.provenance.get("lineages", ()), *results.provenance.get("learners", ()))
+    extractions = [each for lineage in lineages for each in lineage["extractions"]]
     with atomic_file(folder / VALUES) as partial:
         write_csv(_kept_rows(study, results), partial)
         record = {
             "format_version": FORMAT_VERSION,
             "values": file_digest(partial),
             "design": _design(study),
+            "files": study.known_files(),
             "not_learned": {arm: rows["seed"].tolist() for arm, rows in failed.groupby("model")},
             "trained_on": list({digest(each["trained_on"]): each["trained_on"] for each in extractions}.values()),
-            **{key: results.provenance[key] for key in ("slotlens", "libraries", "study")},
+            **{key: results.provenance.get(key) for key in ("slotlens", "libraries", "study")},
         }
         write_json(folder / RECORD, record)
     _keep_figures(study, report, folder)
 
 
-def open_evidence(study: Study, folder: Path) -> Evidence:
-    """Read the kept values, unless they were edited or come from other runs than the study now asks for."""
+def open_evidence(path: Path, scale: str, folder: Path) -> Evidence:
+    """Read the kept values, unless they were edited or come from other runs than the study file now asks for.
+
+    Where the study's data is not at hand, the record stands in for it.
+    """
     cure = f"Run its claims again, or delete {folder}."
     try:
         record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
@@ -90,7 +97,11 @@ def open_evidence(study: Study, folder: Path) -> Evidence:
             record["not_learned"],
         )
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise SlotlensError(f"The results kept of the study {study.name} are damaged. {cure}") from error
+        raise SlotlensError(f"The results kept of the study {path.stem} are damaged. {cure}") from error
+    try:
+        study = load_study(str(path), scale)
+    except SlotlensError:
+        study = load_study(str(path), scale, known_files=record.get("files"))
     if not is_whole:
         raise SlotlensError(f"{folder / VALUES} was changed after the study {study.name} wrote it. {cure}")
     if design != _design(study):

@@ -59,7 +59,7 @@ class ClaimedStudy:
         verdicts = [Verdict()] * len(self.claims)
         if (out / self.folder_name / RECORD).exists():
             try:
-                evidence = open_evidence(self.study, out / self.folder_name)
+                evidence = open_evidence(self.path, self.scale, out / self.folder_name)
                 verdicts = [judge(claim, evidence) for claim in self.claims]
             except SlotlensError as error:
                 note(f"Warning: {error}")
@@ -95,6 +95,18 @@ def needed_for(names: Sequence[str], studies: list[ClaimedStudy]) -> list[Claime
                 f"{name!r} is no claim, and no study with claims at this scale. {suggest(name, owners)}"
             )
     return [each for each in studies if not names or any(owners[name] is each for name in names)]
+
+
+def readable(studies: Sequence[ClaimedStudy]) -> list[ClaimedStudy]:
+    """Return the studies that can be read. Each other one, such as one whose data is not there, gets a warning."""
+    found = []
+    for each in studies:
+        try:
+            _ = each.study
+            found.append(each)
+        except SlotlensError as error:
+            note(f"Warning: the study {each.name} is left out. {error}")
+    return found
 
 
 def check_out(out: Path, studies: Sequence[ClaimedStudy], force: bool) -> None:

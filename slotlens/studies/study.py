@@ -1,8 +1,9 @@
 """A study file, and the grid of runs that it stands for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from slotlens.errors import SlotlensError, require_format, suggest
 from slotlens.plugins import LoadedPlugin, active, using
 from slotlens.reports.text import compact
 from slotlens.runs.kinds import kind_of
-from slotlens.runs.recipe_file import load_recipe, recipe_plugins, with_full_paths
+from slotlens.runs.recipe_file import PATHS, load_recipe, recipe_plugins, with_full_paths
 from slotlens.settings import Settings, read_toml, validate
 from slotlens.shipped import shipped_recipes, shipped_studies
 from slotlens.studies.claims import Claim
@@ -32,6 +33,8 @@ class Scale(Settings):
     images: PositiveInt = 1_000
     """The number of evaluation images for each task."""
     set: Changes = {}  # noqa: RUF012
+    strategies: list[str] | None = None
+    """The scale's own strategies, which replace the study's."""
 
 
 class Arm(Settings):
@@ -75,6 +78,11 @@ class StudyFile(Settings):
     kept_figures: list[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]] = []  # noqa: RUF012
     """The report's figures that `slotlens reproduce` keeps beside the values of the claims."""
 
+    def strategies_of(self, arm: Arm, scale: str) -> list[str] | None:
+        """Return the arm's strategies, or else the scale's, or else the study's."""
+        stated = (arm.strategies, self.scales[scale].strategies, self.strategies)
+        return next((each for each in stated if each is not None), None)
+
     def claims_at(self, scale: str) -> list[Claim]:
         return [claim for claim in self.claims if scale in (claim.scales or [scale])]
 
@@ -114,6 +122,19 @@ class Study:
     def seeds(self) -> list[int]:
         return list(dict.fromkeys(seed for line in self.lines for seed in line.seeds))
 
+    def known_files(self) -> dict[str, Changes]:
+        """Return what each arm's recipe records of its files, such as hashes and counts, but not where they are."""
+        recipes = {line.arm: line.recipe for line in self.lines}
+        return {arm: _without_paths(kind_of(each).identify(each)) for arm, each in recipes.items()}
+
+
+def _without_paths(table: Changes, above: tuple[str, ...] = ()) -> Changes:
+    return {
+        key: _without_paths(value, (*above, key)) if isinstance(value, dict) else value
+        for key, value in table.items()
+        if (*above, key) not in (*PATHS, ("plugins_used",))
+    }
+
 
 def read_study_file(name: str) -> tuple[Path, StudyFile]:
     """Read a shipped study or a TOML file, but none of its recipes."""
@@ -127,9 +148,16 @@ def read_study_file(name: str) -> tuple[Path, StudyFile]:
 
 
 def load_study(
-    name: str, scale: str | None = None, seeds: Sequence[int] | None = None, assignments: Sequence[str] = ()
+    name: str,
+    scale: str | None = None,
+    seeds: Sequence[int] | None = None,
+    assignments: Sequence[str] = (),
+    known_files: Mapping[str, Changes] | None = None,
 ) -> Study:
-    """Read a shipped study or a TOML file, and check every recipe in it. `assignments` go over all of them."""
+    """Read a shipped study or a TOML file, and check every recipe in it. `assignments` go over all of them.
+
+    With `known_files`, which is what `Study.known_files` gave earlier, no data or backbone is opened.
+    """
     path, file = read_study_file(name)
     scale = scale or next(iter(file.scales))
     mentioned = [each for arm in file.arms for each in (*(arm.scales or ()), *arm.set_at, *arm.seeds_at)]
@@ -147,16 +175,17 @@ def load_study(
 
     def changes(arm: Arm) -> list[Any]:
         own = (with_full_paths(each, path.parent) for each in (arm.set, arm.set_at.get(scale, {})))
-        return [common, *own, *assignments]
+        return [common, *own, *assignments, (known_files or {}).get(arm.name, {})]
+
+    load = partial(load_recipe, recipe, identified=known_files is None)
 
     named = (each for arm in arms or [Arm(name="only")] for each in recipe_plugins(recipe, changes(arm)))
     with using([*file.plugins, *named]):
         lines = []
-        for arm in arms or [Arm(name=load_recipe(recipe, [common, *assignments]).model_name)]:
+        for arm in arms or [Arm(name=load([common, *assignments]).model_name)]:
             try:
-                lines += _lines(
-                    file, scale, arm, recipe, changes(arm), list(seeds or arm.seeds_at.get(scale, size.seeds))
-                )
+                own_seeds = list(seeds or arm.seeds_at.get(scale, size.seeds))
+                lines += _lines(file, scale, arm, load, changes(arm), own_seeds)
             except SlotlensError as error:
                 raise SlotlensError(f"Study {name}, arm {arm.name}: {error}") from error
         if not lines:
@@ -176,20 +205,22 @@ def _count_runs(file: StudyFile, scale: str, arms: list[Arm], seeds: Sequence[in
     swept = sum(len(sweep.values) for sweep in file.sweeps if scale in (sweep.scales or [scale]))
     runs = 0
     for arm in arms or [Arm(name="only")]:
-        strategies = file.strategies if arm.strategies is None else arm.strategies
+        strategies = file.strategies_of(arm, scale)
         lines = swept + (2 if strategies is None else len(strategies))
         runs += lines * len(seeds or arm.seeds_at.get(scale, file.scales[scale].seeds))
     return runs
 
 
-def _lines(file: StudyFile, scale: str, arm: Arm, recipe: str, changes: list[Any], seeds: list[int]) -> list[Line]:
+def _lines(
+    file: StudyFile, scale: str, arm: Arm, load: Callable[[list[Any]], Any], changes: list[Any], seeds: list[int]
+) -> list[Line]:
     def line(strategy: str, label: str, sweep: tuple[Sweep, Any] | None = None) -> Line:
         swept = [f"{sweep[0].key}={sweep[1]}"] if sweep else []
-        settings = load_recipe(recipe, [*changes, *swept, {"strategies": [strategy]}])
+        settings = load([*changes, *swept, {"strategies": [strategy]}])
         return Line(arm.name, label, settings, kind_of(settings).plan(settings), seeds, sweep)
 
-    plain = load_recipe(recipe, changes)
-    listed = next(each for each in (arm.strategies, file.strategies, type(plain)().strategies) if each is not None)
+    plain = load(changes)
+    listed = next(each for each in (file.strategies_of(arm, scale), type(plain)().strategies) if each is not None)
     lines, common = [line(strategy, strategy) for strategy in listed], plain.experiment()
     for sweep in (each for each in file.sweeps if scale in (each.scales or [scale])):
         swept = [

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -5,10 +6,13 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from slotlens.studies import reproduction
 from slotlens.studies.claims_table import as_markdown
 from slotlens.studies.executors.choice import ExecutorChoice
 from slotlens.studies.reproduction import claimed_studies
-from tests.support import ROOT, TINY, Inline, run
+from slotlens.studies.study import load_study
+from tests.compslot.stand_ins import as_options
+from tests.support import ROOT, TINY, Inline, read_metrics, run
 
 SETTINGS = "\n".join(f"set.{each}" for each in TINY if not each.startswith("runtime"))
 STUDY = f"""
@@ -42,6 +46,27 @@ of = {{ task_pair = "E0/T0" }}
 at_least = 0.5
 """
 OTHER = STUDY.replace("purer", "other").replace('"learns"', '"another"').replace("no-gru", "residual")
+LEARNERS = """
+arms = [{ name = "head" }, { name = "lens", strategies = ["concepts"] }]
+
+[[claims]]
+name = "gain"
+says = "Labels teach"
+of = { strategy = "labels", metric = "ca" }
+minus = [{ strategy = "plain" }]
+at_least = 0
+
+[[claims]]
+name = "cells"
+says = "The true cells overlap themselves"
+of = { arm = "lens", strategy = "concepts", metric = "concept_iou", variant = "true_cells", task_pair = "T2" }
+at_least = 0.9
+
+[scales.small]
+recipe = "compslot-quick"
+seeds = [0, 1]
+strategies = ["plain", "labels"]
+"""
 FILES = ("--study", "mine.toml", "--study", "more.toml")
 
 
@@ -117,6 +142,21 @@ def test_a_dry_run_counts_what_is_left_once_and_writes_nothing(copied, capsys):
     assert not Path("fresh").exists()
 
 
+def test_scenes_that_are_missing_are_counted_by_a_dry_run_and_rendered_by_a_real_one(here, capsys, monkeypatch):
+    study = STUDY.replace("tetrominoes-plain", "clevr-plain").replace(
+        "seeds = [0, 1]", "seeds = [0]\nset.data.samples = 4"
+    )
+    Path("mine.toml").write_text(study)
+    assert run("reproduce", "--study", "mine.toml", "--dry-run") == 0
+    assert "300 scenes to render first, for mine" in capsys.readouterr().out
+    assert not Path("clevr").exists()
+    monkeypatch.setattr(ExecutorChoice, "build", lambda *_: Inline())
+    monkeypatch.setattr(ExecutorChoice, "for_rendering", lambda *_: Inline())
+    assert run("reproduce", "--study", "mine.toml", "--no-figures") == 0
+    assert len(list(Path("clevr").rglob("*.npz"))) == 6
+    assert "Not run" not in set(claims()["verdict"])
+
+
 @pytest.mark.parametrize(
     ("old", "new", "options", "message"),
     [
@@ -136,9 +176,41 @@ def test_a_mistake_is_named_before_any_training(here, capsys, old, new, options,
     assert sorted(path.name for path in here.iterdir()) == ["claims.md", "mine.toml"]
 
 
-@pytest.mark.parametrize("scale", ["plain", "paper"])
-def test_the_shipped_claims_name_lines_that_their_studies_have(scale):
+@pytest.mark.parametrize("scale", ["quick", "plain", "paper"])
+def test_the_shipped_claims_name_lines_that_their_studies_have(scale, tiny_compslot, monkeypatch):
+    def load(path, scale):
+        return load_study(path, scale, None, [tiny_compslot] if Path(path).stem.startswith("compslot") else [])
+
+    monkeypatch.setattr(reproduction, "load_study", load)
     assert all(each.study.claims == tuple(each.claims) for each in claimed_studies((), scale))
+
+
+def test_claims_on_learners_and_concepts_are_judged_and_need_no_data_afterwards(tiny_compslot, here, monkeypatch):
+    shutil.copytree(tiny_compslot["data"]["path"], "composed")
+    settings = as_options(tiny_compslot | {"data": tiny_compslot["data"] | {"path": "composed"}})[1::2]
+    lines = [re.sub(r"=([a-z/].*)", r'="\1"', f"set.{each}") for each in settings]
+    Path("mine.toml").write_text(LEARNERS + "\n".join(lines))
+    monkeypatch.setattr(ExecutorChoice, "build", lambda *_: Inline())
+    assert run("reproduce", "--study", "mine.toml", "--no-figures") == 0
+    first, metrics = claims(), read_metrics(Path("studies/mine-small/report"))
+    accuracy = metrics.query("metric == 'ca'").groupby("strategy")["value"].mean()
+    assert first.loc["gain", "value"] == pytest.approx(accuracy["labels"] - accuracy["plain"], abs=1e-5)
+    assert first.loc["cells", ["value", "verdict"]].tolist() == [1, "Holds"]
+    shutil.rmtree("composed")
+    assert run("reproduce", "--study", "mine.toml", "--no-run") == 0
+    assert claims().equals(first)
+    assert str(here) not in Path("reproduction/mine-small/values.json").read_text()
+
+
+def test_a_shipped_study_without_its_data_does_not_hold_up_the_others(here, monkeypatch, capsys):
+    Path("mine.toml").write_text(STUDY)
+    studies = {"compslot": ROOT / "analyses/compslot.toml", "mine": Path("mine.toml")}
+    monkeypatch.setattr(reproduction, "shipped_studies", lambda: studies)
+    assert run("reproduce", "--dry-run") == 0
+    printed = capsys.readouterr()
+    assert "the study compslot is left out" in printed.err
+    assert "mine: purer, learns" in printed.out
+    assert run("reproduce", "linear-gain", "--dry-run") == 2
 
 
 def test_the_docs_hold_the_table_that_the_committed_values_give():
