@@ -37,9 +37,14 @@ class SlotAutoencoder(IteratingAutoencoder):
         # The queries are drawn last, so that with one seed all other weights start as Slot Attention's do.
         self.start = QueryStart(gaussian(torch.randn(self.noise_shape)), fade) if queries else gaussian
 
-    def group(self, features: Tensor, noise: Tensor, progress: float = 1) -> Grouping:
+    def group(self, features: Tensor, noise: Tensor, progress: float | Tensor = 1) -> Grouping:
         with torch.autocast(features.device.type, enabled=False):
             return self.slot_module(features.to(noise.dtype), self.start(noise, progress))
 
-    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+    def training_step(self, images: Tensor, noise: Tensor, progress: float | Tensor = 1) -> StepOutput:
+        return self.training_step_from(self.encoder(images), images, noise, progress)
+
+    def training_step_from(
+        self, features: Tensor, images: Tensor, noise: Tensor, progress: float | Tensor = 1
+    ) -> StepOutput:
         return self.reconstruct(self.group(features, noise, progress), images)

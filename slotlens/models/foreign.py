@@ -120,7 +120,7 @@ class ForeignModel(RunningModel):
     def run(self, images: Tensor, seed: int | None) -> Reading:
         return read_module(self.module, self._adapter, self.reader, images, seed)
 
-    def training_step(self, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+    def training_step(self, images: Tensor, noise: Tensor, progress: float | Tensor = 1) -> StepOutput:
         given, output = call_module(self.module, self._adapter, images, self.input_range, _seed(noise))
         with users_code("The loss function", "It is called as loss(output, images)."):
             loss = self._loss(output, given)

@@ -19,7 +19,7 @@ class GaussianStart(nn.Module):
             nn.init.uniform_(self.mu, -limit, limit)
             nn.init.uniform_(self.log_sigma, -limit, limit)
 
-    def forward(self, noise: Tensor, progress: float = 1) -> Tensor:
+    def forward(self, noise: Tensor, progress: float | Tensor = 1) -> Tensor:
         """Map standard normal noise (images, slots, width) to initial slots of the same shape."""
         return self.mu + self.log_sigma.exp() * noise
 
@@ -35,6 +35,12 @@ class QueryStart(nn.Module):
         self.queries = nn.Parameter(queries.detach())
         self.fade = fade
 
-    def forward(self, noise: Tensor, progress: float = 1) -> Tensor:
-        scale = (1 + math.cos(math.pi * progress / self.fade)) / 2 if progress < self.fade else 0
-        return self.queries + scale * noise * self.queries.detach()
+    def forward(self, noise: Tensor, progress: float | Tensor = 1) -> Tensor:
+        return self.queries + self._scale(progress) * noise * self.queries.detach()
+
+    def _scale(self, progress: float | Tensor) -> float | Tensor:
+        if not self.fade:
+            return 0
+        if isinstance(progress, Tensor):  # in a compiled step, which cannot branch on its value
+            return (1 + torch.cos(math.pi * (progress / self.fade).clamp(max=1))) / 2
+        return (1 + math.cos(math.pi * progress / self.fade)) / 2 if progress < self.fade else 0

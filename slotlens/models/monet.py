@@ -59,7 +59,7 @@ class Monet(Autoencoder):
         mean, _, log_masks = self._unpack(features)
         return Grouping(mean, log_masks.exp(), log_masks)
 
-    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor) -> StepOutput:
         """The loss is -log sum_k m_k N(x; colour_k, sigma_k) + beta KL(latents) + gamma KL(m || decoder's masks)."""
         settings, sigmas = self.settings, self.sigmas
         mean, log_variance, log_masks = self._unpack(features)

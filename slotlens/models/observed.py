@@ -72,7 +72,7 @@ class ObservedModel(Model):
         better = None if self.interface.output_range else better_range(reconstruction, images, assumed)
         return better and f"the reconstruction fits far better read as {better} than as {assumed}, like the input"
 
-    def training_step(self, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+    def training_step(self, images: Tensor, noise: Tensor, progress: float | Tensor = 1) -> StepOutput:
         raise SlotlensError(ONLY_OBSERVED)
 
     def redraw(self, other: Self, images: Tensor, noise: Tensor, slots: Tensor | None = None) -> Decoded:

@@ -34,7 +34,7 @@ class Vae(Autoencoder):
     def group(self, features: Tensor, noise: Tensor) -> Grouping:
         return Grouping(features.to(noise.dtype)[:, None].chunk(2, dim=2)[0])
 
-    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor) -> StepOutput:
         mean, log_variance = features.to(noise.dtype)[:, None].chunk(2, dim=2)
         output = self.reconstruct(Grouping(sample(mean, log_variance, noise)), images)
         output.losses["latent_kl"] = mse_scale(self.sigma, images) * prior_divergence(mean, log_variance)

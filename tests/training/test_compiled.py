@@ -1,0 +1,90 @@
+"""A CUDA graph replays fixed arguments. So all that changes between steps must reach it as a tensor on the device."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from slotlens.models.backbone import Backbone
+from slotlens.models.initialisers import QueryStart
+from slotlens.runs.checkpoint_file import load_checkpoint
+from slotlens.runs.run import train
+from slotlens.training.runtime import Runtime
+from tests.compslot.stand_ins import recipe_of
+from tests.support import tiny_recipe
+
+FADING = ("model.name=bo-qsa", "model.bo_qsa.fade=0.7", "model.slots.iterations=1", "strategies=[sequential]")
+
+
+class Graphs:
+    """Stands in for the compiler's back end, and notes each graph that is made and the numbers that each call gets."""
+
+    def __init__(self):
+        self.made, self.numbers, self.made_by_step = 0, [], []
+
+    def __call__(self, graph, examples):
+        self.made += 1
+
+        def run(*inputs):
+            self.numbers += [each for each in inputs if not torch.is_tensor(each)]
+            return graph.forward(*inputs)
+
+        return run
+
+    def of_first_stage(self, recipe, folder, steps):
+        def watch(step):
+            self.made_by_step.append(self.made)
+            if step > steps:
+                raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            train(recipe, folder, 0, watch=lambda *_: watch)
+        return self.made_by_step[:steps]
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    found, compile_with = Graphs(), torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, mode: compile_with(function, backend=found))
+    torch.compiler.reset()
+    yield found
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("images_fit", [True, False])
+def test_no_graph_is_made_again_while_the_queries_noise_fades_and_after(graphs, tmp_path, monkeypatch, images_fit):
+    if not images_fit:
+        monkeypatch.setattr(Runtime, "room_for_data", 0)
+    recipe = tiny_recipe(*FADING, "first_task.steps=7", "runtime.compile=true")
+    first, *later = graphs.of_first_stage(recipe, tmp_path, 6)
+    assert later == [first] * 5
+    assert first > 0
+    assert graphs.numbers == []
+
+
+def test_compiled_training_fades_as_plain_training_does(graphs, tmp_path):
+    plain, compiled = (
+        load_checkpoint(train(tiny_recipe(*FADING, f"runtime.compile={each}"), tmp_path / each, 0)[0]).weights
+        for each in ("false", "true")
+    )
+    assert graphs.made
+    torch.testing.assert_close(compiled["start.queries"], plain["start.queries"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("fade", [0, 0.12, 1])
+def test_progress_as_a_tensor_gives_the_noise_that_a_number_gives(fade):
+    start = partial(QueryStart(torch.randn(3, 4), fade), torch.randn(2, 3, 4))
+    for progress in (0.0, 0.05, 0.12, 0.5, 1.0):
+        torch.testing.assert_close(start(torch.tensor(progress)), start(progress))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_the_seed_of_a_learners_augmentation_enters_no_graph(tiny_compslot, graphs, tmp_path, monkeypatch):
+    # As on a GPU, where no features are cached.
+    monkeypatch.setattr(Backbone, "tokens", lambda self, images: self.on(images.device).tokens(images).detach())
+    changes = ("strategies=[plain]", "data.augmentation=crop", "learners.linear.epochs=3", "runtime.compile=true")
+    first, *later = graphs.of_first_stage(recipe_of(tiny_compslot, "linear", *changes), tmp_path, 4)
+    assert later == [first] * 3
+    assert first > 0
+    assert graphs.numbers == []
