@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from slotlens.models.base import Model
 from slotlens.seeds import derive_seed
 from slotlens.training.checkpoint import Checkpoint, initial_model
+from slotlens.training.cudnn import differentiable_in_evaluation
 from slotlens.training.evaluation import mean_scores
 from slotlens.training.loop import Objective
 from slotlens.training.optimisers import Budget, Optimising
@@ -43,7 +44,7 @@ class PhaseContext(Generic[RecipeT, ModelT]):
 
     def earlier_model(self: "PhaseContext[Recipe]", task: int) -> Model:
         """Return the model that ended that task, in evaluation mode. It stands in for what was stored at the time."""
-        return self.runtime.place(self.history[task].model(self.recipe)).eval()
+        return differentiable_in_evaluation(self.runtime.place(self.history[task].model(self.recipe))).eval()
 
 
 def _slot_model(recipe: Recipe, seed: int, task: int, parent: Checkpoint | None) -> Model:

@@ -16,6 +16,7 @@ from slotlens.interop.loading import read_checkpoint_file
 from slotlens.progress import note, progress_bar
 from slotlens.seeds import derive_seed
 from slotlens.training.checkpoint import Checkpoint, save_tensors, weights_of
+from slotlens.training.cudnn import differentiable_in_evaluation
 from slotlens.training.log import PhaseLog, Row
 from slotlens.training.loop import Loop
 from slotlens.training.phase import PhaseContext
@@ -52,7 +53,7 @@ def train_stage(
     """Train a stage, whose ancestors are in `finished`. Of several processes, the first one writes and watches."""
     parent = finished[stage.parent] if stage.parent else None
     history = [finished[earlier] for earlier in stage.history]
-    model = runtime.place(stage.phase.model(recipe, seed, stage.task, parent))
+    model = differentiable_in_evaluation(runtime.place(stage.phase.model(recipe, seed, stage.task, parent)))
     ancestors = [finished[earlier] for earlier in stage.path[:-1]]
     context = PhaseContext(
         recipe, runtime, seed, stage.task, model, history, parent.helper if parent else {}, ancestors
