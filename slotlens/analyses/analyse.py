@@ -22,6 +22,7 @@ from slotlens.analyses.scores import recovered_shares
 from slotlens.errors import SlotlensError
 from slotlens.factors import Factor
 from slotlens.hashes import digest
+from slotlens.measures.neighbours import Backend, watch_backends
 from slotlens.plugins import Measure
 from slotlens.progress import progress_bar
 from slotlens.sources import package_digest
@@ -92,7 +93,7 @@ def analyse_store(
     with progress_bar("Analysing", len(contexts) * len(analyses)) as bar:
         while contexts:  # popped, so that one lineage's slots are in memory at a time
             context = contexts.pop(0)
-            lineage = context.lineage
+            lineage, backends = context.lineage, watch_backends()
             labels = lineage_labels(lineage)
             parts["lineages"].append(labels.assign(**describe_slots(context)))
             for gap in gaps(context, with_controls=not brief):
@@ -103,13 +104,13 @@ def analyse_store(
             for analysis in analyses:
                 bar.advance(0, f"{lineage}: {analysis.name}")
                 if has_pictures or analysis not in PICTURES:
-                    for name, table in _run(analysis, context, store).items():
+                    for name, table in _run(analysis, context, store, backends).items():
                         parts[name].append(labels.merge(table, how="cross"))
                 bar.advance(status="")
 
     tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
     metrics, emptied = without_handfuls(tables["metrics"], [name for name in known if name not in SCORES])
-    left_out = tables.pop("left_out")
+    left_out, searches = tables.pop("left_out"), tables.pop("searches")
     lacks = [gap.replace("{}", ", ".join(dict.fromkeys(models)), 1) for gap, models in lacking.items()]
     choice.require(metrics, left_out, [*lacks, *emptied])
     applied, by_task_pair = _applied(known, choice, metrics)
@@ -131,6 +132,7 @@ def analyse_store(
         {
             "slotlens": __version__,
             "libraries": {name: version(name) for name in LIBRARIES},
+            "neighbour_backends": sorted(set(searches["backend"])),
             "k": k_values.reported,
             **({"measures": list(choice.asked)} if choice.asked else {}),
             "sampled_queries": not sampling_errors(tables["metrics"]).empty,
@@ -187,15 +189,21 @@ def _notes(tables: Tables, embedding: EmbeddingSettings) -> Iterator[str]:
         )
 
 
-def _run(analysis: Analysis, context: AnalysisContext, store: Path) -> Tables:
+def _run(analysis: Analysis, context: AnalysisContext, store: Path, backends: Callable[[], list[Backend]]) -> Tables:
     """Run an analysis, or read its tables from the cache, where their key is a hash of all that decides them."""
+    compute = partial(_with_backends, context, analysis, backends)
     if analysis.source is None:
-        return analysis.run(context)
+        return compute()
     read = context.lineage.extractions if analysis.reads_all else context.inputs
     inputs = [each.manifest.model_dump(exclude={"checkpoint_file", "options"}) for each in read.values()]
     settings = [repr(getattr(context, setting)) for setting in analysis.settings]
     key = digest([analysis.name, list(map(str, context.pairs)), inputs, settings, analysis.source, _code_version()])
-    return cached(store, key, partial(analysis.run, context))
+    return cached(store, key, compute)
+
+
+def _with_backends(context: AnalysisContext, analysis: Analysis, backends: Callable[[], list[Backend]]) -> Tables:
+    """Run an analysis, and add the back ends that have searched for its lineage, whose analyses share searches."""
+    return analysis.run(context) | {"searches": pd.DataFrame({"backend": backends()}, dtype=str)}
 
 
 @cache

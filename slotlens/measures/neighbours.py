@@ -1,6 +1,7 @@
 """The one neighbour search: exact, by cosine, through FAISS or NumPy."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from types import ModuleType
@@ -11,19 +12,19 @@ import numpy as np
 from slotlens import limits
 from slotlens.errors import SlotlensError
 from slotlens.measures.blocks import blocks
+from slotlens.measures.gpu_search import LARGEST_K, gpu_of
 from slotlens.measures.products import Top, largest_products, select_with_numpy
 from slotlens.seeds import random_stream
 
 Backend = Literal["faiss-gpu", "faiss-cpu", "numpy"]
 Keys = tuple[np.ndarray, np.ndarray]
-GPU_LARGEST_K = 2048
-GPU_SCRATCH_BYTES = 2**28
 DEEPEST_SURPLUS = 1_500
 CACHED_CELLS = 2**17
 SCRAMBLER = 0x9E37_79B1
 """An odd number, so multiplying by it permutes the 32-bit integers."""
 FLOAT32_REACH = 1e-5
 """A float32 cosine is off by about 1e-7, so it cannot order neighbours that are nearer than this."""
+_SEARCHES: Counter[Backend] = Counter()
 
 
 class Neighbours(NamedTuple):
@@ -158,7 +159,24 @@ def best_backend() -> Backend:
     faiss = _faiss()
     if faiss is None:
         return "numpy"
-    return "faiss-gpu" if hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() else "faiss-cpu"
+    return "faiss-gpu" if gpu_of(faiss).works else "faiss-cpu"
+
+
+def gpu_failure() -> str | None:
+    """Return why FAISS does not search on the GPU, if it was tried there and failed."""
+    faiss = _faiss() if best_backend() == "faiss-cpu" else None
+    return None if faiss is None else gpu_of(faiss).failure
+
+
+def describe_backend() -> str:
+    failure = gpu_failure()
+    return f"{best_backend()}, since FAISS failed on the GPU. {failure}" if failure else best_backend()
+
+
+def watch_backends() -> Callable[[], list[Backend]]:
+    """Return a function that lists the back ends that have searched in this process since now."""
+    before = _SEARCHES.copy()
+    return lambda: sorted(_SEARCHES - before)
 
 
 def _top(queries: np.ndarray, pool: np.ndarray, among: np.ndarray, k: int, exclude: Keys | None = None) -> Neighbours:
@@ -223,13 +241,17 @@ def _in_float64(unit: np.ndarray) -> np.ndarray:
 
 def _searcher(pool: np.ndarray, k: int, backend: Backend) -> Callable[[np.ndarray], Top]:
     faiss = None if backend == "numpy" else _faiss()
-    if faiss is None:
-        return lambda queries: largest_products(queries, pool, k, select_with_numpy)
-    if backend == "faiss-cpu" or k > GPU_LARGEST_K:
-        return lambda queries: largest_products(queries, pool, k, partial(_select_with_faiss, faiss))
-    index = faiss.index_cpu_to_gpu(_gpu_resources(faiss), 0, faiss.IndexFlatIP(pool.shape[1]))
-    index.add(pool)
-    return lambda queries: index.search(queries, k)
+    select = select_with_numpy if faiss is None else partial(_select_with_faiss, faiss)
+    on_gpu = gpu_of(faiss).searcher(pool, k) if faiss and backend == "faiss-gpu" and k <= LARGEST_K else None
+
+    def top(queries: np.ndarray) -> Top:
+        if on_gpu and (found := on_gpu(queries)):
+            _SEARCHES["faiss-gpu"] += 1
+            return found
+        _SEARCHES["numpy" if faiss is None else "faiss-cpu"] += 1
+        return largest_products(queries, pool, k, select)
+
+    return top
 
 
 def _select_with_faiss(faiss: ModuleType, values: np.ndarray, k: int) -> Top:
@@ -244,10 +266,3 @@ def _faiss() -> ModuleType | None:
     except ImportError:
         return None
     return faiss
-
-
-@cache
-def _gpu_resources(faiss: ModuleType) -> Any:
-    resources = faiss.StandardGpuResources()
-    resources.setTempMemory(GPU_SCRATCH_BYTES)  # it would reserve up to 1.5 GiB, perhaps beside a training run
-    return resources
