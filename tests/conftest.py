@@ -6,11 +6,12 @@ from slotlens.runs.recipe_file import load_recipe
 from slotlens.runs.run import train
 from slotlens.studies.rendering import render
 from tests.compslot.stand_ins import stand_ins
+from tests.pretend_gpu import shim
 from tests.support import SHIPPED, Inline, run, tiny_recipe
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not (torch.cuda.is_available() or shim.is_loaded()):
         pytest.skip("no CUDA device")
 
 
