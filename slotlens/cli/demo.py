@@ -30,7 +30,7 @@ def demo(
     Slot Attention learns two tasks, forgets the first, and gets it back by Decoder-only Post Replay.
     With compslot, concept slots teach a continual classifier, and the report shows the slots and the gain.
     """
-    recipe, changes = "tetrominoes-plain", assignments or []
+    recipe, changes = "tetrominoes-plain", list(assignments or ())
     if name == Demo.compslot:
         from slotlens.kinds import load_part
 

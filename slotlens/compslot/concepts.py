@@ -116,7 +116,7 @@ class ConceptModel(Autoencoder):
         with torch.autocast(features.device.type, enabled=False):
             return self.slot_module(features.to(noise.dtype), self.start(noise))
 
-    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor) -> StepOutput:
         """The loss L_re is the mean squared error of the features."""
         grouping = self.group(features, noise)
         error = F.mse_loss(self.decoder(grouping.slots, grouping.attention).float(), features.float())

@@ -13,6 +13,7 @@ from slotlens.models.weights import initialise_he
 from slotlens.settings import Settings
 
 OUTPUTS = 4
+FIRST_OUTPUT_SCALE = 0.1
 
 
 class DecoderSettings(Settings):
@@ -22,6 +23,8 @@ class DecoderSettings(Settings):
     """The number of layers followed by a ReLU, the first included. For `residual`, it counts the blocks of a stage."""
     he_initialisation: bool = False
     """Whether to He-initialise all layers but the last, whose small outputs keep the first masks even."""
+    background: float | None = Field(default=None, ge=0, le=1)
+    """If set, the untrained decoder draws about this grey everywhere: 0 is black. Otherwise it draws mid-grey noise."""
 
     @property
     def size_multiple(self) -> int:
@@ -47,7 +50,7 @@ class ConvDecoder(nn.Module):
             self.rest.extend([nn.Conv2d(width, width, self.KERNEL, padding=reach), nn.ReLU(inplace=True)])
         if settings.he_initialisation:
             initialise_he(self)
-        self.rest.append(nn.Conv2d(width, OUTPUTS, 3, padding=1))
+        self.rest.append(_started(nn.Conv2d(width, OUTPUTS, 3, padding=1), settings.background))
 
         line = torch.tensor([*range(reach), *[reach] * (image_size - 2 * reach), *range(reach + 1, self.KERNEL)])
         self.register_buffer("border_class", (line[:, None] * self.KERNEL + line).flatten(), persistent=False)
@@ -83,7 +86,7 @@ class UpsamplingDecoder(nn.Module):
         self.layers.extend([nn.Conv2d(last, width, 5, padding=2), nn.ReLU(inplace=True)])
         if settings.he_initialisation:
             initialise_he(self)
-        self.layers.append(nn.Conv2d(width, OUTPUTS, 3, padding=1))
+        self.layers.append(_started(nn.Conv2d(width, OUTPUTS, 3, padding=1), settings.background))
 
     def forward(self, slots: Tensor) -> Tensor:
         return self.layers(_as_maps(slots[:, None] + self.position(self.position_code), self.side))
@@ -109,7 +112,7 @@ class PatchDecoder(nn.Module):
             self.mlp.extend([nn.Linear(width, width), nn.ReLU(inplace=True)])
         if settings.he_initialisation:
             initialise_he(self)
-        self.mlp.append(nn.Linear(width, OUTPUTS * patch**2))
+        self.mlp.append(_started(nn.Linear(width, OUTPUTS * patch**2), settings.background))
 
         # Looking the pixels up is several times as fast as shuffling them at each call.
         numbers = torch.arange(OUTPUTS * image_size**2).view(self.GRID, self.GRID, -1).permute(2, 0, 1)
@@ -139,12 +142,26 @@ class ResidualDecoder(nn.Module):
         self.layers.append(residual_stage(width, width, settings.layers))
         if settings.he_initialisation:
             initialise_he(self)
-        self.layers.append(nn.Conv2d(width, OUTPUTS, 5, padding=2))
+        self.layers.append(_started(nn.Conv2d(width, OUTPUTS, 5, padding=2), settings.background, sigmoid=True))
 
     def forward(self, slots: Tensor) -> Tensor:
         cells = slots[:, None] + self.position(self.position_code)
         colours, logits = self.layers(_as_maps(cells, self.side)).split(3, dim=1)
         return torch.cat([2 * colours.sigmoid() - 1, logits], dim=1)
+
+
+@torch.no_grad()
+def _started(last: nn.Linear | nn.Conv2d, grey: float | None, sigmoid: bool = False) -> nn.Module:
+    """Have the last layer start at the background.
+
+    The fastest way to learn a plain background is to ignore the slots. They then become alike, and may never part.
+    """
+    if grey is not None:
+        assert last.bias is not None
+        last.weight.mul_(FIRST_OUTPUT_SCALE)
+        colours = last.bias.mul_(FIRST_OUTPUT_SCALE).view(OUTPUTS, -1)[:3]
+        colours += torch.tensor(grey).logit(eps=0.01) if sigmoid else 2 * grey - 1
+    return last
 
 
 def _as_maps(cells: Tensor, side: int) -> Tensor:

@@ -47,7 +47,7 @@ class Dinosaur(IteratingAutoencoder):
         grouping = self.group(features, self.noise_for(images) if noise is None else noise)
         return grouping, self.decoder(grouping.slots, features)
 
-    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor, progress: float = 1) -> StepOutput:
+    def training_step_from(self, features: Tensor, images: Tensor, noise: Tensor) -> StepOutput:
         grouping = self.group(features, noise)
         decoded = self.decoder(grouping.slots, features)
         return StepOutput({"feature_mse": F.mse_loss(decoded.features, features.float())}, decoded, grouping)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from slotlens.models.base import Grouping
@@ -22,6 +22,8 @@ class SlotSettings(Settings):
     mlp_width: int = Field(default=128, gt=0, le=8192)
     start: Literal["xavier", "unit"] = "xavier"
     """The first values of the Gaussian start's mu and log sigma: Xavier-uniform, or both zero."""
+    gain: PositiveFloat = 1
+    """The first weights of the query and value maps are torch's usual ones times this."""
 
 
 class SlotAttention(nn.Module):
@@ -50,6 +52,9 @@ class SlotAttention(nn.Module):
         self.query = nn.Linear(width, width, bias=False)
         self.key = nn.Linear(feature_width, width, bias=False)
         self.value = nn.Linear(feature_width, width, bias=False)
+        with torch.no_grad():
+            self.query.weight.mul_(settings.gain)
+            self.value.weight.mul_(settings.gain)
         self._cell_name = GRU if update == GRU else "cell"  # checkpoints hold `slot_module.gru.*`
         self.add_module(self._cell_name, build_cell(update, width, update_settings or {}))
         self.mlp = nn.Sequential(

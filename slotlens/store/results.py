@@ -170,7 +170,7 @@ def not_learned(metrics: pd.DataFrame, lineages: pd.DataFrame) -> pd.DataFrame:
     rows = metrics[(metrics["metric"] == "fg_ari") & metrics["task_pair"].str.fullmatch(r"E(\d+)/T\1")]
     key = [*LINEAGE, "task_pair"]
     chance = rows.loc[rows["variant"] == "chance", [*key, "value"]].rename(columns={"value": "chance"})
-    on_grids = lineages.loc[lineages["kind"] == CONCEPTS, "model"] if "kind" in lineages else []
+    on_grids = set(lineages.loc[lineages["kind"] == CONCEPTS, "model"]) if "kind" in lineages else set()
     own = rows[(rows["variant"] == PAPER) & ~rows["model"].isin(on_grids)].merge(chance, "left", key)
     is_photographed = own["model"].isin(_photographed(lineages))
     return own[(is_photographed & ~(own["low"] > own["chance"])) | (~is_photographed & (own["value"] < LEARNED))]

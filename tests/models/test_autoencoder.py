@@ -6,9 +6,11 @@ from torch import nn
 from torch.nn import functional as F
 
 from benchmarks.plain import keys_and_values, plain_paper_network, plain_step
+from slotlens.models.decoders import DECODERS
 from slotlens.models.slot_attention import SlotAttention, SlotSettings
 from slotlens.models.weights import initialise_he
 from slotlens.runs.recipe_file import load_recipe
+from slotlens.training.checkpoint import initial_model
 
 
 def assert_same_values_and_gradients(tuned, plain, parameters):
@@ -86,3 +88,19 @@ def test_he_initialisation_keeps_the_signal_through_a_transposed_convolution():
     layer = torch.nn.ConvTranspose2d(64, 16, 5, 2, 2, output_padding=1)
     initialise_he(layer)
     assert layer(torch.randn(4, 64, 32, 32)).relu().square().mean().item() == pytest.approx(1, abs=0.12)
+
+
+@pytest.mark.parametrize("kind", DECODERS)
+@pytest.mark.parametrize("grey", [0, 0.7])
+def test_an_untrained_decoder_draws_the_background_that_it_is_given(kind, grey):
+    model = load_recipe("tetrominoes-plain", [{"model": {"decoder": {"kind": kind, "background": grey}}}]).build_model()
+    decoded = model(torch.rand(2, 3, 32, 32))[1]
+    assert (decoded.reconstruction - grey).abs().max() < 0.06
+    assert (decoded.masks - 1 / 4).abs().max() < 0.06
+
+
+def test_the_gain_scales_the_first_queries_and_values_and_nothing_else():
+    usual, larger = (initial_model(load_recipe("tetrominoes-plain", [f"model.slots.gain={each}"]), 0) for each in (1, 4))
+    for name, weight in usual.state_dict().items():
+        factor = 4 if name in ("slot_module.query.weight", "slot_module.value.weight") else 1
+        assert torch.equal(larger.state_dict()[name], factor * weight)

@@ -177,10 +177,10 @@ def test_a_batch_whose_images_interact_is_never_chunked():
 
 
 @pytest.mark.parametrize("schedule", ["cosine", "drop"])
-def test_whole_epochs_of_sgd_are_torchs_own_with_its_scheduler_and_a_slowed_group(schedule):
+def test_whole_epochs_of_sgd_are_torchs_own_with_its_scheduler_and_a_group_at_its_own_rate(schedule):
     fit = Fit(epochs=5, batch_size=4, learning_rate=0.1, weight_decay=0.01, schedule=schedule, full_batches=True)
     ours, theirs = ([torch.nn.Parameter(torch.ones(())) for _ in range(2)] for _ in range(2))
-    objective = Objective(10, ours, (0,), lambda batch: {"loss": (ours[0] + ours[1]) ** 2}, slowed=(ours[1:], 0.1))
+    objective = Objective(10, ours, (0,), lambda batch: {"loss": (ours[0] + ours[1]) ** 2}, own_rate=(ours[1:], 0.1))
     assert len(list(Loop(objective, Budget(1, 1), fit, CPU, 0).run())) == 10
     groups = [{"params": theirs[:1]}, {"params": theirs[1:], "lr": 0.01}]
     optimiser, schedulers = torch.optim.SGD(groups, 0.1, momentum=0.9, weight_decay=0.01), torch.optim.lr_scheduler
