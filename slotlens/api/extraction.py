@@ -71,7 +71,7 @@ def extract(
     model: Function | None = None,
     data: PathLike | Mapping[str, Any] | None = None,
     task_pair: str | Sequence[str] | None = None,
-    split: str | None = None,
+    tasks: str | None = None,
     size: int | str | None = None,
     crop: int | str | None = None,
     factors: str | Sequence[str] | None = None,
@@ -126,7 +126,7 @@ def extract(
             data=DataOptions(
                 path=file,
                 task_pairs=_text(task_pair),
-                split=_text(split),
+                split=_text(tasks),
                 size=_text(size, "x"),
                 crop=_text(crop),
                 factors=_text(factors),

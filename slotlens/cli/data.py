@@ -100,6 +100,27 @@ def compose(
     print(out)
 
 
+@app.command()
+def paste(
+    source: Annotated[Path, typer.Argument(metavar="FOLDER", help="COCO or PASCAL VOC, or a part of one.")],
+    out: Annotated[Path, typer.Option(help="Gets the scenes, in COCO's layout.")] = Path("pasted"),
+    train: Annotated[int, _count("Scenes for training and validation, of both tasks.", 2)] = 3_000,
+    evaluation: Annotated[int, _count("Scenes for evaluation, of both tasks.", 2)] = 500,
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Chooses the photographs held out, and the scenes.")
+    ] = 0,
+    force: Force = False,
+) -> None:
+    """Paste the objects of annotated photographs into new scenes, with true masks.
+
+    The evaluation scenes show only objects and backgrounds of photographs that no training scene draws on.
+    """
+    from slotlens.data.photographs import pasting
+
+    pasting.paste(source, out, pasting.Pasting(train, evaluation, seed), force)
+    print(out)
+
+
 def _scenes_of(recipe: str, assignments: list[str] | None) -> Any:
     from slotlens.data.scene_data import SceneData
     from slotlens.runs.recipe_file import load_recipe

@@ -38,7 +38,12 @@ def extract(
         Path | None, _text("A .npz, HDF5 or TFRecord file, or a folder of images, classes or clips.", "PATH")
     ] = None,
     task_pair: Annotated[str | None, _text("The task of the data, and the checkpoint's last task.", "E0/T0")] = None,
-    split: Annotated[str | None, _text("Tasks within the data, for several task pairs.", "shape=1-5/6,7")] = None,
+    tasks: Annotated[
+        str | None,
+        typer.Option(
+            "--tasks", "--split", help="Cuts the data into tasks.", metavar="shape=1-5/6,7", show_default=False
+        ),
+    ] = None,
     size: Annotated[str | None, _text("Resize the images, as 128 or 96x128.", "N")] = None,
     crop: Annotated[str | None, _text("Crop them first, as 192 or 29:221,64:256.", "BOX")] = None,
     factors: Factors = None,
@@ -112,7 +117,7 @@ def extract(
         model=model,
         data=data,
         task_pair=task_pair,
-        split=split,
+        tasks=tasks,
         size=size,
         crop=crop,
         factors=factors,

@@ -69,17 +69,19 @@ def _last_stage(strategy: str, steps: list[list[Step]], last: Stage | None) -> S
 def learn_concepts(context: PhaseContext[CompslotRecipe, ConceptModel]) -> Objective:
     """The loss is L_re + alpha L_p on the task's training images, with no replay."""
     data, settings, model = context.recipe.data, context.recipe.concepts, context.model.train()
-    examples, upload = data.of_task(data.split("train", context.seed), context.task), context.runtime.upload
-    labels = upload(examples.labels)
+    examples = data.of_task(data.split("train", context.seed), context.task)
+    labels = context.runtime.upload(examples.labels)
 
     def losses(batch: Batch) -> dict[str, Tensor]:
-        output = model.training_step(as_input(upload(examples.pixels(batch.indices.tolist(), batch.seed))), batch.noise)
+        assert batch.pixels is not None
+        output = model.training_step(as_input(batch.pixels), batch.noise)
         assert output.grouping is not None
         primitives = model.selector(output.grouping.slots).primitives
         contrast = primitive_loss(primitives, labels[batch.indices], settings.tau_p)
         return output.losses | {"primitive": settings.alpha * contrast}
 
-    return Objective(len(examples), list(model.parameters()), model.noise_shape, losses, mixes_images=True)
+    parameters = list(model.parameters())
+    return Objective(len(examples), parameters, model.noise_shape, losses, mixes_images=True, read=examples.pixels)
 
 
 CONCEPT_PHASE = Phase(

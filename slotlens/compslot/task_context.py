@@ -106,7 +106,8 @@ class TrainingSet:
         labels = context.runtime.upload(self.examples.labels)
 
         def losses(batch: Batch) -> dict[str, Tensor]:
-            images = as_input(context.runtime.upload(self.examples.pixels(batch.indices.tolist(), batch.seed)))
+            assert batch.pixels is not None
+            images = as_input(batch.pixels)
             labelled = LabelledBatch(images, labels[batch.indices], batch.indices)
             with global_seed(batch.seed, images.device):
                 own = terms(labelled)
@@ -114,7 +115,8 @@ class TrainingSet:
 
         parameters = train_only(context.learner, modules)
         noise_shape = teacher.noise_shape if teacher else (0,)
-        return Objective(len(self.examples), parameters, noise_shape, losses, mixes_images=True, finish=finish)
+        count, read = len(self.examples), self.examples.pixels
+        return Objective(count, parameters, noise_shape, losses, mixes_images=True, finish=finish, read=read)
 
     def classification(
         self, modules: Sequence[nn.Module], network: Encoder, first_class: int = 0, finish: Finish = lambda: None

@@ -99,7 +99,7 @@ def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int |
     if kind := format_of(options.path):
         data = _photographs(kind, options.path, options, size, checkpoint)
         if beyond := [pair for pair in pairs if pair.evaluated >= data.tasks]:
-            raise SlotlensError(f"There is no {beyond[0]} in {data.tasks} tasks. Give --split ssm for 2, or mst for 4.")
+            raise SlotlensError(f"There is no {beyond[0]} in {data.tasks} tasks. Give --tasks ssm for 2, or mst for 4.")
         return [
             replace(recipe_set(data, pair.evaluated, trained, images), tasks=max(data.tasks, trained + 1))
             for pair in pairs
@@ -107,7 +107,7 @@ def _from_file(checkpoint: LoadedCheckpoint, options: DataOptions, images: int |
     split = TaskSplit.parse(options.split) if options.split else None
     if split is None and len(pairs) > 1:
         raise SlotlensError(
-            "Several task pairs need a --split of the data, such as shape=1-5/6,7. Or extract each alone."
+            "Several task pairs need tasks within the data, such as --tasks shape=1-5/6,7. Or extract each alone."
         )
     last = max(pair.evaluated for pair in pairs)
     if split and last >= len(split.tasks):
@@ -151,7 +151,7 @@ def _photographs(
     if options.crop or options.factors or (sides and sides[0] != sides[1]) or (options.split or "whole") not in TASKS:
         raise SlotlensError(
             f"{reader.TITLE} is scored on squares, by category. Leave out --crop and --factors, give one "
-            f"number as --size, and as --split one of: {', '.join(TASKS)}."
+            f"number as --size, and as --tasks one of: {', '.join(TASKS)}."
         )
     if stated := [key for key in options.conventions().description() if key != "exif"]:
         raise SlotlensError(f"{reader.TITLE} has conventions of its own. Leave out --{stated[0]}.")
@@ -173,7 +173,7 @@ def _photographs(
         if (own.name, own.train_set) == (kind, name):
             raise SlotlensError(
                 f"{checkpoint.path} was trained on part of {name}. To score it on the part that was held out, "
-                "leave out --task-pair and --split."
+                "leave out --task-pair and --tasks."
             )
         table["mask_size"] = own.mask_size
     if options.transform:

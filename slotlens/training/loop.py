@@ -5,7 +5,9 @@ weights and optimiser state, several processes agree on each batch, and nothing 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,9 @@ from slotlens.training.optimisers import Budget, Optimising
 from slotlens.training.processes import add_up
 from slotlens.training.runtime import Runtime
 
+Planned = tuple[int, np.ndarray, int]
+"""A step's number, its batch's indices, and that batch's seed."""
+
 
 class Batch(NamedTuple):
     indices: Tensor
@@ -28,6 +33,8 @@ class Batch(NamedTuple):
     """The share of the phase's steps before this one. A compiled step gets a tensor, which a CUDA graph can replay."""
     seed: int = 0
     """The seed of what a whole batch draws besides the noise, such as augmentation and dropout."""
+    pixels: Tensor | None = None
+    """What the objective's `read` gave, on the device."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class Objective:
     """The parameters that have a rate of their own, and its ratio to the learning rate."""
     finish: Callable[[], None] = lambda: None
     """This function runs after the last step, as for a closed-form fit. A phase without parameters runs only this."""
+    read: Callable[[np.ndarray, int], np.ndarray] | None = None
+    """This function reads a whole batch's images, given its indices and seed. It runs during the step before."""
 
 
 class Loop:
@@ -96,12 +105,17 @@ class Loop:
         else:
             orders = self._by_epoch(current, size)
         generator = torch.Generator(device)
-        for step, indices in zip(range(self.step, self.budget.steps), orders, strict=False):
+        planned = (
+            (step, indices, derive_seed(self.seed, "batch", step))
+            for step, indices in zip(range(self.step, self.budget.steps), orders, strict=False)
+        )
+        for (step, indices, seed), pixels in _read_ahead(objective.read, planned):
             generator.manual_seed(derive_seed(self.seed, "noise", step))
             noise = torch.randn(len(indices), *objective.noise_shape, generator=generator, device=device)
             share = step / self.budget.steps
             progress = torch.full((), share, device=device) if self.runtime.compile else share
-            yield Batch(self.runtime.upload(indices), noise, progress, derive_seed(self.seed, "batch", step))
+            uploaded = None if pixels is None else self.runtime.upload(pixels)
+            yield Batch(self.runtime.upload(indices), noise, progress, seed, uploaded)
 
     def accumulate_gradients(self, batch: Batch) -> dict[str, Tensor]:
         """Add the gradient of the batch's mean loss. Each process takes its share of the batch, a chunk at a time."""
@@ -152,3 +166,17 @@ class Loop:
                 queue = np.concatenate([queue, random_stream(self.seed, purpose, epoch).permutation(examples)])
             yield queue[:size]
             queue = queue[size:]
+
+
+def _read_ahead(
+    read: Callable[[np.ndarray, int], np.ndarray] | None, planned: Iterator[Planned]
+) -> Iterator[tuple[Planned, np.ndarray | None]]:
+    """Yield each planned batch with its images, while a thread reads those of the next, so that no GPU waits."""
+    if read is None:
+        yield from ((each, None) for each in planned)
+        return
+    with ThreadPoolExecutor(1) as thread:
+        started = ((each, thread.submit(read, *each[1:])) for each in planned)
+        for current, _ in pairwise(chain(started, [None])):
+            assert current is not None
+            yield current[0], current[1].result()

@@ -145,8 +145,8 @@ def test_a_checkpoint_finds_clevrtex_after_it_moves(here, rendered, folders):
 def test_any_checkpoint_is_scored_on_coco_as_a_recipe_is(here, small, folders, tiny_run, capsys):
     options = ["--data", folders["coco"], "--task-pair", "E0/T0,E1/T0", "--no-controls", "--device", "cpu"]
     assert run("extract", tiny_run / "T0.pt", *options, "--split", "category=bus/kite") == 2
-    assert "as --split one of: whole, ssm, mst" in capsys.readouterr().err
-    assert run("extract", tiny_run / "T0.pt", *options, "--split", "ssm") == 0
+    assert "as --tasks one of: whole, ssm, mst" in capsys.readouterr().err
+    assert run("extract", tiny_run / "T0.pt", *options, "--tasks", "ssm") == 0
     extraction = Extraction.open(here / "slots/slot-attention_sequential_seed0_E1-T0")
     assert (extraction.manifest.data["mask_size"], extraction.manifest.images) == (320, 12)
     assert set(extraction.table("rows")["category"].dropna()) == {"kite", "Zebra"}

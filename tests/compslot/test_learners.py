@@ -60,7 +60,8 @@ class Run:
             labels = torch.cat([labels, torch.from_numpy(kept.labels)])
         assert objective.examples == len(labels)
         self.noise = torch.randn(len(labels), *objective.noise_shape)
-        losses = objective.losses(Batch(torch.arange(len(labels)), self.noise, seed=5))
+        pixels = torch.from_numpy(objective.read(np.arange(len(labels)), 5))
+        losses = objective.losses(Batch(torch.arange(len(labels)), self.noise, seed=5, pixels=pixels))
         return learner, images, labels, {name: loss.item() for name, loss in losses.items()}
 
 
@@ -429,7 +430,9 @@ def test_a_step_in_bfloat16_is_near_the_one_in_float32(trained, name):
         runtime = replace(context.runtime, precision=precision)
         objective = stage.phase.objective(replace(context, runtime=runtime))
         with runtime.autocast():
-            total = sum(objective.losses(Batch(torch.arange(8), torch.ones(8, 4, 8).cumsum(1).sin())).values())
+            pixels = torch.from_numpy(objective.read(np.arange(8), 0)) if objective.read else None
+            batch = Batch(torch.arange(8), torch.ones(8, 4, 8).cumsum(1).sin(), pixels=pixels)
+            total = sum(objective.losses(batch).values())
         total.backward()
         losses.append(total.item())
     assert losses[1] == pytest.approx(losses[0], rel=0.2)

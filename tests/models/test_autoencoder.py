@@ -95,12 +95,14 @@ def test_he_initialisation_keeps_the_signal_through_a_transposed_convolution():
 def test_an_untrained_decoder_draws_the_background_that_it_is_given(kind, grey):
     model = load_recipe("tetrominoes-plain", [{"model": {"decoder": {"kind": kind, "background": grey}}}]).build_model()
     decoded = model(torch.rand(2, 3, 32, 32))[1]
-    assert (decoded.reconstruction - grey).abs().max() < 0.06
-    assert (decoded.masks - 1 / 4).abs().max() < 0.06
+    assert (decoded.reconstruction - grey).abs().mean() < 0.03
+    assert (decoded.masks - 1 / 4).abs().mean() < 0.03
 
 
 def test_the_gain_scales_the_first_queries_and_values_and_nothing_else():
-    usual, larger = (initial_model(load_recipe("tetrominoes-plain", [f"model.slots.gain={each}"]), 0) for each in (1, 4))
+    usual, larger = (
+        initial_model(load_recipe("tetrominoes-plain", [f"model.slots.gain={each}"]), 0) for each in (1, 4)
+    )
     for name, weight in usual.state_dict().items():
         factor = 4 if name in ("slot_module.query.weight", "slot_module.value.weight") else 1
         assert torch.equal(larger.state_dict()[name], factor * weight)

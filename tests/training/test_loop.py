@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -194,3 +195,20 @@ def test_whole_epochs_of_sgd_are_torchs_own_with_its_scheduler_and_a_group_at_it
             optimiser.step()
         scheduler.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_a_batchs_images_are_read_during_the_step_before_and_belong_to_it():
+    weight, reads = torch.nn.Parameter(torch.ones(())), [threading.Event() for _ in range(3)]
+
+    def read(indices, seed):
+        next(each for each in reads if not each.is_set()).set()
+        return np.array([*indices, seed % 1000])
+
+    def losses(batch):
+        assert batch.pixels.tolist() == [*batch.indices.tolist(), batch.seed % 1000]
+        assert reads[min(loop.step + 1, 2)].wait(timeout=30)
+        return {"loss": weight**2}
+
+    objective, fit = Objective(5, [weight], (0,), losses, mixes_images=True, read=read), Fit(epochs=1, batch_size=2)
+    loop = Loop(objective, fit.budget(5), fit, CPU, 0)
+    assert len(list(loop.run())) == 3

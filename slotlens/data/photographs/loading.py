@@ -42,7 +42,7 @@ def load_scenes(
             for photo, (image, picture) in zip(some, pictures, strict=True):
                 images.extend(image[None])
                 if mask_size:
-                    (truth, is_guess), scored = _truth_of(photo, picture), replace(framing, size=(mask_size, mask_size))
+                    (truth, is_guess), scored = truth_of(photo, picture), replace(framing, size=(mask_size, mask_size))
                     guessed += is_guess
                     masks.extend(scored.mask(truth.mask, picture.pixels)[None])
                     if truth.class_mask is not None:
@@ -68,7 +68,7 @@ def load_scenes(
     )
 
 
-def _truth_of(photo: Photo, picture: Picture) -> tuple[Truth, bool]:
+def truth_of(photo: Photo, picture: Picture) -> tuple[Truth, bool]:
     """Return the ground truth, turned to match the picture, and whether its orientation is a guess."""
     assert photo.truth is not None
     truth, (height, width) = photo.truth(), picture.pixels.shape[:2]

@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools.mask import encode
+
+from slotlens.data.photographs.pasting import Crop, compose_scene
+from slotlens.runs.recipe_file import load_recipe
+from tests.support import run
+
+COLOURS = {"apple": (250, 0, 0), "bus": (0, 250, 0), "cat": (0, 0, 250), "dog": (250, 250, 0)}
+
+
+@pytest.fixture
+def source(here):
+    """Each photograph has a disc of each category, in that category's colour, on a grey of its own."""
+    images, annotations = [], []
+    Path("coco/val2017").mkdir(parents=True)
+    for number in range(8):
+        pixels, (y, x) = np.full((200, 260, 3), 40 + 20 * number, dtype=np.uint8), np.indices((200, 260))
+        for category, colour in enumerate(COLOURS.values()):
+            pixels[inside := np.hypot(x - 30 - 60 * category, y - 30) < 25] = colour
+            outline = {"size": [200, 260], "counts": encode(np.asfortranarray(inside))["counts"].decode()}
+            annotations.append(
+                {"id": len(annotations), "image_id": number, "category_id": category, "segmentation": outline}
+            )
+        Image.fromarray(pixels).save(f"coco/val2017/{number}.png")
+        images.append({"id": number, "file_name": f"{number}.png", "height": 200, "width": 260})
+    categories = [{"id": number, "name": name} for number, name in enumerate(COLOURS)]
+    Path("coco/annotations").mkdir()
+    listing = {"images": images, "annotations": annotations, "categories": categories}
+    Path("coco/annotations/instances_val2017.json").write_text(json.dumps(listing))
+
+
+def test_pasted_scenes_have_true_masks_lie_in_one_task_and_hold_their_sources_out(source):
+    assert run("data", "paste", "coco", "--train", 24, "--evaluation", 8) == 0
+    data = load_recipe("dinosaur-coco", ["data.path=pasted", "data.mask_size=224"], identified=False).data
+    greys = {"validation": set(), "evaluation": set()}
+    for task, split in ((0, "evaluation"), (1, "evaluation"), (0, "validation"), (1, "validation")):
+        scenes = data.scenes(task, split)
+        assert len(scenes) == {"evaluation": 4, "validation": 2}[split]
+        for image, mask, names in zip(scenes.images, scenes.masks, scenes.labels["category"], strict=True):
+            assert set(names) - {None} <= set(list(COLOURS)[2 * task : 2 * task + 2])
+            grey = round(np.median(image[mask == 0]) / 20) * 20
+            expected = np.array([(grey,) * 3, *(COLOURS.get(name, (0, 0, 0)) for name in names)])[mask]
+            assert (np.abs(image - expected).max(axis=2) < 40).mean() > 0.999
+            greys[split].add(grey)
+    assert greys["validation"].isdisjoint(greys["evaluation"])
+    listings = (json.loads(file.read_text()) for file in Path("pasted/annotations").iterdir())
+    assert not set.intersection(*({each["source"] for each in listing["annotations"]} for listing in listings))
+
+
+def test_no_object_is_mostly_hidden():
+    crops, ground = [Crop(Image.new("RGBA", (50, 50), "red"), "box", "")] * 4, Image.new("RGB", (9, 9))
+    counts = set()
+    for seed in range(30):
+        _, mask, shown = compose_scene(crops, [ground], np.random.default_rng(seed))
+        counts.add(len(shown))
+        assert np.bincount(mask.ravel())[1:].min() >= 0.7 * (0.3 * 224 - 1) ** 2
+    assert counts == {2, 3, 4}
+
+
+def test_it_replaces_only_its_own_scenes_and_only_by_force(source, capsys):
+    small = ("--train", 2, "--evaluation", 2)
+    assert run("data", "paste", "coco", "--out", "coco", "--force") == run("data", "paste", "nowhere") == 2
+    assert [run("data", "paste", "coco", *small, *force) for force in ([], [], ["--force"])] == [0, 2, 0]
+    assert "or add --force" in capsys.readouterr().err
