@@ -1,4 +1,4 @@
-"""A phase's log: mean losses, and scores on the validation split. Nothing here feeds back into training."""
+"""A phase's log: mean losses, and scores on the validation split. Only its count of restarts bears on training."""
 
 import csv
 from pathlib import Path
@@ -10,6 +10,7 @@ from slotlens.files import atomic_file
 from slotlens.training.phase import Scorer
 
 COLUMNS = ("step", "data", "metric", "value")
+RESTART = "restart"
 Row = tuple[int, str, str, float]
 
 
@@ -37,6 +38,14 @@ class PhaseLog:
         self.rows += [(step, "train", name, value) for name, value in means.items()]
         self._latest["loss"] = f"{sum(means.values()):.5f}"
         return sum(means.values())
+
+    @property
+    def restarts(self) -> list[Row]:
+        """The step and the MSE at which each earlier start was given up."""
+        return [row for row in self.rows if row[1] == RESTART]
+
+    def restart(self, step: int, mse: float) -> None:
+        self.rows, self._pending = [*self.restarts, (step, RESTART, "mse", mse)], []
 
     def score(self, step: int) -> None:
         for task, scorer in enumerate(self._scorers):

@@ -144,6 +144,10 @@ class Loop:
         self.step = state["step"]
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state["moments"]})
 
+    def start_again(self) -> None:
+        self.step = 0
+        self.optimiser.state.clear()
+
     def learning_rate(self, step: int) -> float:
         return self.budget.learning_rate * self.settings.share_of_rate(step, self.budget.steps)
 

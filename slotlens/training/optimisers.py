@@ -5,7 +5,7 @@ from abc import abstractmethod
 from typing import Any, Literal, NamedTuple
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from slotlens.settings import Settings
 from slotlens.training.muon import Muon
@@ -41,6 +41,15 @@ class Optimising(Settings):
         return budget
 
 
+class RestartSettings(Settings):
+    """The first task starts again if the MSE on its training images is above `mse` after `step` steps."""
+
+    most: NonNegativeInt = 0
+    """The last start is kept whatever its MSE. So is any start of a model whose loss has no term `mse`."""
+    step: PositiveInt = 2_000
+    mse: PositiveFloat = 1e-3
+
+
 class OptimiserSettings(Optimising):
     """Adam's rate warms up linearly, stays level, then decays linearly. It may also halve steadily after warm-up."""
 
@@ -52,6 +61,7 @@ class OptimiserSettings(Optimising):
     """The share of a phase over which the learning rate halves."""
     muon: NonNegativeFloat = 0
     """Above 0, matrices and kernels take Muon's steps, of this size relative to the learning rate."""
+    restart: RestartSettings = RestartSettings()
 
     def build(self, groups: list[dict[str, Any]], fused: bool) -> torch.optim.Optimizer:
         if self.muon:

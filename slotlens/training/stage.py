@@ -17,12 +17,13 @@ from slotlens.progress import note, progress_bar
 from slotlens.seeds import derive_seed
 from slotlens.training.checkpoint import Checkpoint, save_tensors, weights_of
 from slotlens.training.cudnn import differentiable_in_evaluation
-from slotlens.training.log import PhaseLog, Row
+from slotlens.training.log import RESTART, PhaseLog
 from slotlens.training.loop import Loop
 from slotlens.training.phase import PhaseContext
 from slotlens.training.plan import Stage
 from slotlens.training.processes import wait_for_all
 from slotlens.training.recipe import BaseRecipe
+from slotlens.training.restarts import restart_cause
 from slotlens.training.runtime import Runtime
 
 Watcher = Callable[[int], None]
@@ -83,7 +84,14 @@ def train_stage(
             note(f"{stage.name}: starting afresh, since the saved state is damaged or from other settings or code")
         wait_for_all(runtime)  # or the first process could replace the state before another has read it
         header = {"key": key, "trained_on": trained_on}
-        _optimise(loop, networks, context, stage, header, state["log"] if state else [], files, steps, watch)
+        log = PhaseLog(stage.phase.scorers(context))
+        log.rows = state["log"] if state else []
+        while mse := _optimise(loop, networks, context, stage, header, log, files, steps, watch):
+            note(f"{stage.name}: starting again from other weights, as optimiser.restart asks at an MSE of {mse:.2g}")
+            log.restart(loop.step, mse)
+            fresh = stage.phase.model(recipe, derive_seed(seed, RESTART, len(log.restarts)), stage.task, None)
+            model.load_state_dict(fresh.state_dict())
+            loop.start_again()
         steps += loop.step
     objective.finish()
     _require_finite(_total(networks.state_dict()), stage.name, steps - (parent.steps if parent else 0))
@@ -143,17 +151,18 @@ def _optimise(
     context: PhaseContext[Any, Any],
     stage: Stage,
     header: dict[str, Any],
-    earlier_rows: list[Row],
+    log: PhaseLog,
     files: StageFiles,
     earlier_steps: int,
     watch: WatcherFactory | None,
-) -> None:
-    name, log = stage.name, PhaseLog(stage.phase.scorers(context))
-    every, leads = context.recipe.log, context.runtime.rank == 0
-    log.rows = earlier_rows
+) -> float | None:
+    """Take the remaining steps. Stop early, and return the MSE, if that calls for a restart."""
+    name, every, leads = stage.name, context.recipe.log, context.runtime.rank == 0
     watcher = watch(context, name, earlier_steps + loop.step) if watch and leads else lambda step: None
     with progress_bar(name, loop.budget.steps, loop.step) as bar:
         for losses in loop.run():
+            if stage.parent is None and (mse := restart_cause(loop, context.model, len(log.restarts))):
+                return mse
             log.add_losses(losses)
             milestone = loop.step % every.scores_every == 0 or loop.step == loop.budget.steps
             if milestone or loop.step % every.losses_every == 0:
@@ -167,6 +176,7 @@ def _optimise(
                     save_tensors({**header, "weights": weights, "loop": loop.state(), "log": log.rows}, files.state)
             watcher(earlier_steps + loop.step)
             bar.advance(status=log.status)
+    return None
 
 
 def _total(weights: Mapping[str, Tensor]) -> float:
