@@ -35,7 +35,7 @@ class ResultKind(NamedTuple):
     study_layout: Callable[[str], "Layout"]
 
 
-def load_part(name: str, part: Literal["kind", "results", "data.compose"]) -> ModuleType:
+def load_part(name: str, part: Literal["kind", "results", "data.compose", "demo"]) -> ModuleType:
     """Import a module of a kind. `kind` holds its `RecipeKind`, and `results` its `ResultKind`, each as `KIND`."""
     return import_module(f"slotlens.{name}.{part}")
 

@@ -76,8 +76,8 @@ def compose_scene(
     crops: Sequence[Crop], grounds: Sequence[Image.Image], stream: np.random.Generator
 ) -> tuple[Image.Image, np.ndarray, list[Crop]]:
     """Return a scene, its mask (size, size) of object numbers, and the objects that found room in it."""
-    image = _maybe_mirrored(grounds[stream.integers(len(grounds))].resize((SIZE, SIZE)), stream)
-    mask, areas, shown = np.zeros((SIZE, SIZE), dtype=np.uint8), list[int](), []
+    image = _maybe_mirrored(grounds[int(stream.integers(len(grounds)))].resize((SIZE, SIZE)), stream)
+    mask, areas, shown = np.zeros((SIZE, SIZE), dtype=np.uint8), list[int](), list[Crop]()
     for place in stream.permutation(len(crops))[: stream.integers(*OBJECTS, endpoint=True)]:
         picture = crops[place].picture
         scale = stream.uniform(*SIDES) * SIZE / max(picture.size)
