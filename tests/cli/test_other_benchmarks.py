@@ -106,6 +106,30 @@ def test_photographs_go_from_training_to_overlays_even_after_the_data_moves(here
     assert set(pd.read_csv("report/figures/overlays-dinosaur-e1.csv")["task_pair"]) == {"E1/T0", "E1/T1"}
 
 
+def test_dinosaur_stands_beside_its_baselines_even_without_controls(here, small, folders, capsys):
+    changes = [small, f"data.path={folders['coco']}", "data.scenario=whole", "model.slots.count=4"]
+    recipe = load_recipe("dinosaur-quick", changes)
+    assert run("extract", *train(recipe, here / "run", 0), "--no-controls") == run("report", "--no-figures") == 0
+    masks, metrics = (
+        recipe.data.scenes(0, "evaluation").masks,
+        read_metrics(here / "report").query("task_pair == 'E0/T0'"),
+    )
+    rows, columns = np.indices(masks.shape[1:]) >= masks.shape[1] / 2
+
+    def best_overlap(mask, number):
+        quarters = ((2 * rows + columns == quarter) & (mask >= 0) for quarter in range(4))
+        return max((each & (mask == number)).sum() / (each | (mask == number)).sum() for each in quarters)
+
+    expected = [
+        np.mean([best_overlap(mask, each) for each in np.unique(mask[mask > 0])]) for mask in masks if mask.max() > 0
+    ]
+    scores = {each: pick(metrics, metric="mbo_i", variant=each) for each in ("paper", "untrained", "blocks", "kmeans")}
+    assert scores["blocks"] == pytest.approx(np.mean(expected), abs=1e-5)
+    assert all(f"{value:.3f}" in (here / "report/tables/baselines.md").read_text() for value in scores.values())
+    is_below = scores["paper"] <= max(scores["untrained"], scores["blocks"])
+    assert ("did not find objects" in capsys.readouterr().err) == is_below
+
+
 def test_in_an_overlay_a_slot_has_its_objects_colour_and_no_other_slot_has():
     truth = np.array([[0, 4, 9, -1]])
     regions = _slot_regions(np.eye(4).reshape(4, 1, 4), truth, np.array([0, 4, 9, 0]))
