@@ -30,7 +30,7 @@ ANALYSES = [*analyses_for(MEASURES), *PICTURES]
 EXTRACT_VALUES = {
     "checkpoints": [Path("moved.pt")],
     **{"store": Path("elsewhere"), "images": 3, "name": "other", "matching": "attention", "controls": True},
-    **{"batch_size": 1, "force": True, "data": Path("copy"), "task_pair": "E1/T0", "split": "kind=1/0"},
+    **{"batch_size": 1, "force": True, "data": Path("copy"), "task_pair": "E1/T0", "tasks": "kind=1/0"},
     **{"size": "16", "crop": "6", "factors": "none", "model": "own_model:Model", "adapter": "own_loss:loss"},
     **{"input_range": "signed", "output_range": "signed", "slot_module": "a", "slots": "a", "masks": "a"},
     **{"attention": "a", "reconstruction": "a", "weights": "a", "strategy": "a", "seed": 1},

@@ -10,7 +10,8 @@ from slotlens.training.recipe import Recipe
 def test_the_paper_recipe_is_table_20_without_aids():
     recipe = load_recipe("tetrominoes-paper")
     optimiser = {"learning_rate": 4e-4, "beta2": 0.999, "batch_size": 64, "clip_norm": 0, "warm_up": 0.02, "decay": 0}
-    assert recipe.optimiser.model_dump(exclude_none=True) == optimiser | {"muon": 0}
+    assert recipe.optimiser.model_dump(exclude={"restart"}, exclude_none=True) == optimiser | {"muon": 0}
+    assert recipe.optimiser.restart.most == 0
     assert [phase.epochs for phase in (recipe.first_task, recipe.later_tasks, recipe.replay)] == [200, 100, 50]
     assert [recipe.data.split_size(*part) for part in ((0, "train"), (1, "train"), (0, "evaluation"))] == [
         25000,
