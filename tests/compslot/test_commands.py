@@ -349,9 +349,16 @@ def test_a_study_shares_its_snapshots_and_pairs_its_differences_by_seed(tiny_com
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "lines"), [("compslot", 21), ("compslot-ablations", 8)])
-@pytest.mark.parametrize("scale", ["quick", "paper"])
-def test_the_shipped_studies_run_on_stand_ins(tiny_compslot, here, name, lines, scale):
+@pytest.mark.parametrize(
+    ("name", "scale", "lines"),
+    [
+        ("compslot", "quick", 10 * 5 + 1),
+        ("compslot", "paper", 10 * 2 + 1),
+        ("compslot-ablations", "quick", 8),
+        ("compslot-ablations", "paper", 8),
+    ],
+)
+def test_the_shipped_studies_run_on_stand_ins(tiny_compslot, here, name, scale, lines):
     study_of(tiny_compslot, name, scale, [0], here, "data.first_classes=4")
     metrics = read_metrics(here / name / "report")
     assert len(metrics.query("metric == 'aa' and variant == 'paper'")) == (metrics["metric"] == "hn").sum() == lines
