@@ -1,6 +1,5 @@
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -9,13 +8,10 @@ from slotlens.cli.options import Assignments, Force, Seed
 from slotlens.errors import SlotlensError
 
 
-class Demo(StrEnum):
-    tetrominoes = "tetrominoes"
-    compslot = "compslot"
-
-
 def demo(
-    name: Annotated[Demo, typer.Argument(metavar="[NAME]", help="tetrominoes or compslot.")] = Demo.tetrominoes,
+    name: Annotated[
+        Literal["tetrominoes", "compslot"], typer.Argument(metavar="[NAME]", help="tetrominoes or compslot.")
+    ] = "tetrominoes",
     images: Annotated[
         Path | None,
         typer.Argument(metavar="[FOLDER]", help="For compslot: one folder of images a class.", show_default="drawn"),
@@ -31,7 +27,7 @@ def demo(
     With compslot, concept slots teach a continual classifier, and the report shows the slots and the gain.
     """
     recipe, changes = "tetrominoes-plain", list(assignments or ())
-    if name == Demo.compslot:
+    if name == "compslot":
         from slotlens.kinds import load_part
 
         compslot = load_part("compslot", "demo")

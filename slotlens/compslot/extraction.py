@@ -95,7 +95,7 @@ def _classify(recipe: CompslotRecipe, job: PlannedExtraction, writer: Extraction
 @lru_cache(maxsize=1)
 def _class_means(data: ClassData, settings: BackboneSettings, seed: int, runtime: Runtime) -> torch.Tensor:
     """Return SimpleCIL's prototypes, (classes, width). A learner that falls far below them has not worked."""
-    backbone, images = Backbone(settings, data.size, data.augmentation != "crop"), data.split("train", seed)
+    backbone, images = Backbone(settings, data.size, data.repeats_images), data.split("train", seed)
     features = encode(torch.nn.Identity(), backbone.class_token, images, runtime, "SimpleCIL", runtime.chunk)
     return class_means(features, torch.from_numpy(images.labels))
 

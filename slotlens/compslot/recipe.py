@@ -81,8 +81,7 @@ class CompslotRecipe(BaseRecipe):
         return [*self.teaching[:2], self.target_tau]
 
     def open_backbone(self) -> Backbone:
-        # Random crops never come again, so their features are not worth keeping.
-        return Backbone(self.backbone, self.data.size, self.data.augmentation != "crop", self.backbone.tuned_blocks)
+        return Backbone(self.backbone, self.data.size, self.data.repeats_images, self.backbone.tuned_blocks)
 
     def common_settings(self) -> list[Any]:
         return [self.backbone.identity()]

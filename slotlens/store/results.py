@@ -1,6 +1,7 @@
 """The results that analyses hand to reports are tidy tables, with the settings and inputs that made them."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -154,6 +155,12 @@ class ResultTables:
         if not has_clips.any():
             return "images"
         return "clips" if has_clips.all() else "images or clips"
+
+
+def recorded_manifests(provenance: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the manifests of all the extractions that were analysed, of slot models and of learners."""
+    lineages = (*provenance.get("lineages", ()), *provenance.get("learners", ()))
+    return [manifest for lineage in lineages for manifest in lineage["extractions"]]
 
 
 def sampling_errors(metrics: pd.DataFrame) -> pd.DataFrame:

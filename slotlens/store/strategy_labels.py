@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from slotlens.store.results import recorded_manifests
 from slotlens.store.schema import MID_TASK
 
 UNRECORDED = {name.lower(): name for name in ("DPR", "PR", "DRwT", "ER", "GR", "LwF", "EWC", "CompSLOT")}
@@ -17,8 +18,7 @@ def strategy_label(strategy: str, provenance: Mapping[str, Any]) -> str:
     ('LwF+DPR (weight 2)', 'DPR before replay of task 2')
     """
     name, space, rest = strategy.partition(" ")
-    lineages = (*provenance.get("lineages", ()), *provenance.get("learners", ()))
-    manifests = (each for lineage in lineages for each in lineage["extractions"])
+    manifests = recorded_manifests(provenance)
     recorded = (each.get("strategy_label") for each in manifests if each["strategy"].partition(" ")[0] == name)
     methods, middle, phase = name.partition(MID_TASK)
     label = next(filter(None, recorded), name)

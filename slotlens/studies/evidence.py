@@ -14,7 +14,7 @@ from slotlens.hashes import digest, file_digest
 from slotlens.progress import note
 from slotlens.reports.saved import load_results
 from slotlens.reports.text import as_written, write_csv
-from slotlens.store.results import LINEAGE, PAPER, PLAIN, ResultTables, at_equal_n
+from slotlens.store.results import LINEAGE, PAPER, PLAIN, ResultTables, at_equal_n, recorded_manifests
 from slotlens.store.schema import CONCEPTS, SEQUENTIAL
 from slotlens.studies.claims import Quantity
 from slotlens.studies.study import Study, load_study
@@ -65,8 +65,7 @@ def keep_evidence(study: Study, report: Path, folder: Path) -> None:
     """Copy from the study's report the values that its claims read, the scores, and its chosen figures."""
     results = load_results(report)[0]
     failed = results.not_learned.query("task_pair == 'E0/T0'").drop_duplicates(["model", "seed"])
-    lineages = (*results.provenance.get("lineages", ()), *results.provenance.get("learners", ()))
-    extractions = [each for lineage in lineages for each in lineage["extractions"]]
+    extractions = recorded_manifests(results.provenance)
     with atomic_file(folder / VALUES) as partial:
         write_csv(_kept_rows(study, results), partial)
         record = {

@@ -68,12 +68,16 @@ def _inverse_roots(grams: Tensor) -> Tensor:
 
     A round multiplies M by P = a I + b G + c G^2, which takes G to P G P.
     """
-    first, third, fifth = QUINTIC
     squared_norms = grams.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-24
     grams, identity = grams / squared_norms, torch.eye(grams.shape[1], dtype=grams.dtype, device=grams.device)
-    roots = factors = torch.baddbmm(grams, grams, grams, beta=third, alpha=fifth).add_(identity, alpha=first)
+
+    def polynomial(grams: Tensor) -> Tensor:
+        first, third, fifth = QUINTIC
+        return torch.baddbmm(grams, grams, grams, beta=third, alpha=fifth).add_(identity, alpha=first)
+
+    roots = factors = polynomial(grams)
     for _ in range(ROUNDS - 1):
         grams = factors @ grams @ factors.mT
-        factors = torch.baddbmm(grams, grams, grams, beta=third, alpha=fifth).add_(identity, alpha=first)
+        factors = polynomial(grams)
         roots = factors @ roots
     return roots / squared_norms.sqrt()

@@ -60,6 +60,11 @@ class ClassData(Settings):
     def transform(self) -> Transform:
         return Transform(self.size, self.augmentation, self.smallest_area)
 
+    @property
+    def repeats_images(self) -> bool:
+        """Whether features are worth caching. Random crops never come again."""
+        return self.augmentation != "crop"
+
     def identify(self) -> dict[str, Any]:
         path = Path(self.path).resolve()
         catalogue = read_catalogue(path)
