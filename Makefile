@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 # A process a core, with one thread each. A file's tests stay together, since they share trained models.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow lint bench bench-scale install
+.PHONY: demo test test-slow lint docs bench bench-scale install
 
 demo: $(INSTALLED)
 	$(BIN)/slotlens demo
@@ -22,6 +22,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -1,1 +1,1 @@
-"""Speed, against the usual code on the same work. `make bench` runs them; docs/performance.md gives the method."""
+"""Speed, against the usual code on the same work. `make bench` runs them, and the manual gives the method."""

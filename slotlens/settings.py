@@ -101,14 +101,14 @@ def _explain(kind: type[Settings], problem: Mapping[str, Any]) -> str:
 
 
 def _keys_of(kind: Any, location: list[str]) -> list[str]:
-    return list(_tables_in(_walk(kind, location)[0])[0].model_fields)
+    return list(tables_in(_walk(kind, location)[0])[0].model_fields)
 
 
 def _walk(kind: Any, location: list[str]) -> tuple[Any, list[str]]:
     """Return the type at an error's location, and the keys that lead there, less pydantic's names of union members."""
     keys = []
     for part in location:
-        tables = _tables_in(kind)
+        tables = tables_in(kind)
         if len(tables) > 1:
             kind = next((table for table in tables if table.__name__ == part), None)
             continue
@@ -120,7 +120,8 @@ def _walk(kind: Any, location: list[str]) -> tuple[Any, list[str]]:
     return kind, keys
 
 
-def _tables_in(kind: Any) -> list[type[Settings]]:
+def tables_in(kind: Any) -> list[type[Settings]]:
+    """Return the tables that a key of this type can hold."""
     if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Settings):
         return [kind]
-    return [table for argument in get_args(kind) for table in _tables_in(argument)]
+    return [table for argument in get_args(kind) for table in tables_in(argument)]

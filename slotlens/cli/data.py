@@ -12,9 +12,13 @@ app = typer.Typer(help="Write data to disk, or look at it.", no_args_is_help=Tru
 @app.command()
 def generate(
     recipe: RecipeName,
-    out: Annotated[Path, typer.Option(help="Gets one .npz file a task.")] = Path("data"),
-    split: Annotated[Literal["train", "validation", "evaluation"], typer.Option()] = "evaluation",
-    images: Annotated[int | None, typer.Option(min=1, metavar="N", help="Images a task.", show_default="all")] = None,
+    out: Annotated[Path, typer.Option(help="The folder to write, with one .npz file for each task.")] = Path("data"),
+    split: Annotated[
+        Literal["train", "validation", "evaluation"], typer.Option(help="The images to write.")
+    ] = "evaluation",
+    images: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The number of images of each task.", show_default="all")
+    ] = None,
     assignments: Assignments = None,
     force: Force = False,
 ) -> None:
@@ -76,14 +80,16 @@ def _count(help: str, least: int = 1) -> Any:
 
 @app.command()
 def compose(
-    source: Annotated[Path, typer.Argument(metavar="FOLDER", help="One folder of images a class.")],
+    source: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="A folder with one folder of images for each class.")
+    ],
     out: Annotated[Path, typer.Option(help="The benchmark's folder.")] = Path("composed"),
     concepts: Annotated[int, _count("Source classes that training shows. CGQA has 21.", 4)] = 10,
     classes: Annotated[int, _count("Pairs of them, and classes a suite. CGQA has 100.", 2)] = 20,
-    train: Annotated[int, _count("Images a class.")] = 40,
-    validation: Annotated[int, _count("Images a class.")] = 20,
-    test: Annotated[int, _count("Images a class.")] = 20,
-    few_shot: Annotated[int, _count("Images a class of each suite.", 2)] = 20,
+    train: Annotated[int, _count("The number of images of each class in this split.")] = 40,
+    validation: Annotated[int, _count("The number of images of each class in this split.")] = 20,
+    test: Annotated[int, _count("The number of images of each class in this split.")] = 20,
+    few_shot: Annotated[int, _count("The number of images of each class in each few-shot suite.", 2)] = 20,
     cell: Annotated[int, typer.Option(min=8, max=1024, metavar="PX", help="The side of one cell.")] = 98,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses concepts, classes and images.")] = 0,
     force: Force = False,
@@ -103,7 +109,7 @@ def compose(
 @app.command()
 def paste(
     source: Annotated[Path, typer.Argument(metavar="FOLDER", help="COCO or PASCAL VOC, or a part of one.")],
-    out: Annotated[Path, typer.Option(help="Gets the scenes, in COCO's layout.")] = Path("pasted"),
+    out: Annotated[Path, typer.Option(help="The folder to write, in COCO's layout.")] = Path("pasted"),
     train: Annotated[int, _count("Scenes for training and validation, of both tasks.", 2)] = 3_000,
     evaluation: Annotated[int, _count("Scenes for evaluation, of both tasks.", 2)] = 500,
     seed: Annotated[

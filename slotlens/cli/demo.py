@@ -10,13 +10,13 @@ from slotlens.errors import SlotlensError
 
 def demo(
     name: Annotated[
-        Literal["tetrominoes", "compslot"], typer.Argument(metavar="[NAME]", help="tetrominoes or compslot.")
+        Literal["tetrominoes", "compslot"], typer.Argument(metavar="[NAME]", help="The demo to run.")
     ] = "tetrominoes",
     images: Annotated[
         Path | None,
-        typer.Argument(metavar="[FOLDER]", help="For compslot: one folder of images a class.", show_default="drawn"),
+        typer.Argument(metavar="[FOLDER]", help="For compslot, a folder of class folders.", show_default="drawn"),
     ] = None,
-    out: Annotated[Path, typer.Option(help="Gets the checkpoints, the store and the report.")] = Path("demo"),
+    out: Annotated[Path, typer.Option(help="The folder for the checkpoints, store and report.")] = Path("demo"),
     seed: Seed = 0,
     assignments: Assignments = None,
     force: Force = False,

@@ -16,10 +16,12 @@ def _text(help: str, metavar: str = "NAME") -> Any:
 
 def extract(
     checkpoints: Annotated[
-        list[Path], typer.Argument(metavar="CKPT...", help="Files, or shipped ones such as tetrominoes-quick/T0.pt.")
+        list[Path], typer.Argument(metavar="CKPT...", help="Files, or shipped ones such as tetrominoes-plain/T0.pt.")
     ],
     store: Store = DEFAULT_STORE,
-    images: Annotated[int | None, typer.Option(min=1, metavar="N", help="Images a task.", show_default="1000")] = None,
+    images: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The number of images of each task.", show_default="1000")
+    ] = None,
     name: Annotated[str | None, _text("The model's name in reports.")] = None,
     matching: Annotated[
         Literal["decoder", "attention"] | None,
@@ -29,7 +31,9 @@ def extract(
         bool, typer.Option(help="Also run the untrained model, fresh noise and decoder stitching.")
     ] = True,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
-    batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="Images a forward pass.")] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The number of images in a forward pass.")
+    ] = None,
     force: Force = False,
     model: Annotated[
         str | None, _text("Builds your module: package.module:build or file.py:build.", "FUNCTION")
@@ -48,12 +52,17 @@ def extract(
     crop: Annotated[str | None, _text("Crop them first, as 192 or 29:221,64:256.", "BOX")] = None,
     factors: Factors = None,
     input_range: Annotated[
-        Range | None, typer.Option(help="[0,1], [-1,1], ImageNet's normalisation or [0,255].", show_default="unit")
+        Range | None,
+        typer.Option(
+            help="The values that the model takes: [0,1], [-1,1], ImageNet's or [0,255].", show_default="unit"
+        ),
     ] = None,
     output_range: Annotated[
-        Range | None, typer.Option(help="Of the reconstruction.", show_default="the input's")
+        Range | None, typer.Option(help="The value range of the reconstruction.", show_default="the input's")
     ] = None,
-    slot_module: Annotated[str | None, _text("Its path, where there are several GRUs or none.", "PATH")] = None,
+    slot_module: Annotated[
+        str | None, _text("The slot module's path, if the model has several GRUs or none.", "PATH")
+    ] = None,
     slots: Annotated[str | None, _text("Which of that module's outputs holds the slots.")] = None,
     masks: Annotated[str | None, _text("Which output holds the decoder's masks, or none.")] = None,
     attention: Annotated[str | None, _text("Which output or softmax holds the attention, or none.")] = None,
@@ -100,8 +109,8 @@ def extract(
 ) -> None:
     """Store the slots, gates and scores of checkpoints.
 
-    slotlens's own need no options, and are run on every task. For anyone else's, give --model, --data and --task-pair;
-    `slotlens inspect CKPT` suggests the command. Prints the folder of each task pair.
+    A checkpoint that slotlens trained needs no options, and is run on every task. For any other, give --model, --data
+    and --task-pair; `slotlens inspect CKPT` suggests the command. Prints the folder of each task pair.
     """
     folders = slotlens.extract(
         checkpoints,

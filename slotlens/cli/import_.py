@@ -18,9 +18,11 @@ def import_(
         ),
     ],
     labels: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="CSV, TSV or Parquet, with one row a slot.")
+        Path | None, typer.Option(metavar="TABLE", help="CSV, TSV or Parquet, with one row for each slot.")
     ] = None,
-    task_pair: Annotated[str | None, typer.Option(metavar="E0/T0", help="Unless the table has that column.")] = None,
+    task_pair: Annotated[
+        str | None, typer.Option(metavar="E0/T0", help="The slots' task pair, unless the table has that column.")
+    ] = None,
     gates: Annotated[str | None, typer.Option(metavar="FILE", help="Update gates: (rows, iterations, width).")] = None,
     gate_convention: Annotated[
         Literal["new", "old"] | None,
@@ -35,12 +37,15 @@ def import_(
     matching: Annotated[
         Literal["decoder", "attention"] | None, typer.Option(help="The masks by which recorded slots get their labels.")
     ] = None,
-    output_range: Annotated[Range | None, typer.Option(help="Of a recording's reconstructions.")] = None,
+    output_range: Annotated[
+        Range | None, typer.Option(help="The value range of a recording's reconstructions.")
+    ] = None,
     background: Annotated[
         str | None, typer.Option(metavar="IDS", help="A recording's background, as 1 or 0-3.", show_default="0")
     ] = None,
     void: Annotated[
-        str | None, typer.Option(metavar="IDS", help="Its mask values that no score counts.", show_default="-1")
+        str | None,
+        typer.Option(metavar="IDS", help="A recording's mask values that no score counts.", show_default="-1"),
     ] = None,
 ) -> None:
     """Store a recording, or slots that were made elsewhere, as in JAX or TensorFlow.
@@ -72,7 +77,7 @@ def import_(
     if labels is None and not Path(slots).exists() and ":" not in slots:
         raise SlotlensError(f"There is no recording or file at {slots}. Check the path.")
     if labels is None:
-        raise SlotlensError("A file of slots needs --labels: a table with one row a slot.")
+        raise SlotlensError("A file of slots needs --labels: a table with one row for each slot.")
     _refuse("is for a recording", matching=matching, output_range=output_range, background=background, void=void)
     options = ImportOptions(labels, task_pair, gates, gate_convention, name, strategy, seed, factors, force)
     for folder in import_slots(slots, store, options):

@@ -13,7 +13,7 @@ def inspect(
     model: Annotated[
         str | None, typer.Option(metavar="FUNCTION", help="Build your module, load the checkpoint, and run it once.")
     ] = None,
-    size: Annotated[str | None, typer.Option(metavar="N", help="Of that run's images.")] = None,
+    size: Annotated[str | None, typer.Option(metavar="N", help="The size of the images in that run.")] = None,
     adapter: Annotated[str | None, typer.Option(metavar="FUNCTION", help="As for extract.")] = None,
     slot_module: Annotated[str | None, typer.Option(metavar="PATH", help="As for extract.")] = None,
     slots: Annotated[str | None, typer.Option(metavar="NAME", help="As for extract.")] = None,

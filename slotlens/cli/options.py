@@ -11,7 +11,9 @@ RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A shipped rec
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe key. May be repeated.")
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds weights, order and slot noise.")]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The seed of the weights, the order and the slot noise.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace different results that are in the way.")]
 Store = Annotated[Path, typer.Option(help="Where slots are kept.")]
 Trust = Annotated[bool, typer.Option("--trust", help="Let the checkpoint run code when it is loaded.")]
@@ -19,12 +21,13 @@ Factors = Annotated[
     str | None,
     typer.Option(metavar="A,B", help="The factors that serve as labels.", show_default="text and whole numbers"),
 ]
-Venue = Annotated[str, typer.Option(help="iclr, neurips, icml or cvpr.")]
-Width = Annotated[str, typer.Option(help="Of figures: full, column, or inches.")]
+Venue = Annotated[str, typer.Option(help="The page to fit: iclr, neurips, icml or cvpr.")]
+Width = Annotated[str, typer.Option(help="The width of figures: full, column, or a number of inches.")]
 StyleFile = Annotated[Path | None, typer.Option(help="A TOML file of names, panels, lines, fonts and colours.")]
 ExecutorName = Annotated[Literal["local", "slurm"], typer.Option(help="Where jobs run.")]
 Workers = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Jobs at once.", show_default="one a GPU or core; 64 on Slurm")
+    int | None,
+    typer.Option(min=1, metavar="N", help="The number of jobs at once.", show_default="one a GPU or core; 64 on Slurm"),
 ]
 Slurm = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of sbatch. May be repeated.")]
 Exact = Annotated[bool, typer.Option("--exact", help="Find the neighbours of every slot, even above 60,000.")]

@@ -18,13 +18,15 @@ def report(
         ),
     ] = None,
     out: Annotated[Path, typer.Option(help="The report's folder.")] = Path("report"),
-    k: Annotated[str | None, typer.Option("-k", metavar="K,K", help="Neighbours.", show_default="1,10,100")] = None,
+    k: Annotated[
+        str | None, typer.Option("-k", metavar="K,K", help="The numbers of neighbours.", show_default="1,10,100")
+    ] = None,
     venue: Venue = "iclr",
     width: Width = "full",
     style: StyleFile = None,
     embedding: Annotated[Literal["tsne", "umap", "pca"], typer.Option(help="How slots are drawn.")] = "tsne",
     points: Annotated[int, typer.Option(min=5, metavar="N", help="The most slots in an embedding.")] = 4000,
-    perplexity: Annotated[float, typer.Option(min=1, metavar="P", help="Of t-SNE.")] = 30,
+    perplexity: Annotated[float, typer.Option(min=1, metavar="P", help="The perplexity of t-SNE.")] = 30,
     fit_background: Annotated[
         bool, typer.Option("--fit-background", help="Fit the embedding with background slots, and hide them.")
     ] = False,

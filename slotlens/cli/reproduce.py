@@ -10,13 +10,18 @@ def reproduce(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[CLAIM]...", help="Claims, or whole studies.", show_default="all")
     ] = None,
-    scale: Annotated[str | None, typer.Option(help="As plain or paper.", show_default="each study's for a CPU")] = None,
+    scale: Annotated[
+        str | None,
+        typer.Option(help="The scale to run, such as plain or paper.", show_default="each study's for a CPU"),
+    ] = None,
     files: Annotated[
         list[Path] | None,
-        typer.Option("--study", metavar="FILE", help="In place of the shipped ones. May be repeated."),
+        typer.Option("--study", metavar="FILE", help="A study file, in place of the shipped ones. May be repeated."),
     ] = None,
-    out: Annotated[Path, typer.Option(help="Gets the table, and the values behind it.")] = Path("reproduction"),
-    work: Annotated[Path, typer.Option(help="Gets each study's runs and full report.")] = Path("studies"),
+    out: Annotated[Path, typer.Option(help="The folder for the table and the values behind it.")] = Path(
+        "reproduction"
+    ),
+    work: Annotated[Path, typer.Option(help="The folder for each study's runs and full report.")] = Path("studies"),
     executor: ExecutorName = "local",
     workers: Workers = None,
     slurm: Slurm = None,

@@ -23,15 +23,21 @@ from slotlens.cli.options import (
 def study(
     name: Annotated[str, typer.Argument(metavar="STUDY", help="A shipped study's name, or a TOML file.")],
     scale: Annotated[
-        str | None, typer.Option(help="As quick, plain or paper.", show_default="the file's first")
+        str | None,
+        typer.Option(help="The scale to run, such as quick, plain or paper.", show_default="the file's first"),
     ] = None,
-    seeds: Annotated[str | None, typer.Option(metavar="N,N", help="In place of the file's.")] = None,
+    seeds: Annotated[
+        str | None, typer.Option(metavar="N,N", help="The seeds to train, in place of the file's.")
+    ] = None,
     assignments: Assignments = None,
     out: Annotated[
-        Path | None, typer.Option(help="Gets runs/, slots/ and report/.", show_default="studies/STUDY-SCALE")
+        Path | None, typer.Option(help="The folder for runs/, slots/ and report/.", show_default="studies/STUDY-SCALE")
     ] = None,
     work: Annotated[
-        Path | None, typer.Option(help="Trained stages, which studies share.", show_default="studies/work, or OUT/work")
+        Path | None,
+        typer.Option(
+            help="The folder of trained stages, which studies share.", show_default="studies/work, or OUT/work"
+        ),
     ] = None,
     report: Annotated[Path | None, typer.Option(help="The report's folder.", show_default="OUT/report")] = None,
     executor: ExecutorName = "local",

@@ -33,10 +33,15 @@ class ConceptSettings(Fit):
     """The `[concepts]` table sets the module, its losses, and its training."""
 
     slots: SlotSettings = SlotSettings(count=10, width=128, iterations=5, mlp_width=128)
+    """The concept module's Slot Attention."""
     decoder_layers: int = Field(default=3, ge=2, le=16)
+    """The number of layers of the MLP that rebuilds the patches' features."""
     selection: Literal["softmax", "average", "sigmoid", "sign", "cosine"] = "softmax"
+    """The rule that weighs the slots in a primitive."""
     tau_t: PositiveFloat = 100
+    """The sharpness of that selection."""
     tau_p: PositiveFloat = 10
+    """The factor on the primitives' cosines in L_p, the primitive loss."""
     alpha: NonNegativeFloat = 10
     """The weight of L_p, the primitive loss."""
 
@@ -46,6 +51,7 @@ class ConceptSettings(Fit):
     full_batches: bool = True
     learning_rate: PositiveFloat = 1e-4
     later_learning_rate: PositiveFloat = 1e-5
+    """The learning rate on the tasks after the first."""
 
     def at(self, task: int) -> Fit:
         return self.model_copy(update={"learning_rate": self.later_learning_rate}) if task else self

@@ -14,8 +14,11 @@ class FewShotSettings(Settings):
     episodes: int = Field(default=300, ge=0, le=100_000)
     """The number of episodes for each suite. 0 leaves the test out."""
     ways: int = Field(default=10, ge=2)
+    """The number of classes in an episode."""
     shots: PositiveInt = 10
+    """The number of support images of each class."""
     queries: PositiveInt = 10
+    """The number of query images of each class."""
     seed: int = 42
     """The seed of the episodes. It is separate from the run's, so that all learners meet the same ones."""
 

@@ -24,7 +24,9 @@ class AlignmentSettings(Settings):
     """This table chooses the form of L_a. Its strength belongs to each learner."""
 
     similarity: Similarity = "dot"
+    """How logits are compared. The authors' code takes dot products, and their paper draws a cosine."""
     target: Literal["min-max", "softmax"] = "min-max"
+    """How the primitives' cosines become a distribution. `softmax` uses `concepts.tau_p`."""
 
 
 class LearnerBackbone(BackboneSettings):
@@ -34,15 +36,23 @@ class LearnerBackbone(BackboneSettings):
 
 class CompslotRecipe(BaseRecipe):
     kind: Literal["compslot"] = "compslot"
+    """Marks the file as a CompSLOT recipe."""
     strategies: list[str] = Field(default=["plain", "compslot"], min_length=1)
+    """Any of `plain`, `compslot`, `concepts` (the module alone), and the controls `labels`, `oracle` and `shuffled`."""
     learner: str = "linear"
+    """The continual classifier."""
     data: ClassData = ClassData()
+    """The labelled images and their tasks."""
     backbone: LearnerBackbone = LearnerBackbone()
+    """The pretrained ViT: a ViT, DeiT, DINO or DINOv2 below giant size."""
     concepts: ConceptSettings = ConceptSettings()
+    """The concept module, its losses and its training on each task."""
     alignment: AlignmentSettings = AlignmentSettings()
+    """The form of L_a, the alignment loss. Each learner sets its strength."""
     learners: LearnerTables = LearnerTables()  # type: ignore[valid-type]
     """Each learner has a table; only that of `learner` is read."""
     few_shot: FewShotSettings = FewShotSettings()
+    """The few-shot test after the last task."""
 
     @field_validator("learner")
     @classmethod

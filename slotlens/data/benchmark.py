@@ -21,10 +21,15 @@ class DrawnData(SceneData):
     KNOWN_SCENARIOS: ClassVar[Collection[str]]
 
     scenario: str = "sst"
+    """The sequence of tasks, such as `sst`, `ssm` or `mst`."""
     first_task_images: int = Field(default=25_000, gt=0, le=MOST_IMAGES)
+    """The number of training images in the first task."""
     later_task_images: int = Field(default=10_000, gt=0, le=MOST_IMAGES)
+    """The number of training images in each later task."""
     validation_images: int = Field(default=256, gt=0, le=MOST_IMAGES)
+    """The number of images of each task that are scored during training."""
     evaluation_images: int = Field(default=5_000, gt=0, le=MOST_IMAGES)
+    """The number of images of each task that are held out for `extract`."""
     seed: NonNegativeInt = 0
     """The data's seed is separate from the run's, so that all runs are scored on the same images."""
 
@@ -62,8 +67,11 @@ class TetrominoData(DrawnData):
     KNOWN_SCENARIOS = SCENARIOS
 
     name: Literal["tetrominoes"] = "tetrominoes"
+    """Chooses Continual-Tetrominoes."""
     size: Literal[32, 64] = 64
+    """The side of an image, in pixels."""
     positions: Literal["grid", "free"] = "grid"
+    """Whether pieces lie at eight fixed places, or anywhere."""
 
     @property
     def tasks(self) -> int:

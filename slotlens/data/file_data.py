@@ -28,23 +28,35 @@ class FileData(SceneData):
     PATHS = ("path",)
 
     name: Literal["files"] = "files"
+    """Chooses your own files. Giving a `path` is enough."""
     path: str
+    """The file or folder. A relative path starts from the recipe's folder."""
     split: str | None = None
     """The split into tasks, such as `shape=1-5/6,7`. Without it there is one task."""
     size: int = Field(default=64, ge=8, le=1024)
+    """The side to which images are resized."""
     crop: str | None = None
+    """The part to cut out first, as `192` for the centre, or `29:221,64:256` for rows and columns."""
     resize: Resize = "crop"
+    """How an image of other proportions becomes a square."""
     factors: str | None = None
+    """The factors that serve as labels, as in `shape,scale`. By default, all text and whole numbers do."""
     validation_images: PositiveInt = 256
+    """The most images of each task that are scored during training."""
     evaluation_images: PositiveInt = 5_000
+    """The most images of each task that are held out for `extract`."""
     seed: NonNegativeInt = 0
+    """The seed that chooses a sample of a task's training images, as for a replay buffer."""
     fingerprint: str = ""
     """The fingerprint of the files, filled in when the recipe is read."""
     background: str | None = None
+    """The mask values that are background, as `1`, `0-3` or `none`. By default, 0 is."""
     void: str | None = None
+    """The mask values that no score counts, as `255` or `none`. By default, the negative ones are void."""
     white: PositiveFloat | None = None
+    """The pixel value of white, such as 4095 for 12 bits."""
     exif: Exif | None = None
-    """`background`, `void`, `white` and `exif` are the fields of `Conventions`."""
+    """Whether pictures are turned by their EXIF orientation. Unless this is `ignore`, they are."""
 
     @field_validator("background", "void", mode="before")
     @classmethod

@@ -22,7 +22,7 @@ class BackboneSettings(Settings):
     normalise: bool = True
     """Whether to normalise images by the backbone's own mean and deviation. Otherwise it gets pixels in [0, 1]."""
     fingerprint: str = ""
-    """The hash of the backbone's weights, filled in when the recipe is loaded."""
+    """The hash of the backbone's weights, filled in when the recipe is read."""
 
     @property
     def title(self) -> str:

@@ -18,7 +18,9 @@ FIRST_OUTPUT_SCALE = 0.1
 
 class DecoderSettings(Settings):
     kind: Literal["conv", "upsampling", "patch", "residual"] = "conv"
+    """`conv` is the paper's Table 21, `upsampling` 22 and `residual` 23. `patch` is a cheap MLP on an 8x8 grid."""
     channels: int = Field(default=32, gt=0, le=1024)
+    """The width of the layers."""
     layers: int = Field(default=3, gt=0, le=32)
     """The number of layers followed by a ReLU, the first included. For `residual`, it counts the blocks of a stage."""
     he_initialisation: bool = False

@@ -12,21 +12,27 @@ from slotlens.settings import Settings
 
 class EncoderSettings(Settings):
     channels: int = Field(default=32, gt=0, le=1024)
+    """The width of the convolutions."""
     layers: int = Field(default=4, gt=0, le=32)
+    """The number of convolutions."""
     kernel: int = Field(default=5, gt=0, le=15)
+    """The side of their kernels, which must be odd."""
     later_kernel: int | None = Field(default=None, gt=0, le=15)
     """The kernel of the convolutions after the first, in place of `kernel`."""
     stride: Literal[1, 2, 4] = 1
-    """Only the first convolution has this stride."""
+    """The stride of the first convolution. The others have none."""
     position: Literal["ramps", "fourier"] = "ramps"
+    """The position code: distances to the four edges, as published, or sines and cosines."""
     octaves: int = Field(default=1, gt=0, le=8)
     """The number of frequencies in a `fourier` position code."""
     head: Literal["group-norm", "mlp"] = "group-norm"
+    """What is applied at each position: a GroupNorm and one layer, or a LayerNorm and two."""
     features: int = Field(default=32, gt=0, le=2048)
     """The width of the head."""
     leak: float = Field(default=0, ge=0, lt=1)
     """The ReLUs' slope below zero."""
     he_initialisation: bool = False
+    """Whether the weights start as He et al. propose, in place of torch's default."""
 
     @field_validator("kernel", "later_kernel")
     @classmethod

@@ -16,11 +16,15 @@ from slotlens.settings import Settings
 
 class DinosaurSettings(Settings):
     decoder: Literal["transformer", "mlp"] = "transformer"
+    """A transformer sees the slots and the true patches before each one. An MLP sees one slot and a position."""
     blocks: int = Field(default=4, gt=0, le=32)
+    """The number of blocks of the transformer."""
     heads: int = Field(default=8, gt=0, le=64)
     """The number of heads of the transformer, which is as wide as the features."""
     mlp_layers: int = Field(default=3, gt=0, le=16)
+    """The number of hidden layers of the MLP."""
     mlp_width: int = Field(default=2048, gt=0, le=16384)
+    """The width of the MLP."""
 
 
 class MlpDecoder(nn.Module):

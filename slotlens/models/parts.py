@@ -15,7 +15,9 @@ from slotlens.settings import Settings
 
 class SlotMlpSettings(Settings):
     grid: int = Field(default=16, gt=0, le=64)
+    """The features are averaged down to this many cells a side."""
     widths: list[PositiveInt] = Field(default=[512, 1024, 1024], min_length=1)
+    """The widths of the MLP's hidden layers."""
     decoder_layers: int = Field(default=2, gt=0, le=32)
     """SlotMLP uses this in place of `decoder.layers`."""
 
@@ -27,22 +29,36 @@ class BoQsaSettings(Settings):
 
 class MonetSettings(Settings):
     latent: int = Field(default=16, ge=2, le=2048)
+    """The number of dimensions of a slot."""
     unet_blocks: int = Field(default=4, gt=0, le=6)
+    """The depth of the attention U-Net."""
     unet_channels: int = Field(default=16, gt=0, le=256)
+    """The width of its first block."""
     unet_patch: Literal[1, 2, 4, 8] = 1
+    """The U-Net works on squares of this many pixels a side, which is cheaper than on single pixels."""
     encoder_channels: int = Field(default=32, gt=0, le=512)
+    """The width of the first convolutions that encode a masked image."""
     background_sigma: PositiveFloat = 0.3
+    """The standard deviation of the first slot's likelihood."""
     sigma: PositiveFloat = 0.36
+    """The standard deviation of the other slots' likelihood."""
     beta: NonNegativeFloat = 0.5
+    """The weight of the latents' KL divergence from the prior."""
     gamma: NonNegativeFloat = 0.5
+    """The weight of the KL divergence between the U-Net's masks and the decoder's."""
 
 
 class VaeSettings(Settings):
     channels: int = Field(default=64, gt=0, le=512)
+    """The width of the encoder's first stage."""
     blocks: int = Field(default=2, gt=0, le=8)
+    """The number of residual blocks in each of its three stages."""
     hidden: int = Field(default=512, gt=0, le=8192)
+    """The width of the layer before the latent."""
     sigma: PositiveFloat = 0.1
+    """The standard deviation of the likelihood."""
     decoder: DecoderSettings = DecoderSettings(kind="residual", channels=64, layers=2)
+    """The VAE's own decoder."""
 
 
 class DinosaurBackbone(BackboneSettings):
@@ -51,17 +67,27 @@ class DinosaurBackbone(BackboneSettings):
 
 class Parts(Settings):
     update: str = GRU
+    """The update rule of Slot Attention: `gru`, `replace`, `add`, or a plug-in's."""
     update_settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """The update rule of Slot Attention, and its own settings."""
+    """The settings of a plug-in's update rule."""
     encoder: EncoderSettings = EncoderSettings()
+    """The convolutional encoder."""
     slots: SlotSettings = SlotSettings()
+    """The slot module."""
     decoder: DecoderSettings = DecoderSettings()
+    """The decoder, which draws each slot."""
     slot_mlp: SlotMlpSettings = SlotMlpSettings()
+    """The model `slot-mlp`."""
     bo_qsa: BoQsaSettings = BoQsaSettings()
+    """The model `bo-qsa`."""
     monet: MonetSettings = MonetSettings()
+    """The model `monet`."""
     vae: VaeSettings = VaeSettings()
+    """The model `vae`, which is also the generator of Generative Replay."""
     backbone: DinosaurBackbone = DinosaurBackbone()
+    """The frozen ViT of the model `dinosaur`."""
     dinosaur: DinosaurSettings = DinosaurSettings()
+    """The decoder of the model `dinosaur`."""
 
     @property
     def slot_mlp_decoder(self) -> DecoderSettings:

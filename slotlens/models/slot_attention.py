@@ -17,9 +17,13 @@ EPSILON = 1e-8
 
 class SlotSettings(Settings):
     count: int = Field(default=4, ge=2, le=64)
+    """The number of slots."""
     width: int = Field(default=64, ge=2, le=2048)
+    """The number of dimensions of a slot."""
     iterations: int = Field(default=3, gt=0, le=64)
+    """The number of rounds of attention and update."""
     mlp_width: int = Field(default=128, gt=0, le=8192)
+    """The hidden width of the residual MLP."""
     start: Literal["xavier", "unit"] = "xavier"
     """The first values of the Gaussian start's mu and log sigma: Xavier-uniform, or both zero."""
     gain: PositiveFloat = 1

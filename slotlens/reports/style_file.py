@@ -20,7 +20,9 @@ HEIGHT_RANGE = (1, 20)
 
 class Appearance(Settings):
     name: str | None = None
+    """The name to print."""
     color: str | None = None
+    """A colour that matplotlib knows. A model's colour goes to its first line."""
 
     @field_validator("color")
     @classmethod
@@ -30,7 +32,9 @@ class Appearance(Settings):
 
 class FactorNames(Settings):
     name: str | None = None
+    """The name to print."""
     values: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """A name to print for each value."""
 
     @field_validator("values", mode="before")
     @classmethod
@@ -43,29 +47,38 @@ class FigureChoices(Settings):
     """The author's choices for one kind of figure. An empty list leaves the choice to the figure."""
 
     panels: list[str] = []  # noqa: RUF012
+    """The panels to draw, in order."""
     lines: list[str] = []  # noqa: RUF012
     """The lines to draw, each as a model, a strategy, or `model/strategy`."""
     controls: list[str] = []  # noqa: RUF012
     """Variants of `metrics.csv`, as the rows or further curves of a figure."""
     height: float | None = Field(default=None, ge=HEIGHT_RANGE[0], le=HEIGHT_RANGE[1])
+    """The figure's height in inches."""
 
 
 class Names(Settings):
     """A user's style file. Entries are drawn in the order in which they are written."""
 
     format_version: int = STYLE_FORMAT_VERSION
+    """The version of this file format."""
     models: dict[str, Appearance] = {}  # noqa: RUF012
-    """A key is `model`, or `model/strategy` for one line alone."""
+    """The look of a model. With the name `model/strategy`, it is that of one line alone."""
     strategies: dict[str, Appearance] = {}  # noqa: RUF012
+    """The look of a strategy."""
     factors: dict[str, FactorNames] = {}  # noqa: RUF012
+    """The names of a factor, or of `task_pair`."""
     figures: dict[str, FigureChoices] = {}  # noqa: RUF012
+    """The choices for one kind of figure, which is named without its suffix."""
     lines: list[str] = []  # noqa: RUF012
-    """The lines of every figure that has no `lines` of its own."""
+    """The lines of every figure that has no `lines` of its own. Tables and a study's `recovery` keep all."""
     font: str | None = None
+    """A font that matplotlib can find."""
     palette: list[str] = []  # noqa: RUF012
+    """Colours, or the name of a seaborn palette. A factor that has colours of its own keeps them."""
     own_rc: bool = False
-    """Whether the rcParams that the user has changed win over ours."""
+    """Whether the rcParams that your matplotlibrc, style sheet or code has changed win over those of slotlens."""
     rc: dict[str, Any] = {}  # noqa: RUF012
+    """rcParams that win over all else."""
 
     @classmethod
     def read(cls, source: Path | Mapping[str, Any]) -> "Names":

@@ -16,11 +16,15 @@ class Quantity(Settings):
     arm: str | None = None
     """The arm's name. By default it is the study's first."""
     strategy: str = SEQUENTIAL
+    """The strategy's name."""
     metric: str = "fg_ari"
+    """The measure's name in `metrics.csv`."""
     variant: str | None = None
     """By default this is `paper`, or `plain` for a measure that has no such variant."""
     task_pair: str = ALL
+    """A task pair such as `E0/T1`, or `seen/T1` for the mean over the tasks seen."""
     by: str = ""
+    """The label that the measure goes by, such as `shape`."""
 
     def changed(self, changes: "Quantity") -> "Quantity":
         """Return this quantity with the keys that the file gave for `changes`."""
@@ -29,16 +33,21 @@ class Quantity(Settings):
 
 class Claim(Settings):
     name: Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9-]*$")]
+    """The name to type after `slotlens reproduce`."""
     says: str
+    """The claim in words."""
     paper: str = ""
     """The paper's own figure, and where it stands."""
     of: Quantity
+    """The row of `metrics.csv` that gives each seed's value."""
     minus: list[Quantity] = []  # noqa: RUF012 (pydantic copies defaults)
     """Each of these is `of` with some keys changed, and is subtracted from it. The claim is about every difference."""
     correlated_with: Quantity | None = None
     """This is `of` with some keys changed. The claim is about their Spearman's rho over the study's arms."""
     at_least: float | None = None
+    """The lowest value at which the claim is true, which is the smallest effect that matters."""
     at_most: float | None = None
+    """The highest value at which the claim is true."""
     scales: list[str] | None = Field(default=None, min_length=1)
     """The scales that can judge the claim, if not all can."""
 

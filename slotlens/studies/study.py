@@ -29,17 +29,22 @@ Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=
 
 class Scale(Settings):
     recipe: str
+    """A shipped recipe's name, or a file."""
     seeds: Seeds = [0, 1, 2]  # noqa: RUF012 (pydantic copies defaults)
+    """The seeds to train."""
     images: PositiveInt = 1_000
-    """The number of evaluation images for each task."""
+    """The number of evaluation images for each task. A classifier is always scored on all of them."""
     set: Changes = {}  # noqa: RUF012
+    """Changes to the recipe."""
     strategies: list[str] | None = None
     """The scale's own strategies, which replace the study's."""
 
 
 class Arm(Settings):
     name: Name
+    """The arm's name in the report."""
     set: Changes = {}  # noqa: RUF012
+    """Changes to the recipe."""
     set_at: dict[str, Changes] = {}  # noqa: RUF012
     """Further changes to the recipe, by the name of the scale at which they apply."""
     strategies: list[str] | None = None
@@ -52,29 +57,40 @@ class Arm(Settings):
 
 class Sweep(Settings):
     strategy: str
+    """The strategy to train at each value."""
     key: str
+    """A recipe key that only strategies read, such as `replay.buffer`."""
     values: list[int | float | str] = Field(min_length=1)
+    """The values of that key."""
     label: Name | None = None
     """The name that reports give the swept key."""
     scales: list[str] | None = None
+    """The scales that have this sweep, if not all do."""
 
 
 class StudyFile(Settings):
     format_version: int = FORMAT_VERSION
+    """The version of this file format."""
     title: Name | None = None
+    """The title of the report."""
     plugins: list[str] = []  # noqa: RUF012
+    """Plug-in files. A relative path starts from the study's folder."""
     strategies: list[str] | None = None
     """The strategies to train: by default `sequential` and `dpr`, or for CompSLOT `plain` and `compslot`."""
     baselines: list[str] | None = None
-    """The strategies that the others are compared with, seed by seed."""
+    """The strategies that the others are compared with: by default `sequential` and `dpr`, or for CompSLOT `plain`."""
     task_pairs: list[str] = Field(default=["E0/T0", "E1/T0", "E0/T1", "E1/T1"], min_length=1)
     """The task pairs whose slots are pooled for homogeneity. Scores are taken on every task seen."""
     measures: str | list[str] = []  # noqa: RUF012
     """Further measures by name, or `all`."""
     scales: dict[str, Scale] = Field(min_length=1)
+    """A size at which the study can run. The first one is the default."""
     arms: list[Arm] = []  # noqa: RUF012
+    """One variant of the recipe, which is trained with every strategy and seed."""
     sweeps: list[Sweep] = []  # noqa: RUF012
+    """One strategy at each of several values of a key."""
     claims: list[Claim] = []  # noqa: RUF012
+    """A claim for `slotlens reproduce` to judge."""
     kept_figures: list[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]] = []  # noqa: RUF012
     """The report's figures that `slotlens reproduce` keeps beside the values of the claims."""
 

@@ -29,14 +29,17 @@ class Aids(Settings):
     implicit_gradient: NonNegativeInt = 0
     """Differentiate only this many last iterations. 0 differentiates all."""
     grouping: NonNegativeFloat = 0
+    """The weight of rebuilding each bright cell's colour and place from its slots, through the attention."""
     background_slot: NonNegativeFloat = 0
+    """The weight of the same for the colour of every cell, dark ones too."""
     soft_attention: NonNegativeFloat = 0
+    """The weight of a penalty on the spread of the attention's logits."""
     soft_masks: NonNegativeFloat = 0
-    """The weights of `grouping_loss`, the attention's `colour_spread`, `logit_spread` and `mask_saturation`."""
+    """The weight of a penalty on mask logits that lie more than 6 below their pixel's largest."""
     flat_masks: NonNegativeFloat = 0
-    """The weight of the `colour_spread` of the decoder's masks."""
+    """The weight of rebuilding each pixel's colour from its slots, through the decoder's masks."""
     grouping_floor: NonNegativeFloat = 0
-    """The contrast up to which `grouping_loss` takes a cell for background, if the background is not black."""
+    """Above 0, `grouping` takes an image's median colour for the background, and ignores contrasts under this."""
 
     def in_use(self) -> list[str]:
         return [name.replace("_", " ") for name, value in self if value and name != "grouping_floor"]

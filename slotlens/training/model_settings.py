@@ -17,7 +17,9 @@ CUSTOM = "custom"
 
 class ModelSettings(Parts):
     name: str = "slot-attention"
+    """One of the built-in models, or `custom` for a module of your own."""
     custom: CustomSettings | None = None
+    """A module of your own, for `name = "custom"`."""
 
     @model_validator(mode="after")
     def _known_model(self) -> Self:

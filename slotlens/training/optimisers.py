@@ -22,7 +22,9 @@ class Optimising(Settings):
     """Each phase starts a new optimiser, with a new schedule."""
 
     learning_rate: PositiveFloat = 4e-4
+    """The learning rate, before any schedule."""
     batch_size: int = Field(default=64, gt=0, le=2**20)
+    """The number of images in a step."""
     clip_norm: NonNegativeFloat = 0
     """The largest gradient norm. 0 leaves gradients unclipped."""
 
@@ -45,23 +47,28 @@ class RestartSettings(Settings):
     """The first task starts again if the MSE on its training images is above `mse` after `step` steps."""
 
     most: NonNegativeInt = 0
-    """The last start is kept whatever its MSE. So is any start of a model whose loss has no term `mse`."""
+    """The most restarts. The last start is always kept, and so is that of a model whose loss has no term `mse`."""
     step: PositiveInt = 2_000
+    """The step at which the MSE on training images is checked."""
     mse: PositiveFloat = 1e-3
+    """The MSE above which the task starts again."""
 
 
 class OptimiserSettings(Optimising):
     """Adam's rate warms up linearly, stays level, then decays linearly. It may also halve steadily after warm-up."""
 
     beta2: float = Field(default=0.999, gt=0, lt=1)
+    """The decay of Adam's second moment."""
     warm_up: float = Field(default=0.02, ge=0, le=1)
+    """The share of a phase over which the learning rate rises from 0."""
     decay: float = Field(default=0, ge=0, le=1)
-    """The shares of a phase over which the learning rate rises from 0, and falls to 0."""
+    """The share of a phase, at its end, over which the learning rate falls to 0."""
     half_life: PositiveFloat | None = None
     """The share of a phase over which the learning rate halves."""
     muon: NonNegativeFloat = 0
     """Above 0, matrices and kernels take Muon's steps, of this size relative to the learning rate."""
     restart: RestartSettings = RestartSettings()
+    """When the first task starts again from other weights."""
 
     def build(self, groups: list[dict[str, Any]], fused: bool) -> torch.optim.Optimizer:
         if self.muon:
@@ -77,9 +84,13 @@ class Fit(Optimising):
     """Whole epochs of SGD with momentum, or of Adam, with a rate that changes between epochs."""
 
     epochs: PositiveInt = 10
+    """The number of passes over each task's images."""
     optimiser: Literal["sgd", "adam"] = "sgd"
+    """SGD with a momentum of 0.9, or Adam."""
     weight_decay: NonNegativeFloat = 0
+    """The optimiser's weight decay."""
     schedule: Literal["cosine", "quarter-cosine", "constant", "drop"] = "cosine"
+    """How the learning rate changes between epochs."""
     drop_at: float = Field(default=0.8, gt=0, le=1)
     """The share of the epochs after which `drop` divides the rate by 10."""
     full_batches: bool = False

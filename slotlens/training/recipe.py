@@ -29,7 +29,9 @@ FINGERPRINTS = {"fingerprint", "train_fingerprint"}
 
 class Schedule(Settings):
     steps: PositiveInt | None = None
+    """The number of optimiser steps. Give this or `epochs`."""
     epochs: PositiveInt | None = None
+    """The number of passes over the phase's images."""
     learning_rate: PositiveFloat | None = None
     """A learning rate for this phase, in place of the optimiser's."""
 
@@ -49,12 +51,14 @@ class ReplaySettings(Schedule):
     buffer: PositiveInt = 2_000
     """The number of images that the buffer keeps from each task."""
     images: Literal["reconstructed", "real"] = "reconstructed"
+    """Whether the buffer holds the model's reconstructions or the images. DINOSAUR always keeps the images."""
     pr_learning_rate: PositiveFloat | None = None
     """Post Replay, which tunes the whole model, uses this in place of `learning_rate`."""
 
 
 class LogSettings(Settings):
     losses_every: PositiveInt = 50
+    """The number of steps between the log's rows of losses."""
     scores_every: PositiveInt = 500
     """The number of steps between validation scores. The state to resume from is saved as often."""
 
@@ -63,10 +67,13 @@ class BaseRecipe(Settings):
     """The base of every kind of recipe. Its `data` has `tasks`, `description()` and `identity(task)`."""
 
     format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    """The version of this file format."""
     strategies: list[str]
     data: Any
     runtime: RuntimeSettings = RuntimeSettings()
+    """Where and how the computation runs."""
     log: LogSettings = LogSettings()
+    """How often the log is written."""
 
     @property
     @abstractmethod
@@ -132,14 +139,23 @@ class Recipe(BaseRecipe):
     model_config = ConfigDict(extra="allow")
 
     strategies: list[str] = Field(default=["sequential", "dpr"], min_length=1)
+    """The strategies to train. They share the first task, and any other phase that they have in common."""
     data: Data = TetrominoData()
+    """The data set and its tasks. Its `name` decides which other keys the table has."""
     model: ModelSettings = ModelSettings()
+    """The network."""
     optimiser: OptimiserSettings = OptimiserSettings()
+    """The optimiser, which is Adam unless `muon` is set. Each phase starts a new one."""
     first_task: Schedule = Schedule(epochs=200)
+    """The length of training on the first task."""
     later_tasks: Schedule = Schedule(epochs=100)
+    """The length of training on each later task."""
     replay: ReplaySettings = ReplaySettings(epochs=50)
+    """The buffers of the strategies that replay, and the length of a replay phase."""
     generator: Schedule = Schedule(epochs=100)
+    """The length of training for the VAE of Generative Replay, whose sizes are `model.vae`."""
     aids: Aids = Aids()
+    """Additions to the published training that help a short run to find objects. All are off by default."""
     plugins_used: dict[str, PluginUse] = {}  # noqa: RUF012 (pydantic copies defaults)
     """The plug-in entries that training uses, filled in when the recipe is read."""
 

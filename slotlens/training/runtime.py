@@ -22,7 +22,9 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 class RuntimeSettings(Settings):
     device: str = "auto"
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is bfloat16 on CUDA from Ampere on and on CPUs with AVX-512 BF16, and float32 elsewhere."""
     chunk: NonNegativeInt = 0
     """The number of images in a forward pass. Gradients accumulate over the batch. 0 chooses by device."""
     compile: bool = False

@@ -278,7 +278,7 @@ def test_the_documented_lines_train_a_users_model(done, here):
     given = {"model": model, "optimiser": torch.optim.SGD(model.parameters(), 0.1), "F": torch.nn.functional}
     images, labels = torch.rand(6, 3, 20, 20), torch.arange(6) % 4
     bare, state = given["F"].cross_entropy(model(images), labels), torch.get_rng_state()
-    exec(*examples("docs/compslot.md", "python"), given | {"loader": [(images, labels)]}, given)
+    exec(examples("docs/guides/compslot.md", "python")[0], given | {"loader": [(images, labels)]}, given)
     assert given["loss"] > bare
     assert torch.equal(torch.get_rng_state(), state)
     with pytest.raises(slotlens.SlotlensError, match="before your own normalisation"):

@@ -1,9 +1,11 @@
 """Small folders in the layouts of COCO, PASCAL VOC and CLEVRTex, with rectangles for objects."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from pycocotools.mask import encode
 
 from slotlens.data.photographs.voc import CATEGORIES
 
@@ -53,6 +55,29 @@ def write_coco(folder, train=24, evaluated=12):
         content = {"images": images, "annotations": annotations, "categories": categories}
         (folder / "annotations" / f"instances_{name}.json").write_text(json.dumps(content))
     return folder
+
+
+COLOURS = {"apple": (250, 0, 0), "bus": (0, 250, 0), "cat": (0, 0, 250), "dog": (250, 250, 0)}
+
+
+def write_discs():
+    """Write ./coco. Each photograph has a disc of each category, in that category's colour, on a grey of its own."""
+    images, annotations = [], []
+    Path("coco/val2017").mkdir(parents=True)
+    for number in range(8):
+        pixels, (y, x) = np.full((200, 260, 3), 40 + 20 * number, dtype=np.uint8), np.indices((200, 260))
+        for category, colour in enumerate(COLOURS.values()):
+            pixels[inside := np.hypot(x - 30 - 60 * category, y - 30) < 25] = colour
+            outline = {"size": [200, 260], "counts": encode(np.asfortranarray(inside))["counts"].decode()}
+            annotations.append(
+                {"id": len(annotations), "image_id": number, "category_id": category, "segmentation": outline}
+            )
+        Image.fromarray(pixels).save(f"coco/val2017/{number}.png")
+        images.append({"id": number, "file_name": f"{number}.png", "height": 200, "width": 260})
+    categories = [{"id": number, "name": name} for number, name in enumerate(COLOURS)]
+    Path("coco/annotations").mkdir()
+    listing = {"images": images, "annotations": annotations, "categories": categories}
+    Path("coco/annotations/instances_val2017.json").write_text(json.dumps(listing))
 
 
 def write_voc(folder, train=24, evaluated=12):

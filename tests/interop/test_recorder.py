@@ -76,7 +76,7 @@ def follow_the_docs(python):
     np.savez("scenes.npz", **SCENES)
     model = binders.predictor()
     torch.save(model.state_dict(), "model.pt")
-    Path("script.py").write_text(SETTING + examples("docs/other-environments.md", "python")[0])
+    Path("script.py").write_text(SETTING + examples("docs/guides/other-environments.md", "python")[0])
     assert run("recorder") == 0
     subprocess.run([python, "-E", "script.py"], check=True)
     assert run("import", "recording") == 0

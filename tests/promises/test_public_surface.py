@@ -2,11 +2,12 @@
 
 import inspect
 from pathlib import Path
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import get_type_hints
 
 import typer
 
 import slotlens
+from docs.generate import choices_in
 from slotlens.cli import app
 from slotlens.interop.recording import Recording
 from slotlens.kinds import NAMES
@@ -14,7 +15,7 @@ from slotlens.reports.layout import store_layout
 from slotlens.reports.style import VENUES
 from slotlens.reports.style_file import Names
 from slotlens.runs.kinds import kind_named
-from slotlens.settings import Settings, chosen
+from slotlens.settings import Settings, chosen, tables_in
 from slotlens.shipped import shipped_checkpoints, shipped_recipes, shipped_studies
 from slotlens.studies.study import StudyFile
 from slotlens.training.own_settings import with_strategy_tables
@@ -46,14 +47,6 @@ def python_lines():
             yield f"{kind.__name__}.{name}" + (call_form(member) if inspect.isfunction(member) else "")
 
 
-def choices_in(kind):
-    return (
-        get_args(kind)
-        if get_origin(kind) is Literal
-        else [each for inner in get_args(kind) for each in choices_in(inner)]
-    )
-
-
 def command_lines(command, path="slotlens"):
     for option in command.params:
         names = "/".join([*option.opts, *option.secondary_opts])
@@ -64,12 +57,6 @@ def command_lines(command, path="slotlens"):
         yield path
     for name, inner in sorted(getattr(command, "commands", {}).items()):
         yield from command_lines(inner, f"{path} {name}")
-
-
-def tables_in(kind):
-    if get_origin(kind) is None and inspect.isclass(kind) and issubclass(kind, Settings):
-        return [kind]
-    return [table for inner in get_args(kind) for table in tables_in(inner)]
 
 
 def key_lines(table, path):

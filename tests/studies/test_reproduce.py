@@ -216,5 +216,5 @@ def test_a_shipped_study_without_its_data_does_not_hold_up_the_others(here, monk
 def test_the_docs_hold_the_table_that_the_committed_values_give():
     table = as_markdown([row for each in claimed_studies((), None) for row in each.rows(ROOT / "reports")])
     assert table == (ROOT / "reports/claims.md").read_text(encoding="utf-8")
-    assert table in (ROOT / "docs/reproduction.md").read_text(encoding="utf-8")
+    assert table in (ROOT / "docs/explanations/reproduction.md").read_text(encoding="utf-8")
     assert "cannot be used" not in table

@@ -1,8 +1,5 @@
 """Update rules, strategies and readers from a plug-in. A copy of a built-in one must give that one's numbers."""
 
-import json
-import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -20,7 +17,7 @@ from slotlens.store.strategy_labels import strategy_label
 from slotlens.store.tracking import TRACKING_FILE
 from slotlens.training.plan import plan
 from slotlens.training.strategies import STRATEGIES
-from tests.support import ROOT, TINY, examples, run, tiny_recipe
+from tests.support import TINY, run, tiny_recipe
 
 SMALL = [*TINY, "model.slots.iterations=2", "first_task.steps=2", "later_tasks.steps=2", "replay.steps=2"]
 OPTIONS = [word for each in SMALL for word in ("--set", each)]
@@ -262,22 +259,3 @@ def test_stores_without_labels_get_those_of_the_built_in_strategies():
     assert [strategy_label(name, {}) for name in STRATEGIES] == [
         each.label or name for name, each in STRATEGIES.items()
     ]
-
-
-def test_the_docs_run(here):
-    page = (ROOT / "docs/plugins.md").read_text(encoding="utf-8")
-    for name, code in zip(("lab", "leaky", "rehearse", "frames"), examples("docs/plugins.md", "python"), strict=True):
-        assert re.search(f"`{name}.py`", page)
-        Path(f"{name}.py").write_text(code)
-    Path("scenes.frames").mkdir()
-    for name, array in scenes().items():
-        np.save(f"scenes.frames/{name}.npy", array)
-    for line in "".join(examples("docs/plugins.md", "sh")).splitlines():
-        words = shlex.split(line)[1:]
-        assert run(*words, *{"train": OPTIONS, "report": ["--no-figures"]}.get(words[0], [])) == 0, line
-    results = slotlens.analyse("slots", plugins="lab.py")
-    assert results.plot("norms").lines[0].get_ydata().min() > 0
-    assert [each["name"] for each in json.loads(Path("report/provenance.json").read_text())["plugins"]] == ["lab.py"]
-    np.testing.assert_allclose(slotlens.open_store("leaky-slots").update_gate, 1 / (1 + np.e), atol=0.01)
-    assert {"T1-rehearse.pt", "T1-er+dpr.pt"} <= {path.name for path in Path("rehearse").iterdir()}
-    assert slotlens.open_store("frame-slots").rows["image"].nunique() == 30

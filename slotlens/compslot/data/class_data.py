@@ -20,23 +20,32 @@ from slotlens.settings import Settings
 
 class ClassData(Settings):
     path: str = "composed"
+    """The folder of classes, or of a benchmark in the layout of CGQA or COBJ."""
     size: int = Field(default=224, ge=8, le=2048)
+    """The side of an image, in pixels."""
     first_classes: PositiveInt = 10
+    """The number of classes in the first task."""
     later_classes: PositiveInt = 10
-    """The first task and each later one add this many classes. The last takes what is left."""
+    """The number of classes that each later task adds. The last takes what is left."""
     order_seed: int | None = Field(default=None, ge=0, lt=2**32)
-    """The seed of the class order, in place of the run's seed."""
+    """The seed of NumPy's legacy permutation of the classes, if not the run's. The PILOT toolbox uses 1993."""
     augmentation: Augmentation = "flips"
+    """`none` and `flips` (both ways) stretch an image. `crop` trains on a flipped random box, and tests the centre."""
     smallest_area: float = Field(default=0.05, gt=0, le=1)
+    """The smallest share of an image that `crop` keeps."""
     sampled_share: float | None = Field(default=None, gt=0, le=1)
     """Learners take their steps on this share of each new class, drawn with replacement."""
     evaluate_on: Literal["test", "validation"] = "test"
+    """Use `validation` for tuning. A study then scores the same trained stages again."""
 
-    # Found in the folder when the recipe is loaded.
     name: str = ""
+    """The layout that the folder has, filled in when the recipe is read."""
     fingerprint: str = ""
+    """The fingerprint of the folder, filled in when the recipe is read."""
     classes: NonNegativeInt = 0
+    """The number of classes, filled in when the recipe is read."""
     training_images: NonNegativeInt = 0
+    """The number of training images, filled in when the recipe is read."""
 
     @property
     def scenario(self) -> str:

@@ -20,6 +20,7 @@ class AdapterSettings(TwoRates):
     beta: NonNegativeFloat = 10
     tau_a: PositiveFloat = 0.5
     bottleneck: PositiveInt = 64
+    """The hidden width of each adapter."""
 
 
 class Adapter(nn.Module):

@@ -16,8 +16,9 @@ from slotlens.training.optimisers import Fit
 
 class LearnerSettings(Fit):
     beta: NonNegativeFloat = 1
+    """The weight of L_a, the alignment loss."""
     tau_a: PositiveFloat = 0.05
-    """`beta` and `tau_a` are the weight and the temperature of L_a, the alignment loss."""
+    """The factor on the logits' similarities in L_a."""
 
 
 class TwoRates(LearnerSettings):

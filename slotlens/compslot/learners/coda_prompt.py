@@ -24,10 +24,13 @@ class CodaPrompt(Learner):
         learning_rate: PositiveFloat = 1e-3
         batch_size: PositiveInt = 128
         blocks: PositiveInt = 5
+        """The number of blocks, from the first, that get a prefix."""
         components: PositiveInt = 100
         """The number of prompt components in each block, shared evenly among the tasks."""
         length: int = Field(default=8, gt=0, multiple_of=2)
+        """The length of a prompt, half of which joins the keys and half the values."""
         orthogonality: NonNegativeFloat = 0
+        """The weight of the penalty on components that overlap."""
 
     def build(self) -> None:
         tasks, width = len(self.task_sizes), self.backbone.width

@@ -31,10 +31,13 @@ class CoFiMa(Learner):
         schedule: Literal["cosine", "quarter-cosine", "constant", "drop"] = "drop"
         tau_a: PositiveFloat = 0.001
         backbone_learning_rate: PositiveFloat = 1e-4
+        """The backbone's learning rate. `learning_rate` is that of the heads."""
         new_weight: float = Field(default=0.4, ge=0, le=1)
-        """Lambda is the new backbone's weight in the merge."""
+        """The new backbone's weight in the merge, which is CoFiMA's lambda."""
         calibration_epochs: PositiveInt = 3
+        """The number of epochs in which the heads train on Gaussian features."""
         calibration_learning_rate: PositiveFloat = 0.01
+        """The learning rate of those epochs."""
 
     fisher: Tensor
     means: Tensor

@@ -26,10 +26,13 @@ class CPrompt(Learner):
         weight_decay: NonNegativeFloat = 5e-4
         beta: NonNegativeFloat = 10
         length: PositiveInt = 50
+        """The number of tokens in each of the two prompts."""
         second_block: PositiveInt = 6
         """The second prompt enters before this block, counted from 1."""
         temperature: PositiveFloat = 1.2
+        """The temperature with which an old head's output is flattened."""
         margin: NonNegativeFloat = 0
+        """An old head is flattened unless the current one beats it by this much."""
 
     def build(self) -> None:
         if self.settings.second_block > self.backbone.depth:

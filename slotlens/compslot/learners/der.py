@@ -23,7 +23,9 @@ class DerSettings(MemorySettings):
     beta: NonNegativeFloat = 7
     tau_a: PositiveFloat = 0.01
     later_weight_decay: NonNegativeFloat = 2e-4
+    """The weight decay on the tasks after the first."""
     later_epochs: PositiveInt | None = None
+    """The number of epochs on those tasks, in place of `epochs`."""
 
 
 class Der(Learner):

@@ -28,7 +28,9 @@ class Foster(Learner):
         weight_decay: NonNegativeFloat = 5e-4
         beta: NonNegativeFloat = 2
         boosting_balance: float = Field(default=0.96, ge=0, lt=1)
+        """The b of the class weights (1 - b) / (1 - b^n) while the second backbone trains."""
         compression_balance: float = Field(default=0.97, ge=0, lt=1)
+        """The same while the student trains."""
 
     @classmethod
     def steps(cls, settings: Any, task: int) -> list[Step]:

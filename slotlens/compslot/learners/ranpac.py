@@ -28,6 +28,7 @@ class RanPac(Learner):
         batch_size: PositiveInt = 16
         beta: NonNegativeFloat = 15
         projection: PositiveInt = 10_000
+        """The width of the random projection."""
         scores: Literal["cosine", "dot"] = "cosine"
         """How features are compared with the ridge solution. The toolbox behind CompSLOT's figures uses the cosine."""
 

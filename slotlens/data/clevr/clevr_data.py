@@ -30,14 +30,17 @@ class ClevrData(DrawnData):
     PATHS = ("path", "clevrtex")
 
     name: Literal["clevr"]
+    """Chooses Continual-CLEVR."""
     path: str = "clevr"
     """The folder in which `slotlens data render` puts the scenes."""
     size: int = Field(default=128, ge=16, le=512)
+    """The side of an image, in pixels."""
     samples: Literal[4, 16, 24, 36, 64, 256] = 24
     """The number of light paths traced for each pixel."""
     view: Literal["wide", "close"] = "wide"
-    """The paper's six objects, or three from closer up."""
+    """`wide` has the paper's six objects. `close` has three from closer up, so that shapes show in a small image."""
     clevrtex: str = "clevrtex_full"
+    """The folder of CLEVRTex, for the scenario of that name."""
     fingerprint: str = ""
     """The fingerprint of the CLEVRTex files, filled in when the recipe is read."""
 

@@ -26,21 +26,33 @@ class PhotoData(SceneData):
     PATHS = ("path",)
 
     name: Literal["coco", "voc"]
+    """Chooses COCO or PASCAL VOC."""
     path: str
+    """The data set's folder. A recipe that leaves it out gets `coco` or `VOC2012`."""
     train_set: str
+    """The set to train on. A recipe that leaves it out gets `train2017`, or for VOC `train`."""
     evaluation_set: str
-    """`path` and the two sets default to the data set's usual names."""
+    """The set to evaluate on: `val2017` or `val` if left out. If both are one set, a third of it is evaluated."""
     scenario: Literal["whole", "ssm", "mst"] = "ssm"
+    """`ssm` has two tasks, `mst` four, and `whole` one."""
     size: int = Field(default=224, ge=8, le=1024)
+    """The side of the square that the model gets."""
     mask_size: int = Field(default=320, ge=8, le=1024)
+    """The side of the square in which masks are scored."""
     validation_images: PositiveInt = 256
+    """The number held out of each task's training images, and at most a tenth of them."""
     evaluation_images: PositiveInt = 5_000
+    """The most images of each task that are evaluated."""
     seed: NonNegativeInt = 0
+    """The seed that orders each task's images."""
     fingerprint: str = ""
+    """The fingerprint of the evaluation set, filled in when the recipe is read."""
     train_fingerprint: str = ""
-    """The fingerprints of the two sets, filled in when the recipe is read. Extraction needs only the first."""
+    """That of the training set, filled in when the recipe is read. Extraction does not need it."""
     exif: Exif | None = None
+    """Whether photographs are turned by their EXIF orientation. Unless this is `ignore`, they are."""
     resize: Resize = "crop"
+    """`crop` takes the centre. The others keep the whole photograph, so scores differ from published ones."""
 
     @model_validator(mode="before")
     @classmethod

@@ -17,6 +17,7 @@ from slotlens.training.strategies.sequential import task_budget
 
 class EwcSettings(Settings):
     weight: NonNegativeFloat = 1e4
+    """The weight of EWC's penalty."""
     images: PositiveInt = 1_000
     """The number of images from each task on which its Fisher information is estimated."""
 

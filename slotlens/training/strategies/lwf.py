@@ -14,6 +14,7 @@ from slotlens.training.strategies.sequential import task_budget
 
 class LwfSettings(Settings):
     weight: NonNegativeFloat = 1
+    """The weight of LwF's distillation loss."""
 
 
 def learn_with_distillation(context: PhaseContext) -> Objective:
