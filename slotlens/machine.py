@@ -16,6 +16,12 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def usable_threads() -> int:
+    """Return the number of threads that one computation may use: the cores, or fewer if OMP_NUM_THREADS says so."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(usable_cores(), int(asked)) if asked.isdecimal() and int(asked) else usable_cores()
+
+
 def keep_freed_memory() -> None:
     """Have glibc keep freed memory. Otherwise each training step faults the pages of its activations in again."""
     if platform.libc_ver()[0] == "glibc":

@@ -32,8 +32,8 @@ PAGES = {
 }
 PAGES |= {name: (ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "CONTRIBUTING.md")}
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-ONLY_PARSED = re.compile(r"^torchrun|--executor slurm|^slotlens reproduce forgetting$")
-"""These need several devices, a cluster, or minutes of training that no option shortens."""
+ONLY_PARSED = re.compile(r"^torchrun|--executor slurm|^slotlens (reproduce forgetting|demo compslot)$")
+"""These need several devices, a cluster, or minutes of work. Smaller forms of each are tested elsewhere."""
 FEW_STEPS = [word for each in TINY if not each.startswith("data.") for word in ("--set", each)]
 FEW_SCENES = [word for each in TINY if each.startswith("data.") for word in ("--set", each)]
 
@@ -185,7 +185,7 @@ class TestExamples:
         table = {"image_of_slot": np.arange(60) // 3, "shape_of_slot": np.arange(60) % 2}
         follow("docs/guides/other-environments.md", reader | table | {"loader": loader, "slots": np.eye(60) + 1})
         assert slotlens.open_store(model="mine").scores["fg_ari"][:30].mean() > 0.9
-        assert slotlens.open_store("imported").factors == ("shape",)
+        assert list(slotlens.open_store("imported").factors) == ["shape"]
 
     def test_your_data(self, reader):
         arrays = dict(np.load("scenes.npz"))
@@ -223,7 +223,7 @@ class TestExamples:
                 Path("start.toml").write_text(
                     Path("start.toml").read_text().replace("seeds = [0, 1, 2]\nimages = 500", few)
                 )
-            return ["--no-figures", "--workers", 1]
+            return ["--no-figures"]
 
         follow("docs/guides/studies.md", shorten=shorten)
         assert pd.read_csv("reproduction/claims.csv")["verdict"].tolist() != ["Not run"]
@@ -243,8 +243,6 @@ class TestExamples:
         def shorten(line):
             if "compose" in line:
                 return [word for name, size in sizes.items() for word in (f"--{name}", size)]
-            if "demo" in line:
-                return as_options(small | {"few_shot": {"episodes": 0}})
             return as_options(small) if "train" in line else quickly(line)
 
         model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 20 * 20, 4))

@@ -50,7 +50,7 @@ FURTHER = {
 }
 """The analyses that run after another one, each under a cache key of its own."""
 PICTURES = (
-    Analysis("examples", analyse_examples, in_studies=False),
+    Analysis("examples", analyse_examples),
     Analysis("embedding", analyse_embedding, ("embedding", "brief")),
 )
 """These analyses serve only figures, and run on one seed."""

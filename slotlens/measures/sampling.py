@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from slotlens.seeds import random_stream
 
@@ -84,4 +84,4 @@ class Sample:
         pooled = (self.sizes / self.sizes.sum()) ** 2 @ variances
         variances[self.sizes == 0] = np.nan
         freedom = np.maximum([self.counts.sum() - self.group_count, *(self.counts - 1)], 1)
-        return stats.t.ppf(0.975, freedom)[:, None] * np.sqrt(np.vstack([pooled, variances]))
+        return stdtrit(freedom, 0.975)[:, None] * np.sqrt(np.vstack([pooled, variances]))

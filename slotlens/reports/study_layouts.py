@@ -9,6 +9,7 @@ from slotlens.reports import tables as store_tables
 from slotlens.reports.captions import sentences
 from slotlens.reports.comparison import curves, differences, overlays, recovery, tables
 from slotlens.reports.comparison.lines import failure_caveat, unchanged_slots_caveat
+from slotlens.reports.figures import reconstructions
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.layout import Layout, store_layout
 from slotlens.reports.reading import SCORE_RULES
@@ -27,6 +28,7 @@ def comparison_layout(title: str) -> Layout:
             "curves": _with_caveats(curves.over_tasks),
             "sweeps": _with_caveats(curves.over_values),
             "differences": _with_caveats(differences.draw),
+            "reconstructions": reconstructions.draw,
             "homogeneity": _with_caveats(overlays.measures, unchanged_slots_caveat),
             "embeddings": _with_caveats(overlays.embeddings, unchanged_slots_caveat),
             "recovery": recovery.draw,
@@ -42,7 +44,7 @@ def comparison_layout(title: str) -> Layout:
             "scores": store_tables.e_by_t,
         },
         {
-            "Scores": (*SCORE_TABLES, "baselines", "curves", "sweeps"),
+            "Scores": (*SCORE_TABLES, "baselines", "curves", "sweeps", "reconstructions"),
             "Paired differences": ("differences", "arm-differences"),
             "Homogeneity": ("homogeneity", "embeddings", "recovery"),
             "In full": ("controls", "forgetting", "scores"),

@@ -49,8 +49,8 @@ def test_tsne_gives_the_same_picture_on_any_number_of_threads(rng, monkeypatch, 
     """openTSNE changes its method at 10,000 points."""
     unit, pictures = unit_rows(rng.normal(size=(points, 4))), []
     monkeypatch.setattr(embedding, "POINTS_A_THREAD", 1)
-    monkeypatch.setitem(embedding.TSNE_SCHEDULE, "n_iter", 20)
+    monkeypatch.setitem(embedding.TSNE_SETTINGS, "n_iter", 20)
     for cores in (1, 2):
-        monkeypatch.setattr(embedding, "usable_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(embedding, "usable_threads", lambda cores=cores: cores)
         pictures.append(embedding.METHODS["tsne"](unit, 10))
     np.testing.assert_array_equal(*pictures)

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 
 import torch
 
-from slotlens.machine import die_with_parent, usable_cores
+from slotlens.machine import die_with_parent, usable_cores, usable_threads
 from slotlens.studies.job import Job
 
 
@@ -20,7 +20,7 @@ class LocalExecutor:
         cores = usable_cores()
         has_one_device = device != "cpu" and (device not in ("auto", "cuda") or torch.backends.mps.is_available())
         self.capacity = workers or len(self._cards) or (1 if has_one_device else cores)
-        self.threads = max(1, cores // self.capacity)
+        self.threads = max(1, min(cores // self.capacity, usable_threads()))
         self._workers: dict[int, _Worker] = {}
 
     def submit(self, job: Job) -> "_Worker":
