@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks import measures
+from benchmarks import commands, measures
 from benchmarks.contest import Contest
 from benchmarks.extraction import extraction
 from benchmarks.other_python import STATUS, other_python
@@ -20,7 +20,7 @@ from slotlens.training.runtime import has_bfloat16
 
 RESULTS = Path(__file__).with_name("results.json")
 TARGETS = {
-    **{"train_fp32": 5, "train_bf16": 10, "dpr": 12, "segmentation": 50},
+    **{"main_job": 1.6, "report_60k": 2, "report_600k": 1, "train_plain": 1.5, "segmentation": 50},
     **{"neighbours": 5, "slow_modes": 10, "extract": 1 / 1.15, "embedding": 2},
     "other_python": 1 / 1.3,
 }
@@ -28,7 +28,12 @@ TARGETS = {
 
 def contests(scratch: Path) -> dict[str, Callable[[], Contest]]:
     bfloat16, cuda, backend = has_bfloat16(torch.device("cpu")), torch.cuda.is_available(), best_backend()
+    history = commands.has_history()
     rows: dict[str, tuple[bool, Callable[[], Contest]]] = {
+        "main_job": (history, lambda: commands.main_job(scratch)),
+        "report_60k": (history, lambda: commands.large_report(scratch, 60_000)),
+        "report_600k": (history, lambda: commands.large_report(scratch, 600_000)),
+        "train_plain": (history, lambda: commands.plain_training(scratch)),
         "train_fp32": (True, lambda: training_step("runtime.precision=float32")),
         "train_bf16": (bfloat16, lambda: training_step("runtime.precision=bfloat16")),
         "dpr": (True, lambda: training_step(replay=True)),

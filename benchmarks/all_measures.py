@@ -4,7 +4,7 @@ import resource
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.scale import measure
+from benchmarks.process import ROOT, command
 from slotlens.files import write_json
 
 RESULTS = Path(__file__).with_name("all_measures.json")
@@ -20,10 +20,9 @@ def cpu_seconds() -> float:
 
 def main() -> None:
     with TemporaryDirectory() as scratch:
-        store, out = Path(scratch) / "slots", Path(scratch) / "report"
-        measure("extract", *CHECKPOINTS, "--images", IMAGES, "--store", store)
+        command(ROOT, Path(scratch), "extract", *CHECKPOINTS, "--images", IMAGES)
         before = cpu_seconds()
-        result = measure("report", "--store", store, "--out", out, "--measures", "all")
+        result = command(ROOT, Path(scratch), "report", "--measures", "all").figures
     result["cpu_seconds"] = round(cpu_seconds() - before, 2)
     print(f"{result['seconds']} s, {result['cpu_seconds']} CPU s, {result['gigabytes']} GB")
     write_json(RESULTS, result)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import contest, measures
+from benchmarks import commands, contest, measures
 from benchmarks.extraction import extraction
 from benchmarks.inputs import widen_checkpoints
 from benchmarks.training import training_step
@@ -71,6 +71,17 @@ def test_the_widened_checkpoints_give_one_pool_of_four_task_pairs(here):
     widen_checkpoints(here, 50_000)
     assert run("extract", "T0.pt", "T1.pt", "--images", 4, "--no-controls") == 0
     assert [len(each.extractions) for each in find_lineages(list_extractions(here / "slots"))] == [4]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not commands.has_history(), reason="this clone lacks the released commit")
+def test_the_main_job_gives_the_values_of_the_released_commit(tmp_path):
+    sides = commands.main_job(tmp_path, images=30)
+    released, ours = sides.baseline(), sides.ours()
+    facts = sides.facts(released, ours)
+    assert facts["values_compared"] > 50
+    assert facts["largest_difference"] < 1e-3
+    assert [(each.folder / "report/results").exists() for each in (released, ours)] == [False, True]
 
 
 @pytest.mark.slow
