@@ -7,8 +7,8 @@ import numpy as np
 from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.pairing import image_folds, same_objects
-from slotlens.measures.alignment import linear_cka, mutual_knn, paired_cosine, rotate_held_out
-from slotlens.measures.intervals import half_sample_margin, mean_margin
+from slotlens.measures.alignment import MutualNeighbours, linear_cka, paired_cosine, rotate_held_out
+from slotlens.measures.intervals import depth_for_halves, half_sample_margin, mean_margin
 from slotlens.measures.neighbours import most_excluded
 from slotlens.measures.sampling import Sample
 from slotlens.store.cache import Tables
@@ -39,29 +39,34 @@ def _compare(
         return
     before, after = before.take(first), after.take(second)
 
-    def sample_of(objects: int) -> Sample:
-        return Sample(np.zeros(objects, dtype=np.int64), 1, context.query_share)
+    sample, tracks = Sample(np.zeros(count, dtype=np.int64), 1, context.query_share), before.tracks
+
+    def can_meet(rows: np.ndarray, k: int) -> bool:
+        return k <= rows.sum() - most_excluded(tracks[rows], tracks[rows])
+
+    everything, neighbours = np.ones(count, dtype=bool), None
+    if can_meet(everything, k):
+        neighbours = MutualNeighbours(before.unit, after.unit, depth_for_halves(k), sample.rows, tracks)
+
+    def overlap(rows: np.ndarray, k: int) -> np.ndarray:
+        has_enough = rows[sample.rows].any() and can_meet(rows, k)
+        return neighbours.overlap(k, rows) if neighbours and has_enough else np.full(len(sample.rows), np.nan)
 
     def measure(rows: np.ndarray, k: int) -> np.ndarray:
-        """Return the paired cosine, CKA, the overlap of neighbours and that overlap's sampling error."""
+        """Return the paired cosine, CKA and the overlap of neighbours."""
         if rows.sum() < 2:
-            return np.full(4, np.nan)
-        old, new, sample = before.unit[rows], after.unit[rows], sample_of(rows.sum())
-        tracks = before.tracks[rows]
-        has_enough = k <= len(old) - most_excluded(tracks, tracks)
-        overlap = mutual_knn(old, new, k, sample.rows, tracks) if has_enough else np.full(len(sample.rows), np.nan)
+            return np.full(3, np.nan)
         cka = linear_cka(before.slots[rows], after.slots[rows])
-        error = sample.errors(overlap[:, None], are_shares=True)[0, 0]
-        return np.array([paired_cosine(old, new).mean(), cka, overlap.mean(), error])
+        return np.array([paired_cosine(before.unit[rows], after.unit[rows]).mean(), cka, overlap(rows, k).mean()])
 
-    values = measure(np.ones(count, dtype=bool), k)
+    values = measure(everything, k)
     margins = half_sample_margin(lambda half: measure(half, (k + 1) // 2), before.units, before.tasks)
     yield Measurement("paired_cosine", variant, name, values[0], count).within(margins[0])
     yield Measurement("cka", variant, name, values[1], count).within(margins[1], floor=0)
-    queries = len(sample_of(count).rows)
-    yield Measurement("mutual_knn", variant, name, values[2], queries, k=k).within(max(margins[2], values[3]), floor=0)
+    queries, error = len(sample.rows), sample.errors(overlap(everything, k)[:, None], are_shares=True)[0, 0]
+    yield Measurement("mutual_knn", variant, name, values[2], queries, k=k).within(max(margins[2], error), floor=0)
     if queries < count:
-        yield Measurement(f"mutual_knn{SAMPLING_ERROR}", variant, name, values[3], queries, k=k)
+        yield Measurement(f"mutual_knn{SAMPLING_ERROR}", variant, name, error, queries, k=k)
 
     (folds,) = image_folds(before)
     if variant == PLAIN and (turned := rotate_held_out(after.unit, folds, after.unit, before.unit, folds)) is not None:

@@ -1,6 +1,5 @@
 """Eq. 1 and Eq. 2 of a pool as rows of the metrics table, with their intervals and chance levels."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +9,7 @@ import numpy as np
 
 from slotlens.analyses.measurements import Measurement
 from slotlens.measures.homogeneity import Neighbourhoods, chance_purity, joint_codes, largest_k_across, running_means
-from slotlens.measures.intervals import margin_between
+from slotlens.measures.intervals import depth_for_halves, margin_between
 from slotlens.measures.neighbours import Neighbours, most_excluded, nearest, nearest_of_both, search_groups
 from slotlens.measures.products import on_each_core
 from slotlens.measures.sampling import Sample
@@ -127,9 +126,7 @@ class NeighbourMeasures:
 
     @property
     def _depth(self) -> int:
-        """The search depth. For intervals, it puts k / 2 neighbours in the query's half, bar about 1 in 10,000."""
-        k = max(self.ks)
-        return k + 4 * math.isqrt(k) + 8 if self.has_intervals else k
+        return depth_for_halves(max(self.ks)) if self.has_intervals else max(self.ks)
 
     @cached_property
     def _largest_k_across(self) -> int:

@@ -1,10 +1,10 @@
 """The chance level of a score. Any smooth masks score above 0, so it is what they score on other images' objects."""
 
 import math
+import warnings
 import zlib
 
 import numpy as np
-import pandas as pd
 from torch import Tensor
 
 from slotlens.data.row_file import release
@@ -46,4 +46,5 @@ def chance_scores(masks: Tensor, true_masks: np.ndarray, partners: np.ndarray) -
     """Return each mean score, (images,), of soft masks against `true_masks[partners]`, over partners that have one."""
     tables = [mask_tables(masks, true_masks[others]) for others in partners.T]
     scores = {"fg_ari": foreground_ari, "ari": adjusted_rand_index, "miou": mean_iou}
-    return {name: pd.DataFrame(list(map(score, tables))).mean().to_numpy() for name, score in scores.items()}
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an image may have no such partner
+        return {name: np.nanmean(list(map(score, tables)), axis=0) for name, score in scores.items()}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
-from slotlens.measures.neighbours import search
+from slotlens.measures.neighbours import most_excluded, search
 from slotlens.seeds import random_stream
 
 
@@ -44,22 +44,35 @@ def mean_correlation(mapped: np.ndarray, target: np.ndarray) -> float:
     return float(((x * y).sum(axis=0) / np.where(scale > 0, scale, np.inf)).mean().clip(-1, 1))
 
 
-def mutual_knn(
-    first: np.ndarray, second: np.ndarray, k: int, queries: np.ndarray, keys: np.ndarray | None = None
-) -> np.ndarray:
-    """Return |kNN_first(i) & kNN_second(i)| / k for each row number i in `queries`. Both spaces are unit (rows, width).
+class MutualNeighbours:
+    """One search in each of two unit spaces (rows, width), from which their overlap follows in any part of the rows.
 
     A search picks among identical rows by their order. Each space gets its own order, or collapsed slots would score 1.
     Rows that share one of `keys` (rows,), such as the frames of one object, are not each other's neighbours.
     """
-    keys = np.arange(len(first)) if keys is None else keys
-    orders = np.arange(len(first)), random_stream("mutual neighbours").permutation(len(second))
-    found = [
-        order[search(unit[queries], unit[order], k, (keys[queries], keys[order])).rows]
-        for unit, order in zip((first, second), orders, strict=True)
-    ]
-    both = np.sort(np.concatenate(found, axis=1), axis=1)
-    return (np.diff(both, axis=1) == 0).sum(axis=1) / k
+
+    def __init__(
+        self, first: np.ndarray, second: np.ndarray, depth: int, queries: np.ndarray, keys: np.ndarray
+    ) -> None:
+        orders = np.arange(len(first)), random_stream("mutual neighbours").permutation(len(second))
+        self._spaces, self._queries, self._keys = list(zip((first, second), orders, strict=True)), queries, keys
+        depth = min(depth, len(keys) - most_excluded(keys, keys))
+        self._found = [self._search(unit, order, queries, depth) for unit, order in self._spaces]
+
+    def overlap(self, k: int, among: np.ndarray) -> np.ndarray:
+        """Return |kNN_first(i) & kNN_second(i)| / k among the rows of a (rows,) mask, for each query i in it."""
+        asks, nearest = among[self._queries], []
+        for (unit, order), found in zip(self._spaces, self._found, strict=True):
+            is_inside = among[found[asks]]
+            rows = np.take_along_axis(found[asks], np.argsort(~is_inside, axis=1, kind="stable")[:, :k], axis=1)
+            if (is_short := is_inside.sum(axis=1) < k).any():
+                rows[is_short] = self._search(unit, order[among[order]], self._queries[asks][is_short], k)
+            nearest.append(rows)
+        both = np.sort(np.concatenate(nearest, axis=1), axis=1)
+        return (np.diff(both, axis=1) == 0).sum(axis=1) / k
+
+    def _search(self, unit: np.ndarray, pool: np.ndarray, queries: np.ndarray, k: int) -> np.ndarray:
+        return pool[search(unit[queries], unit[pool], k, (self._keys[queries], self._keys[pool])).rows]
 
 
 def rotate_held_out(

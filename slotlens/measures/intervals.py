@@ -1,5 +1,6 @@
 """95% intervals for one trained model. They resample whole images or clips, whose slots are not independent."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -42,6 +43,11 @@ def half_sample_margin(
     A bootstrap would not do: a neighbour search on a resample finds the resample's own duplicates.
     """
     return margin_between([statistic(half) - statistic(~half) for half in halves(images, tasks, SPLITS)])
+
+
+def depth_for_halves(k: int) -> int:
+    """Return the search depth that puts k / 2 neighbours in the query's half of the images, bar about 1 in 10,000."""
+    return k + 4 * math.isqrt(k) + 8
 
 
 def margin_between(differences: Sequence[np.ndarray | float]) -> np.ndarray:

@@ -13,7 +13,8 @@ from slotlens import limits
 from slotlens.errors import SlotlensError
 from slotlens.measures.blocks import blocks
 from slotlens.measures.gpu_search import LARGEST_K, gpu_of
-from slotlens.measures.products import Top, largest_products, select_with_numpy
+from slotlens.measures.products import Top, select_with_numpy
+from slotlens.measures.pruning import largest_cosines
 from slotlens.seeds import random_stream
 
 Backend = Literal["faiss-gpu", "faiss-cpu", "numpy"]
@@ -197,7 +198,7 @@ def _top(queries: np.ndarray, pool: np.ndarray, among: np.ndarray, k: int, exclu
         # If the last row found is that near too, even nearer ones may have been missed.
         if (lost := blurred & (distances[:, -1] < FLOAT32_REACH)).any():
             precise = _in_float64(queries[block][lost])
-            rows[lost] = largest_products(precise, precise_pool(), depth, select_with_numpy)[1]
+            rows[lost] = largest_cosines(precise, precise_pool(), depth, select_with_numpy)[1]
         if blurred.any():
             distances[blurred], rows[blurred] = _by_difference(queries[block][blurred], pool, rows[blurred])
         distances, rows = distances.clip(0, 2), members[rows]
@@ -249,7 +250,7 @@ def _searcher(pool: np.ndarray, k: int, backend: Backend) -> Callable[[np.ndarra
             _SEARCHES["faiss-gpu"] += 1
             return found
         _SEARCHES["numpy" if faiss is None else "faiss-cpu"] += 1
-        return largest_products(queries, pool, k, select)
+        return largest_cosines(queries, pool, k, select)
 
     return top
 

@@ -31,17 +31,19 @@ Select = Callable[[np.ndarray, int], Top]
 
 def largest_products(queries: np.ndarray, pool: np.ndarray, k: int, select: Select) -> Top:
     """Return each query's k largest inner products with rows of the pool, and those rows' numbers, as (queries, k)."""
-
-    def search(asking: slice) -> Top:
-        values, rows = [], []
-        for part in blocks(len(pool), 1, TILE_ROWS):
-            best, columns = select(queries[asking] @ pool[part].T, min(k, len(pool[part])))
-            values.append(best)
-            rows.append(part.start + columns)
-        return (values[0], rows[0]) if len(values) == 1 else _largest_of(np.hstack(values), np.hstack(rows), k)
-
-    values, rows = zip(*on_each_core(search, blocks(len(queries), 1, TILE_QUERIES)), strict=True)
+    tiles = blocks(len(queries), 1, TILE_QUERIES)
+    values, rows = zip(*on_each_core(lambda tile: largest_in_tile(queries[tile], pool, k, select), tiles), strict=True)
     return np.vstack(values), np.vstack(rows)
+
+
+def largest_in_tile(queries: np.ndarray, pool: np.ndarray, k: int, select: Select) -> Top:
+    """Do the same for a few queries, on the calling thread."""
+    values, rows = [], []
+    for part in blocks(len(pool), 1, TILE_ROWS):
+        best, columns = select(queries @ pool[part].T, min(k, len(pool[part])))
+        values.append(best)
+        rows.append(part.start + columns)
+    return (values[0], rows[0]) if len(values) == 1 else _largest_of(np.hstack(values), np.hstack(rows), k)
 
 
 def on_each_core(work: Callable[[T], R], items: Iterable[T], most: int = MOST_THREADS) -> list[R]:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from scipy.stats import rankdata
 
 from slotlens.measures.blocks import blocks
 
@@ -20,7 +20,7 @@ def rank_vectors(gates: np.ndarray) -> np.ndarray:
         np.put_along_axis(vectors[block], gates[block].argsort(axis=1), untied, axis=1)
         ordered = np.sort(gates[block], axis=1)
         if (has_ties := (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).any():
-            vectors[block][has_ties] = _centred_unit(rankdata(gates[block][has_ties], axis=1))
+            vectors[block][has_ties] = _centred_unit(pd.DataFrame(gates[block][has_ties]).rank(axis=1).to_numpy())
     return vectors
 
 

@@ -6,7 +6,7 @@ from sklearn.neighbors import NearestNeighbors
 from slotlens.analyses.drift import analyse_drift
 from slotlens.analyses.pairing import same_objects
 from slotlens.analyses.probes import analyse_probes
-from slotlens.measures.alignment import linear_cka, mutual_knn, rotate_held_out
+from slotlens.measures.alignment import MutualNeighbours, linear_cka, rotate_held_out
 from slotlens.measures.neighbours import unit_rows
 from tests.support import Cloud, make_context, make_pool, pick
 
@@ -22,12 +22,14 @@ def test_cka_equals_the_hsic_of_gram_matrices(rng):
     assert linear_cka(x, y) == pytest.approx(hsic(x, y) / np.sqrt(hsic(x, x) * hsic(y, y)))
 
 
-def test_mutual_knn_equals_set_overlap_of_scikit_learns_neighbours(rng):
+@pytest.mark.parametrize(("depth", "share"), [(6, 1), (6, 0.5), (20, 0.5), (999, 0.5)])
+def test_mutual_knn_equals_set_overlap_of_scikit_learns_neighbours_in_any_part(rng, depth, share):
     x = rng.normal(size=(60, 5))
-    y = x + 0.5 * rng.normal(size=x.shape)
-    found = [NearestNeighbors(n_neighbors=6, metric="cosine").fit(each).kneighbors()[1] for each in (x, y)]
+    y, among = x + 0.5 * rng.normal(size=x.shape), rng.random(60) < share
+    found = [NearestNeighbors(n_neighbors=6, metric="cosine").fit(each[among]).kneighbors()[1] for each in (x, y)]
     expected = [len(set(first) & set(second)) / 6 for first, second in zip(*found, strict=True)]
-    np.testing.assert_allclose(mutual_knn(unit_rows(x), unit_rows(y), 6, np.arange(7, 60)), expected[7:])
+    neighbours = MutualNeighbours(unit_rows(x), unit_rows(y), depth, np.arange(7, 60), np.arange(60))
+    np.testing.assert_allclose(neighbours.overlap(6, among), expected[among[:7].sum() :])
 
 
 def test_procrustes_gains_nothing_on_unrelated_spaces(rng):
@@ -81,4 +83,5 @@ def test_probes_tell_lost_information_from_moved(tmp_path, rng, before, fate):
 
 def test_collapsed_slots_share_neighbours_only_by_chance():
     same = unit_rows(np.ones((500, 4)))
-    assert mutual_knn(same, same, 10, np.arange(500)).mean() < 0.25
+    rows = np.arange(500)
+    assert MutualNeighbours(same, same, 30, rows, rows).overlap(10, rows >= 0).mean() < 0.25

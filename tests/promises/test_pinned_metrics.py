@@ -17,6 +17,7 @@ def test_the_shipped_checkpoints_give_the_pinned_metrics(report):
     pinned, now = pd.read_csv(PINNED), pd.read_csv(report / "metrics.csv")
     pd.testing.assert_frame_equal(now.drop(columns=NUMBERS), pinned.drop(columns=NUMBERS))
     # Another CPU rounds differently, which can swap two neighbours or one prediction. That moves a few values a little.
-    np.testing.assert_allclose(now[NUMBERS], pinned[NUMBERS], atol=0.015)
+    np.testing.assert_allclose(now["value"], pinned["value"], atol=0.015)
+    np.testing.assert_allclose(now[NUMBERS], pinned[NUMBERS], atol=0.03)  # an end moves with the value and its margin
     has_moved = (now[NUMBERS] - pinned[NUMBERS]).abs().max(axis=1) > 1e-4
     assert has_moved.mean() < 0.02, now[has_moved]
