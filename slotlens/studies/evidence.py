@@ -112,12 +112,16 @@ def open_evidence(path: Path, scale: str, folder: Path) -> Evidence:
 
 
 def _keep_figures(study: Study, report: Path, folder: Path) -> None:
+    """A name that no figure has stands for those that add a suffix to it, such as an arm's name."""
     drawn = {picture.stem: picture for picture in sorted((report / "figures").glob("*.png"))}
+    for name in study.kept_figures:  # or an earlier run's would stand beside these values
+        for earlier in [folder / f"{name}.png", *folder.glob(f"{name}-*.png")]:
+            earlier.unlink(missing_ok=True)
     for name in study.kept_figures:
-        (folder / f"{name}.png").unlink(missing_ok=True)  # or an earlier run's would stand beside these values
-        if name in drawn:
-            shutil.copyfile(drawn[name], folder / f"{name}.png")
-        elif drawn:
+        chosen = [name] if name in drawn else [each for each in drawn if each.startswith(f"{name}-")]
+        for each in chosen:
+            shutil.copyfile(drawn[each], folder / f"{each}.png")
+        if drawn and not chosen:
             note(f"Warning: the study {study.name} has no figure {name!r} to keep. {suggest(name, drawn)}")
 
 

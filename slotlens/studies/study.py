@@ -92,7 +92,7 @@ class StudyFile(Settings):
     claims: list[Claim] = []  # noqa: RUF012
     """A claim for `slotlens reproduce` to judge."""
     kept_figures: list[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]] = []  # noqa: RUF012
-    """The report's figures that `slotlens reproduce` keeps beside the values of the claims."""
+    """The report's figures that `slotlens reproduce` keeps. A name without its suffix keeps all of that kind."""
 
     def strategies_of(self, arm: Arm, scale: str) -> list[str] | None:
         """Return the arm's strategies, or else the scale's, or else the study's."""

@@ -16,7 +16,7 @@ from tests.support import ROOT, TINY, Inline, read_metrics, run
 
 SETTINGS = "\n".join(f"set.{each}" for each in TINY if not each.startswith("runtime"))
 STUDY = f"""
-kept_figures = ["curves-mse"]
+kept_figures = ["curves-mse", "reconstructions"]
 
 [scales.small]
 recipe = "tetrominoes-plain"
@@ -104,7 +104,9 @@ def test_only_the_claims_study_runs_and_its_verdicts_follow_from_its_report(copi
         "values.csv",
         "values.json",
         "curves-mse.png",
+        *(f"{each.stem}.png" for each in Path("studies/mine-small/report/figures").glob("reconstructions-*.png")),
     }
+    assert len(list(Path("reproduction/mine-small").glob("reconstructions-*.png"))) == 2
 
 
 def test_the_kept_values_alone_give_the_table_again(copied):
