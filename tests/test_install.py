@@ -6,11 +6,25 @@ import sys
 import venv
 import zipfile
 
+import pandas as pd
 import pytest
 
 from tests.support import ROOT, TINY_OPTIONS, program
 
 pytestmark = pytest.mark.slow
+
+PLUGIN = """
+import numpy as np, slotlens
+PLUGIN = slotlens.Plugin(measures={"norm": slotlens.Measure(lambda each: np.linalg.norm(each.slots, axis=1))})
+"""
+RECORDING = """
+import sys, torch
+sys.modules["slotlens"] = None  # the recorder must do without it
+from slotlens_recorder import Output, Recorder
+slots = torch.nn.functional.normalize(torch.randn(12, 3, 8), dim=2) * 2
+with Recorder(torch.nn.Identity(), "recording") as recorder:
+    recorder.add(torch.rand(12, 3, 8, 8), Output(slots=slots))
+"""
 
 
 def call(*command, folder=None, status=0):
@@ -42,6 +56,17 @@ def installed_files(programs):
     return {path: path.stat().st_mtime_ns for path in files}
 
 
+def norm_of_recorded_slots(programs, folder):
+    """Record slots of length 2 with the recorder's file, and measure them with a plug-in."""
+    (folder / "lab.py").write_text(PLUGIN)
+    call(programs / "slotlens", "recorder", folder=folder)
+    call(programs / "python", "-c", RECORDING, folder=folder)
+    call(programs / "slotlens", "import", "recording", "--store", "recorded", folder=folder)
+    options = ["--store", "recorded", "--out", "norms", "--plugin", "lab.py", "--no-figures"]
+    call(programs / "slotlens", "report", *options, folder=folder)
+    return pd.read_csv(folder / "norms/metrics.csv").query("metric == 'norm' and variant == 'plain'")["value"].mean()
+
+
 def test_the_wheel_holds_one_package_with_its_data_and_licence(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
@@ -50,7 +75,7 @@ def test_the_wheel_holds_one_package_with_its_data_and_licence(wheel):
     assert any(name.endswith("licenses/LICENSE") for name in names)
 
 
-def test_the_main_job_and_the_demo_run_beside_a_users_packages_and_write_nothing_into_the_install(programs, tmp_path):
+def test_the_commands_run_beside_a_users_packages_and_write_nothing_into_the_install(programs, tmp_path):
     folder, before = tmp_path / "Données d'été", installed_files(programs)
     for package in ("models", "analyses"):
         (folder / package).mkdir(parents=True)
@@ -59,6 +84,7 @@ def test_the_main_job_and_the_demo_run_beside_a_users_packages_and_write_nothing
     assert "FG-ARI" in call(programs / "slotlens", "report", "--task-pairs", "E0/T0,E1/T0", folder=folder)
     assert (folder / "report/figures/homogeneity.pdf").read_bytes().startswith(b"%PDF")
     assert "DPR" in call(programs / "slotlens", "demo", *TINY_OPTIONS, folder=folder)
+    assert norm_of_recorded_slots(programs, folder) == pytest.approx(2)
     assert installed_files(programs) == before
 
 
@@ -84,3 +110,4 @@ def test_an_install_from_a_git_url(programs, tmp_path):
     call(programs / "pip", "install", "--no-deps", f"git+{ROOT.as_uri()}")
     call(programs / "slotlens", "extract", "tetrominoes-quick/T0.pt", "--images", 20, folder=tmp_path)
     assert "FG-ARI" in call(programs / "slotlens", "report", "--no-figures", folder=tmp_path)
+    assert norm_of_recorded_slots(programs, tmp_path) == pytest.approx(2)
