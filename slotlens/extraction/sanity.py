@@ -21,8 +21,8 @@ GOOD_MSC = 0.5
 TRIAL_IMAGES = 64
 
 
-def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.Series] | None, used: Range) -> list[str]:
-    """Warn of poor masks. `trials` holds the FG-ARI of the first images in each other input range that was tried."""
+def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.DataFrame] | None, used: Range) -> list[str]:
+    """Warn of poor masks. `trials` holds the scores of the first images in each other input range that was tried."""
     if "fg_ari" not in scores:
         return []
     score, chance = scores["fg_ari"].mean(), scores["chance_fg_ari"].mean() if "chance_fg_ari" in scores else np.nan
@@ -35,11 +35,10 @@ def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.Serie
         # With one object an image, or the same layout in all, chance is near 1 and right masks cannot beat it.
         findings.append(f"At {pair} {levels}, so it says little of these scenes. mSC is {scores['msc'].mean():.2f}.")
 
-    gains = {each: (trial - scores["fg_ari"]).dropna() for each, trial in (trials or {}).items()}
     helping = {
-        each: gain
-        for each, gain in gains.items()
-        if len(gain) and gain.mean() > max(MARGIN, 3 * gain.std() / len(gain) ** 0.5)
+        each: (trial["fg_ari"] - scores["fg_ari"]).dropna()
+        for each, trial in (trials or {}).items()
+        if _is_better(trial, scores)
     }
     if helping:
         best = max(helping, key=lambda each: helping[each].mean())
@@ -55,10 +54,18 @@ def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.Serie
     return [" ".join(findings)] if findings else []
 
 
+def _is_better(trial: pd.DataFrame, scores: pd.DataFrame) -> bool:
+    """Masks that merely tile the image can raise a poor FG-ARI, so mSC must agree unless the objects were found."""
+    gain = (trial["fg_ari"] - scores["fg_ari"]).dropna()
+    if not len(gain) or not gain.mean() > max(MARGIN, 3 * gain.std() / len(gain) ** 0.5):
+        return False
+    return trial["fg_ari"].mean() >= LEARNED or (trial["msc"] - scores["msc"]).mean() >= 0
+
+
 def try_ranges(
     model: Model, scenes: Scenes, runtime: Runtime, seed: int, scores: pd.DataFrame
-) -> dict[Range, pd.Series] | None:
-    """Return the FG-ARI of the first images in each other input range, with the same noise.
+) -> dict[Range, pd.DataFrame] | None:
+    """Return the scores of the first images in each other input range, with the same noise.
 
     It is None if `scores` are good, and if the model runs in no other range.
     """
@@ -70,10 +77,10 @@ def try_ranges(
         batches = scene_batches(scenes, model.noise_shape, runtime, seed)
         with exact_inference(), suppress(SlotlensError):  # a range in which the model fails does not help
             found = [
-                image_scores(observe(model, images, noise).scored, images, scenes, part)["fg_ari"]
+                pd.DataFrame(image_scores(observe(model, images, noise).scored, images, scenes, part))
                 for part, images, noise in takewhile(lambda batch: batch[0].start < TRIAL_IMAGES, batches)
             ]
-            trials[other] = pd.Series(np.concatenate(found))
+            trials[other] = pd.concat(found, ignore_index=True)
     model.input_range, model.doubts = used, doubts
     return trials or None
 

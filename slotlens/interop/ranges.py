@@ -27,9 +27,14 @@ def to_unit(images: Tensor, source: Range) -> Tensor:
     return images * scale + offset
 
 
-def better_range(reconstruction: Tensor, images: Tensor, assumed: Range) -> Range | None:
-    """Return a range in which the reconstruction has under half the MSE that it has in `assumed`, if there is one."""
+def misfit(reconstruction: Tensor, images: Tensor, assumed: Range) -> str | None:
+    """Say so if the reconstruction has under half the MSE in another range that it has in `assumed`."""
     raw = from_unit(reconstruction, assumed)
     errors = {each: (to_unit(raw, each) - images).square().mean().item() for each in RANGES}
     best = min(errors, key=errors.__getitem__)
-    return best if errors[best] < errors[assumed] / 2 else None
+    if not errors[best] < errors[assumed] / 2:
+        return None
+    # A range can win by merely flattening the output, as `byte` does to any small numbers.
+    if errors[best] >= images.var(dim=(0, 2, 3), unbiased=False).mean():
+        return f"the reconstruction, read as {assumed} like the input, fits far worse than a blank image"
+    return f"the reconstruction fits far better read as {best} than as {assumed}, like the input"

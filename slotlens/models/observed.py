@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from slotlens.errors import SlotlensError
 from slotlens.interop.interface import Interface
 from slotlens.interop.outputs import NONE
-from slotlens.interop.ranges import Range, better_range
+from slotlens.interop.ranges import Range, misfit
 from slotlens.interop.reading import KINDS, Reader, Reading
 from slotlens.models.base import Decoded, Grouping, Model, Observation, StepOutput, resized
 from slotlens.progress import note
@@ -63,14 +63,12 @@ class ObservedModel(Model):
         if reconstruction is not None and (doubt := self.range_doubt(reconstruction, images)):
             self.names["reconstruction"] = NONE
             self.doubts["reconstruction"] = (
-                f"MSE is left out, because {doubt}. State its range with --output-range, or correct --input-range."
+                f"MSE is left out, because {doubt}. Correct --input-range, or state its range with --output-range."
             )
         note(f"{name}: {self.reader.summary(observed.grouping.slots, observed.update_gate)}")
 
     def range_doubt(self, reconstruction: Tensor, images: Tensor) -> str | None:
-        assumed = self.input_range
-        better = None if self.interface.output_range else better_range(reconstruction, images, assumed)
-        return better and f"the reconstruction fits far better read as {better} than as {assumed}, like the input"
+        return None if self.interface.output_range else misfit(reconstruction, images, self.input_range)
 
     def training_step(self, images: Tensor, noise: Tensor, progress: float | Tensor = 1) -> StepOutput:
         raise SlotlensError(ONLY_OBSERVED)

@@ -70,6 +70,12 @@ def checkpoint_caveat(view: View) -> str:
     return "Slots of different checkpoints are pooled, so a mere rotation between them would change the result."
 
 
+def factors(view: View) -> str:
+    """Return the sentence that names the factors, since objects count as identical by those alone."""
+    names = [view.factor_name(by) for by in view.results.factors]
+    return f"The factors are {listed(names)}." if len(names) > 1 else ""
+
+
 def equal_n(view: View) -> str:
     """Return the sentence that gives the n of compared values, if pools were cut for them."""
     if not view.has_unequal_pools:

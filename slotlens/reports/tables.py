@@ -142,6 +142,7 @@ def purity(view: View) -> Table:
             Cell.of(headline, PURITY, interval=True),
             _cell(view, series, PURITY, view.compared("no_twins"), ALL, by, view.k, interval=True),
             _cell(view, series, PURITY, chance_variant(by), ALL, by, view.k),
+            _cell(view, series, PURITY, "no_twins_chance", ALL, by, view.k),
             f"{view.slot_count(series, compared=True):,}",
         ]
         for series in view.series
@@ -158,6 +159,7 @@ def purity(view: View) -> Table:
         "Purity",
         Column("Without twins", variant_name("no_twins")),
         "Chance",
+        Column("Chance without twins", variant_name("no_twins_chance")),
         "n",
     ]
     twins = explain_variants(["no_twins"])
@@ -167,6 +169,7 @@ def purity(view: View) -> Table:
         rows,
         opening,
         twins,
+        captions.factors(view),
         captions.equal_n(view),
         captions.uncertainty(view),
         captions.marks(view),

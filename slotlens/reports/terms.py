@@ -56,7 +56,8 @@ TERMS = (
     Term(
         "Raw pixels",
         "raw pixels",
-        "Each slot is replaced by its object's pixels. A result that they also give needs no model.",
+        "Each slot is replaced by its object's pixels, left where they lie in the image. A result that they also give "
+        "needs no model.",
     ),
     Term(
         "Centring",
@@ -84,7 +85,8 @@ TERMS = (
         "FG-ARI",
         "FG-ARI",
         "This is the adjusted Rand index between the slots' masks and the true objects, over foreground pixels. "
-        "It is 1 for a perfect segmentation, and about 0 for a random one.",
+        "It is 1 for a perfect segmentation, and about 0 for random pixels. Smooth masks in the wrong places score "
+        "more, and that is its chance level.",
     ),
     Term("mSC, mBO", "mSC|mBO(?:-[ic])?", "Each is the mean, over true objects or classes, of the best mask's IoU."),
     Term("MSE", "MSE", "This is the mean squared error of the reconstruction. Lower is better."),

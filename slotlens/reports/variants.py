@@ -50,7 +50,7 @@ VARIANTS = {
     "blocks": ("Fixed blocks", "every image cut into the same rectangles, at most one a slot"),
     "kmeans": ("k-means", "each image's patch features clustered, with a cluster a slot"),
     "true_cells": ("True cells", "the mean patch feature of each cell of the grid"),
-    "pixels": ("Raw pixels", "the masked object in place of its slot"),
+    "pixels": ("Raw pixels", "the masked object, left where it lies, in place of its slot"),
     "centred": ("Centred", "each checkpoint's mean slot subtracted"),
     "balanced": ("Equal groups", "each task pair cut to the smallest one's size"),
     "balanced_chance": ("Chance, equal groups", ""),

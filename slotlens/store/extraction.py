@@ -78,7 +78,7 @@ def list_extractions(store: Path) -> list[Extraction]:
     if not (extractions := extractions_in(store)):
         raise SlotlensError(
             f"There are no extracted slots in {store}. Run `slotlens extract CHECKPOINT` first "
-            "(try tetrominoes-quick/T0.pt), or name another store with --store."
+            "(try tetrominoes-plain/T0.pt), or name another store with --store."
         )
     return extractions
 

@@ -80,7 +80,18 @@ def test_colours_may_be_floats_up_to_255_and_unused_arrays_are_named(here, capsy
     colours = np.tile([[255.0, 128, 0], [255, 64, 0], [50, 50, 50]], (12, 1, 1))
     scenes = read(formats.npz(tetrominoes() | {"colors": colours, "pos": colours[..., :2], "label": np.arange(12)}))
     assert scenes.labels["colors"][0].tolist() == ["#ff8000", "#ff4000", "#323232"]
-    assert "not used: pos (12, 3, 2), label (12,)" in capsys.readouterr().err
+    assert "not used: pos (12, 3, 2), label (12,).\n" in capsys.readouterr().err
+
+
+def test_masks_under_another_name_or_without_a_background_map_get_their_cure(here, capsys):
+    arrays = tetrominoes()
+    masks = arrays.pop("mask")
+    read(formats.npz({"image": arrays["image"], "segs": masks}))
+    assert "Masks must be named `mask`" in capsys.readouterr().err
+    maps = masks[:, None] == np.arange(4)[:, None, None]
+    with pytest.raises(SlotlensError, match="Put a map of the background first"):
+        read(formats.npz(arrays | {"mask": maps[:, 1:]}))
+    np.testing.assert_array_equal(read(formats.npz(arrays | {"mask": maps})).masks, masks)
 
 
 def test_clevr_has_byte_factors_and_its_usual_crop(here, rng):

@@ -1,11 +1,14 @@
 """`extract --model` reads an awkward module rightly, or says what it detected."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
 
 import slotlens
+from slotlens.extraction.sanity import score_warnings
+from slotlens.interop.ranges import misfit
 from tests.interop import awkward, strangers
 from tests.support import run
 
@@ -149,3 +152,18 @@ def test_an_input_range_is_named_only_if_it_helps(extract):
     _, said = extract("one_mask_for_all")
     assert "no better than chance" in said
     assert "--input-range" not in said
+
+
+@pytest.mark.parametrize(("fg_ari", "msc", "is_named"), [(0.5, 0.15, False), (0.5, 0.3, True), (0.95, 0.15, True)])
+def test_a_range_whose_masks_only_tile_the_image_is_not_named(fg_ari, msc, is_named):
+    scores = pd.DataFrame({"fg_ari": [0.3] * 9, "msc": 0.23, "chance_fg_ari": 0.16})
+    trials = {"unit": scores.assign(fg_ari=fg_ari, msc=msc)}
+    assert any("--input-range unit" in each for each in score_warnings(scores, "E0/T0", trials, "signed")) == is_named
+
+
+def test_a_range_that_only_blanks_the_reconstruction_is_not_named():
+    images = torch.from_numpy(strangers.scenes()["image"]).permute(0, 3, 1, 2) / 255
+    images[:, :, 2:] = 0  # mostly black, so that dividing any output by 255 fits fairly well
+    assert "worse than a blank image" in misfit(torch.randn(images.shape), images, "unit")
+    assert "read as byte" in misfit(255 * images, images, "unit")
+    assert misfit(images, images, "unit") is None

@@ -185,3 +185,15 @@ def test_a_folder_that_cannot_be_redrawn_says_why(report, here, capsys):
     shutil.rmtree("sent/results")
     assert run("report", "--from", "sent") == 2
     assert "without its results/ folder" in capsys.readouterr().err
+
+
+def test_the_curve_without_twins_has_its_own_chance_level_where_that_differs(saved):
+    def levels(results):
+        style = {"figures": {"homogeneity": {"panels": ["color"], "lines": ["dpr"]}}}
+        [axes] = slotlens.figure("homogeneity", results, style=style).axes
+        return [line.get_ydata()[0] for line in axes.lines if line.get_label() == "Chance"]
+
+    metrics = saved.table("metrics")
+    lower = metrics.assign(value=metrics["value"].mask(metrics["variant"] == "no_twins_chance", 0.03))
+    assert levels(saved) == pytest.approx([0.1], abs=0.005)
+    assert levels(replace(saved, tables=saved.tables | {"metrics": lower})) == pytest.approx([0.1, 0.03], abs=0.005)

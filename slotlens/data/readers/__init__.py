@@ -76,7 +76,7 @@ def read_records(path: Path, conventions: Conventions, most_frames: int | None =
     if (kind := data_format(path)) is None:
         raise SlotlensError(
             f"{path} is in no data format that slotlens reads. Give one of: {', '.join(READERS)}. "
-            "Or add a --plugin with a reader for its suffix."
+            "Save arrays with np.savez('scenes.npz', image=..., mask=...), or add a --plugin with a reader for it."
         )
     if kind == davis.TITLE:
         return davis.read(path, conventions, most_frames)

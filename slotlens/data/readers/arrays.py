@@ -46,9 +46,9 @@ def records_from(
     others = {name: shape for name, shape in shapes.items() if name not in (image, mask, *COUNT_NAMES)}
     factors = [name for name, shape in others.items() if shape[:1] == (count,) and is_factor(name, shape[1:])]
     if unused := [f"{name} {shape}" for name, shape in others.items() if name not in factors]:
-        note(
-            f"Note: these arrays of {where} are no masks or factors of objects, and are not used: {', '.join(unused)}."
-        )
+        may_be_masks = not mask and any(len(shape) > 2 and min(shape[-2:]) > 4 for shape in others.values())
+        cure = " Masks must be named `mask`." if may_be_masks else ""
+        note(f"Note: these arrays of {where} are no factors of objects, and are not used: {', '.join(unused)}.{cure}")
     names = [image, *filter(None, [mask]), *factors]
     for name in names:
         limits.IMAGE_VALUES.check(math.prod(shapes[name][1:]), f"`{name}` in {where}", "Save smaller images.")

@@ -117,10 +117,15 @@ def as_mask(array: np.ndarray, size: tuple[int, ...], where: str) -> np.ndarray:
     if array.ndim == 3 and size in (array.shape[1:], array.shape[:2]):
         maps = array if array.shape[1:] == size else array.transpose(2, 0, 1)
         covers = (maps > 0).sum(axis=0)
-        if covers.max() > 1 or covers.min() == 0:
+        if covers.max() > 1:
             raise SlotlensError(
-                f"A mask in {where} has {len(maps)} maps that do not cover each pixel once. Give object ids of shape "
-                f"{size}, with 0 for the background."
+                f"A mask in {where} has {len(maps)} maps that overlap. Give object ids of shape {size}, with 0 for the "
+                "background."
+            )
+        if covers.min() == 0:
+            raise SlotlensError(
+                f"A mask in {where} has {len(maps)} maps that leave pixels uncovered. Put a map of the background "
+                f"first, or give object ids of shape {size}, with 0 for the background."
             )
         array = maps.argmax(axis=0)
     if array.shape != size:

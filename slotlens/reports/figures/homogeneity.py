@@ -22,7 +22,7 @@ from slotlens.reports.figures.parts import (
     share_range,
     wrap,
 )
-from slotlens.reports.figures.series import chance_key, drawn_once, model_sentence, series_keys
+from slotlens.reports.figures.series import ALIKE, chance_key, drawn_once, model_sentence, series_keys
 from slotlens.reports.naming import capitalised
 from slotlens.reports.style import GREY
 from slotlens.reports.variants import explain_variants, variant_name
@@ -32,6 +32,7 @@ from slotlens.store.results import ALL, PAPER, PURITY
 DENSITY_BINS = 40
 DENSITY = "similarity"
 NO_TWINS, DASHED = "no_twins", (0, (3, 1.5))
+NO_TWINS_CHANCE = "no_twins_chance"
 MOST_WITH_CONTROL = 2
 """With more series than this, a second curve for each would hide the first."""
 TASK_PAIR_MEANING = "A task pair is a task's images together with the checkpoint that encodes them."
@@ -50,6 +51,8 @@ def draw(view: View, variants: Sequence[str] = (PAPER, NO_TWINS, "chance")) -> I
     shown, joined = drawn_once(view, curves, ["panel", "variant", "x"])
     present = [each for each in variants if each != PAPER and each in set(curves["line"])]
     controls = view.controls(present, present if len(shown) <= MOST_WITH_CONTROL else ["chance"]) if labels else []
+    if has_both_chances := {NO_TWINS, "chance"} <= set(controls):
+        curves = pd.concat([curves, *(_curves(view, by, NO_TWINS_CHANCE) for by in labels)])
     entries = series_keys(shown)
     if NO_TWINS in controls:
         entries.append((line_key(shown[0].colour if len(shown) == 1 else GREY, DASHED), variant_name(NO_TWINS)))
@@ -72,7 +75,8 @@ def draw(view: View, variants: Sequence[str] = (PAPER, NO_TWINS, "chance")) -> I
         TASK_PAIR_MEANING if len(view.pairs) > 1 else "",
         "By factor, a slot's own object at another checkpoint is no neighbour." if captions.marks(view) else "",
         explain_variants([each for each in controls if each != "chance"]),
-        "Chance is that of all slots." if {NO_TWINS, "chance"} <= set(controls) else "",
+        captions.factors(view) if NO_TWINS in controls else "",
+        "Where chance differs without identical objects, grey dots show it." if has_both_chances else "",
         model_sentence(view),
         joined,
         captions.equal_n(view),
@@ -148,10 +152,11 @@ def _draw_density(axes: Axes, shown: list[Series], densities: pd.DataFrame, inch
 def _curves(view: View, by: str, line: str) -> pd.DataFrame:
     rows = view.results.measurements
     ks = sorted(rows.loc[rows["metric"] == PURITY, "k"].unique())
-    variant = line if line == "chance" else view.compared(headline_variant(by) if line == PAPER else line)
+    is_chance = line in ("chance", NO_TWINS_CHANCE)
+    variant = line if is_chance else view.compared(headline_variant(by) if line == PAPER else line)
     tables = [curve_table(each, ks, [purity_estimate(view, each, by, variant, k) for k in ks]) for each in view.series]
     table = pd.concat([each for each in tables if len(each)] or tables)
-    if line == "chance":
+    if is_chance:
         table = table.assign(low=np.nan, high=np.nan)
     return table.assign(panel=f"purity by {by}", variant=variant, line=line)
 
@@ -168,6 +173,10 @@ def _draw_purity(axes: Axes, shown: list[Series], curves: pd.DataFrame, controls
         levels = lines["chance"].groupby("series")["value"].mean()
         for level, look in chance_levels({each: levels.get(each.csv_label, np.nan) for each in shown}):
             axes.axhline(level, **look, label="Chance")
+        others = curves[curves["line"] == NO_TWINS_CHANCE].groupby("series")["value"].mean()
+        differing = others[(others - levels.reindex(others.index)).abs() > ALIKE]
+        for level, look in chance_levels({each: differing.get(each.csv_label, np.nan) for each in shown}):
+            axes.axhline(level, **look | {"color": GREY}, label="Chance")
     ks = sorted(set(curves["x"]))
     decades = [k for k in ks if str(k).strip("0") == "1"]
     ticks = decades if len(decades) > 2 else list(dict.fromkeys([*ks[:1], *ks[len(ks) // 2 :][:1], *ks[-1:]]))

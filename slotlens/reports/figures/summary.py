@@ -208,7 +208,7 @@ def _purity_text(view: View, purities: pd.DataFrame) -> str:
     return sentences(
         f"Purity is the share of a slot's {view.k} nearest slots that have its label.",
         f"The first {MOST_LABELS} labels are shown." if len(view.labels) > MOST_LABELS else "",
-        "Identical objects agree in every factor." if "no_twins" in bars else "",
+        sentences("Identical objects agree in every factor.", captions.factors(view)) if "no_twins" in bars else "",
         "White bars give the higher purity of raw pixels and of the untrained network." if "baseline" in bars else "",
         "These see each image once, so compare them with the grey bars: the slots at each task's earliest checkpoint."
         if EACH_TASK_ONCE in bars
