@@ -7,6 +7,7 @@ import platform
 
 # The names of glibc's `mallopt`.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+OMP_PAUSE_SOFT = 1
 KEPT_BYTES = 2**29
 LARGEST_KEPT_BLOCK_BYTES = 2**25
 
@@ -28,6 +29,12 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK_BYTES)
         mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+
+
+def end_openmp_threads() -> None:
+    """End OpenMP's idle threads. Those that replace them inherit the floating-point mode of that moment."""
+    if platform.libc_ver()[0] == "glibc" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+        pause(OMP_PAUSE_SOFT)
 
 
 def die_with_parent() -> None:

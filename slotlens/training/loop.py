@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from slotlens.machine import keep_freed_memory
+from slotlens.machine import end_openmp_threads, keep_freed_memory
 from slotlens.seeds import derive_seed, random_stream
 from slotlens.training.optimisers import Budget, Optimising
 from slotlens.training.processes import add_up
-from slotlens.training.runtime import Runtime
+from slotlens.training.runtime import Runtime, flushing_subnormals
 
 Planned = tuple[int, np.ndarray, int]
 """A step's number, its batch's indices, and that batch's seed."""
@@ -81,18 +81,30 @@ class Loop:
         """Take the remaining steps, and yield each one's losses."""
         if self.runtime.device.type == "cpu":
             keep_freed_memory()
-        for batch in self.batches():
-            if self._replays_graphs:
-                torch.compiler.cudagraph_mark_step_begin()
-            self.optimiser.zero_grad()
-            losses = self.accumulate_gradients(batch)
-            if self.settings.clip_norm:
-                nn.utils.clip_grad_norm_(self.objective.parameters, self.settings.clip_norm)
-            for group in self.optimiser.param_groups:
-                group["lr"] = group["share"] * self.learning_rate(self.step)
-            self.optimiser.step()
-            self.step += 1
-            yield losses
+        has_threads = torch.get_num_threads() > 1
+        try:
+            for place, batch in enumerate(self.batches()):
+                with flushing_subnormals():
+                    if has_threads and place == 0:  # torch sets that mode for the calling thread alone
+                        end_openmp_threads()
+                    losses = self._take_step(batch)
+                yield losses
+        finally:
+            if has_threads:
+                end_openmp_threads()
+
+    def _take_step(self, batch: Batch) -> dict[str, Tensor]:
+        if self._replays_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        self.optimiser.zero_grad()
+        losses = self.accumulate_gradients(batch)
+        if self.settings.clip_norm:
+            nn.utils.clip_grad_norm_(self.objective.parameters, self.settings.clip_norm)
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["share"] * self.learning_rate(self.step)
+        self.optimiser.step()
+        self.step += 1
+        return losses
 
     def batches(self) -> Iterator[Batch]:
         """Yield the batches from the present step on."""

@@ -1,6 +1,8 @@
 """Where and how the arithmetic runs: device, precision, memory layout and chunk size."""
 
-from contextlib import AbstractContextManager
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -70,6 +72,17 @@ class Runtime:
         if self.device.type == "cuda":
             return torch.cuda.mem_get_info(self.device)[0] // 4  # of what is free: others may share the card
         return HOST_ROOM_BYTES
+
+
+@contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    """Have the CPU round numbers under 1e-38 to 0. Sharp masks give such gradients, on which Intel's CPUs crawl."""
+    was_flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
 
 
 def as_input(pixels: Tensor) -> Tensor:

@@ -1,3 +1,4 @@
+import platform
 import threading
 from dataclasses import replace
 
@@ -212,3 +213,22 @@ def test_a_batchs_images_are_read_during_the_step_before_and_belong_to_it():
     objective, fit = Objective(5, [weight], (0,), losses, mixes_images=True, read=read), Fit(epochs=1, batch_size=2)
     loop = Loop(objective, fit.budget(5), fit, CPU, 0)
     assert len(list(loop.run())) == 3
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="elsewhere only the calling thread flushes")
+def test_every_thread_flushes_subnormals_in_a_step_and_none_afterwards():
+    def subnormals():
+        return int((torch.full((2**20,), 1e-30) * 1e-10).view(torch.int32).count_nonzero())
+
+    def losses(batch):
+        seen.append(subnormals())
+        return {"loss": weight.sum()}
+
+    weight, threads = torch.nn.Parameter(torch.ones(1)), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        seen = [subnormals()]
+        list(Loop(Objective(1, [weight], (1,), losses), Budget(1, 1), Fit(epochs=2), CPU, 0).run())
+        assert [*seen, subnormals()] == [2**20, 0, 0, 2**20]
+    finally:
+        torch.set_num_threads(threads)
