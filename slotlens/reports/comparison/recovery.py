@@ -25,6 +25,9 @@ from slotlens.reports.text import RHO, number
 from slotlens.reports.view import View
 from slotlens.store.results import PAPER
 
+LOWEST_SHARE = -0.25
+"""A model that forgot next to nothing can have any share below 0, which would flatten all the others."""
+
 
 def draw(view: View) -> Iterator[ReportFigure]:
     """Draw a panel for each score and purity, named like `fg_ari:task_pair` or `mse:one_checkpoint:shape`."""
@@ -61,9 +64,8 @@ def draw(view: View) -> Iterator[ReportFigure]:
         for model, purity, recovered, failed in own[["model", "purity", "recovered", "failed"]].to_numpy():
             colour, marker = looks[model]
             filling = "none" if failed else colour
-            axes.plot(
-                purity, recovered, marker, color=colour, markerfacecolor=filling, markersize=4, markeredgewidth=0.7
-            )
+            height = max(recovered, LOWEST_SHARE)
+            axes.plot(purity, height, marker, color=colour, markerfacecolor=filling, markersize=4, markeredgewidth=0.7)
         room = (view.style.width - 0.4) / columns - 0.1
         lines = _correlations(correlations[score, variant, by])
         axes.set_title("\n".join(wrap(line, room, small_text()) for line in lines), size="small", linespacing=1)
@@ -89,6 +91,9 @@ def draw(view: View) -> Iterator[ReportFigure]:
         else "",
         "A seed has no point where it lacks the score, or forgot nothing beyond its interval."
         if len(points) < len(everything)
+        else "",
+        f"Shares under {number(LOWEST_SHARE, 2)} are drawn there; the lowest is {number(drawn['recovered'].min(), 2)}."
+        if drawn["recovered"].min() < LOWEST_SHARE
         else "",
         captions.equal_n(view),
         "Purity by task pair pools checkpoints, so a mere rotation between them would change it."
