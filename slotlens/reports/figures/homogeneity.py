@@ -176,7 +176,7 @@ def _draw_purity(axes: Axes, shown: list[Series], curves: pd.DataFrame, controls
         others = curves[curves["line"] == NO_TWINS_CHANCE].groupby("series")["value"].mean()
         differing = others[(others - levels.reindex(others.index)).abs() > ALIKE]
         for level, look in chance_levels({each: differing.get(each.csv_label, np.nan) for each in shown}):
-            axes.axhline(level, **look | {"color": GREY}, label="Chance")
+            axes.axhline(level, **look, label="Chance").set_color(GREY)
     ks = sorted(set(curves["x"]))
     decades = [k for k in ks if str(k).strip("0") == "1"]
     ticks = decades if len(decades) > 2 else list(dict.fromkeys([*ks[:1], *ks[len(ks) // 2 :][:1], *ks[-1:]]))
