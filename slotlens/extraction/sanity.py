@@ -35,11 +35,13 @@ def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.DataF
         # With one object an image, or the same layout in all, chance is near 1 and right masks cannot beat it.
         findings.append(f"At {pair} {levels}, so it says little of these scenes. mSC is {scores['msc'].mean():.2f}.")
 
-    helping = {
-        each: (trial["fg_ari"] - scores["fg_ari"]).dropna()
-        for each, trial in (trials or {}).items()
-        if _is_better(trial, scores)
-    }
+    helping = {}
+    for each, trial in (trials or {}).items():
+        gain = (trial["fg_ari"] - scores["fg_ari"]).dropna()
+        is_clear = len(gain) and gain.mean() > max(MARGIN, 3 * gain.std() / len(gain) ** 0.5)
+        # Masks that merely tile the image can raise a poor FG-ARI, so mSC must agree unless the objects were found.
+        if is_clear and (trial["fg_ari"].mean() >= LEARNED or (trial["msc"] - scores["msc"]).mean() >= 0):
+            helping[each] = gain
     if helping:
         best = max(helping, key=lambda each: helping[each].mean())
         before = scores["fg_ari"][helping[best].index].mean()
@@ -52,14 +54,6 @@ def score_warnings(scores: pd.DataFrame, pair: str, trials: dict[Range, pd.DataF
             findings.append("Other scalings of the pixels were tried, and none helps.")
         findings.append("Check the choice of masks, --size, and that the module computes what it did in training.")
     return [" ".join(findings)] if findings else []
-
-
-def _is_better(trial: pd.DataFrame, scores: pd.DataFrame) -> bool:
-    """Masks that merely tile the image can raise a poor FG-ARI, so mSC must agree unless the objects were found."""
-    gain = (trial["fg_ari"] - scores["fg_ari"]).dropna()
-    if not len(gain) or not gain.mean() > max(MARGIN, 3 * gain.std() / len(gain) ** 0.5):
-        return False
-    return trial["fg_ari"].mean() >= LEARNED or (trial["msc"] - scores["msc"]).mean() >= 0
 
 
 def try_ranges(
