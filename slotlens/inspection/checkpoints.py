@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from slotlens.data.readers.arrays import IMAGE_NAMES
 from slotlens.errors import SlotlensError
 from slotlens.inspection.facts import Facts, command, counted, first_few, several
 from slotlens.interop.loading import read_checkpoint_file
@@ -35,6 +36,11 @@ def describe_checkpoint(path: Path, trust: bool) -> Facts:
     tables = weight_tables(content)
     usual = likely_places(tables)
     place, weights = choose_weights(content, usual[0] if usual else None, str(path))
+    if set(IMAGE_NAMES) & {name.lower() for name in weights}:
+        raise SlotlensError(
+            f"{path} holds {first_few(list(weights), SHOWN_MODULES)}, so it looks like data and not like weights. "
+            "slotlens reads no data from torch's files. Save the tensors with np.savez('scenes.npz', **tensors)."
+        )
     owners = list(dict.fromkeys(owner for _, owner, _ in _grus(weights)))
     options = ["--model", "FILE.py:build", "--data", "DATA", "--task-pair", "E0/T0"]
     if len(usual) > 1:

@@ -35,6 +35,15 @@ def test_the_suggested_command_works_once_its_blanks_are_filled(here, inspect):
     assert run(*(blanks.get(word, word) for word in suggestion(printed))) == 0
 
 
+def test_data_saved_by_torch_is_not_taken_for_weights_and_the_cure_works(here, inspect, capsys):
+    tensors = {name: torch.as_tensor(strangers.scenes()[name]) for name in ("image", "mask")}
+    torch.save(tensors, "scenes.pt")
+    assert run("inspect", "scenes.pt") == 2
+    assert "looks like data" in capsys.readouterr().err
+    np.savez("scenes.npz", **tensors)
+    assert "objects an image" in inspect("scenes.npz")
+
+
 def test_grus_are_told_from_lstms(here, inspect):
     parts = {"a": nn.GRU(7, 5), "b": nn.LSTMCell(3, 3), "c": nn.GRUCell(2, 4)}
     torch.save(nn.ModuleDict({name: nn.Sequential(part) for name, part in parts.items()}).state_dict(), "model.pt")
