@@ -183,5 +183,10 @@ def not_learned(metrics: pd.DataFrame, lineages: pd.DataFrame) -> pd.DataFrame:
     return own[(is_photographed & ~(own["low"] > own["chance"])) | (~is_photographed & (own["value"] < LEARNED))]
 
 
+def learned_on_most(failed_seeds: int, seeds: int) -> bool:
+    """Return whether enough of an arm's seeds learned the first task for its comparisons to count."""
+    return failed_seeds < seeds / 2
+
+
 def _photographed(lineages: pd.DataFrame) -> set[str]:
     return set(lineages.loc[lineages["photographs"], "model"]) if "photographs" in lineages else set()

@@ -14,7 +14,7 @@ from slotlens.hashes import digest, file_digest
 from slotlens.progress import note
 from slotlens.reports.saved import load_results
 from slotlens.reports.text import as_written, write_csv
-from slotlens.store.results import LINEAGE, PAPER, PLAIN, ResultTables, at_equal_n, recorded_manifests
+from slotlens.store.results import LINEAGE, PAPER, PLAIN, ResultTables, at_equal_n, learned_on_most, recorded_manifests
 from slotlens.store.schema import CONCEPTS, SEQUENTIAL
 from slotlens.studies.claims import Quantity
 from slotlens.studies.study import Study, load_study
@@ -53,7 +53,7 @@ class Evidence:
     def has_learned(self, arm: str) -> bool:
         """Return whether the arm learned the first task on most of its seeds."""
         seeds = {seed for (own, _), each in self.seeds.items() if own == arm for seed in each}
-        return len(self.not_learned.get(arm, [])) < len(seeds) / 2
+        return learned_on_most(len(self.not_learned.get(arm, [])), len(seeds))
 
     def first_task_score(self, arm: str) -> float:
         """Return the arm's mean FG-ARI at E0/T0, which all its strategies share."""

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pandas as pd
 
+from slotlens.reports.captions import sentences
 from slotlens.reports.estimates import Series
 from slotlens.reports.text import listed
 from slotlens.reports.view import View
+from slotlens.store.results import learned_on_most
 
 
 def arms(view: View) -> dict[str, list[Series]]:
@@ -19,19 +21,26 @@ def arms(view: View) -> dict[str, list[Series]]:
 
 def marked_arms(view: View) -> tuple[dict[str, list[Series]], str]:
     """Return `arms` with a star on each that did not learn the first task, and the sentence that explains the star."""
-    failed = _failed(view)
+    failed = _failed_seeds(view)
     marked = {f"{name}*" if lines[0].model in failed else name: lines for name, lines in arms(view).items()}
-    rule = view.results.learning_rule
-    meaning = f"* FG-ARI at E0/T0 is {rule} for a seed, so forgetting and homogeneity are inconclusive."
-    return marked, meaning if failed else ""
+    return marked, f"* {failure_caveat(view)}" if failed else ""
 
 
 def failure_caveat(view: View) -> str:
-    """Return a caption's sentence naming the arms that did not learn the first task, since figures carry no star."""
-    names = [name for name, lines in arms(view).items() if lines[0].model in _failed(view)]
-    if not names:
+    """Return a caption's sentences on the arms that did not learn the first task. The limit is that of claims."""
+    failed, counts, undecided = _failed_seeds(view), [], []
+    for name, lines in arms(view).items():
+        if count := failed.get(lines[0].model, 0):
+            seeds = len({seed for series in lines for seed in series.seeds})
+            counts.append(f"{name} ({count} of {seeds})")
+            if not learned_on_most(count, seeds):
+                undecided.append(name)
+    if not counts:
         return ""
-    return f"Inconclusive, since a seed learned task 0 to an FG-ARI {view.results.learning_rule}: {listed(names)}."
+    return sentences(
+        f"Seeds that learned task 0 to an FG-ARI {view.results.learning_rule} are included for {listed(counts)}.",
+        f"Forgetting and homogeneity are inconclusive for {listed(undecided)}." if undecided else "",
+    )
 
 
 def unchanged_slots_caveat(view: View) -> str:
@@ -42,8 +51,9 @@ def unchanged_slots_caveat(view: View) -> str:
     return caveat if any(series.mark and series.strategy.startswith("drwt") for series in view.series) else ""
 
 
-def _failed(view: View) -> set[str]:
-    return set(view.results.not_learned.query("task_pair == 'E0/T0'")["model"])
+def _failed_seeds(view: View) -> dict[str, int]:
+    rows = view.results.not_learned.query("task_pair == 'E0/T0'")
+    return {str(model): own["seed"].nunique() for model, own in rows.groupby("model")}
 
 
 def last_task(view: View, series: Series) -> int:

@@ -85,7 +85,9 @@ def value_key(view: View, by: str, value: Any, colour: str, marker: str) -> tupl
         return point_key(colour, pair_marker(value)), view.pair_name(value)
     if (shape := shape_marker(view, by, value)) is not None:
         return point_key(colour, shape, 9), view.own_value_names(by).get(str(value), "")
-    return point_key(colour, marker), view.value_name(by, value)
+    name = view.value_name(by, value)
+    # A legend has no title, so a bare number would not say what it counts.
+    return point_key(colour, marker), f"{view.factor_name(by)} {name}" if name.isdecimal() else name
 
 
 def shape_marker(view: View, by: str, value: Any) -> Path | None:
