@@ -141,6 +141,12 @@ class ResultTables:
     def not_learned(self) -> pd.DataFrame:
         return not_learned(self.measurements, self.table("lineages"))
 
+    @cached_property
+    def failed_seeds(self) -> dict[str, list[int]]:
+        """The seeds that did not learn the first task, for each model that has any."""
+        rows = self.not_learned.query("task_pair == 'E0/T0'").drop_duplicates(["model", "seed"])
+        return {str(model): own["seed"].tolist() for model, own in rows.groupby("model")}
+
     @property
     def learning_rule(self) -> str:
         """The rule of `not_learned`, in words."""

@@ -64,7 +64,6 @@ class Evidence:
 def keep_evidence(study: Study, report: Path, folder: Path) -> None:
     """Copy from the study's report the values that its claims read, the scores, and its chosen figures."""
     results = load_results(report)[0]
-    failed = results.not_learned.query("task_pair == 'E0/T0'").drop_duplicates(["model", "seed"])
     extractions = recorded_manifests(results.provenance)
     with atomic_file(folder / VALUES) as partial:
         write_csv(_kept_rows(study, results), partial)
@@ -73,7 +72,7 @@ def keep_evidence(study: Study, report: Path, folder: Path) -> None:
             "values": file_digest(partial),
             "design": _design(study),
             "files": study.known_files(),
-            "not_learned": {arm: rows["seed"].tolist() for arm, rows in failed.groupby("model")},
+            "not_learned": results.failed_seeds,
             "trained_on": list({digest(each["trained_on"]): each["trained_on"] for each in extractions}.values()),
             **{key: results.provenance.get(key) for key in ("slotlens", "libraries", "study")},
         }

@@ -21,16 +21,16 @@ def arms(view: View) -> dict[str, list[Series]]:
 
 def marked_arms(view: View) -> tuple[dict[str, list[Series]], str]:
     """Return `arms` with a star on each that did not learn the first task, and the sentence that explains the star."""
-    failed = _failed_seeds(view)
+    failed = view.results.failed_seeds
     marked = {f"{name}*" if lines[0].model in failed else name: lines for name, lines in arms(view).items()}
     return marked, f"* {failure_caveat(view)}" if failed else ""
 
 
 def failure_caveat(view: View) -> str:
     """Return a caption's sentences on the arms that did not learn the first task. The limit is that of claims."""
-    failed, counts, undecided = _failed_seeds(view), [], []
+    counts, undecided = [], []
     for name, lines in arms(view).items():
-        if count := failed.get(lines[0].model, 0):
+        if count := len(view.results.failed_seeds.get(lines[0].model, [])):
             seeds = len({seed for series in lines for seed in series.seeds})
             counts.append(f"{name} ({count} of {seeds})")
             if not learned_on_most(count, seeds):
@@ -49,11 +49,6 @@ def unchanged_slots_caveat(view: View) -> str:
         "within one checkpoint."
     )
     return caveat if any(series.mark and series.strategy.startswith("drwt") for series in view.series) else ""
-
-
-def _failed_seeds(view: View) -> dict[str, int]:
-    rows = view.results.not_learned.query("task_pair == 'E0/T0'")
-    return {str(model): own["seed"].nunique() for model, own in rows.groupby("model")}
 
 
 def last_task(view: View, series: Series) -> int:
