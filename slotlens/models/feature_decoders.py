@@ -13,10 +13,13 @@ from slotlens.errors import SlotlensError
 from slotlens.models.base import Decoded
 from slotlens.settings import Settings
 
+SHARPNESS = 10
+
 
 class DinosaurSettings(Settings):
-    decoder: Literal["transformer", "mlp"] = "transformer"
-    """A transformer sees the slots and the true patches before each one. An MLP sees one slot and a position."""
+    decoder: Literal["transformer", "mlp", "nearest"] = "transformer"
+    """A transformer sees the slots and the true patches before each one. An MLP sees one slot and a position.
+    `nearest`, which is not in DINOSAUR, maps each slot to one feature and gives each patch to the nearest."""
     blocks: int = Field(default=4, gt=0, le=32)
     """The number of blocks of the transformer."""
     heads: int = Field(default=8, gt=0, le=64)
@@ -47,6 +50,30 @@ class MlpDecoder(nn.Module):
         masks = logits.softmax(dim=1)
         predicted = self.to_features((masks * hidden).sum(dim=1)).to(slots.dtype)
         return Decoded(None, _on_grid(masks.squeeze(3)), _on_grid(logits.squeeze(3)), predicted)
+
+
+class NearestDecoder(nn.Module):
+    """y_s = Linear(slot_s); prediction_n = sum_s softmax_s(-c |x_n - y_s|^2 / v) y_s, for the true patches x_n.
+
+    The image's variance v, the mean of |x_n - mean x|^2, frees the sharpness c from the backbone's scale. This decoder
+    need not learn where objects lie, so it trains in a thousand steps. But its loss is a soft form of k-means'.
+    """
+
+    def __init__(self, settings: DinosaurSettings, slot_width: int, channels: int, patches: int) -> None:
+        super().__init__()
+        self.to_features = nn.Linear(slot_width, channels)
+
+    def forward(self, slots: Tensor, features: Tensor) -> Decoded:
+        # Distances are small differences of large terms, which half precision would lose.
+        with torch.autocast(slots.device.type, enabled=False):
+            centres, features = self.to_features(slots), features.to(slots.dtype)
+            mean = features.mean(dim=1, keepdim=True)
+            patches, offsets = features - mean, centres - mean
+            variance = patches.square().mean(dim=1, keepdim=True).sum(dim=2, keepdim=True).clamp(min=1e-12)
+            # |x_n|^2 is the same for every slot, so the softmax does without it.
+            logits = SHARPNESS * (2 * offsets @ patches.mT - offsets.square().sum(dim=2, keepdim=True)) / variance
+            masks = logits.softmax(dim=1)
+            return Decoded(None, _on_grid(masks), _on_grid(logits), masks.mT @ centres)
 
 
 class TransformerDecoder(nn.Module):
@@ -105,4 +132,4 @@ def _on_grid(maps: Tensor) -> Tensor:
     return maps.unflatten(2, (math.isqrt(maps.shape[2]), -1))
 
 
-FEATURE_DECODERS = {"transformer": TransformerDecoder, "mlp": MlpDecoder}
+FEATURE_DECODERS = {"transformer": TransformerDecoder, "mlp": MlpDecoder, "nearest": NearestDecoder}

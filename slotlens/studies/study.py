@@ -187,10 +187,12 @@ def load_study(
     recipe = size.recipe if size.recipe in shipped_recipes() else str(path.parent / size.recipe)
     arms = [arm for arm in file.arms if scale in (arm.scales or [scale])]
     limits.RUNS.check(_count_runs(file, scale, arms, seeds), f"Study {name}", "Use fewer arms, values or seeds.")
-    common = with_full_paths(size.set, path.parent)
+    # Nobody keeps data inside the package, so a shipped study's paths start from the working folder.
+    folder = Path() if path in shipped_studies().values() else path.parent
+    common = with_full_paths(size.set, folder)
 
     def changes(arm: Arm) -> list[Any]:
-        own = (with_full_paths(each, path.parent) for each in (arm.set, arm.set_at.get(scale, {})))
+        own = (with_full_paths(each, folder) for each in (arm.set, arm.set_at.get(scale, {})))
         return [common, *own, *assignments, (known_files or {}).get(arm.name, {})]
 
     load = partial(load_recipe, recipe, identified=known_files is None)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from slotlens.models.feature_decoders import DinosaurSettings, MlpDecoder, TransformerDecoder
+from slotlens.models.feature_decoders import DinosaurSettings, MlpDecoder, NearestDecoder, TransformerDecoder
 from slotlens.runs.recipe_file import load_recipe
 from tests.compslot.stand_ins import SIZE, save_vit
 from tests.models.test_autoencoder import assert_same_values_and_gradients
@@ -23,6 +23,16 @@ def test_the_mlp_decoder_equals_one_mlp_on_every_slot_and_patch():
     plain = (masks * decoder.to_features(hidden)).sum(dim=1)
     assert_same_values_and_gradients(decoded.features, plain, decoder.parameters())
     torch.testing.assert_close(decoded.masks, masks.reshape(2, 3, 3, 3))
+
+
+def test_the_nearest_decoder_equals_a_softmax_of_distances():
+    decoder, (slots, features) = NearestDecoder(SETTINGS, 6, 8, 9).double(), inputs()
+    centres, variance = decoder.to_features(slots), features.var(dim=1, correction=0).sum(dim=1)
+    masks = (-10 * torch.cdist(centres, features).square() / variance[:, None, None]).softmax(dim=1)
+    decoded = decoder(slots, features)
+    assert_same_values_and_gradients(decoded.features, masks.mT @ centres, decoder.parameters())
+    torch.testing.assert_close(decoded.masks.flatten(2), masks)
+    assert decoder(slots, torch.ones_like(features)).features.isfinite().all()
 
 
 def test_the_transformer_decoder_equals_torchs_own_layers():
@@ -53,7 +63,7 @@ def test_a_patch_is_predicted_from_earlier_ones_alone(patch):
     assert gradient.any(dim=(0, 2)).tolist() == [place < patch for place in range(9)]
 
 
-@pytest.mark.parametrize("decoder", ["transformer", "mlp"])
+@pytest.mark.parametrize("decoder", ["transformer", "mlp", "nearest"])
 def test_it_reconstructs_the_last_blocks_patches_and_keeps_no_backbone_weights(tmp_path, decoder):
     theirs, last = save_vit(tmp_path), []
     changes = {"data": {"size": SIZE}, "model": {"backbone": {"name": str(tmp_path)}, "dinosaur": {"decoder": decoder}}}

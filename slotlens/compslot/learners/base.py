@@ -26,6 +26,11 @@ class TwoRates(LearnerSettings):
     """The rate of the heads and keys, which start from nothing, in place of `learning_rate`."""
 
 
+class SeparateHeads(TwoRates):
+    head_gain: NonNegativeFloat = 1
+    """A factor on the first weights of each task's head. What short training leaves of them is noise in the logits."""
+
+
 class Step(NamedTuple):
     """A step is one phase of a task."""
 

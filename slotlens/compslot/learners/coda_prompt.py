@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slotlens.compslot.learners.base import Learner, TwoRates
+from slotlens.compslot.learners.base import Learner, SeparateHeads
 from slotlens.compslot.learners.heads import Heads, linear_head
 from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms
 from slotlens.errors import SlotlensError
@@ -17,7 +17,7 @@ PARTS = ("prompt", "key", "attention")
 
 
 class CodaPrompt(Learner):
-    class Settings(TwoRates):
+    class Settings(SeparateHeads):
         optimiser: Literal["sgd", "adam"] = "adam"
         schedule: Literal["cosine", "quarter-cosine", "constant", "drop"] = "quarter-cosine"
         epochs: PositiveInt = 20
@@ -49,7 +49,7 @@ class CodaPrompt(Learner):
             # QR is Gram-Schmidt: its last columns are orthonormal, and orthogonal to all earlier rows.
             fresh[part] = nn.Parameter(torch.linalg.qr(rows.mT).Q.mT[:, -count:].contiguous())
         self.components.append(fresh)
-        self.heads.append(linear_head(width, self.new))
+        self.heads.append(linear_head(width, self.new, gain=self.settings.head_gain))
 
     def learn(self, context: TaskContext) -> Objective:
         def terms(batch: LabelledBatch) -> Terms:

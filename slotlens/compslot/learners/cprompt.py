@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slotlens.compslot.learners.base import Learner, TwoRates
+from slotlens.compslot.learners.base import Learner, SeparateHeads
 from slotlens.compslot.learners.heads import Heads, cosines, linear_head
 from slotlens.compslot.task_context import LabelledBatch, TaskContext, Terms
 from slotlens.errors import SlotlensError
@@ -19,7 +19,7 @@ from slotlens.training.loop import Objective
 
 
 class CPrompt(Learner):
-    class Settings(TwoRates):
+    class Settings(SeparateHeads):
         epochs: PositiveInt = 18
         learning_rate: PositiveFloat = 0.01
         batch_size: PositiveInt = 32
@@ -45,7 +45,7 @@ class CPrompt(Learner):
         first = (2 * torch.rand(2 * self.settings.length, width) - 1) / math.sqrt(width)
         self.prompts.append(copy.deepcopy(self.prompts[-1]) if self.task else nn.Embedding.from_pretrained(first))
         self.keys.append(nn.Embedding.from_pretrained(nn.init.orthogonal_(torch.empty(self.new, width))))
-        self.heads.append(linear_head(width, self.new))
+        self.heads.append(linear_head(width, self.new, gain=self.settings.head_gain))
         self.auxiliary = linear_head(width, self.new)
 
     def learn(self, context: TaskContext) -> Objective:

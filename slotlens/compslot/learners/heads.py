@@ -21,13 +21,14 @@ class LinearHead(nn.Linear):
     """A linear layer that gives logits. Its class tells it from the backbone's layers."""
 
 
-def linear_head(width: int, classes: int, earlier: nn.Linear | None = None) -> nn.Linear:
-    """Make a linear head. The `earlier` head is copied into its first rows and columns."""
+def linear_head(width: int, classes: int, earlier: nn.Linear | None = None, gain: float = 1) -> nn.Linear:
+    """Make a linear head, with random weights times `gain`. The `earlier` head is copied into its first rows and columns."""
     head = LinearHead(width, classes)
     nn.init.kaiming_uniform_(head.weight, nonlinearity="linear")
     nn.init.zeros_(head.bias)
-    if earlier is not None:
-        with torch.no_grad():
+    with torch.no_grad():
+        head.weight.mul_(gain)
+        if earlier is not None:
             head.weight[: earlier.out_features, : earlier.in_features] = earlier.weight
             head.bias[: earlier.out_features] = earlier.bias
     return head
