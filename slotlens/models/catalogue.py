@@ -41,5 +41,5 @@ MODELS = {
         lambda parts, size, _: Monet(parts, size), ("slots", "decoder", "monet"), ("attention", "masks")
     ),
     "vae": ModelKind(lambda parts, size, _: Vae(parts, size), ("slots", "vae"), ()),
-    "dinosaur": ModelKind(Dinosaur, ("backbone", "slots", *UPDATE, "dinosaur"), ("iterations",)),
+    "dinosaur": ModelKind(Dinosaur, ("backbone", "slots", *UPDATE, "dinosaur"), ("iterations", "masks")),
 }

@@ -13,7 +13,7 @@ from slotlens.errors import SlotlensError
 from slotlens.models.base import Decoded
 from slotlens.settings import Settings
 
-SHARPNESS = 10
+SHARPNESS = 8
 
 
 class DinosaurSettings(Settings):
@@ -53,15 +53,19 @@ class MlpDecoder(nn.Module):
 
 
 class NearestDecoder(nn.Module):
-    """y_s = Linear(slot_s); prediction_n = sum_s softmax_s(-c |x_n - y_s|^2 / v) y_s, for the true patches x_n.
+    """prediction_n = sum_s softmax_s(q_s . x_n - c |x_n - y_s|^2 / v) y_s, for the true patches x_n.
 
-    The image's variance v, the mean of |x_n - mean x|^2, frees the sharpness c from the backbone's scale. This decoder
-    need not learn where objects lie, so it trains in a thousand steps. But its loss is a soft form of k-means'.
+    A slot gives one feature y_s, and a query q_s that starts at zero and lets training move its mask's border. The
+    image's variance v, the mean of |x_n - mean x|^2, frees the sharpness c from the backbone's scale. This decoder need
+    not learn where objects lie, so it trains in a thousand steps. But its loss alone is a soft form of k-means'.
     """
 
     def __init__(self, settings: DinosaurSettings, slot_width: int, channels: int, patches: int) -> None:
         super().__init__()
-        self.to_features = nn.Linear(slot_width, channels)
+        self.to_features, to_query = nn.Linear(slot_width, channels), nn.Linear(slot_width, channels)
+        nn.init.zeros_(to_query.weight)
+        nn.init.zeros_(to_query.bias)
+        self.to_query = nn.Sequential(nn.LayerNorm(slot_width), to_query)
 
     def forward(self, slots: Tensor, features: Tensor) -> Decoded:
         # Distances are small differences of large terms, which half precision would lose.
@@ -71,7 +75,8 @@ class NearestDecoder(nn.Module):
             patches, offsets = features - mean, centres - mean
             variance = patches.square().mean(dim=1, keepdim=True).sum(dim=2, keepdim=True).clamp(min=1e-12)
             # |x_n|^2 is the same for every slot, so the softmax does without it.
-            logits = SHARPNESS * (2 * offsets @ patches.mT - offsets.square().sum(dim=2, keepdim=True)) / variance
+            nearness = (2 * offsets @ patches.mT - offsets.square().sum(dim=2, keepdim=True)) / variance
+            logits = SHARPNESS * nearness + self.to_query(slots) @ features.mT / math.sqrt(features.shape[2])
             masks = logits.softmax(dim=1)
             return Decoded(None, _on_grid(masks), _on_grid(logits), masks.mT @ centres)
 

@@ -28,7 +28,9 @@ def test_the_mlp_decoder_equals_one_mlp_on_every_slot_and_patch():
 def test_the_nearest_decoder_equals_a_softmax_of_distances():
     decoder, (slots, features) = NearestDecoder(SETTINGS, 6, 8, 9).double(), inputs()
     centres, variance = decoder.to_features(slots), features.var(dim=1, correction=0).sum(dim=1)
-    masks = (-10 * torch.cdist(centres, features).square() / variance[:, None, None]).softmax(dim=1)
+    nn.init.normal_(decoder.to_query[1].weight)
+    matches = torch.einsum("isc,inc->isn", decoder.to_query(slots), features) / 8**0.5
+    masks = (matches - 8 * torch.cdist(centres, features).square() / variance[:, None, None]).softmax(dim=1)
     decoded = decoder(slots, features)
     assert_same_values_and_gradients(decoded.features, masks.mT @ centres, decoder.parameters())
     torch.testing.assert_close(decoded.masks.flatten(2), masks)
