@@ -87,6 +87,16 @@ def test_heads_and_keys_move_at_their_own_rate(tiny_compslot, here, name):
     assert max(step for key, step in steps.items() if not is_head[key]) == pytest.approx(1e-4, rel=0.02)
 
 
+@pytest.mark.parametrize("name", ["cprompt", "coda-prompt"])
+def test_head_gain_scales_the_first_weights_of_the_heads_alone(tiny_compslot, name):
+    usual, halved = (
+        learner_model(recipe_of(tiny_compslot, name, f"learners.{name}.head_gain={gain}"), 0, 0).state_dict()
+        for gain in (1, 0.5)
+    )
+    assert usual["heads.0.weight"].all()
+    torch.testing.assert_close(halved, usual | {"heads.0.weight": usual["heads.0.weight"] / 2})
+
+
 def test_the_last_blocks_give_the_whole_backbones_features_and_hold_only_their_own_weights(tiny_compslot):
     images = torch.rand(3, 3, SIZE, SIZE)
     whole, last = (recipe_of(tiny_compslot, "der", f"backbone.tuned_blocks={count}") for count in (9, 2))

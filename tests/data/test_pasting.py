@@ -7,6 +7,7 @@ from PIL import Image
 
 from slotlens.data.photographs.pasting import Crop, compose_scene
 from slotlens.runs.recipe_file import load_recipe
+from slotlens.studies.study import load_study
 from tests.data.stand_ins import COLOURS, write_discs
 from tests.support import run
 
@@ -32,6 +33,13 @@ def test_pasted_scenes_have_true_masks_lie_in_one_task_and_hold_their_sources_ou
     assert greys["validation"].isdisjoint(greys["evaluation"])
     listings = (json.loads(file.read_text()) for file in Path("pasted/annotations").iterdir())
     assert not set.intersection(*({each["source"] for each in listing["annotations"]} for listing in listings))
+
+
+def test_pasted_scenes_are_not_called_coco_and_their_study_finds_them(source, tiny_compslot):
+    assert run("data", "paste", "coco", "--train", 24, "--evaluation", 8) == 0
+    small = {"data": {"size": 16}, "model": {"backbone": tiny_compslot["backbone"]}}
+    assert load_study("pasted", assignments=[small]).lines[0].recipe.data.description()["name"] == "Pasted scenes"
+    assert load_recipe("dinosaur-quick", [small]).data.description()["name"] == "COCO"
 
 
 def test_no_object_is_mostly_hidden():

@@ -22,7 +22,7 @@ class LinearHead(nn.Linear):
 
 
 def linear_head(width: int, classes: int, earlier: nn.Linear | None = None, gain: float = 1) -> nn.Linear:
-    """Make a linear head, with random weights times `gain`. The `earlier` head is copied into its first rows and columns."""
+    """Make a head with random weights times `gain`. The `earlier` head is copied into its first rows and columns."""
     head = LinearHead(width, classes)
     nn.init.kaiming_uniform_(head.weight, nonlinearity="linear")
     nn.init.zeros_(head.bias)

@@ -9,6 +9,8 @@ from slotlens.data.photographs.album import Album
 from slotlens.errors import SlotlensError
 from slotlens.fingerprints import files_fingerprint, is_same_data
 
+PASTED_MARKER = "pasted.json"
+"""This file marks a folder that `data paste` wrote."""
 FORMATS: dict[str, ModuleType] = {"coco": coco, "voc": voc}
 """Each format's module has a `TITLE`, its usual `FOLDER`, `SETS` and `LAYOUT`, and `sets_in`, `files_of` and `read`."""
 

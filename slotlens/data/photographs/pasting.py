@@ -16,7 +16,7 @@ from scipy.ndimage import maximum_filter
 from slotlens.data.libraries import optional_library
 from slotlens.data.photographs import coco
 from slotlens.data.photographs.album import Album, Photo
-from slotlens.data.photographs.formats import FORMATS, format_of, open_album
+from slotlens.data.photographs.formats import FORMATS, PASTED_MARKER, format_of, open_album
 from slotlens.data.photographs.loading import truth_of
 from slotlens.data.pictures import as_rgb, open_picture
 from slotlens.errors import SlotlensError
@@ -24,7 +24,6 @@ from slotlens.files import atomic_folder, write_json
 from slotlens.progress import progress_bar
 from slotlens.seeds import derive_seed, random_stream
 
-MARKER = "pasted.json"
 SIZE, OBJECTS, SIDES = 224, (2, 4), (0.3, 0.55)
 """A scene's side; its fewest and most objects; and an object's longer side, as a share of the scene's."""
 FEWEST_PIXELS, LEAST_FILL, GROUND_SIDE = 1_500, 0.3, 128
@@ -51,8 +50,8 @@ class Crop(NamedTuple):
 
 def paste(source: Path, out: Path, settings: Pasting, force: bool) -> None:
     album = _pooled_album(source)
-    if out.exists() and any(out.iterdir()) and not (force and (out / MARKER).is_file()):
-        cure = ", or add --force" if (out / MARKER).is_file() else ""
+    if out.exists() and any(out.iterdir()) and not (force and (out / PASTED_MARKER).is_file()):
+        cure = ", or add --force" if (out / PASTED_MARKER).is_file() else ""
         raise SlotlensError(f"{out} is not empty. Choose another folder with --out{cure}.")
     photos = sorted(album.photos, key=lambda photo: derive_seed(settings.seed, photo.file.stem))
     held_out = len(photos) // HELD_OUT
@@ -69,7 +68,7 @@ def paste(source: Path, out: Path, settings: Pasting, force: bool) -> None:
                     "without a large object from each half of the categories. Give more photographs."
                 )
             _write_set(folder, name, count, tasks, grounds, album, settings.seed)
-        write_json(folder / MARKER, {"format_version": 1, "settings": asdict(settings)})
+        write_json(folder / PASTED_MARKER, {"format_version": 1, "settings": asdict(settings)})
 
 
 def compose_scene(

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from slotlens.data.conventions import Conventions, Exif, Resize
 from slotlens.data.framing import Framing
 from slotlens.data.photographs.album import Album, Photo
-from slotlens.data.photographs.formats import FORMATS, open_album, set_fingerprint
+from slotlens.data.photographs.formats import FORMATS, PASTED_MARKER, open_album, set_fingerprint
 from slotlens.data.photographs.loading import load_scenes
 from slotlens.data.photographs.tasks import TASKS, divide
 from slotlens.data.pictures import unreadable
@@ -49,6 +49,8 @@ class PhotoData(SceneData):
     """The fingerprint of the evaluation set, filled in when the recipe is read."""
     train_fingerprint: str = ""
     """That of the training set, filled in when the recipe is read. Extraction does not need it."""
+    is_pasted: bool = False
+    """Whether `data paste` made the folder, filled in when the recipe is read."""
     exif: Exif | None = None
     """Whether photographs are turned by their EXIF orientation. Unless this is `ignore`, they are."""
     resize: Resize = "crop"
@@ -75,19 +77,18 @@ class PhotoData(SceneData):
             known["resize"] = self.resize
         if self.name == "coco":
             known["class_masks"] = "OCLF"  # so that stored scores from other class masks are not reused or pooled
-        return {"name": FORMATS[self.name].TITLE, "scenario": scenario, **known}
+        return {"name": "Pasted scenes" if self.is_pasted else FORMATS[self.name].TITLE, "scenario": scenario, **known}
 
     def identity(self, task: int) -> dict[str, Any]:
-        unread = {"path", "mask_size"}
+        unread = {"path", "mask_size", "is_pasted"}
         if self.train_set != self.evaluation_set:
             unread.add("evaluation_images")
         return {**self.model_dump(exclude=unread, exclude_defaults=True), "task": task}
 
     def identify(self) -> dict[str, Any]:
         sets = {"fingerprint": self.evaluation_set, "train_fingerprint": self.train_set}
-        return super().identify() | {
-            key: set_fingerprint(self.name, Path(self.path), name) for key, name in sets.items()
-        }
+        found = {key: set_fingerprint(self.name, Path(self.path), name) for key, name in sets.items()}
+        return super().identify() | found | {"is_pasted": Path(self.path, PASTED_MARKER).is_file()}
 
     def check(self) -> None:
         for task in range(self.tasks):
