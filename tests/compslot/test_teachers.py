@@ -77,6 +77,8 @@ def test_heads_and_keys_move_at_their_own_rate(tiny_compslot, here, name):
     """Adam's first step moves every weight with a gradient by exactly its rate."""
     settings = {"optimiser": "adam", "epochs": 1, "batch_size": 64, "weight_decay": 0}
     settings |= {"learning_rate": 1e-4, "head_learning_rate": 1e-2}
+    if name in ("cprompt", "coda-prompt"):
+        settings["head_gain"] = 1  # a head at zero passes no gradient back
     recipe = recipe_of(
         tiny_compslot, name, "strategies=[plain]", "data.first_classes=5", {"learners": {name: settings}}
     )
