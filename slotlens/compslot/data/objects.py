@@ -1,4 +1,4 @@
-"""The demo draws these objects if it is given no images. A class is an outline with a pattern, in any colour."""
+"""The demo draws these objects if it is given no images. A class is an outline with a pattern and a hue."""
 
 import colorsys
 from itertools import product
@@ -26,15 +26,15 @@ PATTERNS = {
     "dotted": lambda x, y: np.cos(12 * x) + np.cos(12 * y) > 1,
 }
 """Each function says which points lie inside the outline, or on the pattern."""
+CLASSES = list(product(PATTERNS, OUTLINES))
 
 
 def write_objects(out: Path) -> None:
     """Write a folder of images for each class, unless `out` exists."""
     if out.exists():
         return
-    classes = list(product(PATTERNS, OUTLINES))
-    with atomic_folder(out, lambda: not out.exists()) as folder, progress_bar("Drawing", len(classes)) as bar:
-        for pattern, outline in classes:
+    with atomic_folder(out, lambda: not out.exists()) as folder, progress_bar("Drawing", len(CLASSES)) as bar:
+        for pattern, outline in CLASSES:
             (own := folder / f"{pattern}_{outline}").mkdir()
             for number in range(IMAGES):
                 Image.fromarray(draw(pattern, outline, number)).save(own / f"{number}.png")
@@ -42,11 +42,13 @@ def write_objects(out: Path) -> None:
 
 
 def draw(pattern: str, outline: str, number: int) -> np.ndarray:
-    """Return (size, size, 3) uint8: the object in a random colour, size, place and rotation, on a grey ground."""
+    """Return (size, size, 3) uint8: the object in a random shade, size, place and rotation."""
     stream, axis = random_stream("objects", pattern, outline, number), np.linspace(-1, 1, SIZE)
     points = axis + 1j * axis[:, None] - complex(*stream.uniform(-0.12, 0.12, 2))
     points *= np.exp(2j * np.pi * stream.random()) / stream.uniform(0.6, 0.8)
-    colour = np.array(colorsys.hsv_to_rgb(stream.random(), stream.uniform(0.6, 1), stream.uniform(0.7, 1)))
+    hue = (7 * CLASSES.index((pattern, outline)) / len(CLASSES) + stream.uniform(-0.02, 0.02)) % 1
+    colour = np.array(colorsys.hsv_to_rgb(hue, stream.uniform(0.6, 1), stream.uniform(0.8, 1)))
     is_inside, is_dark = (each(points.real, points.imag)[..., None] for each in (OUTLINES[outline], PATTERNS[pattern]))
-    pixels = np.where(is_inside, np.where(is_dark, 0.2 * colour, colour), stream.uniform(0.4, 0.6))
+    # The ground shares the hue and pattern. On a common ground, one slot took all objects and another all grounds.
+    pixels = colour * np.where(is_inside, 1, 0.6) * np.where(is_dark, 0.5, 1)
     return (255 * pixels).round().astype(np.uint8)

@@ -106,7 +106,7 @@ def teachers(view: View) -> Iterator[ReportFigure]:
     points = data.assign(metric=data["strategy"], **{column: 100 * data[column] for column in ("value", "low", "high")})
     by_model = points.groupby("model", sort=False)
     rows = [(learners.model_label(str(model)), view.style.colour(0), own) for model, own in by_model]
-    figure = forest_plot(view.style, rows, {strategy: names[strategy] for strategy in shown}, sharex=True)
+    figure = forest_plot(view.style, rows, {each: f"{names[each]}: gain, points" for each in shown}, sharex=True)
     opening = "The gain in final accuracy (AA) over the same learner without a teacher, in percentage points."
     caption = sentences(opening, *(TEACHERS[each] for each in shown), INTERVALS, learner_setting(learners))
     yield ReportFigure(figure, data[data["strategy"].isin(shown)], caption)
