@@ -13,6 +13,7 @@ from slotlens.models.slot_mlp import SlotMlp
 from slotlens.models.vae import Vae
 
 COMMON = ("encoder", "slots", "decoder")
+MASKS = ("masks", "mask logits")
 UPDATE = ("update", "update_settings")
 
 
@@ -21,7 +22,7 @@ class ModelKind(NamedTuple):
     """This builds the model from its parts' settings, the image size, and how many last iterations to differentiate."""
     tables: tuple[str, ...] = COMMON
     """The keys under `[model]` that the model reads."""
-    has: tuple[str, ...] = ("iterations", "attention", "masks")
+    has: tuple[str, ...] = ("iterations", "attention", *MASKS)
     """The parts of the model that training aids can act on."""
 
 
@@ -35,11 +36,9 @@ MODELS = {
     "no-gru": ModelKind(partial(SlotAutoencoder, update="replace")),
     "residual": ModelKind(partial(SlotAutoencoder, update="add")),
     "learned-queries": ModelKind(partial(SlotAutoencoder, queries=True), (*COMMON, *UPDATE)),
-    "bo-qsa": ModelKind(_bo_qsa, (*COMMON, *UPDATE, "bo_qsa"), ("attention", "masks")),
-    "slot-mlp": ModelKind(lambda parts, size, _: SlotMlp(parts, size), (*COMMON, "slot_mlp"), ("masks",)),
-    "monet": ModelKind(
-        lambda parts, size, _: Monet(parts, size), ("slots", "decoder", "monet"), ("attention", "masks")
-    ),
+    "bo-qsa": ModelKind(_bo_qsa, (*COMMON, *UPDATE, "bo_qsa"), ("attention", *MASKS)),
+    "slot-mlp": ModelKind(lambda parts, size, _: SlotMlp(parts, size), (*COMMON, "slot_mlp"), MASKS),
+    "monet": ModelKind(lambda parts, size, _: Monet(parts, size), ("slots", "decoder", "monet"), ("attention", *MASKS)),
     "vae": ModelKind(lambda parts, size, _: Vae(parts, size), ("slots", "vae"), ()),
     "dinosaur": ModelKind(Dinosaur, ("backbone", "slots", *UPDATE, "dinosaur"), ("iterations", "masks")),
 }

@@ -20,7 +20,7 @@ ACTS_ON = {
     "grouping_floor": "attention",
     "background_slot": "attention",
     "soft_attention": "attention",
-    "soft_masks": "masks",
+    "soft_masks": "mask logits",
     "flat_masks": "masks",
 }
 

@@ -182,6 +182,7 @@ def test_any_checkpoint_is_scored_on_coco_as_a_recipe_is(here, small, folders, t
 
 
 STUDIES = [("clevr", "quick"), ("clevrtex", "quick"), ("photographs", "quick"), ("dinosaur", "quick")]
+STUDIES += [("photographs-whole", "quick"), ("pasted", "quick")]
 LARGE = [(name, "paper") for name in ("clevr", "clevrtex")]
 LARGE += [(name, scale) for name in ("photographs", "dinosaur") for scale in ("coco", "voc")]
 
@@ -212,6 +213,7 @@ def test_each_study_runs_to_its_tables(here, small, folders, rendered, name, sca
 @pytest.mark.parametrize("decoder", ["mlp", "transformer"])
 def test_on_real_features_of_real_photographs_the_loss_falls(here, decoder):
     changes = ["data.scenario=whole", "data.size=112", "first_task.steps=60", "log.losses_every=10"]
+    changes += ["aids.flat_masks=0"]
     recipe = load_recipe(
         "dinosaur-quick", [f"data.path={real_input('coco')}", f"model.dinosaur.decoder={decoder}", *changes]
     )

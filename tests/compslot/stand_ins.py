@@ -67,7 +67,7 @@ def stand_ins(folder):
 
 
 def recipe_of(tiny, learner, *changes, name="compslot-quick"):
-    return load_recipe(name, [tiny, f"learner={learner}", *changes])
+    return load_recipe(name, [tiny, f"learner={learner}", f"backbone.tuned_blocks={DEPTH}", *changes])
 
 
 def as_options(table, above=""):

@@ -311,7 +311,7 @@ def test_cofima_merges_by_the_capped_fisher_of_all_classes_and_then_describes_th
     run = trained("cofima", "learners.cofima.batch_size=16", "strategies=[plain]")
     stage, context = run.context("T1-plain-before-calibration")
     objective, learner, (images, labels) = stage.phase.objective(context), context.model, run.images(1)
-    assert objective.own_rate[1] == pytest.approx(3e-6 / 1e-3)
+    assert objective.own_rate[1] == pytest.approx(1e-5 / 1e-3)
 
     def flat(tensors):
         return torch.cat([each.flatten() for each in tensors])

@@ -44,6 +44,11 @@ def test_each_model_trains_with_each_strategy(tiny_compslot, device, name):
     assert_extracts_as_the_cpu(device, paths["T0"], controls="backbone" in MODELS[name].tables)
 
 
+def test_dinosaur_trains_with_the_nearest_decoder(tiny_compslot, device):
+    changes = ["model.dinosaur.decoder=nearest", "aids.flat_masks=1"]
+    assert_extracts_as_the_cpu(device, trained(device, *model_changes("dinosaur", tiny_compslot), *changes)["T0"])
+
+
 @pytest.mark.parametrize("device", ["mps"], indirect=True)
 def test_each_strategy_trains_without_float64(device):
     paths = trained(device, "model.name=bo-qsa", EVERY)

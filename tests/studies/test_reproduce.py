@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from pathlib import Path
@@ -181,7 +182,10 @@ def test_a_mistake_is_named_before_any_training(here, capsys, old, new, options,
 @pytest.mark.parametrize("scale", ["quick", "plain", "paper"])
 def test_the_shipped_claims_name_lines_that_their_studies_have(scale, tiny_compslot, monkeypatch):
     def load(path, scale):
-        return load_study(path, scale, None, [tiny_compslot] if Path(path).stem.startswith("compslot") else [])
+        kept = ROOT / f"reports/{Path(path).stem}-{scale}/values.json"
+        if Path(path).stem.startswith("compslot"):
+            return load_study(path, scale, None, [tiny_compslot])
+        return load_study(path, scale, known_files=json.loads(kept.read_text())["files"] if kept.exists() else None)
 
     monkeypatch.setattr(reproduction, "load_study", load)
     assert all(each.study.claims == tuple(each.claims) for each in claimed_studies((), scale))

@@ -251,7 +251,7 @@ def test_each_mistake_gets_one_message_before_any_work(here, capsys, old, new, o
     assert not list(here.rglob("*.pt"))
 
 
-TESTED_ELSEWHERE = ("compslot", "clevr", "dinosaur", "photographs")
+TESTED_ELSEWHERE = ("compslot", "clevr", "dinosaur", "photographs", "pasted")
 SHRUNK = [
     *("data.first_task_images=4", "data.later_task_images=4", "data.validation_images=1", "data.size=32"),
     *("first_task.steps=1", "later_tasks.steps=1", "generator.steps=1", "ewc.images=1", "optimiser.batch_size=2"),

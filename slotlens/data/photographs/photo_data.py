@@ -49,8 +49,6 @@ class PhotoData(SceneData):
     """The fingerprint of the evaluation set, filled in when the recipe is read."""
     train_fingerprint: str = ""
     """That of the training set, filled in when the recipe is read. Extraction does not need it."""
-    is_pasted: bool = False
-    """Whether `data paste` made the folder, filled in when the recipe is read."""
     exif: Exif | None = None
     """Whether photographs are turned by their EXIF orientation. Unless this is `ignore`, they are."""
     resize: Resize = "crop"
@@ -77,18 +75,20 @@ class PhotoData(SceneData):
             known["resize"] = self.resize
         if self.name == "coco":
             known["class_masks"] = "OCLF"  # so that stored scores from other class masks are not reused or pooled
-        return {"name": "Pasted scenes" if self.is_pasted else FORMATS[self.name].TITLE, "scenario": scenario, **known}
+        name = "Pasted scenes" if Path(self.path, PASTED_MARKER).is_file() else FORMATS[self.name].TITLE
+        return {"name": name, "scenario": scenario, **known}
 
     def identity(self, task: int) -> dict[str, Any]:
-        unread = {"path", "mask_size", "is_pasted"}
+        unread = {"path", "mask_size"}
         if self.train_set != self.evaluation_set:
             unread.add("evaluation_images")
         return {**self.model_dump(exclude=unread, exclude_defaults=True), "task": task}
 
     def identify(self) -> dict[str, Any]:
         sets = {"fingerprint": self.evaluation_set, "train_fingerprint": self.train_set}
-        found = {key: set_fingerprint(self.name, Path(self.path), name) for key, name in sets.items()}
-        return super().identify() | found | {"is_pasted": Path(self.path, PASTED_MARKER).is_file()}
+        return super().identify() | {
+            key: set_fingerprint(self.name, Path(self.path), name) for key, name in sets.items()
+        }
 
     def check(self) -> None:
         for task in range(self.tasks):
