@@ -53,7 +53,7 @@ class MlpDecoder(nn.Module):
 
 
 class NearestDecoder(nn.Module):
-    """prediction_n = sum_s softmax_s(q_s . x_n - c |x_n - y_s|^2 / v) y_s, for the true patches x_n.
+    """prediction_n = sum_s softmax_s(q_s . x_n / sqrt(channels) - c |x_n - y_s|^2 / v) y_s, for the true patches x_n.
 
     A slot gives one feature y_s, and a query q_s that starts at zero and lets training move its mask's border. The
     image's variance v, the mean of |x_n - mean x|^2, frees the sharpness c from the backbone's scale. This decoder need
