@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -44,6 +44,8 @@ class ConceptSettings(Fit):
     """The factor on the primitives' cosines in L_p, the primitive loss."""
     alpha: NonNegativeFloat = 10
     """The weight of L_p, the primitive loss."""
+    implicit_gradient: NonNegativeInt = 0
+    """Differentiate only this many last iterations, which changes training and not the module. 0 differentiates all."""
 
     optimiser: Literal["sgd", "adam"] = "adam"
     epochs: int = Field(default=50, gt=0)
@@ -114,7 +116,7 @@ class ConceptModel(Autoencoder):
         self.noise_shape = (slots.count, slots.width)
         self.encoder = FrozenPatches(backbone)
         self.start = GaussianStart(slots.width, slots.start)
-        self.slot_module = SlotAttention(slots, backbone.width)
+        self.slot_module = SlotAttention(slots, backbone.width, settings.implicit_gradient)
         self.decoder = MixingDecoder(slots.width, backbone.patch_count, backbone.width, settings.decoder_layers)
         self.selector = Selector(slots.width, settings.selection, settings.tau_t)
 

@@ -53,3 +53,16 @@ def test_each_selection_rule_by_hand(rule):
     torch.testing.assert_close((selection.weights[0], selection.primitives[0]), (weights, weights @ mapped))
     selection.primitives.sum().backward()
     assert (selector.key.grad is not None and bool(selector.key.grad.any())) == (rule != "average")
+
+
+def test_the_implicit_gradient_changes_the_gradient_and_not_the_slots():
+    features, noise, results = torch.randn(2, 9, 6), torch.randn(2, 10, 128), []
+    for tracked in (0, 5, 1):
+        torch.manual_seed(0)
+        model = ConceptModel(ConceptSettings(implicit_gradient=tracked), SimpleNamespace(width=6, patch_count=9))
+        slots = model.group(features, noise).slots
+        results.append((slots, torch.autograd.grad(slots.square().sum(), model.slot_module.query.weight)[0]))
+    whole, all_five, last = results
+    torch.testing.assert_close(whole, all_five)
+    torch.testing.assert_close(whole[0], last[0])
+    assert not torch.allclose(whole[1], last[1], rtol=0.01)
