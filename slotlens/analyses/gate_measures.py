@@ -14,6 +14,7 @@ from slotlens.analyses.pairing import same_objects
 from slotlens.measures.blocks import blocks
 from slotlens.measures.homogeneity import joint_codes
 from slotlens.measures.intervals import margin_between
+from slotlens.measures.products import on_each_core
 from slotlens.measures.slow_modes import PairSums, pair_sums, rank_vectors, standardise, tie_share, varies
 from slotlens.seeds import random_stream
 from slotlens.store.cache import Tables
@@ -76,9 +77,13 @@ def rho_with_intervals(
 
 def _with_intervals(pool: SlotSet, measure: Callable[[np.ndarray | None], Iterable[Measurement]]) -> list[Measurement]:
     """Return the rows of `measure` with their intervals. `measure` takes a mask of rows, or None for all."""
-    first, second = ([[row.value for row in measure(half == side)] for half in pool.halves] for side in (True, False))
-    margins = margin_between(list(np.subtract(first, second)))
-    return [row.within(margin) for row, margin in zip(measure(None), margins, strict=True)]
+
+    def difference(half: np.ndarray) -> np.ndarray:
+        return np.subtract([row.value for row in measure(half)], [row.value for row in measure(~half)])
+
+    rows = list(measure(None))  # first, so that the threads find the pool's codes cached
+    margins = margin_between(on_each_core(difference, pool.halves))
+    return [row.within(margin) for row, margin in zip(rows, margins, strict=True)]
 
 
 def _controls(context: AnalysisContext, ranks: np.ndarray) -> Iterator[Measurement]:

@@ -8,7 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from slotlens.analyses.measurements import Measurement
-from slotlens.measures.homogeneity import Neighbourhoods, chance_purity, joint_codes, largest_k_across, running_means
+from slotlens.measures.blocks import CACHED_CELLS, blocks
+from slotlens.measures.homogeneity import (
+    Neighbourhoods,
+    chance_purity,
+    joint_codes,
+    largest_k_across,
+    running_means,
+    running_sums,
+)
+from slotlens.measures.indexing import first_marked, take_in_rows
 from slotlens.measures.intervals import depth_for_halves, margin_between
 from slotlens.measures.neighbours import Neighbours, most_excluded, nearest, nearest_of_both, search_groups
 from slotlens.measures.products import on_each_core
@@ -167,9 +176,11 @@ class NeighbourMeasures:
 
         def inside(split: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
             own, theirs = split
-            is_outside = theirs[rows] != own[queries, None]
-            places = np.argsort(is_outside, axis=1, kind="stable")[:, :most].astype(np.uint16)
-            return places, rows.shape[1] - is_outside.sum(axis=1)
+            places, counts = np.empty((len(rows), most), np.uint16), np.empty(len(rows), np.int64)
+            for block in blocks(*rows.shape, CACHED_CELLS):
+                is_inside = theirs.take(rows[block]) == own[queries[block], None]
+                places[block], counts[block] = first_marked(is_inside, most)
+            return places, counts
 
         found = on_each_core(inside, zip(self.pool.halves, searched.halves, strict=True), MOST_SPLITS_AT_ONCE)
         return Halves([places for places, _ in found], [counts for _, counts in found])
@@ -183,9 +194,13 @@ class NeighbourMeasures:
 
         def difference(split: tuple[np.ndarray, ...]) -> np.ndarray:
             half, places, counts = split
-            taken = np.minimum(halved, counts[:, None])
-            sums = np.take_along_axis(ranked, places, axis=1).cumsum(axis=1, dtype=np.float64)
-            per_query = np.take_along_axis(sums, (taken - 1).clip(0), axis=1) / taken.clip(1)
+            sums = np.empty((len(ranked), len(halved)))
+            for block in blocks(*ranked.shape, CACHED_CELLS):
+                values = take_in_rows(ranked[block], places[block])
+                short = np.flatnonzero(counts[block] < values.shape[1])
+                values[short] *= np.arange(values.shape[1]) < counts[block][short, None]
+                sums[block] = running_sums(values, halved)
+            per_query = sums / np.minimum(halved, counts[:, None]).clip(1)
             first, second = ((half[self.sample.rows] == side) & (counts > 0) for side in (True, False))
             return self.sample.means(per_query, first) - self.sample.means(per_query, second)
 
@@ -197,7 +212,9 @@ class NeighbourMeasures:
         """Average (queries, depth) values of ranked neighbours into (queries, ks). A k above `limit` gives NaN."""
         if limit < min(self.ks):
             return np.full((len(ranked), len(self.ks)), np.nan)
-        return np.where(np.array(self.ks) <= limit, running_means(ranked[:, : max(self.ks)], self.ks), np.nan)
+        return np.where(
+            np.array(self.ks) <= limit, running_means(ranked[:, : min(limit, max(self.ks))], self.ks), np.nan
+        )
 
     def _rows(self, metric: str, variant: str, by: str, means: Means, floor: float) -> Iterator[Measurement]:
         cells = self._cells(metric, variant, by, means.values, self.sample.counts)

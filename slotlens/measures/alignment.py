@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
+from slotlens.measures.indexing import first_marked, take_in_rows
 from slotlens.measures.neighbours import most_excluded, search
 from slotlens.seeds import random_stream
 
@@ -63,9 +64,9 @@ class MutualNeighbours:
         """Return |kNN_first(i) & kNN_second(i)| / k among the rows of a (rows,) mask, for each query i in it."""
         asks, nearest = among[self._queries], []
         for (unit, order), found in zip(self._spaces, self._found, strict=True):
-            is_inside = among[found[asks]]
-            rows = np.take_along_axis(found[asks], np.argsort(~is_inside, axis=1, kind="stable")[:, :k], axis=1)
-            if (is_short := is_inside.sum(axis=1) < k).any():
+            places, counts = first_marked(among[found[asks]], k)
+            rows = take_in_rows(found[asks], places)
+            if (is_short := counts < k).any():
                 rows[is_short] = self._search(unit, order[among[order]], self._queries[asks][is_short], k)
             nearest.append(rows)
         both = np.sort(np.concatenate(nearest, axis=1), axis=1)

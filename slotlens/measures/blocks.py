@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 BLOCK_CELLS = 2**22
+CACHED_CELLS = 2**17
+"""A block of this size stays in a core's cache."""
 
 
 def blocks(rows: int, width: int, cells: int | None = None) -> Iterator[slice]:

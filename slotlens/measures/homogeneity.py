@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError
-from slotlens.measures.blocks import blocks
+from slotlens.measures.blocks import CACHED_CELLS, blocks
 from slotlens.measures.neighbours import most_excluded, search, search_within, unit_rows
 
 TIE_QUERIES, TIE_DEPTH = 200, 20
@@ -73,7 +73,9 @@ class Neighbourhoods:
         A search picks among identical rows by their order, which would favour one label. So a neighbour with copies
         counts as the share of its eligible copies that have the label.
         """
-        same = (labels[self.rows] == labels[self.queries, None]).astype(np.float32)
+        same = np.empty(self.rows.shape, np.float32)
+        for block in blocks(*same.shape, CACHED_CELLS):
+            same[block] = labels.take(self.rows[block]) == labels[self.queries[block], None]
         if len(self._tied[0]):
             same[self._tied] = self._count_copies(labels) / self._tied_count
         return same
@@ -136,8 +138,13 @@ def chance_purity(labels: np.ndarray, keys: np.ndarray | None = None) -> np.ndar
 
 def running_means(ranked: np.ndarray, ks: Sequence[int]) -> np.ndarray:
     """Return (rows, len(ks)): the mean of the first k values in each row of `ranked` (rows, depth)."""
-    counts = np.minimum(ks, ranked.shape[1])
-    return np.vstack([ranked[block].cumsum(1, np.float64)[:, counts - 1] / counts for block in blocks(*ranked.shape)])
+    return running_sums(ranked, ks) / np.minimum(ks, ranked.shape[1])
+
+
+def running_sums(ranked: np.ndarray, ks: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Return (rows, len(ks)) in float64: the sum of the first k values in each row of the finite `ranked`."""
+    is_summed = (np.arange(ranked.shape[1])[:, None] < np.array(ks)).astype(np.float64)
+    return np.vstack([ranked[block].astype(np.float64) @ is_summed for block in blocks(*ranked.shape, CACHED_CELLS)])
 
 
 def joint_codes(*codes: np.ndarray) -> np.ndarray:

@@ -11,16 +11,16 @@ import numpy as np
 
 from slotlens import limits
 from slotlens.errors import SlotlensError
-from slotlens.measures.blocks import blocks
+from slotlens.measures.blocks import CACHED_CELLS, blocks
 from slotlens.measures.gpu_search import LARGEST_K, gpu_of
-from slotlens.measures.products import Top, select_with_numpy
+from slotlens.measures.indexing import first_marked, take_in_rows
+from slotlens.measures.products import Top, on_each_core, select_with_numpy
 from slotlens.measures.pruning import largest_cosines
 from slotlens.seeds import random_stream
 
 Backend = Literal["faiss-gpu", "faiss-cpu", "numpy"]
 Keys = tuple[np.ndarray, np.ndarray]
 DEEPEST_SURPLUS = 1_500
-CACHED_CELLS = 2**17
 SCRAMBLER = 0x9E37_79B1
 """An odd number, so multiplying by it permutes the 32-bit integers."""
 FLOAT32_REACH = 1e-5
@@ -201,12 +201,11 @@ def _top(queries: np.ndarray, pool: np.ndarray, among: np.ndarray, k: int, exclu
             rows[lost] = largest_cosines(precise, precise_pool(), depth, select_with_numpy)[1]
         if blurred.any():
             distances[blurred], rows[blurred] = _by_difference(queries[block][blurred], pool, rows[blurred])
-        distances, rows = distances.clip(0, 2), members[rows]
+        distances, rows = distances.clip(0, 2), members.take(rows)
         if exclude is not None and surplus:
-            is_barred = exclude[1][rows] == exclude[0][block, None]
-            distances[is_barred] = np.inf
-            order = np.argsort(is_barred, axis=1, kind="stable")[:, :k]
-            distances, rows = np.take_along_axis(distances, order, axis=1), np.take_along_axis(rows, order, axis=1)
+            places, counts = first_marked(exclude[1].take(rows) != exclude[0][block, None], min(k, depth))
+            distances, rows = take_in_rows(distances, places), take_in_rows(rows, places)
+            distances[np.arange(places.shape[1]) >= counts[:, None]] = np.inf
         found.distance[block, :depth], found.rows[block, :depth] = distances, rows
     return found
 
@@ -226,12 +225,15 @@ def _too_near_for_float32(pool: np.ndarray, distances: np.ndarray, rows: np.ndar
 def _by_difference(queries: np.ndarray, pool: np.ndarray, rows: np.ndarray) -> Top:
     """Sort neighbours by 1 - cosine = |query - row|^2 / 2, which float32 holds well however small it is."""
     distances = np.empty(rows.shape, np.float32)
-    for block in blocks(len(rows), rows.shape[1] * pool.shape[1], CACHED_CELLS):
-        differences = pool[rows[block]]
+
+    def measure(block: slice) -> None:
+        differences = pool.take(rows[block], axis=0)
         differences -= queries[block, None]
         distances[block] = np.einsum("ijk,ijk->ij", differences, differences) / 2
+
+    on_each_core(measure, blocks(len(rows), rows.shape[1] * pool.shape[1], 4 * CACHED_CELLS))
     order = distances.argsort(axis=1, kind="stable")
-    return np.take_along_axis(distances, order, axis=1), np.take_along_axis(rows, order, axis=1)
+    return take_in_rows(distances, order), take_in_rows(rows, order)
 
 
 def _in_float64(unit: np.ndarray) -> np.ndarray:

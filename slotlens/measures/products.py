@@ -14,11 +14,14 @@ from threadpoolctl import ThreadpoolController
 
 from slotlens.machine import usable_cores
 from slotlens.measures.blocks import blocks
+from slotlens.measures.indexing import take_in_rows
 
 TILE_QUERIES, TILE_ROWS = 128, 2**16
 MOST_THREADS = 16
 """Each thread holds a tile of 32 MiB."""
-BUNDLE = 16
+BUNDLES_A_NEIGHBOUR, LARGEST_BUNDLE = 4, 32
+MOST_CANDIDATES_A_NEIGHBOUR = 8
+"""Only ties give so many values above the bound, and sorting them all would be slow."""
 # The limit on BLAS is the whole process's, so overlapping searches would restore each other's.
 _LIMITING = Lock()
 
@@ -56,15 +59,26 @@ def on_each_core(work: Callable[[T], R], items: Iterable[T], most: int = MOST_TH
 
 
 def select_with_numpy(values: np.ndarray, k: int) -> Top:
-    """Return each row's k largest values. Only the k column bundles with the largest maxima can hold them."""
+    """Return each row's k largest values. None is under the k-th largest of the maxima of disjoint column bundles."""
     count, width = values.shape
-    bundles = width // BUNDLE
-    if bundles <= k:
+    size = min(max(1, width // (BUNDLES_A_NEIGHBOUR * k)), LARGEST_BUNDLE)
+    maxima = values[:, : width - width % size].reshape(count, size, -1).max(axis=1)
+    is_candidate = values >= np.partition(maxima, -k, axis=1)[:, -k, None]
+    if values.dtype != np.float32 or np.count_nonzero(is_candidate) > MOST_CANDIDATES_A_NEIGHBOUR * count * k:
         return _largest_of(values, np.broadcast_to(np.arange(width), values.shape), k)
-    maxima = values[:, : BUNDLE * bundles].reshape(count, BUNDLE, bundles).max(axis=1)
-    members = np.argpartition(maxima, -k, axis=1)[:, -k:, None] + bundles * np.arange(BUNDLE)
-    columns = np.hstack([members.reshape(count, -1), np.tile(np.arange(BUNDLE * bundles, width), (count, 1))])
-    return _largest_of(np.take_along_axis(values, columns, axis=1), columns, k)
+    places = np.flatnonzero(is_candidate)
+    rows, shift = places // width, width.bit_length()
+    # A tile's row, value and column fit one integer, and sorting those is far faster than an argsort.
+    packed = np.sort((rows << 32 | _falling_codes(values.take(places))) << shift | places - rows * width)
+    starts = np.searchsorted(rows, np.arange(count))
+    columns = packed[starts[:, None] + np.arange(k)] & (1 << shift) - 1
+    return take_in_rows(values, columns), columns
+
+
+def _falling_codes(values: np.ndarray) -> np.ndarray:
+    """Map float32 values to unsigned 32-bit integers, so that a larger value has a smaller code."""
+    bits = values.view(np.int32)
+    return (bits ^ (~bits >> 31 & 0x7FFF_FFFF)).view(np.uint32)
 
 
 def _largest_of(values: np.ndarray, columns: np.ndarray, k: int) -> Top:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from slotlens.measures.blocks import blocks
 from slotlens.measures.products import Select, Top, largest_in_tile, largest_products, on_each_core, select_with_numpy
 
 CANDIDATE_SHARE, CANDIDATES_A_NEIGHBOUR = 0.1, 6
@@ -17,6 +18,9 @@ MOST_CANDIDATE_SHARE = 1 / 3
 LARGEST_GROUP, FEWEST_QUERIES = 192, 1_000
 TRIAL_STRIDE, LEAST_SUCCESS = 12, 0.5
 """Every twelfth group is tried first. If under half of those queries are settled, the slots have no clusters."""
+GROUPS_A_PASS = 6
+"""Reading the pool takes longer than multiplying it by a centre, so several centres share a pass."""
+POINTS_FOR_A_CUT = 256
 ROUNDING = 1e-4
 """This is far more than the float32 error of a squared distance between unit vectors."""
 
@@ -29,23 +33,30 @@ def largest_cosines(queries: np.ndarray, pool: np.ndarray, k: int, select: Selec
     cosines, rows = np.empty((len(queries), k), queries.dtype), np.empty((len(queries), k), np.int64)
     is_settled = np.zeros(len(queries), dtype=bool)
 
-    def search(group: np.ndarray) -> None:
+    def search_all(groups: list[np.ndarray]) -> None:
+        on_each_core(search_several, (groups[part] for part in blocks(len(groups), 1, GROUPS_A_PASS)))
+
+    def search_several(groups: list[np.ndarray]) -> None:
+        centres = np.stack([queries[group].mean(axis=0) for group in groups])
+        for group, centre, products in zip(groups, centres, centres @ pool.T, strict=True):
+            search(group, centre, 1 + centre @ centre - 2 * products)
+
+    def search(group: np.ndarray, centre: np.ndarray, from_centre: np.ndarray) -> None:
+        """`from_centre` holds the squared distance of each row of the pool."""
         own = queries[group]
-        centre = own.mean(axis=0)
-        from_centre = 1 + centre @ centre - 2 * (pool @ centre)  # squared distances
         boundary = np.partition(from_centre, count)[count]
         if len(candidates := np.flatnonzero(from_centre < boundary)) < k:
             return
         # Among so few rows, NumPy's partition is faster than FAISS's heap.
-        cosines[group], columns = largest_in_tile(own, pool[candidates], k, select_with_numpy)
+        cosines[group], columns = largest_in_tile(own, pool.take(candidates, axis=0), k, select_with_numpy)
         rows[group] = candidates[columns]
         reach = np.linalg.norm(own - centre, axis=1) + np.sqrt(2 - 2 * cosines[group, -1] + ROUNDING)
         is_settled[group] = reach**2 < boundary - ROUNDING
 
     groups = list(_close_groups(queries))
-    on_each_core(search, tried := groups[::TRIAL_STRIDE])
+    search_all(tried := groups[::TRIAL_STRIDE])
     if is_settled[np.concatenate(tried)].mean() >= LEAST_SUCCESS:
-        on_each_core(search, (group for place, group in enumerate(groups) if place % TRIAL_STRIDE))
+        search_all([group for place, group in enumerate(groups) if place % TRIAL_STRIDE])
     if not is_settled.all():
         cosines[~is_settled], rows[~is_settled] = largest_products(queries[~is_settled], pool, k, select)
     return cosines, rows
@@ -58,9 +69,12 @@ def _close_groups(points: np.ndarray) -> Iterator[np.ndarray]:
         if len(group := waiting.pop()) <= LARGEST_GROUP:
             yield group
             continue
-        centred = points[group] - points[group].mean(axis=0)
-        along = centred @ centred[np.abs(centred).sum(axis=1).argmax()]
+        own = points.take(group, axis=0)
+        some = own[:: -(-len(own) // POINTS_FOR_A_CUT)]
+        centred = some - (centre := some.mean(axis=0))
+        direction = centred[np.abs(centred).sum(axis=1).argmax()]
         for _ in range(2):  # steps of power iteration, which need not converge
-            along = centred @ (np.sign(along) @ centred)
+            direction = np.sign(centred @ direction) @ centred
+        along = own @ direction - centre @ direction
         is_first = along > 0 if along.min() < 0 < along.max() else np.arange(len(group)) % 2 == 0
         waiting += [group[is_first], group[~is_first]]

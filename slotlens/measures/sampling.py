@@ -44,6 +44,10 @@ class Sample:
         drawn = [stream.choice(each, count, replace=False) for each, count in zip(members, self.counts, strict=True)]
         return np.sort(np.concatenate(drawn))
 
+    @cached_property
+    def _query_groups(self) -> np.ndarray:
+        return self.groups[self.rows]
+
     @property
     def is_whole(self) -> bool:
         return bool((self.counts == self.sizes).all())
@@ -51,7 +55,7 @@ class Sample:
     @property
     def weights(self) -> np.ndarray:
         """(queries,): how many rows of its group each query stands for."""
-        return (self.sizes / self.counts.clip(1))[self.groups[self.rows]]
+        return (self.sizes / self.counts.clip(1))[self._query_groups]
 
     def means(self, per_query: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
         """Estimate from (queries, columns) the mean over all rows, then over each group's: (1 + groups, columns).
@@ -60,8 +64,8 @@ class Sample:
         """
         each, totals = np.full((self.group_count, per_query.shape[1]), np.nan), np.zeros(self.group_count)
         for group in np.flatnonzero(self.sizes):
-            members = self.groups[self.rows] == group
-            if len(own := per_query[members if among is None else members & among]):
+            members = self._query_groups == group
+            if len(own := per_query.compress(members if among is None else members & among, axis=0)):
                 each[group], totals[group] = own.mean(axis=0), len(own) * self.sizes[group] / self.counts[group]
         present = totals > 0
         pooled = np.average(each[present], axis=0, weights=totals[present]) if present.any() else each[0]
@@ -76,7 +80,7 @@ class Sample:
         """
         variances = np.zeros((self.group_count, per_query.shape[1]))
         for group in np.flatnonzero(self.counts < self.sizes):
-            own = per_query[self.groups[self.rows] == group]
+            own = per_query[self._query_groups == group]
             extremes = np.array([own.min(axis=0), own.max(axis=0)])
             extremes = np.where(are_shares & ~np.isnan(extremes), [[0], [1]], extremes)
             spread = np.vstack([own, extremes, extremes]).var(axis=0, ddof=1)

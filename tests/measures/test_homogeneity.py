@@ -11,6 +11,7 @@ import slotlens
 from slotlens.analyses.neighbour_measures import NeighbourMeasures
 from slotlens.measures import blocks, neighbours, products
 from slotlens.measures.homogeneity import Neighbourhoods, chance_purity
+from slotlens.measures.indexing import first_marked
 from slotlens.measures.neighbours import nearest_of_both, search, search_groups, unit_rows
 from tests.support import Cloud, make_pool
 
@@ -23,7 +24,7 @@ def backend(request, monkeypatch):
             pytest.skip("FAISS has no GPU")
     monkeypatch.setattr(neighbours, "best_backend", lambda: request.param)
     monkeypatch.setattr(blocks, "BLOCK_CELLS", 500)
-    for name, small in (("TILE_QUERIES", 16), ("TILE_ROWS", 50), ("BUNDLE", 3)):
+    for name, small in (("TILE_QUERIES", 16), ("TILE_ROWS", 50), ("LARGEST_BUNDLE", 3)):
         monkeypatch.setattr(products, name, small)
 
 
@@ -125,6 +126,26 @@ def test_selection_by_bundles_equals_a_sort_even_with_ties_and_crowded_bundles(r
     np.testing.assert_array_equal(found, -np.sort(-values, axis=1)[:, :5])
     np.testing.assert_array_equal(np.take_along_axis(values, columns, axis=1), found)
     assert all(len(set(row)) == 5 for row in columns)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("spread", [0, 1e-30, 1, 1e30])
+def test_selection_orders_both_signs_at_any_scale_and_survives_equal_rows(rng, kind, spread):
+    values = (spread * rng.normal(size=(192, 700))).astype(kind)
+    values[::2] = -np.abs(values[::2])
+    found, columns = products.select_with_numpy(values, 30)
+    np.testing.assert_array_equal(found, -np.sort(-values, axis=1)[:, :30])
+    np.testing.assert_array_equal(np.take_along_axis(values, columns, axis=1), found)
+    assert all(len(set(row)) == 30 for row in columns)
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.6, 1])
+def test_the_first_marks_are_those_of_a_loop(rng, share):
+    marks = rng.random((50, 12)) < share
+    columns, counts = first_marked(marks, 5)
+    assert counts.tolist() == marks.sum(axis=1).tolist() and 0 <= columns.min() <= columns.max() < 12
+    for row, own, count in zip(marks, columns, counts, strict=True):
+        assert own[:count].tolist() == np.flatnonzero(row)[:5].tolist()
 
 
 def test_numpy_takes_over_without_faiss(monkeypatch):
