@@ -67,7 +67,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"slotlens.{home}"), name)
+            with import_module("slotlens.machine").rare_collections():
+                return getattr(import_module(f"slotlens.{home}"), name)
     raise AttributeError(f"module 'slotlens' has no attribute {name!r}")
 
 

@@ -1,14 +1,18 @@
 """The cores and memory that this process uses."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # The names of glibc's `mallopt`.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 OMP_PAUSE_SOFT = 1
 KEPT_BYTES = 2**29
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 LARGEST_KEPT_BLOCK_BYTES = 2**25
 
 
@@ -29,6 +33,17 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK_BYTES)
         mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Look for garbage less often. Imports and figures make many small objects, and few that hold large arrays."""
+    usual = gc.get_threshold()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def end_openmp_threads() -> None:

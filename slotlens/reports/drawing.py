@@ -19,7 +19,7 @@ from PIL import Image
 from slotlens import plugins
 from slotlens.errors import SlotlensError
 from slotlens.files import make_folder
-from slotlens.machine import die_with_parent, usable_cores
+from slotlens.machine import die_with_parent, rare_collections, usable_cores
 from slotlens.progress import progress_bar, silenced
 from slotlens.reports.explorer import data_uri
 from slotlens.reports.fonts import MISSING_GLYPHS, note_missing_glyph
@@ -91,7 +91,7 @@ def _write_in_process(kind: str) -> tuple[list[Preview], list[str]]:
 
 def _write_kind(view: View, layout: Layout, folder: Path, kind: str) -> list[Preview]:
     previews = []
-    with figure_style(view.style.rc):
+    with figure_style(view.style.rc), rare_collections():
         for drawn in layout.draw(kind, view):
             name = drawn.name(kind)
             _fix_layout(drawn.figure)
