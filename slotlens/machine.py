@@ -39,6 +39,9 @@ def keep_freed_memory() -> None:
 def rare_collections() -> Iterator[None]:
     """Look for garbage less often. Imports and figures make many small objects, and few that hold large arrays."""
     usual = gc.get_threshold()
+    if not 0 < usual[0] < OBJECTS_BETWEEN_COLLECTIONS:  # collection is off, or another thread is in here
+        yield
+        return
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
         yield

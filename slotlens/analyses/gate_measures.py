@@ -13,7 +13,7 @@ from slotlens.analyses.measurements import Measurement, as_table
 from slotlens.analyses.pairing import same_objects
 from slotlens.measures.blocks import blocks
 from slotlens.measures.homogeneity import joint_codes
-from slotlens.measures.intervals import margin_between
+from slotlens.measures.intervals import MOST_SPLITS_AT_ONCE, margin_between
 from slotlens.measures.products import on_each_core
 from slotlens.measures.slow_modes import PairSums, pair_sums, rank_vectors, standardise, tie_share, varies
 from slotlens.seeds import random_stream
@@ -82,7 +82,8 @@ def _with_intervals(pool: SlotSet, measure: Callable[[np.ndarray | None], Iterab
         return np.subtract([row.value for row in measure(half)], [row.value for row in measure(~half)])
 
     rows = list(measure(None))  # first, so that the threads find the pool's codes cached
-    margins = margin_between(on_each_core(difference, pool.halves))
+    at_once = 1 if pool.has_clips else MOST_SPLITS_AT_ONCE  # with clips, a split holds a sum for every object
+    margins = margin_between(on_each_core(difference, pool.halves, at_once))
     return [row.within(margin) for row, margin in zip(rows, margins, strict=True)]
 
 

@@ -18,15 +18,12 @@ from slotlens.measures.homogeneity import (
     running_sums,
 )
 from slotlens.measures.indexing import first_marked, take_in_rows
-from slotlens.measures.intervals import depth_for_halves, margin_between
+from slotlens.measures.intervals import MOST_SPLITS_AT_ONCE, depth_for_halves, margin_between
 from slotlens.measures.neighbours import Neighbours, most_excluded, nearest, nearest_of_both, search_groups
 from slotlens.measures.products import on_each_core
 from slotlens.measures.sampling import Sample
 from slotlens.store.results import ALL, PURITY, SAMPLING_ERROR, SIMILARITY
 from slotlens.store.slot_set import SlotSet
-
-MOST_SPLITS_AT_ONCE = 2
-"""Each split of the images holds an index for every neighbour of every query."""
 
 
 class Means(NamedTuple):
@@ -90,7 +87,9 @@ class NeighbourMeasures:
 
     def within_task_rows(self, variant: str) -> Iterator[Measurement]:
         """Return the rows of Eq. 1 with the neighbours taken from the slot's own task pair."""
-        means = self._similarity_means(self._found[0], np.bincount(self.pool.groups).min() - 1, self.pool)
+        each_pairs_keys = (self._keys[self.pool.groups == group] for group in np.unique(self.pool.groups))
+        limit = min(len(keys) - most_excluded(keys, keys) for keys in each_pairs_keys)
+        means = self._similarity_means(self._found[0], limit, self.pool)
         return self._rows(SIMILARITY, variant, "task_pair", means, -1)
 
     def rows_towards(self, other: SlotSet, variant: str) -> Iterator[Measurement]:

@@ -1,8 +1,6 @@
 """The `slotlens` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
-import atexit
 import errno
-import gc
 import io
 import signal
 import sys
@@ -50,7 +48,6 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit with status 2 for a user's mistake, and 1 for any other failure."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
-    atexit.register(gc.freeze)  # the last collection would spend most of a second on torch's objects
     # As an exception, so that workers and Slurm jobs are stopped, and unfinished files removed.
     usual = signal.signal(signal.SIGTERM, _terminate)
     try:

@@ -9,6 +9,8 @@ from scipy.special import stdtrit
 from slotlens.seeds import random_stream
 
 SPLITS = 8
+MOST_SPLITS_AT_ONCE = 2
+"""Work on a split holds arrays that grow with the number of slots."""
 
 
 def mean_interval(per_image: np.ndarray) -> tuple[float, float, float]:

@@ -63,9 +63,18 @@ def select_with_numpy(values: np.ndarray, k: int) -> Top:
     count, width = values.shape
     size = min(max(1, width // (BUNDLES_A_NEIGHBOUR * k)), LARGEST_BUNDLE)
     maxima = values[:, : width - width % size].reshape(count, size, -1).max(axis=1)
-    is_candidate = values >= np.partition(maxima, -k, axis=1)[:, -k, None]
-    if values.dtype != np.float32 or np.count_nonzero(is_candidate) > MOST_CANDIDATES_A_NEIGHBOUR * count * k:
-        return _largest_of(values, np.broadcast_to(np.arange(width), values.shape), k)
+    if values.dtype == np.float32:
+        is_candidate = values >= np.partition(maxima, -k, axis=1)[:, -k, None]
+        if np.count_nonzero(is_candidate) <= MOST_CANDIDATES_A_NEIGHBOUR * count * k:
+            return _largest_marked(values, is_candidate, k)
+    bundles = maxima.shape[1]
+    members = np.argpartition(maxima, -k, axis=1)[:, -k:, None] + bundles * np.arange(size)
+    columns = np.hstack([members.reshape(count, -1), np.tile(np.arange(size * bundles, width), (count, 1))])
+    return _largest_of(take_in_rows(values, columns), columns, k)
+
+
+def _largest_marked(values: np.ndarray, is_candidate: np.ndarray, k: int) -> Top:
+    count, width = values.shape
     places = np.flatnonzero(is_candidate)
     rows, shift = places // width, width.bit_length()
     # A tile's row, value and column fit one integer, and sorting those is far faster than an argsort.

@@ -176,3 +176,13 @@ def test_no_value_depends_on_row_order_label_names_or_the_numbers_of_objects_and
         reports.append(measured("--store", store))
     assert {"probe_accuracy", "slow_mode_rho", "mutual_knn"} < set(reports[0].dropna(subset="value")["metric"])
     pd.testing.assert_frame_equal(*reports, atol=1e-6)
+
+
+def test_a_k_that_barred_neighbours_put_out_of_reach_is_empty_and_spoils_no_smaller_k(rng):
+    slots = {pair: rng.normal(size=(12, 5)) for pair in ("E0/T0", "E1/T0")}
+    pool = make_pool({pair: Cloud(each, {}) for pair, each in slots.items()})
+    measures = NeighbourMeasures(pool, [2, 9, 10], keys=np.arange(24) // 3, has_intervals=True)
+    found = {row.k: row.value for row in measures.within_task_rows("within_task") if row.task_pair == "E0/T0"}
+    unit = slots["E0/T0"] / np.linalg.norm(slots["E0/T0"], axis=1, keepdims=True)
+    others = np.sort((unit @ unit.T)[np.arange(12)[:, None] // 3 != np.arange(12) // 3].reshape(12, 9))
+    assert found == pytest.approx({2: others[:, -2:].mean(), 9: others.mean(), 10: np.nan}, nan_ok=True, abs=1e-6)

@@ -143,7 +143,8 @@ def test_selection_orders_both_signs_at_any_scale_and_survives_equal_rows(rng, k
 def test_the_first_marks_are_those_of_a_loop(rng, share):
     marks = rng.random((50, 12)) < share
     columns, counts = first_marked(marks, 5)
-    assert counts.tolist() == marks.sum(axis=1).tolist() and 0 <= columns.min() <= columns.max() < 12
+    assert counts.tolist() == marks.sum(axis=1).tolist()
+    assert 0 <= columns.min() <= columns.max() < 12
     for row, own, count in zip(marks, columns, counts, strict=True):
         assert own[:count].tolist() == np.flatnonzero(row)[:5].tolist()
 
