@@ -1,7 +1,7 @@
 """The demo draws these objects if it is given no images. A class is an outline with a pattern and a hue."""
 
 import colorsys
-from itertools import product
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +24,25 @@ PATTERNS = {
     "plain": lambda x, y: np.zeros_like(x, dtype=bool),
     "striped": lambda x, y: np.sin(12 * x) > 0.3,
     "dotted": lambda x, y: np.cos(12 * x) + np.cos(12 * y) > 1,
+    "chequered": lambda x, y: np.sin(6 * x) * np.sin(6 * y) > 0,
+    "netted": lambda x, y: np.maximum(np.cos(14 * x), np.cos(14 * y)) > 0.75,
+    "circled": lambda x, y: np.sin(16 * np.hypot(x, y)) > 0,
+    "rayed": lambda x, y: np.sin(10 * np.arctan2(y, x)) > 0,
+    "wavy": lambda x, y: np.sin(10 * x + 2 * np.sin(7 * y)) > 0,
+    "bricked": lambda x, y: (2.5 * y % 1 < 0.2) | ((1.2 * x + 2.5 * y // 1 / 2) % 1 < 0.1),
+    "bubbly": lambda x, y: np.abs(np.hypot(1.3 * x % 1 - 0.5, 1.3 * y % 1 - 0.5) - 0.33) < 0.08,
+    "spiral": lambda x, y: np.sin(7 * np.hypot(x, y) + 3 * np.arctan2(y, x)) > 0,
+    "speckled": lambda x, y: np.sin((9 * x // 1) * 12.9 + (9 * y // 1) ** 2 * 78.2 + (9 * x // 1) ** 2) > 0.3,
+    "honeycombed": lambda x, y: np.cos(9 * x) + 2 * np.cos(4.5 * x) * np.cos(7.8 * y) < -0.6,
+    "zigzag": lambda x, y: (1.2 * x + 1.2 * np.abs(1.2 * y % 1 - 0.5)) % 1 < 0.5,
+    "marbled": lambda x, y: np.sin(6 * np.sin(2.3 * x + y) + 5 * np.cos(2.9 * y - x)) > 0.2,
+    "dashed": lambda x, y: (np.sin(16 * x) > 0.4) & (np.sin(8 * y + np.pi * (16 * x // (2 * np.pi))) > -0.2),
+    "starry": lambda x, y: np.abs(1.3 * x % 1 - 0.5) ** 0.5 + np.abs(1.3 * y % 1 - 0.5) ** 0.5 < 0.7,
+    "scaly": lambda x, y: np.abs(np.hypot((1.6 * x + 3.2 * y // 1 / 2) % 1 - 0.5, 3.2 * y % 1 / 2) - 0.45) < 0.07,
 }
 """Each function says which points lie inside the outline, or on the pattern."""
-CLASSES = list(product(PATTERNS, OUTLINES))
+CLASSES = list(zip(PATTERNS, cycle(OUTLINES)))
+"""No two classes share a pattern, since one slot would take both in an image."""
 
 
 def write_objects(out: Path) -> None:
