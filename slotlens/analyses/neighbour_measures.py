@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slotlens.analyses.measurements import Measurement
-from slotlens.measures.blocks import CACHED_CELLS, blocks
+from slotlens.measures.blocks import cached_blocks
 from slotlens.measures.homogeneity import (
     Neighbourhoods,
     chance_purity,
@@ -176,7 +176,7 @@ class NeighbourMeasures:
         def inside(split: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
             own, theirs = split
             places, counts = np.empty((len(rows), most), np.uint16), np.empty(len(rows), np.int64)
-            for block in blocks(*rows.shape, CACHED_CELLS):
+            for block in cached_blocks(rows):
                 is_inside = theirs.take(rows[block]) == own[queries[block], None]
                 places[block], counts[block] = first_marked(is_inside, most)
             return places, counts
@@ -194,7 +194,7 @@ class NeighbourMeasures:
         def difference(split: tuple[np.ndarray, ...]) -> np.ndarray:
             half, places, counts = split
             sums = np.empty((len(ranked), len(halved)))
-            for block in blocks(*ranked.shape, CACHED_CELLS):
+            for block in cached_blocks(ranked):
                 values = take_in_rows(ranked[block], places[block])
                 short = np.flatnonzero(counts[block] < values.shape[1])
                 values[short] *= np.arange(values.shape[1]) < counts[block][short, None]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from slotlens.errors import SlotlensError
-from slotlens.measures.blocks import CACHED_CELLS, blocks
+from slotlens.measures.blocks import blocks, cached_blocks
 from slotlens.measures.neighbours import most_excluded, search, search_within, unit_rows
 
 TIE_QUERIES, TIE_DEPTH = 200, 20
@@ -74,7 +74,7 @@ class Neighbourhoods:
         counts as the share of its eligible copies that have the label.
         """
         same = np.empty(self.rows.shape, np.float32)
-        for block in blocks(*same.shape, CACHED_CELLS):
+        for block in cached_blocks(same):
             same[block] = labels.take(self.rows[block]) == labels[self.queries[block], None]
         if len(self._tied[0]):
             same[self._tied] = self._count_copies(labels) / self._tied_count
@@ -144,7 +144,7 @@ def running_means(ranked: np.ndarray, ks: Sequence[int]) -> np.ndarray:
 def running_sums(ranked: np.ndarray, ks: Sequence[int] | np.ndarray) -> np.ndarray:
     """Return (rows, len(ks)) in float64: the sum of the first k values in each row of the finite `ranked`."""
     is_summed = (np.arange(ranked.shape[1])[:, None] < np.array(ks)).astype(np.float64)
-    return np.vstack([ranked[block].astype(np.float64) @ is_summed for block in blocks(*ranked.shape, CACHED_CELLS)])
+    return np.vstack([ranked[block].astype(np.float64) @ is_summed for block in cached_blocks(ranked)])
 
 
 def joint_codes(*codes: np.ndarray) -> np.ndarray:
