@@ -56,10 +56,11 @@ def stand_ins(folder):
     }.items():
         for name in names:
             learners[name] |= changes
+    slots = {"count": 4, "width": 8, "mlp_width": 8, "iterations": 5}
     return {
         "data": {"path": str(folder / "composed"), "size": SIZE, "first_classes": 2, "later_classes": 2},
         "backbone": {"name": str(folder / "vit")},
-        "concepts": {"slots": {"count": 4, "width": 8, "mlp_width": 8}, "epochs": 2, "batch_size": 8},
+        "concepts": {"slots": slots, "alpha": 0.3, "epochs": 2, "batch_size": 8},
         "learners": learners,
         "few_shot": {"episodes": 5, "ways": 3, "shots": 2, "queries": 2},
         "runtime": {"device": "cpu", "precision": "float32"},
