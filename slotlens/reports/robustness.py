@@ -44,10 +44,10 @@ def scores_table(view: View) -> Table:
 
 
 def probes_table(view: View) -> Table:
-    rows = []
+    rows, keys = [], probe_keys(view)
     for labels, series, pair, shift in _runs(view):
         for objects in (CHANGED, UNCHANGED):
-            for by in probe_keys(view):
+            for by in keys:
                 chance = under_shift(view, series, PROBE_CHANCE, shift_variant(shift, objects), pair, by)
                 names = objects_name(shift, objects), measure_name(view, by)
                 rows.append([*labels, *names, Cell.of(chance, by), *_cells(view, series, pair, shift, objects, by)])

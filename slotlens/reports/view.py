@@ -211,8 +211,8 @@ class View:
 
     def measured(self, series: Series, metric: str, column: str = "task_pair") -> list[str]:
         """Return the distinct values that a column takes among a metric's rows."""
-        rows = self.rows("metrics", series)
-        return list(dict.fromkeys(rows.loc[rows["metric"] == metric, column]))
+        places = _places(self.results).get((series.model, series.strategy, metric))
+        return [] if places is None else list(dict.fromkeys(self.results.measurements[column].take(places)))
 
     def scored_pairs(self, series: Series) -> list[str]:
         """Return the task pairs with any score, and the means over tasks seen, `seen/Tj`."""
@@ -281,6 +281,12 @@ def _by_key(results: ResultTables) -> dict[tuple, list[tuple[float, float, float
     for row in zip(*(table[column].tolist() for column in columns), strict=True):
         found.setdefault(row[:7], []).append(row[7:])
     return found
+
+
+@lru_cache(maxsize=2)
+def _places(results: ResultTables) -> dict[Any, Any]:
+    """These are the numbers of the rows that each model and strategy has for each metric."""
+    return results.measurements.groupby(["model", "strategy", "metric"]).indices
 
 
 def headline_variant(by: str) -> str:

@@ -129,13 +129,17 @@ class ResultTables:
 
     def headline_scores(self, *usual: str) -> tuple[str, ...]:
         """Return the `usual` scores, with mBO for data with categories. mBO-i is mSC under its better-known name."""
-        having = {score: set(rows["model"]) for score, rows in self.measurements.groupby("metric")}
+        having = self._models_by_metric
         if "mbo_c" not in having:
             return usual
         left = [
             score for score in usual[1:] if having.get(score, set()) - (having["mbo_c"] if score == "msc" else set())
         ]
         return (usual[0], "mbo_i", "mbo_c", *left)
+
+    @cached_property
+    def _models_by_metric(self) -> dict[Any, set[str]]:
+        return {metric: set(models) for metric, models in self.measurements.groupby("metric")["model"]}
 
     @cached_property
     def not_learned(self) -> pd.DataFrame:
