@@ -8,8 +8,8 @@ from tempfile import mkdtemp
 import pandas as pd
 
 from benchmarks.contest import Contest
-from benchmarks.inputs import CHECKPOINTS, SLOTS_AN_IMAGE, widen_checkpoints
-from benchmarks.process import ROOT, Outcome, command
+from benchmarks.inputs import CHECKPOINTS, SLOTS_AN_IMAGE
+from benchmarks.process import ROOT, Outcome, command, widen_with
 
 RELEASE = "8a86e14"
 FIRST_PLAIN_RECIPE = "721ebff"
@@ -59,7 +59,7 @@ def main_job(scratch: Path, images: int = 1_000) -> Contest:
 def large_report(scratch: Path, slots: int) -> Contest:
     """A whole report on one store of four task pairs, with an empty cache."""
     released, inputs, images = checked_out(RELEASE, scratch), new_folder(scratch), slots // SLOTS_AN_IMAGE
-    widen_checkpoints(inputs, images)
+    widen_with(released, inputs, images)
     command(released, inputs, "extract", *(each.name for each in CHECKPOINTS), "--images", images)
 
     def job(code: Path) -> Outcome:

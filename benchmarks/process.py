@@ -11,6 +11,11 @@ from pathlib import Path
 from time import perf_counter
 
 ROOT = Path(__file__).parents[1]
+WIDEN = """
+import sys, pathlib
+from benchmarks.inputs import widen_checkpoints
+widen_checkpoints(pathlib.Path(sys.argv[1]), int(sys.argv[2]))
+"""
 
 
 @dataclass(frozen=True)
@@ -38,3 +43,11 @@ def command(code: Path, folder: Path, *arguments: object) -> Outcome:
     if status:
         sys.exit(f"slotlens {arguments[0]} failed.")
     return Outcome(folder, perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
+
+
+def widen_with(code: Path, folder: Path, images: int) -> None:
+    """Write the shipped checkpoints into `folder`, with more evaluation images than their recipe's 5,000.
+
+    The source in `code` writes them, since an earlier commit cannot read a later one's.
+    """
+    subprocess.run([sys.executable, "-c", WIDEN, folder, str(images)], cwd=code, check=True)

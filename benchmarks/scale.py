@@ -1,30 +1,21 @@
 """Time and peak memory of `extract`, at the paper's size and at ten times that. Writes scale.json."""
 
-import subprocess
-import sys
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.process import ROOT, command
+from benchmarks.process import ROOT, command, widen_with
 from slotlens.files import write_json
 
 RESULTS = Path(__file__).with_name("scale.json")
 IMAGES = {"1x": 5_000, "10x": 50_000}
-# The shipped checkpoints' recipe stops at 5,000 evaluation images. A child edits it, as a child inherits its
-# parent's peak memory, and so this process must not load torch.
-WIDEN = """
-import sys, pathlib
-from benchmarks.inputs import widen_checkpoints
-widen_checkpoints(pathlib.Path(sys.argv[1]), int(sys.argv[2]))
-"""
 
 
 def main() -> None:
     results = {"help": {"seconds": round(median(command(ROOT, ROOT, "--help").seconds for _ in range(9)), 2)}}
     for scale, images in IMAGES.items():
         with TemporaryDirectory() as scratch:
-            subprocess.run([sys.executable, "-c", WIDEN, scratch, str(images)], check=True)
+            widen_with(ROOT, Path(scratch), images)
             outcome = command(ROOT, Path(scratch), "extract", "T0.pt", "T1.pt", "--images", images)
             results[f"extract_{scale}"] = outcome.figures
     for name, row in results.items():

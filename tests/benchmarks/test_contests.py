@@ -75,8 +75,9 @@ def test_the_widened_checkpoints_give_one_pool_of_four_task_pairs(here):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not commands.has_history(), reason="this clone lacks the released commit")
-def test_the_main_job_gives_the_values_of_the_released_commit(tmp_path):
-    sides = commands.main_job(tmp_path, images=30)
+@pytest.mark.parametrize(("contest", "size"), [(commands.main_job, 30), (commands.large_report, 360)])
+def test_a_report_gives_the_values_of_the_released_commit(tmp_path, contest, size):
+    sides = contest(tmp_path, size)
     released, ours = sides.baseline(), sides.ours()
     facts = sides.facts(released, ours)
     assert facts["values_compared"] > 50
