@@ -118,6 +118,11 @@ class NeighbourMeasures:
             adjusted = Means((values - chance) / headroom, margins / headroom, errors / headroom)
             yield from self._rows(PURITY, variant, by, adjusted, -np.inf)
 
+    def free_neighbours(self) -> None:
+        """Free the search's memory, and keep the means found so far. Anything else would search again."""
+        for name in ("_found", "_neighbourhoods", "_neighbourhood_halves"):
+            vars(self).pop(name, None)
+
     @cached_property
     def _chance(self) -> dict[str, np.ndarray]:
         """(1 + pairs, ks) for each label: the purity of random neighbours, for all slots."""

@@ -24,11 +24,13 @@ def analyse_separation(context: AnalysisContext) -> Tables:
     rows = [
         *paper.measurements(PAPER),
         *(paper.chance_rows("chance") if context.brief else _references(context, paper)),
-        *_barred(context, paper),
-        *_controls(context, paper, ("procrustes", ONE_CHECKPOINT) if context.brief else CONTROL_POOLS),
     ]
+    histogram = _histogram(paper, context.headline_k)
+    paper.free_neighbours()
+    rows += _barred(context, paper)
+    rows += _controls(context, paper, ("procrustes", ONE_CHECKPOINT) if context.brief else CONTROL_POOLS)
     metrics = as_table(row for row in rows if row.task_pair == ALL or not context.brief)
-    return {"metrics": metrics, "similarity_histogram": _histogram(paper, context.headline_k)}
+    return {"metrics": metrics, "similarity_histogram": histogram}
 
 
 def barring(context: AnalysisContext, paper: NeighbourMeasures) -> dict[str, NeighbourMeasures]:

@@ -101,13 +101,17 @@ class Neighbourhoods:
 
     def _count_copies(self, labels: np.ndarray) -> np.ndarray:
         """Count, for each tied neighbour, its copies that have the query's label and not the query's key."""
-        query, neighbour = self.queries[self._tied[0]], self.rows[self._tied]
+        tied_queries, tied_places = self._tied
 
         def count(kind: np.ndarray) -> np.ndarray:
-            stride = kind.max() + 1
+            stride, found = kind.max() + 1, np.empty(len(tied_queries), np.int32)
             present, counts = np.unique(self._copies * stride + kind, return_counts=True)
-            places = pd.Index(present).get_indexer(pd.Index(self._copies[neighbour] * stride + kind[query]))
-            return np.where(places >= 0, counts[places], 0)
+            index = pd.Index(present)
+            for block in cached_blocks(found[:, None]):
+                query, neighbour = self.queries[tied_queries[block]], self.rows[tied_queries[block], tied_places[block]]
+                places = index.get_indexer(pd.Index(self._copies[neighbour] * stride + kind[query]))
+                found[block] = np.where(places >= 0, counts[places], 0)
+            return found
 
         return count(labels) - count(joint_codes(labels, self.keys))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from slotlens import limits
 from slotlens.errors import SlotlensError
-from slotlens.measures.blocks import CACHED_CELLS, blocks
+from slotlens.measures.blocks import CACHED_CELLS, blocks, cached_blocks
 from slotlens.measures.gpu_search import LARGEST_K, gpu_of
 from slotlens.measures.indexing import first_marked, take_in_rows
 from slotlens.measures.products import Top, on_each_core, select_with_numpy
@@ -131,9 +131,8 @@ def search_groups(
 
 def nearest_of_both(first: Neighbours, second: Neighbours) -> np.ndarray:
     """Merge two searches into the (queries, k) nearest rows. Ties go by a scrambled order, which favours neither."""
-    count, k = first.rows.shape
-    rows = np.empty((count, k), np.int32)
-    for block in blocks(count, 2 * k):
+    k, rows = first.rows.shape[1], np.empty(first.rows.shape, np.int32)
+    for block in cached_blocks(rows):
         # Floats from 0 up sort as their bits do, so one sort of integers orders by distance and then by row.
         bits = np.hstack([first.distance[block], second.distance[block]]).view(np.uint32)
         scrambled = np.hstack([first.rows[block], second.rows[block]]).view(np.uint32) * np.uint32(SCRAMBLER)

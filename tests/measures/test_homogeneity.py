@@ -24,6 +24,7 @@ def backend(request, monkeypatch):
             pytest.skip("FAISS has no GPU")
     monkeypatch.setattr(neighbours, "best_backend", lambda: request.param)
     monkeypatch.setattr(blocks, "BLOCK_CELLS", 500)
+    monkeypatch.setattr(blocks, "CACHED_CELLS", 200)
     for name, small in (("TILE_QUERIES", 16), ("TILE_ROWS", 50), ("LARGEST_BUNDLE", 3)):
         monkeypatch.setattr(products, name, small)
 
