@@ -38,6 +38,7 @@ def analyse_gates(context: AnalysisContext) -> Tables:
         rows += rho_with_intervals(pool, ranks, variant)
         rows += _one_factor(pool, ranks, f"one_factor{suffix}")
         histograms.append(rho_histogram(pool, ranks).assign(variant=variant))
+        del ranks  # before the next ones are built
     by_type, ranks = gates_by_type(pool, gates), rank_vectors(gates)
     del gates  # as large as the ranks, and each control needs its own
     rows += _controls(context, ranks)
@@ -93,11 +94,15 @@ def _controls(context: AnalysisContext, ranks: np.ndarray) -> Iterator[Measureme
     if (other := context.control_pool(UNTRAINED)) is not None and other.gate_iterations:
         # It is the same at every checkpoint, so a slot would be paired with its own copy.
         other = other.take(other.is_first_of_task)
-        for variant, iteration in ((PAPER, None), (STANDARDISED, None), (LAST_ITERATION, -1)):
-            own = gate_ranks(other, other.gates(iteration), variant)
-            yield from rho_with_intervals(other, own, UNTRAINED if variant == PAPER else f"{UNTRAINED}_{variant}")
+        yield from _untrained(other)
     if (other := context.control_pool(FRESH_NOISE)) is not None and other.gate_iterations:
-        yield from _noise_ceiling(pool, ranks, other, rank_vectors(other.gates()))
+        yield from _noise_ceiling(pool, ranks, other)
+
+
+def _untrained(pool: SlotSet) -> Iterator[Measurement]:
+    for variant, iteration in ((PAPER, None), (STANDARDISED, None), (LAST_ITERATION, -1)):
+        name = UNTRAINED if variant == PAPER else f"{UNTRAINED}_{variant}"
+        yield from rho_with_intervals(pool, gate_ranks(pool, pool.gates(iteration), variant), name)
 
 
 def _one_factor(pool: SlotSet, ranks: np.ndarray, variant: str) -> list[Measurement]:
@@ -113,13 +118,14 @@ def _one_factor(pool: SlotSet, ranks: np.ndarray, variant: str) -> list[Measurem
     return _with_intervals(pool, measure)
 
 
-def _noise_ceiling(pool: SlotSet, ranks: np.ndarray, again: SlotSet, ranks_again: np.ndarray) -> list[Measurement]:
+def _noise_ceiling(pool: SlotSet, ranks: np.ndarray, again: SlotSet) -> list[Measurement]:
     """Return rho between two slots of the very same object, which started from different noise."""
     first, second = same_objects(pool, again, ["task_pair"])
-    usable = varies(ranks)[first] & varies(ranks_again)[second]
-    rho = np.empty(len(first))
+    gates_again, usable, rho = again.gates(), varies(ranks)[first], np.empty(len(first))
     for block in blocks(len(first), ranks.shape[1]):
-        rho[block] = np.einsum("ij,ij->i", ranks[first[block]], ranks_again[second[block]])
+        ranks_again = rank_vectors(gates_again[second[block]])
+        usable[block] &= varies(ranks_again)
+        rho[block] = np.einsum("ij,ij->i", ranks[first[block]], ranks_again)
 
     def measure(among: np.ndarray | None) -> Iterator[Measurement]:
         for name, members in _selections(pool):
