@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from slotlens.reports import drawing, style
 from slotlens.runs.recipe_file import load_recipe
 from slotlens.runs.run import train
 from slotlens.studies.rendering import render
@@ -30,6 +31,13 @@ def here(tmp_path, monkeypatch):
     """An empty working folder."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def draft_figures(monkeypatch):
+    """Every figure is still drawn, but only as a small PNG. This is for tests that do not open the files."""
+    monkeypatch.setattr(drawing, "FORMATS", ("png",))
+    monkeypatch.setitem(style.RC, "savefig.dpi", 100)
 
 
 @pytest.fixture(scope="session")

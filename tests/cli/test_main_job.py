@@ -141,6 +141,7 @@ def test_a_later_pair_comes_with_the_score_that_it_fell_from(store, here):
 
 
 @pytest.mark.parametrize("images", [1, 4])
+@pytest.mark.usefixtures("draft_figures")
 def test_a_tiny_store_shrinks_k_and_perplexity_with_a_note(here, capsys, images):
     assert run("extract", "tetrominoes-quick/T0.pt", "--images", images) == 0
     assert run("report", "--no-explorer") == 0
@@ -150,6 +151,7 @@ def test_a_tiny_store_shrinks_k_and_perplexity_with_a_note(here, capsys, images)
     assert read_metrics(here / "report")["k"].max() == 3 * images
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_the_demo_trains_extracts_reports_and_prints_the_table(here, capfd):
     assert run("demo", *TINY_OPTIONS) == 0
     printed = capfd.readouterr().out

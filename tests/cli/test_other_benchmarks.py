@@ -86,6 +86,7 @@ def test_dinosaur_takes_every_strategy_and_replays_its_inputs(here, small, folde
     assert np.array_equal(buffers(context)[0], recipe.data.training_images(0)[:4])
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_photographs_go_from_training_to_overlays_even_after_the_data_moves(here, small, folders, capsys):
     shutil.copytree(folders["voc"], "VOC2012")
     assert run("train", "dinosaur-voc", *as_options(small), "--out", "run", "--track", 1) == 0

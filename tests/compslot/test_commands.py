@@ -208,6 +208,7 @@ def test_moved_data_is_found_by_option_and_other_data_is_refused(done, tiny_comp
     assert "not those of the run" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_class_folders_have_primitives_by_class_and_no_concepts(tiny_compslot, here):
     folders = Path(tiny_compslot["data"]["path"]).with_name("sources")
     changes = (f"data.path={folders}", "data.augmentation=crop", "data.first_classes=6", "data.later_classes=4")
@@ -285,6 +286,7 @@ def test_the_documented_lines_train_a_users_model(done, here):
         given["teacher"](4 * images - 2)
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_the_demo_goes_from_a_folder_of_classes_to_the_slots_and_the_gains(tiny_compslot, here):
     settings = {key: value for key, value in tiny_compslot.items() if key not in ("data", "few_shot")}
     sources = Path(tiny_compslot["data"]["path"]).with_name("sources")
@@ -293,6 +295,7 @@ def test_the_demo_goes_from_a_folder_of_classes_to_the_slots_and_the_gains(tiny_
     assert list(figures.glob("selection-*.png"))
     assert pd.read_csv(figures / "teachers.csv")["strategy"].tolist() == ["compslot", "labels"]
     assert "class labels" in Path("demo/compslot/report/tables/gains.md").read_text()
+    assert "Hn" not in Path("demo/compslot/report/tables/learners.md").read_text()  # no few-shot suite ran
 
 
 @pytest.mark.parametrize(
@@ -323,6 +326,7 @@ def study_of(tiny, name, scale, seeds, here, *changes):
     return executor.trained
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_a_study_shares_its_snapshots_and_pairs_its_differences_by_seed(tiny_compslot, here, capsys):
     Path("mine.toml").write_text(
         'scales.quick = { recipe = "compslot-quick", seeds = [0, 1, 2] }\n'

@@ -32,6 +32,7 @@ def imported(table="labels.csv", *options, source="slots.npy"):
     return slotlens.open_store()
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_the_report_of_imported_slots_equals_scikit_learns_and_scipys(slots, rng):
     gates = rng.random((24, 2, 5))
     np.save("gates.npy", gates)

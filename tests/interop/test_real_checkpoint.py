@@ -22,6 +22,7 @@ def extract(checkpoint, function, *options):
     )
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_it_opens_without_trust_segments_and_is_reported(checkpoint, here, capsys):
     assert extract(checkpoint, "Autoencoder") == 0
     assert "Warning" not in capsys.readouterr().err

@@ -27,6 +27,7 @@ def test_other_systems_keep_faiss(faiss_uses):
     assert faiss_uses
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_the_demo_does_without_faiss(faiss_uses, here):
     assert run("demo", *TINY_OPTIONS, "--set", "data.evaluation_images=4", "--set", "strategies=[sequential]") == 0
     assert not faiss_uses

@@ -27,7 +27,8 @@ def continual(learners: View) -> Table:
         [*_labels(learners, series), *(cell(learners.estimate(series, score), score) for score in HEADLINE)]
         for series in learners.series
     ]
-    caption = (CONTINUAL_EXPLAINED, FEW_SHOT_EXPLAINED, over_seeds(learners), learner_setting(learners))
+    explained = [CONTINUAL_EXPLAINED, FEW_SHOT_EXPLAINED] if _has_few_shot(learners) else [CONTINUAL_EXPLAINED]
+    caption = (*explained, over_seeds(learners), learner_setting(learners))
     return filled_table([*LABELS, *(SCORES[score] for score in HEADLINE)], 3, rows, *caption)
 
 
@@ -58,7 +59,8 @@ def gains(learners: View) -> Table:
             rows.append(
                 [learners.model_label(series.model), comparison(learners, series), str(own["seeds"].max()), *cells]
             )
-    opening = "Differences in percentage points, and in R. For FF, lower is better."
+    units = "percentage points, and in R" if _has_few_shot(learners) else "percentage points"
+    opening = f"Differences in {units}. For FF, lower is better."
     header = ["Learner", "Difference", "Seeds", *(SCORES[score] for score in HEADLINE)]
     return filled_table(header, 3, rows, opening, INTERVALS, learner_setting(learners))
 
@@ -120,6 +122,10 @@ def concepts(view: View) -> Table:
         "after taking away the mean over concepts."
     )
     return filled_table(header, 2, rows, opening, over_seeds(view), captions.setting(view))
+
+
+def _has_few_shot(learners: View) -> bool:
+    return any(learners.estimate(series, "hn").exists for series in learners.series)
 
 
 def _labels(learners: View, series: Series) -> list[str]:
