@@ -166,11 +166,29 @@ def glossary(present: str) -> str:
     return table(["Term", "Meaning"], [[f"**{name}**", terms[name]] for name in sorted(terms, key=str.lower)])
 
 
+def gains() -> str:
+    """Set each learner's gains in AA side by side, in the very words of the study's own tables."""
+
+    def kept(name: str) -> list[dict[str, str]]:
+        lines = (DOCS.parent / f"reports/compslot/tables/{name}.md").read_text(encoding="utf-8").splitlines()
+        header, _, *rows = (line[2:-2].split(" | ") for line in lines if line.startswith("|"))
+        return [dict(zip(header, row, strict=True)) for row in rows]
+
+    rows = {row["Learner"]: [row["Seeds"], row["AA"]] for row in kept("learners") if row["Strategy"] == "plain"}
+    teachers = dict.fromkeys(row["Difference"] for row in kept("gains"))
+    found = {(row["Learner"], row["Difference"]): row["AA"] for row in kept("gains")}
+    return table(
+        ["Learner", "Seeds", "AA without L_a", *teachers],
+        [[name, *own, *(found.get((name, each), "") for each in teachers)] for name, own in rows.items()],
+    )
+
+
 PARTS: dict[str, Callable[[str], str]] = {
     "commands": lambda _: "\n".join(command_sections(typer.main.get_command(app), "slotlens")),
     "functions": lambda _: "\n".join(map(function_section, sorted(slotlens.__all__, key=str.lower))),
     "settings": lambda _: settings(),
     "glossary": glossary,
+    "gains": lambda _: gains(),
     "claims": lambda _: (DOCS.parent / "reports/claims.md").read_text(encoding="utf-8"),
 }
 
