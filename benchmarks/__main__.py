@@ -66,7 +66,7 @@ def main(names: list[str]) -> None:
             times = f"{row['baseline_seconds']:>10.4g} s{row['our_seconds']:>10.4g} s"
             print(f"{name:<20}{times}{row['speedup']:>9.3g}x{verdict}", flush=True)
             results[name] = {key: float(f"{value:.4g}") for key, value in row.items()}
-    write_json(RESULTS, results)
+            write_json(RESULTS, results)  # a later row may fail
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ def slow_modes(slots: int = 2_000, larger: tuple[int, ...] = (60_000, 600_000)) 
 
     def baseline() -> np.ndarray:
         rho, same = spearmanr(gates, axis=1).statistic, types[:, None] == types
-        return np.array([rho[same & ~np.eye(slots, dtype=bool)].mean(), rho[~same].mean()])
+        return np.array([rho[same & ~np.eye(len(gates), dtype=bool)].mean(), rho[~same].mean()])
 
     def ours(gates: np.ndarray = gates, types: np.ndarray = types) -> np.ndarray:
         ranks, one_kind = rank_vectors(gates), np.zeros_like(types)

@@ -53,7 +53,7 @@ def test_training_follows_the_plain_network_step_for_step(settings, tolerance, r
         (lambda: measures.segmentation(40), 1e-12),
         # Three of these slots have two nearest neighbours whose cosines float32 cannot tell apart.
         (lambda: measures.homogeneity(600, 20), 3.5 / 600),
-        (lambda: measures.slow_modes(600), 1e-12),
+        (lambda: measures.slow_modes(500), 1e-12),  # whole images give a few more
         pytest.param(lambda: measures.homogeneity(600, 20, "faiss-gpu"), 3.5 / 600, marks=pytest.mark.gpu),
     ],
 )
