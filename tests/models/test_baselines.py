@@ -25,7 +25,7 @@ def test_k_means_finds_each_images_own_clusters_and_their_means(rng):
         torch.testing.assert_close(slots[image, 1], features[image, found == 1].mean(dim=0))
 
 
-@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # other tests' files may be collected here
 def test_a_flat_image_leaves_slots_empty_without_a_warning():
     slots = KMeans(nn.Identity(), 3)(torch.ones(1, 4, 2))[0].slots
     assert sorted(slots.sum(dim=2).flatten().tolist()) == [0, 0, 2]
