@@ -13,13 +13,13 @@ import pandas as pd
 from slotlens import plugins
 from slotlens.reports import captions
 from slotlens.reports.captions import sentences
+from slotlens.reports.cells import Table, filled_table
 from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.figures.controls import keeps_label_shares
 from slotlens.reports.figures.dots import DotPlot
 from slotlens.reports.figures.parts import ReportFigure, panel_grid
 from slotlens.reports.naming import capitalised
 from slotlens.reports.results import Results
-from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import span
 from slotlens.reports.variants import explain_variants, variant_name
 from slotlens.reports.view import View

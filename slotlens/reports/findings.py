@@ -9,9 +9,8 @@ from slotlens.reports.captions import sentences
 from slotlens.reports.estimates import Estimate, Series
 from slotlens.reports.leads import Key, Lead, SeedValues
 from slotlens.reports.reading import GAP
-from slotlens.reports.tables import chance_variant
 from slotlens.reports.text import RHO, counted, listed, number
-from slotlens.reports.view import View, headline_variant
+from slotlens.reports.view import View, chance_variant, headline_variant
 from slotlens.store.results import (
     ALL,
     DIFFERENT,

@@ -7,12 +7,13 @@ from slotlens import plugins
 from slotlens.errors import SlotlensError, suggest
 from slotlens.kinds import OWNERS, result_kinds
 from slotlens.reports.added import added_figures, added_tables
+from slotlens.reports.cells import Table
 from slotlens.reports.figures import FIGURES
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.panels import PANELS
 from slotlens.reports.ranking import ranking_tables
 from slotlens.reports.reading import RULES, Rule, below_baselines
-from slotlens.reports.tables import TABLES, Table
+from slotlens.reports.tables import TABLES
 from slotlens.reports.view import View
 
 

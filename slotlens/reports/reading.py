@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from slotlens.reports.estimates import Estimate, Series
-from slotlens.reports.tables import chance_variant
 from slotlens.reports.text import RHO, listed, number
-from slotlens.reports.view import View, headline_variant
+from slotlens.reports.view import View, chance_variant, headline_variant
 from slotlens.store.results import (
     ALL,
     DIFFERENT,

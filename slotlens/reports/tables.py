@@ -16,7 +16,7 @@ from slotlens.reports.variants import (
     explain_variants,
     variant_name,
 )
-from slotlens.reports.view import View, headline_variant
+from slotlens.reports.view import View, chance_variant
 from slotlens.store.results import (
     ALL,
     DIFFERENT,
@@ -319,11 +319,6 @@ def purity_columns(view: View, labels: list[str]) -> list[Column]:
 def label_key(by: str) -> str:
     """Return the name of a label's column in a CSV file, which no style changes."""
     return "Task pair" if by == "task_pair" else by.capitalize()
-
-
-def chance_variant(by: str) -> str:
-    """Return the variant of the headline purity's chance level: random neighbours among those that it allows."""
-    return "chance" if headline_variant(by) == PAPER else f"{headline_variant(by)}_chance"
 
 
 def _cell(

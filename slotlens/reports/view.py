@@ -292,3 +292,8 @@ def _places(results: ResultTables) -> dict[Any, Any]:
 def headline_variant(by: str) -> str:
     """Return the variant to lead with: the paper's by task pair, but by factor no copies, since those always agree."""
     return PAPER if by == "task_pair" else NO_COPIES
+
+
+def chance_variant(by: str) -> str:
+    """Return the variant of the headline purity's chance level: random neighbours among those that it allows."""
+    return "chance" if headline_variant(by) == PAPER else f"{headline_variant(by)}_chance"

@@ -10,9 +10,10 @@ from slotlens.compslot.reports.wording import (
     learner_setting,
 )
 from slotlens.reports import captions
+from slotlens.reports.cells import Table, filled_table
 from slotlens.reports.comparison.differences import INTERVALS
 from slotlens.reports.estimates import Estimate, Series
-from slotlens.reports.tables import Table, filled_table, over_seeds
+from slotlens.reports.tables import over_seeds
 from slotlens.reports.text import DASH, listed
 from slotlens.reports.variants import explain_variants, variant_name
 from slotlens.reports.view import View

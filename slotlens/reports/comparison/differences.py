@@ -6,7 +6,7 @@ import pandas as pd
 
 from slotlens.reports import captions
 from slotlens.reports.captions import sentences
-from slotlens.reports.cells import Cell
+from slotlens.reports.cells import Cell, Table, filled_table
 from slotlens.reports.comparison.lines import arms, fine_decimals, last_task, marked_arms
 from slotlens.reports.comparison.tables import BOLD_DIFFERENCE, MODEL
 from slotlens.reports.estimates import Estimate, Series
@@ -14,7 +14,6 @@ from slotlens.reports.figures.curves import score_name
 from slotlens.reports.figures.forest import forest_plot
 from slotlens.reports.figures.parts import ReportFigure
 from slotlens.reports.figures.series import model_sentence
-from slotlens.reports.tables import Table, filled_table
 from slotlens.reports.text import DASH, MINUS
 from slotlens.reports.view import View
 from slotlens.store.results import ONE_CHECKPOINT, PAPER, PLAIN, PURITY, SIMILARITY
