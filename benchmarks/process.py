@@ -48,6 +48,7 @@ def command(code: Path, folder: Path, *arguments: object) -> Outcome:
 def widen_with(code: Path, folder: Path, images: int) -> None:
     """Write the shipped checkpoints into `folder`, with more evaluation images than their recipe's 5,000.
 
-    The source in `code` writes them, since an earlier commit cannot read a later one's.
+    The source in `code` writes them, since an earlier commit cannot read a later one's. It runs in a child, so that
+    this process need not load torch.
     """
     subprocess.run([sys.executable, "-c", WIDEN, folder, str(images)], cwd=code, check=True)

@@ -175,8 +175,8 @@ def gains() -> str:
         return [dict(zip(header, row, strict=True)) for row in rows]
 
     rows = {row["Learner"]: [row["Seeds"], row["AA"]] for row in kept("learners") if row["Strategy"] == "plain"}
-    teachers = dict.fromkeys(row["Difference"] for row in kept("gains"))
     found = {(row["Learner"], row["Difference"]): row["AA"] for row in kept("gains")}
+    teachers = dict.fromkeys(teacher for _, teacher in found)
     return table(
         ["Learner", "Seeds", "AA without L_a", *teachers],
         [[name, *own, *(found.get((name, each), "") for each in teachers)] for name, own in rows.items()],

@@ -12,7 +12,7 @@ class RowFile:
         self.count = 0
         self.shape: tuple[int, ...] = ()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)  # a refused input is never finished
+        weakref.finalize(self, self._file.close)  # in case it is never finished
 
     def extend(self, rows: np.ndarray) -> None:
         self.count, self.shape, self._type = self.count + len(rows), rows.shape[1:], rows.dtype
