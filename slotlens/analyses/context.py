@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from slotlens._utils.factors import Factor
+from slotlens._utils.factors import Factor, common_factors
 from slotlens.analyses.controls import CONTROLS, Control
 from slotlens.analyses.pairing import contradiction, image_folds, same_objects
 from slotlens.measures.alignment import rotate_held_out
@@ -21,7 +21,6 @@ from slotlens.measures.embedding import EmbeddingMethod
 from slotlens.measures.search.sampling import query_share
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
-from slotlens.store.factors import common_factors
 from slotlens.store.lineage import Lineage
 from slotlens.store.schema import GIVEN, MAIN
 from slotlens.store.slot_files import SlotFiles
@@ -73,7 +72,7 @@ class AnalysisContext:
 
     @cached_property
     def factors(self) -> dict[str, Factor]:
-        return common_factors(extraction.manifest for extraction in self.extractions.values())
+        return common_factors([extraction.manifest.factors for extraction in self.extractions.values()])
 
     @cached_property
     def pool(self) -> SlotSet:

@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
+from slotlens._utils.factors import merge_factor
 from slotlens._utils.messages import Message, notes_in, warnings_in
 from slotlens._utils.version import __version__
 from slotlens.analyses.results import DATASET, ResultTables
-from slotlens.store.factors import merge_factor
 
 JOINED_TABLES = ("metrics", "lineages", "learners", "differences")
 

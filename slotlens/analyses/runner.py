@@ -17,7 +17,7 @@ from typing import Any
 
 import pandas as pd
 
-from slotlens._utils.factors import Factor
+from slotlens._utils.factors import Factor, merge_factor
 from slotlens._utils.front_end import option
 from slotlens._utils.hashes import digest
 from slotlens._utils.machine import infrequent_gc
@@ -45,7 +45,6 @@ from slotlens.measures.search.neighbours import Backend, watch_backends
 from slotlens.plugins import Measure
 from slotlens.store.cache import Tables, cached, is_cached
 from slotlens.store.extraction import Extraction, list_extractions
-from slotlens.store.factors import merge_factor
 from slotlens.store.lineage import Lineage, check_lineage, find_lineages
 from slotlens.store.selection import merge_messages, select_lineages, selection_messages, shared_pairs
 from slotlens.task_pairs import TaskPair

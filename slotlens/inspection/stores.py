@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from slotlens._utils.factors import common_factors
 from slotlens.inspection.facts import Facts, command, multiline_fact
 from slotlens.reports.text import format_count
 from slotlens.store import DEFAULT_STORE
 from slotlens.store.datasets import split_by_dataset
 from slotlens.store.extraction import Extraction
-from slotlens.store.factors import common_factors
 from slotlens.store.lineage import Lineage, find_lineages
 from slotlens.store.schema import SEQUENTIAL
 
@@ -35,7 +35,7 @@ def describe_store(extractions: list[Extraction], store: Path) -> Facts:
 
 def _describe_lineage(lineage: Lineage) -> Facts:
     extractions = lineage.extractions
-    factors = common_factors(extraction.manifest for extraction in extractions.values())
+    factors = common_factors([extraction.manifest.factors for extraction in extractions.values()])
     last_line = f"  factors: {', '.join(factors) or 'none'}"
     if len(extractions) > 1 or lineage.latest.has_tasks:
         lines = [f"  {pair}: {_describe_extraction(extraction)}" for pair, extraction in extractions.items()]

@@ -72,6 +72,7 @@ def on_dataset(dataset: str, caption: str, opening: str = "") -> Caption:
 
 ROTATION = details("A mere rotation between checkpoints would change any value that compares their slots.")
 CROSS_CHECKPOINT = sentences(f"{DAGGER} Compares different checkpoints.", ROTATION)
+ARROWS = "Arrows point to better values."
 PAIRED_INTERVALS = "Means over paired seeds, with Student's 95% intervals."
 TASK_PAIR_MEANING = details("A task pair is a task's images together with the checkpoint that encodes them.")
 NOTATION = "Ei/Tj: task i's images after training on task j."

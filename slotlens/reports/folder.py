@@ -21,8 +21,8 @@ from slotlens.reports.appendix import appendix_paragraphs, write_appendix
 from slotlens.reports.drawing import start_figures
 from slotlens.reports.earlier import keep_earlier_report
 from slotlens.reports.figure_choice import choose_figures
-from slotlens.reports.figures.mask_selection import with_saved_masks
-from slotlens.reports.figures.slot_pictures import NEAREST_NEIGHBOURS
+from slotlens.reports.figures.sheets.mask_selection import with_saved_masks
+from slotlens.reports.figures.sheets.slot_pictures import NEAREST_NEIGHBOURS
 from slotlens.reports.layout import Layout
 from slotlens.reports.methods.comparison import compares_methods, comparison_frame
 from slotlens.reports.page.page import illustrate, write_page

@@ -29,8 +29,7 @@ from slotlens.reports.findings.winners import WHO_WINS
 from slotlens.reports.generic_measure import generic_tables
 from slotlens.reports.methods.comparison import opens_with_winners
 from slotlens.reports.tables import comparison, diagnosis, differences, drift, homogeneity, robustness, scores
-from slotlens.reports.tables.cells import Table
-from slotlens.reports.tables.finishing import finished
+from slotlens.reports.tables.cells import Table, build_by_series
 from slotlens.reports.tables.main import main_table
 from slotlens.reports.tables.ranking import ranking_table
 from slotlens.reports.view import View
@@ -194,7 +193,7 @@ def build_layout(view: View, title: str = "", extension: Layout | None = None) -
 
 
 def _by_series(builders: TableBuilders) -> TableBuilders:
-    return {name: partial(finished, build) for name, build in builders.items()}
+    return {name: partial(build_by_series, build) for name, build in builders.items()}
 
 
 def _extend(layout: Layout, extension: Layout) -> Layout:

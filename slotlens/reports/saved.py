@@ -24,9 +24,9 @@ from slotlens.analyses.datasets import join_datasets
 from slotlens.analyses.results import ResultTables
 from slotlens.errors import SlotlensError, check_format_version
 from slotlens.plugins import Measure
-from slotlens.reports.figures.masks import shown_examples
 from slotlens.reports.figures.plotting.embedding_map import choose_windows, unit_coordinates
-from slotlens.reports.figures.slot_pictures import shown_neighbours
+from slotlens.reports.figures.sheets.masks import shown_examples
+from slotlens.reports.figures.sheets.slot_pictures import shown_neighbours
 from slotlens.store.migration import RENAMED_SCORES
 
 FOLDER, INDEX, PROVENANCE = "results", "index.json", "provenance.json"

@@ -12,10 +12,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from slotlens._utils.factors import common_factors
 from slotlens._utils.seeds import random_stream
 from slotlens.measures.arrays import blocks
 from slotlens.store.extraction import Extraction
-from slotlens.store.factors import common_factors
 from slotlens.store.schema import GIVEN, MAIN
 
 IMAGE_KEYS = ["model", "strategy", "seed", "task_pair", "image"]
@@ -77,7 +77,7 @@ class SlotFiles:
 
     @property
     def continuous_factors(self) -> list[str]:
-        common = common_factors(extraction.manifest for extraction in self.extractions)
+        common = common_factors([extraction.manifest.factors for extraction in self.extractions])
         return [name for name, info in common.items() if not info.values]
 
     def is_factor(self, name: str) -> bool:
@@ -135,7 +135,7 @@ class SlotFiles:
 
     @property
     def _labels(self) -> dict[str, list[int | str]]:
-        common = common_factors(extraction.manifest for extraction in self.extractions)
+        common = common_factors([extraction.manifest.factors for extraction in self.extractions])
         return {name: list(info.values) for name, info in common.items() if info.values}
 
     def _table(self, extraction: Extraction, name: str) -> pd.DataFrame:

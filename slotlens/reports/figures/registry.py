@@ -15,21 +15,18 @@ from slotlens.analyses.columns import CHANCE
 from slotlens.reports.captions import details, sentences
 from slotlens.reports.compared_series import failed_seeds_warning, select_overlaid, unchanged_slots_warning
 from slotlens.reports.figures import (
-    comparisons,
     controls,
     drift_and_shifts,
     embedding,
     emergence,
     homogeneity,
-    masks,
-    method_masks,
     scores,
-    slot_pictures,
     slow_modes,
     summary,
-    worst_cases,
 )
+from slotlens.reports.figures.comparisons import curves, differences, recovery, sweeps
 from slotlens.reports.figures.display import Display, FigureFactory
+from slotlens.reports.figures.sheets import masks, method_masks, slot_pictures, worst_cases
 from slotlens.reports.view import View
 
 
@@ -88,10 +85,10 @@ DETAIL_FIGURES: dict[str, FigureFactory] = {
 """For results that have the detail of each series, as a store's do."""
 
 COMPARISON_FIGURES: dict[str, FigureFactory] = {
-    "curves": _with_warnings(scores.curves, _failed_seeds),
-    "sweeps": _with_warnings(scores.sweeps, _failed_seeds),
-    "differences": _with_warnings(comparisons.differences, _failed_seeds),
-    "recovery": comparisons.recovery,
+    "curves": _with_warnings(curves.curves, _failed_seeds),
+    "sweeps": _with_warnings(sweeps.sweeps, _failed_seeds),
+    "differences": _with_warnings(differences.differences, _failed_seeds),
+    "recovery": recovery.recovery,
 }
 """For results that hold paired differences between series."""
 

@@ -12,9 +12,8 @@ from slotlens.reports.captions import sentences
 from slotlens.reports.estimates import Estimate, supported_decimals
 from slotlens.reports.findings.rules import Finding, Message, Question, Rule, Verdict
 from slotlens.reports.methods import comparison as verdicts
-from slotlens.reports.methods.columns import MainColumn, lower_first
-from slotlens.reports.methods.comparison import MethodComparison, compare_methods, find_method
-from slotlens.reports.methods.wording import describe_intervals, printed_units
+from slotlens.reports.methods.columns import MainColumn, lower_first, printed_units
+from slotlens.reports.methods.comparison import MethodComparison, compare_methods, describe_intervals, find_method
 from slotlens.reports.series import Series
 from slotlens.reports.text import format_count, join_words
 from slotlens.reports.view import View

@@ -206,3 +206,10 @@ def _split_ending(metric: str) -> tuple[str, str]:
 
 def _join(*parts: str) -> str:
     return ":".join(part for part in parts if part)
+
+
+def printed_units(view: View, column: MainColumn) -> tuple[int, int]:
+    """Return the factor by which a column's values are printed, and their number of decimals."""
+    if view.style.names.table.percent and column.is_share:
+        return 100, max(column.decimals - 2, 0)
+    return 1, column.decimals

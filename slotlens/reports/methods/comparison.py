@@ -5,14 +5,14 @@ A method is a series: one model under one strategy, over its seeds. The main tab
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
 
 import pandas as pd
 
-from slotlens.analyses.comparison import Difference, SeriesKey, ValueKey
+from slotlens.analyses.comparison import PAIRED_IMAGES, PAIRED_SEEDS, WELCH, WIDEST, Difference, SeriesKey, ValueKey
 from slotlens.errors import SlotlensError, suggest
 from slotlens.reports.estimates import Estimate
 from slotlens.reports.methods.columns import MainColumn, choose_columns, final_pair, is_at_equal_n
@@ -209,3 +209,13 @@ def _frame_row(comparison: MethodComparison, series: Series, other: Series, colu
         estimate.n,
         mismatch and f"They differ in {mismatch}.",
     )
+
+
+def describe_intervals(kinds: Iterable[str], units: str) -> str:
+    """Return the sentence on how the intervals of some differences were made, or "" if they have none."""
+    kinds = set(kinds)
+    phrases = {WELCH: "Welch's, over seeds", PAIRED_SEEDS: "Student's, over paired seeds"}
+    parts = [phrase for kind, phrase in phrases.items() if kind in kinds]
+    if kinds & {PAIRED_IMAGES, WIDEST}:
+        parts.append(f"over {units}, since one seed says nothing of another training run")
+    return f"The 95% intervals are {'; or '.join(parts)}." if parts else ""

@@ -6,7 +6,9 @@ taken away.
 """
 
 import math
+import re
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,11 @@ from pydantic import Field, field_validator
 from slotlens._utils.front_end import option
 from slotlens.analyses.results import MASKS, ResultTables
 from slotlens.errors import SlotlensError, check_format_version, suggest
-from slotlens.reports.style.mask_choices import parse_images, parse_seeds
 from slotlens.settings import Settings, read_toml, validate
 
 STYLE_FORMAT_VERSION = 1
 HEIGHT_RANGE = (1, 20)
+IMAGE_PICKS = ("sample", "best", "worst", "differ")
 
 
 class Appearance(Settings):
@@ -48,6 +50,39 @@ class FactorNames(Settings):
     def _convert_keys(cls, values: Any) -> Any:
         """Make the keys text, as in TOML. A caller in Python may give numbers."""
         return {str(key): name for key, name in values.items()} if isinstance(values, Mapping) else values
+
+
+def parse_images(images: Any) -> str | list[str]:
+    """Return one of `IMAGE_PICKS`, or else a list of names.
+
+    >>> parse_images("worst"), parse_images("a.jpg, 17"), parse_images([139, "best"])
+    ('worst', ['a.jpg', '17'], ['139', 'best'])
+    """
+    if isinstance(images, str):
+        if images in IMAGE_PICKS:
+            return images
+        images = [name.strip() for name in images.split(",") if name.strip()]
+    return [str(name) for name in (images if isinstance(images, Iterable) else [images])] or "sample"
+
+
+def parse_seeds(seeds: Any) -> int | dict[str, int]:
+    """Return one seed for all methods, or a seed for each method that is named.
+
+    >>> parse_seeds("2"), parse_seeds("Ours=2, vae, MST=0"), parse_seeds({"Ours": 1})
+    (2, {'Ours': 2, 'vae, MST': 0}, {'Ours': 1})
+    """
+    entry = r"\s*(.+?)\s*=\s*(\d+)\s*(?:,|$)"
+    if isinstance(seeds, str) and re.fullmatch(f"(?:{entry})+", seeds):
+        seeds = dict(re.findall(entry, seeds))
+    if isinstance(seeds, Mapping):
+        return {str(name): _as_seed(seed) for name, seed in seeds.items()}
+    return _as_seed(seeds)
+
+
+def _as_seed(seed: Any) -> int:
+    if not (isinstance(seed, str | Integral) and str(seed).strip().isdecimal()):
+        raise ValueError(f"{seed!r} is no seed. Give one number for all methods, or one for each, as in Ours=2,Base=0.")
+    return int(seed)
 
 
 class FigureChoices(Settings):

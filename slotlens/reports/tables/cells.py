@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slotlens.reports.captions import sentences
+from slotlens.reports.captions import sentences, without_values
 from slotlens.reports.estimates import Estimate, distinct_decimals, supported_decimals
 from slotlens.reports.series import Series
 from slotlens.reports.text import DASH
 from slotlens.reports.view import View
 
 DEFAULT_DECIMALS = 3
+TASK_COLUMNS = ("Task pair", "Trained")
 
 
 class Column(NamedTuple):
@@ -177,3 +178,22 @@ def _choose_decimals(cells: list[Cell], *, may_drop: bool) -> int:
     ends = [abs(end) for cell in cells if cell.interval for end in (cell.estimate.low, cell.estimate.high)]
     would_vanish = any(0 < size < 0.005 for size in (*margins, *ends))
     return default - 1 if np.median(margins) >= 0.02 and not would_vanish else default
+
+
+def build_by_series(build: Callable[[View], Table], view: View) -> Table:
+    """Build a table, and name in its caption the series that have no row. Without tasks, drop their label columns."""
+    table = build(view)
+    labels = {cell for row in table.rows for cell in row[: table.label_columns]}
+    absent = [series for series in view.series if labels.isdisjoint([series.label, series.label + series.mark])]
+    if len(absent) < len(view.series):
+        table = replace(table, caption=sentences(table.caption, without_values(absent)))
+    if view.has_tasks:
+        return table
+    dropped = [index for index, column in enumerate(table.columns[: table.label_columns]) if column.key in TASK_COLUMNS]
+    kept = [index for index in range(len(table.header)) if index not in dropped]
+    return replace(
+        table,
+        header=[table.header[index] for index in kept],
+        rows=[[row[index] for index in kept] for row in table.rows],
+        label_columns=table.label_columns - len(dropped),
+    )

@@ -12,15 +12,15 @@ from slotlens.analyses.datasets import merge_texts
 from slotlens.reports import captions
 from slotlens.reports.conventions import score_convention
 from slotlens.reports.estimates import Estimate
-from slotlens.reports.methods.columns import MainColumn, is_scored_on_attention, lower_first
+from slotlens.reports.methods.columns import MainColumn, is_scored_on_attention, lower_first, printed_units
 from slotlens.reports.methods.comparison import (
     MethodComparison,
     all_methods,
     compare_methods,
+    describe_intervals,
     find_method,
     opens_with_winners,
 )
-from slotlens.reports.methods.wording import describe_intervals, printed_units
 from slotlens.reports.names import data_name
 from slotlens.reports.series import Series
 from slotlens.reports.tables.cells import Cell, Column, Header, Table, is_bold

@@ -8,7 +8,7 @@ from scipy import stats
 from torch import nn
 
 import slotlens
-from slotlens.reports.figures.worst_cases import worst_cases
+from slotlens.reports.figures.sheets.worst_cases import worst_cases
 from slotlens.reports.findings.questions import ask_segmentation
 from slotlens.reports.findings.rules import Verdict
 from slotlens.reports.style.style import Style

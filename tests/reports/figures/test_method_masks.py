@@ -12,9 +12,9 @@ from torch import nn
 import slotlens
 from slotlens.analyses.results import MASKS
 from slotlens.errors import SlotlensError
-from slotlens.reports.figures.mask_selection import with_saved_masks
-from slotlens.reports.figures.method_masks import masks
 from slotlens.reports.figures.plotting.tinting import match_regions, tint_regions
+from slotlens.reports.figures.sheets.mask_selection import with_saved_masks
+from slotlens.reports.figures.sheets.method_masks import masks
 from slotlens.reports.saved import load_results, save_results
 from slotlens.reports.style.style import Style, figure_style
 from slotlens.reports.view import View
@@ -187,8 +187,8 @@ def test_no_method_is_left_out_in_silence(store, tmp_path):
 
 
 def test_a_large_report_keeps_the_pictures_that_it_is_likely_to_need(results, tmp_path, monkeypatch):
-    monkeypatch.setattr("slotlens.reports.figures.mask_selection.MAX_SAVED_BYTES", 0)
-    monkeypatch.setattr("slotlens.reports.figures.mask_selection.N_SAVED", 1)
+    monkeypatch.setattr("slotlens.reports.figures.sheets.mask_selection.MAX_SAVED_BYTES", 0)
+    monkeypatch.setattr("slotlens.reports.figures.sheets.mask_selection.N_SAVED", 1)
     save_results(with_saved_masks(view_of(results, images=["2"])), tmp_path, "", all_pictures=False)
     saved = load_results(tmp_path)[0]
     sources = set(saved.table(MASKS).dropna(subset="predicted")["source"])

@@ -8,7 +8,7 @@ import pytest
 
 from slotlens.analyses.columns import LINEAGE, MEASUREMENT
 from slotlens.analyses.differences import recovery_points
-from slotlens.reports.figures.comparisons import MIN_DRAWN_SHARE, recovery
+from slotlens.reports.figures.comparisons.recovery import MIN_DRAWN_SHARE, recovery
 from slotlens.reports.view import View
 from tests.reports.made_up import study_view
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from slotlens.reports.figures.scores import curves
+from slotlens.reports.figures.comparisons.curves import curves
 from tests.reports.made_up import study_view
 
 

@@ -13,10 +13,10 @@ from slotlens.analyses.results import MASKS
 from slotlens.errors import SlotlensError
 from slotlens.reports.captions import details, sentences
 from slotlens.reports.figures.display import Display, choose_panels
-from slotlens.reports.figures.mask_selection import NAMED, Selection, select_masks
 from slotlens.reports.figures.plotting.fitting import even_columns
 from slotlens.reports.figures.plotting.image_sheet import GAP, ImageRow, pad_to_square, sheet_panels
 from slotlens.reports.figures.plotting.tinting import match_regions, tint_regions
+from slotlens.reports.figures.sheets.mask_selection import NAMED, Selection, select_masks
 from slotlens.reports.names import data_name
 from slotlens.reports.series import Series
 from slotlens.reports.text import join_words

@@ -17,8 +17,7 @@ from slotlens._utils.seeds import derive_seed
 from slotlens.analyses.results import MASKS, ResultTables
 from slotlens.errors import SlotlensError, suggest
 from slotlens.reports.series import Series, select_series
-from slotlens.reports.style.mask_choices import IMAGE_PICKS
-from slotlens.reports.style.style_file import FigureChoices
+from slotlens.reports.style.style_file import IMAGE_PICKS, FigureChoices
 from slotlens.reports.view import View
 
 NAMED = "named"

@@ -18,9 +18,9 @@ from slotlens.errors import SlotlensError
 from slotlens.reports import captions
 from slotlens.reports.captions import sentences
 from slotlens.reports.figures.display import Display, choose_panels
-from slotlens.reports.figures.masks import first_seed_series
 from slotlens.reports.figures.plotting.embedding_map import read_picture
 from slotlens.reports.figures.plotting.image_sheet import ImageRow, sheet_panels
+from slotlens.reports.figures.sheets.masks import first_seed_series
 from slotlens.reports.series import Series
 from slotlens.reports.text import capitalise, sentence_case
 from slotlens.reports.view import View
