@@ -25,6 +25,15 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
 
 
+def split_names(value: Any) -> list[str]:
+    """Return the names in a text with commas, or in several such texts.
+
+    >>> split_names("gates, drift,"), split_names(["gates,drift", "probes"]), split_names(None)
+    (['gates', 'drift'], ['gates', 'drift', 'probes'], [])
+    """
+    return [name.strip() for text in as_list(value) for name in str(text).split(",") if name.strip()]
+
+
 def whole_number(value: Any, name: str, minimum: int = 1, maximum: int = 2**32 - 1) -> int:
     """Return an argument as an int, if it is a whole number in the range."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not minimum <= int(value) <= maximum:

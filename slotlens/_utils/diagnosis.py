@@ -13,7 +13,6 @@ import shlex
 import sys
 import sysconfig
 import traceback
-from collections.abc import Sequence
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -48,13 +47,12 @@ class UserLine(NamedTuple):
         return _source_line(self.file, self.number)
 
 
-def explain_failure(error: BaseException, action: str, default_hint: str, libraries: Sequence[str] = ()) -> str:
+def explain_failure(error: BaseException, action: str, default_hint: str) -> str:
     """Return the message for an error that a user's code raised.
 
     `action` starts the message, as in "Importing lens.py". `default_hint` ends it if the cause is not a known one.
-    A file whose path contains one of `libraries` does not count as the user's.
     """
-    user_lines = _user_lines(error, libraries)
+    user_lines = _user_lines(error)
     file, number = "", 0
     if isinstance(error, SyntaxError):
         file, number = error.filename or "", error.lineno or 0
@@ -67,13 +65,13 @@ def explain_failure(error: BaseException, action: str, default_hint: str, librar
     text = " ".join(str(error).split())[:400].rstrip(".")
     source = _source_line(file, number)
     quoted = f" The line is `{source[:160]}`." if source else ""
-    hint = known_hint(error, libraries) or default_hint
+    hint = known_hint(error) or default_hint
     return f"{action} failed{location}: {type(error).__name__}: {text}.{quoted} {hint}"
 
 
-def known_hint(error: BaseException, libraries: Sequence[str] = ()) -> str | None:
+def known_hint(error: BaseException) -> str | None:
     """Return the cause and the fix of a failure that is common in research code, or None for any other."""
-    user_lines, text = _user_lines(error, libraries), str(error)
+    user_lines, text = _user_lines(error), str(error)
     if "Attempting to deserialize object on" in text:
         return 'The file was saved on a GPU. Add map_location="cpu" to that torch.load.'
     if NO_CUDA_ERROR.search(text):
@@ -207,9 +205,9 @@ def _traceback_frames(error: BaseException) -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
 
 
-def _user_lines(error: BaseException, libraries: Sequence[str]) -> list[UserLine]:
+def _user_lines(error: BaseException) -> list[UserLine]:
     """Return the lines of the traceback that lie in the user's files, outermost first."""
-    excluded = (*LIBRARY_PATH_PARTS, *libraries, sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}{os.sep}")
+    excluded = (*LIBRARY_PATH_PARTS, sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}{os.sep}")
     lines = [UserLine(frame, number) for frame, number in traceback.walk_tb(error.__traceback__)]
     return [line for line in lines if not any(part in line.file for part in excluded)]
 

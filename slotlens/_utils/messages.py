@@ -42,6 +42,10 @@ def warn(text: str) -> None:
     Message(text, is_warning=True).show()
 
 
+def as_messages(warnings: Iterable[str], notes: Iterable[str] = ()) -> list[Message]:
+    return [*(Message(text, is_warning=True) for text in warnings), *map(Message, notes)]
+
+
 def warnings_in(messages: Iterable[Message]) -> list[str]:
     return [message.text for message in messages if message.is_warning]
 

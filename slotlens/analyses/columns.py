@@ -21,8 +21,6 @@ VIDEO_SCORES = {VIDEO_FG_ARI: "fg_ari", VIDEO_MBO: "mbo_i"}
 WITH_BACKGROUND = ("mbo_with_background", "miou_with_background")
 FACTOR_EDITS = "factor_edits"
 SCORES = ("fg_ari", "mse", "sc", "msc", "mbo_i", "mbo_c", "ari", "miou", *WITH_BACKGROUND, *VIDEO_SCORES)
-FAILURES = ("merged", "split", "loose", "missed")
-"""What may become of an object that is not found. Each one's share is the metric `objects_<failure>`."""
 COLLAPSED = "collapsed_images"
 DRIFT_METRICS = ("paired_cosine", "cka", "mutual_knn")
 AGREEMENTS = ("smcc", "cka")
@@ -57,11 +55,13 @@ DIFFERENT = "different_factors"
 
 ALL = "all"
 """The `task_pair` of a pooled value."""
+VERSUS = " vs "
+"""Stands between the two task pairs of a value that compares them."""
 
 
 def versus(first: object, second: object) -> str:
     """Return the `task_pair` of a value that compares two task pairs."""
-    return f"{first} vs {second}"
+    return f"{first}{VERSUS}{second}"
 
 
 MSC_ONE_OBJECT, FG_ARI_SEVERAL_OBJECTS = "msc_one_object", "fg_ari_several_objects"

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from slotlens._utils.factors import merge_factor
-from slotlens._utils.messages import Message, notes_in, warnings_in
+from slotlens._utils.messages import Message, as_messages, notes_in, warnings_in
 from slotlens._utils.version import __version__
 from slotlens.analyses.results import DATASET, ResultTables
 
@@ -63,7 +63,7 @@ def join_messages(messages: Mapping[str, Sequence[Message]]) -> list[Message]:
     """Merge the data sets' warnings, and then their notes, as `merge_texts` does."""
     warnings = merge_texts({name: warnings_in(listed) for name, listed in messages.items()})
     notes = merge_texts({name: notes_in(listed) for name, listed in messages.items()})
-    return [*(Message(text, is_warning=True) for text in warnings), *map(Message, notes)]
+    return as_messages(warnings, notes)
 
 
 def _join_provenance(parts: Sequence[ResultTables]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def describe_slots(context: AnalysisContext) -> dict[str, Any]:
         "root": context.lineage.root,
         "measured_strategy": manifests[-1].strategy,
         "data": _describe_data([manifest.data for manifest in manifests]),
-        "photographs": "mask_size" in latest.data,
+        "photographs": latest.has_photographs,
         "backbone": latest.interface.get("backbone", ""),
         "fewest_images": min(manifest.images for manifest in manifests),
         "most_images": max(manifest.images for manifest in manifests),

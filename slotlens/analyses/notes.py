@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from slotlens._utils.front_end import option
-from slotlens._utils.messages import Message, name_seeds
+from slotlens._utils.messages import Message, as_messages, name_seeds
 from slotlens.analyses.columns import ALL
 from slotlens.analyses.context import AnalysisContext, EmbeddingSettings
 from slotlens.analyses.controls.pools import MAX_PICTURES, has_too_many_pixels
@@ -47,7 +47,7 @@ def lineage_messages(context: AnalysisContext) -> list[Message]:
         notes += _score_notes(extractions)
         if not context.brief:
             notes += _control_notes(context, extractions)
-    return [*(Message(text, is_warning=True) for text in _pool_warnings(context)), *map(Message, notes)]
+    return as_messages(_pool_warnings(context), notes)
 
 
 def result_messages(tables: Tables, embedding: EmbeddingSettings) -> Iterator[Message]:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from slotlens._utils import limits
+from slotlens._utils.arguments import one_of, split_names
 from slotlens._utils.front_end import option
 from slotlens.analyses.columns import ALL, PERSISTENCE, VIDEO_SCORES
-from slotlens.errors import SlotlensError, suggest
+from slotlens.errors import SlotlensError
 from slotlens.plugins import Measure
 from slotlens.store.extraction import Extraction
 from slotlens.store.interventions import ROBUSTNESS
@@ -38,11 +39,9 @@ class MeasureSelection:
     def of(cls, texts: Sequence[str], measures: Mapping[str, Measure]) -> "MeasureSelection":
         """Parse `texts`, of which each is a name, `all`, or several of them with commas between."""
         spellings = {name.lower(): name for name in (ALL, *measures)}
-        words = [word.strip() for text in texts for word in text.split(",") if word.strip()]
-        words = [word if word in measures else spellings.get(word.lower(), word) for word in words]
+        words = [word if word in measures else spellings.get(word.lower(), word) for word in split_names(texts)]
         for word in words:
-            if word != ALL and word not in measures:
-                raise SlotlensError(f"There is no measure {word!r}. {suggest(word, [ALL, *measures])}")
+            one_of(word, "measure", [ALL, *measures])
         named = tuple(word for word in words if word != ALL)
         if ALL in words:
             implied = [name for name in measures if measures[name].on_request or name in MEASURED_IF_SUPPORTED]

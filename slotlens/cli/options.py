@@ -25,7 +25,6 @@ Seed = Annotated[
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace different results that are in the way.")]
 Store = Annotated[Path, typer.Option(help="Where slots are kept.")]
-Trust = Annotated[bool, typer.Option("--trust", help="Let the checkpoint run code when it is loaded.")]
 Venue = Annotated[str, typer.Option(help="The page to fit: iclr, neurips, icml or cvpr.")]
 Width = Annotated[str, typer.Option(help="The width of figures: full, column, or a number of inches.")]
 StyleFile = Annotated[Path | None, typer.Option(help="A TOML file of names, panels, lines, fonts and colours.")]

@@ -37,7 +37,7 @@ from slotlens.runs.loading import open_checkpoints
 from slotlens.store.cache import Tables
 from slotlens.store.extraction import Extraction
 from slotlens.store.lineage import find_lineages
-from slotlens.store.schema import BY_POSITION, SEQUENTIAL
+from slotlens.store.schema import BY_ATTENTION, SEQUENTIAL
 
 
 def preview_data(path: Path, options: ExtractionOptions, out: Path) -> Facts:
@@ -86,7 +86,7 @@ def _predict(job: PlannedExtraction) -> list[np.ndarray]:
     if job.model is None:
         return []
     manifest, scenes = job.manifest, job.evaluation_set.scenes
-    is_by_attention = manifest.matching in ("attention", BY_POSITION["attention"])
+    is_by_attention = manifest.matching in BY_ATTENTION
     seed = derive_seed(manifest.seed, "evaluation", manifest.pair.evaluated)
     model = job.runtime.to_device(job.model)
     winners: list[np.ndarray] = []

@@ -7,15 +7,10 @@ order and takes the first that applies, so the outcomes are exclusive.
 
 import numpy as np
 
+from slotlens._utils.outcomes import FOUND_IOU, SIZES
 from slotlens.measures.arrays import blocks
 from slotlens.measures.segmentation import overlaps
 
-OBJECT_OUTCOMES = ("found", "merged", "split", "loose", "missed")
-SLOT_OUTCOMES = ("object", "part", "background", "empty", "duplicate")
-SIZES = {"small": 0.0, "medium": 0.003, "large": 0.03}
-"""The share of its image at which each size starts. They are about COCO's 32² and 96² pixels of 640 by 480."""
-FOUND_IOU = 0.5
-"""An object is found above this IoU. At exactly 0.5, two equal objects in one slot would both count as found."""
 EMPTY_SHARE = 0.001
 NEAR_OF_SPREAD, NEAR_OF_LENGTH = 0.1, 0.02
 """Two slots are nearly the same within this share of the usual distance between slots, or of their own length."""
@@ -24,7 +19,7 @@ NEAR_OF_SPREAD, NEAR_OF_LENGTH = 0.1, 0.02
 def object_outcomes(tables: np.ndarray) -> np.ndarray:
     """Say what became of each true object.
 
-    1. `found`: its IoU with some slot is above 0.5.
+    1. `found`: its IoU with some slot is above `FOUND_IOU`.
     2. `split`: no slot holds most of it. Otherwise that slot is called its slot.
     3. `missed`: its slot holds most of the background, and is mostly background.
     4. `merged`: its slot also holds most of another object.

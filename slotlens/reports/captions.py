@@ -100,12 +100,18 @@ def setting(view: View, *, slots: bool = True) -> str:
     data, dataset = join_words(list(map(data_name, lineages["data"].unique()))), view.results.dataset
     if not data.casefold().startswith(dataset.casefold()):
         data = f"{dataset} ({data})"
-    n_images = format_range([*lineages["fewest_images"], *lineages["most_images"]])
-    text = f"Data: {data}, {n_images} images{' per task' if view.has_tasks else ''}"
+    text = f"Data: {data}, {count_images(view)}"
     if not slots:
         return f"{text}."
     counts = [row[0] for series in view.series for row in view.by_seed(series, "foreground_slots", PLAIN)]
     return f"{text}; n = {format_range(counts)} {_slot_noun(view)}."
+
+
+def count_images(view: View) -> str:
+    """Return the words for the number of images that were scored, such as "500 images per task"."""
+    lineages = view.results.table("lineages")
+    n_images = format_range([*lineages["fewest_images"], *lineages["most_images"]])
+    return f"{n_images} images{' per task' if view.has_tasks else ''}"
 
 
 def setup(view: View) -> Caption:

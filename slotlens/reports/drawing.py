@@ -116,7 +116,7 @@ def _write_kind(view: View, layout: Layout, folder: Path, kind: str) -> list[Pre
 
 def _without_tasks(data: pd.DataFrame, view: View) -> pd.DataFrame:
     """Drop the columns that only hold the names which results without tasks get by default."""
-    if any(part.has_tasks or part.learners.series for part in view.datasets.values()):
+    if view.any_has_tasks:
         return data
     defaults = {"task_pair": "E0/T0", "strategy": SEQUENTIAL}
     return data.drop(columns=[name for name, value in defaults.items() if name in data and (data[name] == value).all()])

@@ -12,7 +12,7 @@ from functools import partial
 
 import pandas as pd
 
-from slotlens.analyses.columns import ALL, CHANCE, PLAIN
+from slotlens.analyses.columns import ALL, CHANCE, PLAIN, VERSUS
 from slotlens.analyses.controls import variant_name
 from slotlens.reports import captions
 from slotlens.reports.captions import sentences
@@ -32,7 +32,7 @@ def generic_tables(view: View) -> dict[str, Callable[[View], Table]]:
 def measure_rows(view: View, metric: str) -> pd.DataFrame:
     """Return the measurements of a metric, without those that compare two task pairs."""
     rows = view.results.measurements
-    return rows[(rows["metric"] == metric) & ~rows["task_pair"].str.contains(" vs ")]
+    return rows[(rows["metric"] == metric) & ~rows["task_pair"].str.contains(VERSUS)]
 
 
 def measured_variants(view: View, metric: str) -> list[str]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from slotlens._utils.hashes import digest
+from slotlens.analyses.columns import VERSUS
 from slotlens.analyses.results import ResultTables
 from slotlens.analyses.strategy_labels import strategy_label
 from slotlens.reports.names import model_name
@@ -60,7 +61,7 @@ class Series:
 
 def checkpoint_mark(*pairs: str) -> str:
     """Return a dagger if the task pairs, given alone or as `A vs B`, come from more than one checkpoint."""
-    checkpoints = {TaskPair.parse(pair).trained for text in pairs for pair in text.split(" vs ")}
+    checkpoints = {TaskPair.parse(pair).trained for text in pairs for pair in text.split(VERSUS)}
     return DAGGER if len(checkpoints) > 1 else ""
 
 

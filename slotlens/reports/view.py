@@ -76,6 +76,11 @@ class View:
         """Whether there are tasks. Without, no text may speak of tasks, task pairs or forgetting."""
         return self.results.has_tasks
 
+    @property
+    def any_has_tasks(self) -> bool:
+        """Whether any data set has tasks, as one with classifiers always does."""
+        return any(part.has_tasks or part.learners.series for part in self.datasets.values())
+
     @cached_property
     def series(self) -> list[Series]:
         if self.chosen is not None:
@@ -231,11 +236,11 @@ class View:
         """Return the headline purity. It is at equal n if pools differ."""
         return self.estimate(series, PURITY, self.compared(self.headline(by)), ALL, by, k or self.k)
 
-    def purity_ceiling(self, series: Series, by: str, k: int | None = None) -> Estimate:
+    def purity_ceiling(self, series: Series, by: str) -> Estimate:
         """Return the highest value that the headline purity by a factor could have."""
         if by == "task_pair":
             return Estimate()
-        return self.estimate(series, PURITY, self.compared(PURITY_CEILING), ALL, by, k or self.k)
+        return self.estimate(series, PURITY, self.compared(PURITY_CEILING), ALL, by, self.k)
 
     def chance(
         self, series: Series, metric: str, variant: str, by: str = "", k: int | None = None, null: str = CHANCE

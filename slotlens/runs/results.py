@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from slotlens import plugins
-from slotlens._utils.arguments import as_list, one_of
+from slotlens._utils.arguments import one_of, split_names
 from slotlens._utils.front_end import called_from
 from slotlens._utils.paths import map_strings, without_folders
 from slotlens.analyses.datasets import replace_in_datasets
@@ -171,7 +171,7 @@ def _dataset_layout(view: View, title: str) -> Layout:
 
 def request_figures(style: Style, draw: str | Sequence[str] | None) -> Style:
     """Return the style with these kinds of figure to draw too. A name that no report can have is refused."""
-    names = [part.strip() for text in as_list(draw) for part in str(text).split(",") if part.strip()]
+    names = split_names(draw)
     known = [ALL_FIGURES, *DETAIL_FIGURES, *COMPARISON_FIGURES, *BRIEF_FIGURES, *plugins.extended("figures", {})]
     if not set(names) <= set(known):  # only then, since these take seconds to import
         from slotlens.analyses.measures.catalogue import all_measures

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from slotlens.store.extraction import Extraction
-from slotlens.store.schema import MAIN
 
 CONTINGENCY = "contingency"
 """The table of the masks that are scored: the decoder's, or the attention's if the decoder gives none."""
@@ -37,13 +36,13 @@ def contingency_rows(counts: np.ndarray, void: np.ndarray, ids: np.ndarray, firs
     return np.rec.fromarrays([image + first_image, objects, slot, cells[image, row, slot]], dtype=ROW_DTYPE)
 
 
-def read_contingency(extraction: Extraction, name: str = CONTINGENCY, control: str = MAIN) -> ContingencyTables | None:
-    """Return the tables `name` of a pass. There are none without both kinds of mask, or in format version 1."""
-    if not extraction.has(name, control):
+def read_contingency(extraction: Extraction, name: str = CONTINGENCY) -> ContingencyTables | None:
+    """Return the tables `name`. There are none without both kinds of mask, or in format version 1."""
+    if not extraction.has(name):
         return None
-    cells = extraction.table(name, control)
+    cells = extraction.table(name)
     n_images = extraction.manifest.images
-    n_slots = len(extraction.array("slots", control)) // n_images
+    n_slots = len(extraction.array("slots")) // n_images
     ranks = cells["object"].where(cells["object"] > 0).groupby(cells["image"]).rank(method="dense")
     rows = ranks.fillna(cells["object"]).to_numpy(np.int64) + 1  # void comes first, and then the background
     counts = np.zeros((n_images, max(rows.max(), 1) + 1, n_slots), np.int64)

@@ -101,7 +101,7 @@ class Identity:
     def of(cls, manifest: Manifest) -> Self:
         """Return the identity that a manifest records."""
         data = {key: value for key, value in manifest.data.items() if key not in ("name", "factors")}
-        if "mask_size" in data:  # photographs come in one seeded order, so their number says which were drawn
+        if manifest.has_photographs:  # these come in one seeded order, so their number says which were drawn
             data.pop("sample", None)
         fingerprint = str(data.get("fingerprint", ""))
         framing = {}

@@ -14,7 +14,7 @@ of the model over a task's images, and the manifest describes the folder in whic
 
 from collections.abc import Iterable
 
-from slotlens._utils.arguments import as_list
+from slotlens._utils.arguments import split_names
 from slotlens._utils.front_end import option
 from slotlens.errors import SlotlensError, suggest
 
@@ -77,8 +77,7 @@ def parse_shifts(shifts: str | Iterable[str] | None) -> tuple[str, ...]:
     if shifts is None:
         return ()
     choices = (*SHIFTS, EVERY_SHIFT)
-    words = [word.strip() for text in as_list(shifts) for word in str(text).split(",")]
-    names = [word.lower().replace("_", "-").replace("color", COLOUR) for word in words if word]
+    names = [word.lower().replace("_", "-").replace("color", COLOUR) for word in split_names(shifts)]
     for name in names or [""]:
         if name not in choices:
             raise SlotlensError(f"{option('shifts')} names no shift {name!r}. {suggest(name, choices)}")

@@ -16,7 +16,7 @@ import pyarrow as pa
 from PIL import Image
 
 from slotlens.store.extraction import Extraction
-from slotlens.store.schema import BY_POSITION
+from slotlens.store.schema import BY_ATTENTION
 
 PICTURES = "pictures"
 FILE_COLUMNS = ("pixels", "truth", "predicted", "attention", "reconstruction", "soft_masks")
@@ -195,7 +195,7 @@ class Pictures:
 
     @property
     def _is_matched_by_attention(self) -> bool:
-        return self.extraction.manifest.matching in ("attention", BY_POSITION["attention"])
+        return self.extraction.manifest.matching in BY_ATTENTION
 
     def _mask(self, name: str, image: int) -> np.ndarray | None:
         cell = self._cells and self._cells[name][image]

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 
 from slotlens._utils.front_end import option
-from slotlens._utils.messages import Message
+from slotlens._utils.messages import Message, as_messages
 from slotlens.store.extraction import Extraction
 from slotlens.store.lineage import Lineage
 from slotlens.store.schema import GIVEN
@@ -82,7 +82,7 @@ def pooling_messages(lineages: Sequence[Lineage], pairs: Sequence[TaskPair] = ()
                 shared = f"T{pair.trained}" if seeds[0].has_tasks else _source_noun(seeds[0])
                 series = seeds[0].series_name
                 notes.append(f"Seeds of {series} share their {shared}, so its spread is not that of training.")
-    return list(dict.fromkeys([*(Message(text, is_warning=True) for text in warnings), *map(Message, notes)]))
+    return list(dict.fromkeys(as_messages(warnings, notes)))
 
 
 def describe_precision(trained_on: Mapping[str, str]) -> str:

@@ -12,7 +12,7 @@ from typing import Literal
 
 from slotlens._utils.factors import Factor
 from slotlens._utils.hashes import digest
-from slotlens._utils.messages import Message
+from slotlens._utils.messages import Message, as_messages
 from slotlens.settings import Settings
 from slotlens.task_pairs import TaskPair
 
@@ -29,6 +29,8 @@ GIVEN = "given"
 """Imported slots, whose labels came with them."""
 BY_POSITION = {"decoder": "position", "attention": "attention-position"}
 """Slots that were matched to objects' positions, keyed by the model's masks that were used."""
+BY_ATTENTION = ("attention", BY_POSITION["attention"])
+"""Slots that were matched by the attention, to objects' masks or positions."""
 WHOLE_IMAGE = "image"
 """Slots that have their whole image's labels."""
 
@@ -135,8 +137,13 @@ class Manifest(Settings):
         return TaskPair.parse(self.task_pair)
 
     @property
+    def has_photographs(self) -> bool:
+        """Whether the data is photographs, which alone are scored at a size of their own."""
+        return "mask_size" in self.data
+
+    @property
     def messages(self) -> list[Message]:
-        return [*(Message(text, is_warning=True) for text in self.warnings), *map(Message, self.notes)]
+        return as_messages(self.warnings, self.notes)
 
     @property
     def shown_pair(self) -> str:

@@ -18,15 +18,12 @@ from slotlens.analyses.controls.queries import (
     variant_name,
     variants_of,
 )
-from slotlens.analyses.controls.table import ATTRIBUTION, CONTROLS, MAIN, NULL, PROBE_TRANSFER, REFERENCE, Control, Role
+from slotlens.analyses.controls.table import ATTRIBUTION, CONTROLS, PROBE_TRANSFER, Control, Role
 
 __all__ = [
     "ATTRIBUTION",
     "CONTROLS",
-    "MAIN",
-    "NULL",
     "PROBE_TRANSFER",
-    "REFERENCE",
     "Control",
     "Role",
     "at_equal_n",

@@ -7,7 +7,7 @@ becomes a row of the table `worst_cases`, with its picture and masks in cells as
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.columns import FAILURES
+from slotlens._utils.outcomes import FAILURES
 from slotlens.analyses.context import AnalysisContext
 from slotlens.analyses.measures.diagnosis import diagnosed_tables
 from slotlens.measures.outcomes import object_outcomes

@@ -11,14 +11,11 @@ import numpy as np
 import pandas as pd
 
 from slotlens._utils.front_end import option
+from slotlens._utils.outcomes import FOUND_IOU, OBJECT_OUTCOMES, SIZES, SLOT_OUTCOMES
 from slotlens.analyses.columns import ATTENTION, COLLAPSED, PAPER
 from slotlens.analyses.context import Analysis, AnalysisContext
 from slotlens.analyses.measurements import LeftOut, Measurement, as_table, left_out_table, mean_over_images
 from slotlens.measures.outcomes import (
-    FOUND_IOU,
-    OBJECT_OUTCOMES,
-    SIZES,
-    SLOT_OUTCOMES,
     duplicate_slots,
     object_outcomes,
     object_sizes,

@@ -156,7 +156,7 @@ def _learning_score(pair: TaskPair, extraction: Extraction, scores: pd.DataFrame
 
     Their FG-ARI is 1 if one mask covers the whole image, and 0 if a mask misses one pixel of the object.
     """
-    is_photographed = "mask_size" in extraction.manifest.data  # those are judged against chance
+    is_photographed = extraction.manifest.has_photographs  # those are judged against chance
     if pair.evaluated != pair.trained or is_photographed or not {"fg_ari", "msc"} <= set(scores):
         return
     rows = extraction.table("rows")

@@ -12,7 +12,7 @@ from dataclasses import replace
 import pandas as pd
 
 from slotlens._utils.hashes import digest
-from slotlens._utils.messages import Message, name_seeds
+from slotlens._utils.messages import as_messages, name_seeds
 from slotlens._utils.version import __version__
 from slotlens.analyses.description import lineage_labels, lineage_provenance
 from slotlens.analyses.results import ResultTables
@@ -53,7 +53,7 @@ def with_learners(
                 "and series that differ so are not paired. Extract them all alike."
             )
     messages = [*results.messages, *copies, *pooling_messages(lineages)]
-    messages += [Message(text, is_warning=True) for text in warnings]
+    messages += as_messages(warnings)
     tables["differences"] = learner_differences(tables["metrics"], tables["learners"], baselines)
     learners = [lineage_provenance(lineage, list(lineage.extractions)) for lineage in lineages]
     provenance = {"slotlens": __version__, **results.provenance, "learners": learners}

@@ -5,9 +5,10 @@ The scores are those of learners, which are class-incremental classifiers. A `Vi
 row for each run, and `differences` compares a series with its baseline seed by seed.
 """
 
+from slotlens.reports.captions import count_images
 from slotlens.reports.estimates import Estimate
 from slotlens.reports.series import Series
-from slotlens.reports.text import MINUS, format_range, join_words
+from slotlens.reports.text import MINUS, join_words
 from slotlens.reports.view import View
 
 SCORE_NAMES = {"aa": "AA", "ca": "CA", "ff": "FF", "hn": "Hn", "hr": "Hr", "ha": "Ha", "r": "R"}
@@ -44,8 +45,7 @@ def name_difference(learners: View, series: Series) -> str:
 def learner_setting(learners: View) -> str:
     """Return the sentences that end a caption on learners: data, images and backbone."""
     lineages = learners.results.table("lineages")
-    n_images = format_range([*lineages["fewest_images"], *lineages["most_images"]])
     return (
-        f"Data: {join_words(lineages['data'].unique().tolist())}, {n_images} images per task. "
+        f"Data: {join_words(lineages['data'].unique().tolist())}, {count_images(learners)}. "
         f"Backbone: {join_words(lineages['backbone'].unique().tolist())}."
     )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from slotlens._utils.arguments import split_names
 from slotlens._utils.factors import Factor
 from slotlens._utils.front_end import option
 from slotlens._utils.messages import note
@@ -36,11 +37,7 @@ def parse_factor_names(names: str | Sequence[str] | None) -> list[str] | None:
     >>> parse_factor_names("Shape, scale"), parse_factor_names(["Shape"])
     (['shape', 'scale'], ['shape'])
     """
-    if names is None:
-        return None
-    entries = [names] if isinstance(names, str) else names
-    parts = (part.strip().lower() for entry in entries for part in str(entry).split(","))
-    return [part for part in parts if part]
+    return None if names is None else [name.lower() for name in split_names(names)]
 
 
 def choose_factors(

@@ -14,6 +14,7 @@ from slotlens.data.conventions import Conventions
 from slotlens.data.labels.column_names import clip_column_role
 from slotlens.data.labels.factors import value_from_array
 from slotlens.data.preprocessing.pixel_values import TOLERANCE, ByteConverter
+from slotlens.data.readers.arrays import MASK_NAMES
 from slotlens.data.readers.factor_columns import is_factor_array, is_padding, objects_from_columns
 from slotlens.data.readers.record import Objects, Record, make_record
 from slotlens.errors import SlotlensError
@@ -22,7 +23,7 @@ Item = Mapping[str, np.ndarray | None]
 """An item's entries, by name. None stands for one that is neither numbers nor text."""
 ROLES = {
     "image": ("image", "video"),
-    "mask": ("mask", "masks", "segmentation", "segmentations"),
+    "mask": MASK_NAMES,
     "id": ("id", "__key__"),
     "length": ("length",),
 }

@@ -8,7 +8,7 @@ another's decoder, and a shift is a controlled change to the images. Values come
 from collections.abc import Iterator
 from functools import partial
 
-from slotlens.analyses.columns import CHANCE, DRIFT_METRICS, PAPER
+from slotlens.analyses.columns import CHANCE, DRIFT_METRICS, PAPER, VERSUS
 from slotlens.analyses.controls import PROBE_TRANSFER, chance_variant, variant_name, variants_of
 from slotlens.reports import captions
 from slotlens.reports.captions import sentences
@@ -67,7 +67,7 @@ def drift(view: View) -> Iterator[Display]:
         # Only the cosine changes under a rotation, so that row would leave gaps in the other panels.
         default_rows=None if is_lone_panel else [row for row in drift_variants() if row != "procrustes"],
     )
-    old, new = map(TaskPair.parse, comparison.split(" vs "))
+    old, new = map(TaskPair.parse, comparison.split(VERSUS))
     opening = sentences(
         f"How alike the slots of the same objects are after task {old.trained} and after task {new.trained}, on the "
         f"images of task {old.evaluated}; 1 is unchanged.",
@@ -97,7 +97,7 @@ def probes(view: View) -> Iterator[Display]:
         chance=lambda series, factor, variant: estimate(series, factor, str(chance_variant(variant))),
         explain_rows=False,
     )
-    old, new = map(TaskPair.parse, comparison.split(" vs "))
+    old, new = map(TaskPair.parse, comparison.split(VERSUS))
     opening = sentences(
         f"Linear probes that read each factor from the slots, on the images of task {old.evaluated}. "
         f"{_old_and_new(old.trained, new.trained)}",
@@ -179,4 +179,4 @@ def _old_and_new(old: int, new: int) -> str:
 def _first_comparison(view: View, metric: str) -> str:
     """Return the first comparison of two checkpoints, which is the one that figures show. The tables have them all."""
     pairs = (pair for series in view.series for pair in view.measured(series, metric))
-    return next((pair for pair in pairs if " vs " in pair), "")
+    return next((pair for pair in pairs if VERSUS in pair), "")

@@ -13,6 +13,7 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 
+from slotlens._utils.arguments import one_of
 from slotlens._utils.front_end import option
 from slotlens.errors import SlotlensError, suggest
 from slotlens.reports.figures.display import FigureFactory
@@ -107,9 +108,7 @@ def plot_panel(
 
 
 def _check_request(figures: Mapping[str, FigureFactory], name: str, choices: Mapping[str, Any]) -> None:
-    names = dict.fromkeys([*SHORT_NAMES, *figures])
-    if name not in names:
-        raise SlotlensError(f"There is no panel {name!r}. {suggest(name, names)}")
+    one_of(name, "panel", dict.fromkeys([*SHORT_NAMES, *figures]))
     for keyword in choices:
         if keyword not in KEYWORDS:
             raise SlotlensError(f"The panel {name!r} has no `{keyword}`. {suggest(keyword, KEYWORDS)}")

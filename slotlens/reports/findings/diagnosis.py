@@ -3,7 +3,8 @@
 A series is one model under one strategy, and a task pair is one task's images, seen by one checkpoint.
 """
 
-from slotlens.analyses.columns import COLLAPSED, FAILURES, PAPER
+from slotlens._utils.outcomes import FAILURES, FOUND_IOU
+from slotlens.analyses.columns import COLLAPSED, PAPER
 from slotlens.analyses.results import LEARNED
 from slotlens.reports.captions import sentences
 from slotlens.reports.series import Series
@@ -33,7 +34,7 @@ def diagnose(view: View, series: Series, pair: str) -> str:
     shares = {name: value(f"objects_{name}") for name in FAILURES}
     common = sorted((name for name in shares if shares[name] >= MIN_SHARE), key=lambda name: -shares[name])
     outcomes = [
-        f"{_percent(value('objects_found'))} are found (IoU above 0.5)",
+        f"{_percent(value('objects_found'))} are found (IoU above {FOUND_IOU})",
         *(f"{_percent(shares[name])} {MEANINGS[name]}" for name in common),
     ]
     parts = []

@@ -6,6 +6,7 @@ training up to task j. A finding says whether there is an effect, how much of it
 
 from collections.abc import Iterator
 
+from slotlens._utils.outcomes import FOUND_IOU
 from slotlens.analyses.columns import CHANCE, LEARNING_SCORES, MSC_ONE_OBJECT, PAPER, PLAIN
 from slotlens.analyses.comparison import ValueKey
 from slotlens.analyses.results import LEARNED
@@ -157,8 +158,8 @@ _ANSWERS_EXPLAINED = (
 )
 _SEGMENTATION_EXPLAINED = (
     f"Except on photographs, a model finds the objects only In part if a seed's FG-ARI is under {LEARNED}, or if most "
-    "objects have an IoU of 0.5 or less with every slot; and images of one object are left out, or judged by mSC if "
-    "they are the majority.",
+    f"objects have an IoU of {FOUND_IOU} or less with every slot; and images of one object are left out, or judged by "
+    "mSC if they are the majority.",
 )
 _FORGETTING_EXPLAINED = (
     "Forgetting is judged likewise, by the loss against zero. It cannot be told if a seed never learned the task.",

@@ -226,8 +226,7 @@ TERMS = (
 
 def page_terms(view: View, tables: Iterable[Table]) -> list[Term]:
     """Return the terms above, and those of the measures and controls that the tables name."""
-    has_tasks = any(part.has_tasks or part.learners.series for part in view.datasets.values())
-    terms = [term for term in TERMS if has_tasks or not term.needs_tasks]
+    terms = [term for term in TERMS if not term.needs_tasks or view.any_has_tasks]
     labels: set[str] = set()
     for table in tables:
         labels.update(text for column in table.columns for text in (column.heading, column.group))

@@ -17,6 +17,7 @@ from matplotlib.colors import is_color_like, to_hex
 from matplotlib.font_manager import fontManager
 from pydantic import Field, field_validator
 
+from slotlens._utils.arguments import split_names
 from slotlens._utils.front_end import option
 from slotlens.analyses.results import MASKS, ResultTables
 from slotlens.errors import SlotlensError, check_format_version, suggest
@@ -61,7 +62,7 @@ def parse_images(images: Any) -> str | list[str]:
     if isinstance(images, str):
         if images in IMAGE_PICKS:
             return images
-        images = [name.strip() for name in images.split(",") if name.strip()]
+        images = split_names(images)
     return [str(name) for name in (images if isinstance(images, Iterable) else [images])] or "sample"
 
 
@@ -120,7 +121,7 @@ class TableChoices(Settings):
     def _split_columns(cls, columns: Any) -> Any:
         """Accept one text with commas, as on the command line."""
         if isinstance(columns, str):
-            return [name.strip() for name in columns.split(",") if name.strip()]
+            return split_names(columns)
         return list(columns) if isinstance(columns, tuple) else columns
 
 

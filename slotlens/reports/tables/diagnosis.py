@@ -1,16 +1,17 @@
 """The table of why a score is low: what became of the objects and the slots, and which kind of error prevails."""
 
-from slotlens.analyses.columns import FAILURES, PAPER
+from slotlens._utils.outcomes import OBJECT_OUTCOMES, SIZES, SLOT_OUTCOMES
+from slotlens.analyses.columns import PAPER
 from slotlens.reports import captions
 from slotlens.reports.tables.cells import Column, Header, Table, make_table
 from slotlens.reports.text import capitalise, format_number
 from slotlens.reports.view import View
 
 GROUPS = (
-    ("Share of objects", "objects", ("found", *FAILURES)),
-    ("Share of slots", "slots", ("object", "part", "background", "empty", "duplicate")),
+    ("Share of objects", "objects", OBJECT_OUTCOMES),
+    ("Share of slots", "slots", SLOT_OUTCOMES),
     ("FG-ARI", "fg_ari", ("precision", "recall")),
-    ("mBO by size", "mbo", ("small", "medium", "large")),
+    ("mBO by size", "mbo", tuple(SIZES)),
 )
 COLUMNS = [Column(f"{prefix}_{name}", capitalise(name), group) for group, prefix, names in GROUPS for name in names]
 """Each one's key is its metric."""

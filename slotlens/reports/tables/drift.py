@@ -5,7 +5,7 @@ the other's decoder, to tell which of the two has changed. The values are looked
 series (a model under a strategy), where Ei/Tj is task i's images at the checkpoint after task j.
 """
 
-from slotlens.analyses.columns import DRIFT_METRICS, PAPER, PLAIN
+from slotlens.analyses.columns import DRIFT_METRICS, PAPER, PLAIN, VERSUS
 from slotlens.analyses.controls import PROBE_TRANSFER, Role, variant_name, variants_of
 from slotlens.reports import captions
 from slotlens.reports.conventions import score_convention
@@ -53,7 +53,7 @@ def probes_table(view: View) -> Table:
     rows = []
     for series in view.series:
         for metric, unit in (("probe_accuracy", ""), ("probe_r2", " (R²)")):
-            for checkpoints in (pair for pair in view.measured(series, metric) if " vs " in pair):
+            for checkpoints in (pair for pair in view.measured(series, metric) if VERSUS in pair):
                 for factor in view.measured(series, metric, "by"):
                     cells = [value_cell(view, series, metric, variant, checkpoints, factor) for variant in variants]
                     rows.append([series.label, checkpoints, view.names.factor(factor) + unit, *cells])

@@ -112,8 +112,7 @@ def _opening(view: View, comparisons: Sequence[MethodComparison]) -> str:
         name = comparison.dataset
         if not name or (has_tasks and len(comparisons) == 1):
             name = join_words([data_name(text) for text in lineages["data"].unique()])
-        n_images = format_range([*lineages["fewest_images"], *lineages["most_images"]])
-        data.append(f"{name} ({n_images} images{' per task' if has_tasks else ''})")
+        data.append(f"{name} ({captions.count_images(comparison.view)})")
     units = ""
     columns = [column for comparison in comparisons for column in comparison.columns]
     if view.style.names.table.percent and any(column.is_share for column in columns):

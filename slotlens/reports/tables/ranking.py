@@ -8,12 +8,12 @@ does not clearly beat. A star marks a series of which a seed did not learn the f
 from collections.abc import Sequence
 from dataclasses import replace
 
-from slotlens.reports.captions import details, explain_seeds, explain_unequal_seeds
+from slotlens.reports.captions import count_images, details, explain_seeds, explain_unequal_seeds
 from slotlens.reports.findings.ranking import Ranking
 from slotlens.reports.names import data_name
 from slotlens.reports.series import Series
 from slotlens.reports.tables.cells import Cell, Column, Header, Table, make_table
-from slotlens.reports.text import DASH, format_range, join_words
+from slotlens.reports.text import DASH, join_words
 
 
 def ranking_table(rankings: Sequence[Ranking], noun: str = "Model") -> Table:
@@ -41,13 +41,10 @@ def ranking_table(rankings: Sequence[Ranking], noun: str = "Model") -> Table:
         explain_unequal_seeds(view),
         f"* FG-ARI on the first task is {view.results.learning_rule} for a seed." if has_star else "",
     )
-    lineages = view.results.table("lineages")
-    n_images = f"{format_range([*lineages['fewest_images'], *lineages['most_images']])} images"
-    n_images += " per task" if view.has_tasks else ""
     if len(rankings) > 1:
-        table = make_table(header, 3, rows, *caption, f"Data: {n_images}.")
+        table = make_table(header, 3, rows, *caption, f"Data: {count_images(view)}.")
     else:  # the caption names the data, in place of a column
-        data = f"Data: {data_name(rankings[0].data)}, {n_images}."
+        data = f"Data: {data_name(rankings[0].data)}, {count_images(view)}."
         table = make_table(header[1:], 2, [row[1:] for row in rows], *caption, data)
     return replace(table, is_ranking=True)
 

@@ -9,6 +9,7 @@ and table numbers in this package are those of the paper on factor-wise homogene
 """
 
 from slotlens import plugins
+from slotlens._utils.arguments import one_of, split_names
 from slotlens.errors import SlotlensError, suggest
 from slotlens.plugins import Strategy
 from slotlens.store.schema import MID_TASK
@@ -44,8 +45,7 @@ def all_strategies() -> dict[str, Strategy]:
 def phases_of(name: str) -> tuple[Phase, ...]:
     """Return the phases that a strategy goes through on each task after the first."""
     strategies = all_strategies()
-    if name not in strategies:
-        raise SlotlensError(f"There is no strategy {name!r}. {suggest(name, strategies)}")
+    one_of(name, "strategy", strategies)
     if name in STRATEGIES:
         return tuple(strategies[name].phases)
     return plugin_phases(name, strategies[name], STRATEGIES)

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from slotlens.analyses.columns import FAILURES, LINEAGE
+from slotlens._utils.outcomes import FAILURES
+from slotlens.analyses.columns import LINEAGE
 from slotlens.reports import captions
 from slotlens.reports.captions import sentences
 from slotlens.reports.figures.display import Display
