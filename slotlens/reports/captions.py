@@ -206,7 +206,7 @@ def task_pairs(view: View) -> str:
 
 def pools_checkpoints(view: View) -> bool:
     """Return whether any series pools the slots of several checkpoints."""
-    return any(series.mark for series in view.series)
+    return any(series.pools_checkpoints for series in view.series)
 
 
 def marks(view: View) -> str:

@@ -60,7 +60,7 @@ def failed_seeds_warning(view: View) -> str:
 
 def unchanged_slots_warning(view: View) -> str:
     """Return a caption's sentence on DRwT, if a series under it pools several checkpoints."""
-    if not any(series.mark and series.strategy.startswith("drwt") for series in view.series):
+    if not any(series.pools_checkpoints and series.strategy.startswith("drwt") for series in view.series):
         return ""
     return sentences(
         "DRwT never changes the slots.",

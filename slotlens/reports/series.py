@@ -54,9 +54,13 @@ class Series:
         return self.strategy_label or strategy_label(self.strategy, {})
 
     @property
-    def mark(self) -> str:
-        """A dagger if the series pools task pairs of several checkpoints, and otherwise an empty string."""
-        return checkpoint_mark(*self.pairs)
+    def pools_checkpoints(self) -> bool:
+        return bool(checkpoint_mark(*self.pairs))
+
+    @property
+    def marked_label(self) -> str:
+        """The label, with a dagger if the series pools the slots of several checkpoints."""
+        return self.label + checkpoint_mark(*self.pairs)
 
 
 def checkpoint_mark(*pairs: str) -> str:

@@ -27,7 +27,8 @@ def get_control(variant: str) -> Control:
         if variant == at_equal_n(control.id):
             return replace(control, id=variant, label=f"{control.label}, equal n", description="")
         if control.chance == "own" and variant == _own_chance(control):
-            return Control(variant, f"Chance, {control.label[0].lower()}{control.label[1:]}", "", NULL, drawn_for=())
+            label = f"Chance, {control.label[0].lower()}{control.label[1:]}"
+            return Control(variant, label, "", NULL, drawn_for=(), needs_tasks=control.needs_tasks)
     return Control(variant, variant.replace("_", " ").capitalize(), "", REFERENCE, metrics=())
 
 
@@ -72,6 +73,12 @@ def pooled_controls() -> list[Control]:
 def baseline_variants() -> list[str]:
     """List the variants that measure something other than the trained model's slots, such as raw pixels."""
     return [control.id for control in CONTROLS if control.is_baseline]
+
+
+def controls_in_findings(by: str, pools_checkpoints: bool) -> list[Control]:
+    """List the controls under which a finding says what remains of the purity by a label."""
+    applies = {"any": True, "task_pair": by == "task_pair", "checkpoint": by == "task_pair" and pools_checkpoints}
+    return [control for control in CONTROLS if control.phrase and applies[control.bears_on]]
 
 
 def headline_variant(by: str, computed: Container[str]) -> str:

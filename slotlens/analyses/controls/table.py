@@ -99,6 +99,12 @@ class Control:
     """Those of `metrics` whose figure also draws it, unless a style file chooses the controls."""
     is_minor: bool = False
     """Whether the generic figure of a `Measure` leaves it to the table."""
+    needs_tasks: bool = False
+    """Whether it means something only beside another task pair, so that a table without tasks leaves it out."""
+    phrase: str = ""
+    """Completes "It holds ...". With one, the findings on purity say what remains of the effect under this control."""
+    bears_on: Literal["any", "task_pair", "checkpoint"] = "any"
+    """Limits that to purity by task pair, or further to pools of several checkpoints, if it bears only on those."""
 
     def __post_init__(self) -> None:
         if self.excludes is not None:
@@ -197,6 +203,7 @@ CONTROLS = [
         "no neighbour whose object agrees in every factor (a twin)",
         role=ATTRIBUTION,
         excludes=lambda pool: pool.object_types if pool.has_object_factors else None,
+        phrase="without identical objects",
     ),
     Control("no_twins_chance", "Chance, without identical objects", "random neighbours among those", NULL, metrics=()),
     Control(
@@ -205,6 +212,7 @@ CONTROLS = [
         "neighbours from the slot's own task pair",
         role=REFERENCE,
         drawn_for=(SIMILARITY,),
+        needs_tasks=True,
     ),
     Control(
         FRESH_NOISE,
@@ -220,6 +228,7 @@ CONTROLS = [
         role=REFERENCE,
         metrics=(*_NEIGHBOURS_AND_RHO, *DRIFT_METRICS),
         drawn_for=(SIMILARITY,),
+        needs_tasks=True,
     ),
     # Other slots.
     Control(
@@ -260,6 +269,8 @@ CONTROLS = [
         "each checkpoint's mean slot subtracted",
         role=ATTRIBUTION,
         pool=pools.centred,
+        phrase="after centring",
+        bears_on="task_pair",
         is_default=True,
         drawn_for=(SIMILARITY,),
     ),
@@ -269,6 +280,7 @@ CONTROLS = [
         "each task pair cut to the smallest one's size",
         role=ATTRIBUTION,
         pool=pools.balanced,
+        needs_tasks=True,
         chance="own",
         drawn_for=(),
         is_minor=True,
@@ -290,6 +302,8 @@ CONTROLS = [
         "later checkpoints rotated onto the first, fitted on other images",
         role=ATTRIBUTION,
         pool=pools.procrustes,
+        phrase="after Procrustes",
+        bears_on="checkpoint",
         matches_objects=True,
         in_studies=True,
         metrics=(*NEIGHBOUR_METRICS, *DRIFT_METRICS),
@@ -301,6 +315,8 @@ CONTROLS = [
         "only the task pairs of the latest checkpoint",
         role=ATTRIBUTION,
         pool=pools.one_checkpoint,
+        phrase="within one checkpoint",
+        bears_on="checkpoint",
         chance="own",
         in_studies=True,
         is_default=True,

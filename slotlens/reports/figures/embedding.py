@@ -235,7 +235,7 @@ def _factor_caption(view: View, series: Series, labels: list[str], size: MapSize
         INSETS if size.arrangement != "none" else "",
         *(colouring.note for colouring in colourings),
         describe_fit(view),
-        captions.checkpoint_warning(view) if series.mark else "",
+        captions.checkpoint_warning(view) if series.pools_checkpoints else "",
         captions.setting(view),
     )
 

@@ -26,7 +26,7 @@ from slotlens.analyses.columns import (
     PURITY,
     SLOW_MODE_RHO,
 )
-from slotlens.analyses.controls import variant_name
+from slotlens.analyses.controls import baseline_variants, variant_name
 from slotlens.reports import captions
 from slotlens.reports.captions import sentences
 from slotlens.reports.figures.display import Display, Panel, choose_panels
@@ -57,8 +57,6 @@ TITLES = {"embedding": "Embedded slots", "purity": "Neighbours' labels", "slow_m
 WIDTH_RATIOS = {"embedding": 2.45, "purity": 1.9, "slow_modes": 1.15}
 PANEL_HEIGHT = 1.65
 MAX_LABELS = 5
-BASELINES = (UNTRAINED, "pixels")
-"""The higher of these gets the bar `baseline`."""
 BAR_STYLES: dict[str, dict[str, Any]] = {
     "headline": {"facecolor": "#332288"},
     NO_TWINS: {"facecolor": "#a79fd6"},
@@ -172,9 +170,9 @@ def purity_bars(view: View, series: Series) -> pd.DataFrame:
     for by in view.labels[:MAX_LABELS]:
         purity = partial(purity_estimate, view, series, by)
         variants = {"headline": view.compared(view.headline(by)), NO_TWINS: view.compared(NO_TWINS)}
-        rivals = [view.beside_headline(baseline, by) for baseline in BASELINES]
+        rivals = [view.beside_headline(baseline, by) for baseline in baseline_variants()]
         baselines = [(purity(variant).value, variant) for variant in rivals if purity(variant).exists]
-        if baselines:
+        if baselines:  # the highest gets the bar
             variants |= {EACH_TASK_ONCE: view.beside_headline(EACH_TASK_ONCE, by), "baseline": max(baselines)[1]}
         for bar, variant in variants.items():
             result = purity(variant)

@@ -14,7 +14,6 @@ from slotlens.analyses.columns import (
     DIFFERENT,
     EACH_TASK_ONCE,
     NO_TWINS,
-    ONE_CHECKPOINT,
     OTHER_IMAGES,
     PAPER,
     PURITY,
@@ -23,7 +22,13 @@ from slotlens.analyses.columns import (
     STANDARDISED,
 )
 from slotlens.analyses.comparison import ValueKey
-from slotlens.analyses.controls import baseline_variants, chance_variant, under_control, variant_name
+from slotlens.analyses.controls import (
+    baseline_variants,
+    chance_variant,
+    controls_in_findings,
+    under_control,
+    variant_name,
+)
 from slotlens.reports.captions import sentences
 from slotlens.reports.estimates import Estimate
 from slotlens.reports.findings.controls import (
@@ -43,10 +48,6 @@ from slotlens.reports.text import RHO, format_count, format_number, join_words
 from slotlens.reports.view import View
 from slotlens.store.schema import SEQUENTIAL, UNTRAINED
 from slotlens.task_pairs import TaskPair
-
-WITHOUT_TWINS = "without identical objects"
-BY_TASK_PAIR = {"centred": "after centring"}
-BETWEEN_CHECKPOINTS = {"procrustes": "after Procrustes", ONE_CHECKPOINT: "within one checkpoint"}
 
 
 def ask_grouping(view: View) -> Iterator[Question]:
@@ -133,16 +134,14 @@ def _first_pairs(series: Series) -> tuple[str, ...]:
 
 def _describe_exclusions(view: View, series: Series, by: str, quoted: Estimate) -> list[Remark]:
     """Say what remains of the pooled purity without identical objects, and without what tells checkpoints apart."""
-    names = {NO_TWINS: WITHOUT_TWINS}
-    if by == "task_pair":
-        names |= BY_TASK_PAIR | (BETWEEN_CHECKPOINTS if series.mark else {})
     checks = {}
-    for variant, name in names.items():
-        check = _check_purity(view, series, by, view.compared(variant))
-        checks[name] = check if check.was_run else _check_purity(view, series, by, variant)
-    # A label that alone decides the object's type has no agreeing neighbour once identical objects are gone.
-    if checks[WITHOUT_TWINS].reference.value == 0:
-        del checks[WITHOUT_TWINS]
+    for control in controls_in_findings(by, series.pools_checkpoints):
+        check = _check_purity(view, series, by, view.compared(control.id))
+        if not check.was_run:
+            check = _check_purity(view, series, by, control.id)
+        # A label that alone decides the object's type has no agreeing neighbour once identical objects are gone.
+        if control.id != NO_TWINS or check.reference.value != 0:
+            checks[control.phrase] = check
     remarks = describe_remains(checks, quoted)
     if NO_TWINS in view.controls_not_run(series):
         remarks.append(Remark(f"Most objects have no identical one: use more images, or fewer {option('factors')}."))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from slotlens._utils.outcomes import FOUND_IOU
 from slotlens.analyses.columns import CHANCE, LEARNING_SCORES, MSC_ONE_OBJECT, PAPER, PLAIN
 from slotlens.analyses.comparison import ValueKey
+from slotlens.analyses.controls import Role, variant_name, variants_of
 from slotlens.analyses.results import LEARNED
 from slotlens.reports.captions import sentences
 from slotlens.reports.estimates import Estimate, distinct_decimals
@@ -26,10 +27,8 @@ from slotlens.reports.findings.subjects import merge_repeats, subject_at
 from slotlens.reports.series import Series
 from slotlens.reports.text import format_count, format_number, join_words
 from slotlens.reports.view import View
-from slotlens.store.schema import BLOCKS, CONCEPTS, KMEANS, UNTRAINED
+from slotlens.store.schema import CONCEPTS, UNTRAINED
 from slotlens.task_pairs import TaskPair
-
-GROUPINGS = {BLOCKS: "fixed blocks", KMEANS: "k-means"}
 
 
 def ask_forgetting(view: View) -> Iterator[Question]:
@@ -108,11 +107,10 @@ def _answer_segmentation(view: View, series: Series, pair: str, *, is_worst: boo
     ]
     verdict, shortfall = _judge_segmentation(view, series, pair, effect)
     parts.append(shortfall)
-    if (
-        verdict not in (Verdict.NO, Verdict.UNDECIDED) and metric == "fg_ari"
-    ):  # the other learning scores have no baselines
+    # The other learning scores have no baselines.
+    if verdict not in (Verdict.NO, Verdict.UNDECIDED) and metric == "fg_ari":
         remarks = [describe_learning(against(UNTRAINED), effect.value)]
-        checks = {name: against(variant) for variant, name in GROUPINGS.items()}
+        checks = {variant_name(variant).lower(): against(variant) for variant in variants_of(metric, [Role.REFERENCE])}
         remarks += [describe_reference(name, check, effect.value) for name, check in checks.items() if check.was_run]
         parts += [remark.text for remark in remarks]
     parts.append(diagnose(view, series, pair))

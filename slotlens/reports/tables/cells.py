@@ -184,7 +184,7 @@ def build_by_series(build: Callable[[View], Table], view: View) -> Table:
     """Build a table, and name in its caption the series that have no row. Without tasks, drop their label columns."""
     table = build(view)
     labels = {cell for row in table.rows for cell in row[: table.label_columns]}
-    absent = [series for series in view.series if labels.isdisjoint([series.label, series.label + series.mark])]
+    absent = [series for series in view.series if labels.isdisjoint([series.label, series.marked_label])]
     if len(absent) < len(view.series):
         table = replace(table, caption=sentences(table.caption, without_values(absent)))
     if view.has_tasks:

@@ -10,7 +10,6 @@ from slotlens.analyses.columns import (
     DIFFERENT,
     LAST_ITERATION,
     NO_TWINS,
-    NOISE_CEILING,
     PAPER,
     PURITY,
     SAME,
@@ -18,7 +17,7 @@ from slotlens.analyses.columns import (
     SLOW_MODE_RHO,
     STANDARDISED,
 )
-from slotlens.analyses.controls import variant_name, variants_of
+from slotlens.analyses.controls import get_control, variant_name, variants_of
 from slotlens.reports import captions
 from slotlens.reports.series import checkpoint_mark
 from slotlens.reports.tables.cells import Cell, Column, Header, Table, label_key, make_table, value_cell
@@ -26,8 +25,6 @@ from slotlens.reports.text import RHO, capitalise, join_words
 from slotlens.reports.view import View
 from slotlens.store.schema import UNTRAINED
 
-BETWEEN_TASK_PAIRS = ("within_task", "balanced", "balanced_chance", NOISE_CEILING)
-"""The variants that mean something only beside another task pair."""
 BASELINES_BY_FACTOR = captions.details(
     "Where the same images are pooled at several checkpoints, the untrained network and raw pixels are measured by "
     "factor only."
@@ -45,7 +42,7 @@ def task_pairs_table(view: View) -> Table:
         for pair, k in pairs_and_ks:
             similarity = value_cell(view, series, SIMILARITY, variant, pair, "task_pair", k, interval=True)
             purity = value_cell(view, series, PURITY, variant, pair, "task_pair", k, interval=True)
-            rows.append([series.label + series.mark, pair, str(k), similarity, purity, purity.estimate.n_text])
+            rows.append([series.marked_label, pair, str(k), similarity, purity, purity.estimate.n_text])
     header: Header = [
         "Model",
         "Task pair",
@@ -71,7 +68,7 @@ def purity_table(view: View) -> Table:
     """Build the table of the headline purity by each label, beside the paper's and that without identical objects."""
     rows = [
         [
-            series.label + series.mark,
+            series.marked_label,
             capitalise(view.names.factor(by)),
             Cell.of(view.purity(series, by), PURITY, interval=True),
             Cell.of(view.chance(series, PURITY, view.headline(by), by, view.k), PURITY),
@@ -119,14 +116,14 @@ def _explain_ceiling(view: View) -> str:
 
 def controls_table(view: View) -> Table:
     """Build the table of similarity and purity, with a row for each control that was computed."""
-    variants = [variant for variant in variants_of(PURITY) if view.has_tasks or variant not in BETWEEN_TASK_PAIRS]
+    variants = [variant for variant in variants_of(PURITY) if view.has_tasks or not get_control(variant).needs_tasks]
     rows = []
     for series in view.series:
         for variant in variants:
             cells = [value_cell(view, series, SIMILARITY, variant, ALL, "task_pair", view.k)]
             cells += [value_cell(view, series, PURITY, variant, ALL, by, view.k) for by in view.labels]
             largest = max((cell.estimate for cell in cells), key=lambda estimate: estimate.n)
-            rows.append([series.label + series.mark, variant_name(variant), *cells, largest.n_text])
+            rows.append([series.marked_label, variant_name(variant), *cells, largest.n_text])
     purity_columns = [Column(label_key(by), capitalise(view.names.factor(by)), group="Purity by") for by in view.labels]
     header: Header = ["Model", Column("Variant", "Condition"), "Similarity", *purity_columns, "n"]
     labels = join_words([view.names.factor(by) for by in view.labels])

@@ -153,6 +153,16 @@ def test_a_new_baseline_in_the_table_of_controls_is_checked_and_tabulated(result
     assert ("", "Pure noise: random vectors.") in table.caption.details
 
 
+def test_a_control_with_a_phrase_enters_the_findings_that_it_bears_on(first_checkpoint, monkeypatch):
+    changed = with_purity(first_checkpoint, SOUND | {"well_matched": 0.6, "well_matched_chance": 0.2})
+    for bears_on in ("any", "task_pair"):
+        row = replace(controls.get_control("well_matched"), phrase="among good matches", bears_on=bears_on)
+        monkeypatch.setattr(
+            controls.queries, "CONTROLS", [row if old.id == row.id else old for old in controls.CONTROLS]
+        )
+        assert ("Part of it remains among good matches (0.600" in answer(changed).text) == (bears_on == "any")
+
+
 def test_the_page_the_terminal_and_a_notebook_say_the_same(results, tmp_path, capsys):
     changed = Results.of(with_purity(results, SOUND | {"untrained_other_images": 0.9}))
     sentence = "It is not learned (untrained network: 0.900)."
