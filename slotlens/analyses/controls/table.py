@@ -233,7 +233,7 @@ CONTROLS = [
     # Other slots.
     Control(
         EACH_TASK_ONCE,
-        "Each task once",
+        "Earliest checkpoint",
         "each task's images at their earliest checkpoint alone, as for the untrained network and pixels",
         role=ATTRIBUTION,
         pool=pools.each_task_once,
@@ -260,7 +260,7 @@ CONTROLS = [
         pool=pools.pixels,
         each_task_once=True,
     ),
-    Control("each_task_once_other_images", "Each task once, other images", "", role=ATTRIBUTION, drawn_for=()),
+    Control("each_task_once_other_images", "Earliest checkpoint, other images", "", role=ATTRIBUTION, drawn_for=()),
     Control("untrained_other_images", "Untrained, other images", "", role=ATTRIBUTION, drawn_for=()),
     Control("pixels_other_images", "Raw pixels, other images", "", role=REFERENCE, drawn_for=()),
     Control(
@@ -372,7 +372,7 @@ CONTROLS = [
         metrics=SCORES,
     ),
     Control(TRUE_CELLS, "True cells", "the mean patch feature of each cell of the grid", role=REFERENCE, metrics=()),
-    # Factor edits: a slot is moved towards another value of a factor and decoded, and classifiers judge the picture.
+    # Factor edits: a slot is moved towards another value of a factor and decoded, and classifiers read the picture.
     Control(
         "target_reached",
         "Target reached",
@@ -391,8 +391,8 @@ CONTROLS = [
     ),
     Control(
         "judge_ceiling",
-        "Judge's ceiling",
-        "the share of unedited objects whose labels are all judged rightly",
+        "Classifiers' ceiling",
+        "the share of unedited objects whose labels the classifiers all read rightly",
         role=REFERENCE,
         chance="own",  # none is computed, but that of the random moves is not its level
         metrics=(FACTOR_EDITS,),

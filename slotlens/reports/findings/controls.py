@@ -59,11 +59,11 @@ class Check(NamedTuple):
         return format_number(self.value.value, self.decimals), format_number(self.reference.value, self.decimals)
 
 
-class Remark(NamedTuple):
-    """What some controls show."""
+class Statement(NamedTuple):
+    """The part of a finding that says what some controls show."""
 
     text: str = ""
-    caveat: str = ""
+    brief: str = ""
     """A few words for the finding's one line, if the controls limit the answer."""
 
 
@@ -77,64 +77,64 @@ def describe_effect(effect: Check) -> str:
     return texts.get(effect.verdict, "")
 
 
-def describe_learning(check: Check, quoted: Estimate, untrained: str = "untrained network") -> Remark:
+def describe_learning(check: Check, quoted: Estimate, untrained: str = "untrained network") -> Statement:
     """Say how much of the effect is learned. `check` sets the model against the untrained network."""
     if not check.was_run:
-        return Remark("It was not compared with an untrained network.", "no untrained control")
-    opening, caveat = {
+        return Statement("It was not compared with an untrained network.", "no untrained control")
+    opening, brief = {
         Verdict.YES: ("It is learned", ""),
         Verdict.WEAK: ("Little of it is learned", "little is learned"),
         Verdict.UNDECIDED: ("The data cannot tell whether it is learned", "perhaps not learned"),
         Verdict.NO: ("It is not learned", "not learned"),
     }[check.verdict]
-    return Remark(f"{opening} ({untrained}: {_quote_reference(check, quoted)}).", caveat)
+    return Statement(f"{opening} ({untrained}: {_quote_reference(check, quoted)}).", brief)
 
 
-def describe_remains(checks: dict[str, Check], quoted: Estimate, null: str = "chance") -> list[Remark]:
+def describe_remains(checks: dict[str, Check], quoted: Estimate, null: str = "chance") -> list[Statement]:
     """Say what remains of the effect under each control. A key completes "It holds ...", as "after centring" does."""
-    held, remarks = [], []
+    held, statements = [], []
     for name, check in checks.items():
         if not check.was_run:
             continue
         value, reference = check.texts
         numbers = f"{name} ({value}{_other_n(check.value, quoted)}; {null}: {reference})"
-        caveat = f"{name} it is {value}"
+        brief = f"{name} it is {value}"
         if check.verdict != Verdict.YES:
             opening = {
                 Verdict.NO: "Nothing of it remains",
                 Verdict.UNDECIDED: "The data cannot tell whether any remains",
                 Verdict.WEAK: "Little of it remains",
             }[check.verdict]
-            remarks.append(Remark(f"{opening} {numbers}.", f"{caveat} ({null}: {reference})"))
+            statements.append(Statement(f"{opening} {numbers}.", f"{brief} ({null}: {reference})"))
         elif quoted.value - check.value.value >= MIN_EFFECT:
-            remarks.append(Remark(f"Part of it remains {numbers}.", caveat))
+            statements.append(Statement(f"Part of it remains {numbers}.", brief))
         else:
             held.append(numbers)
     if not_run := " or ".join(name for name, check in checks.items() if not check.was_run):
-        remarks.append(Remark(f"It was not tested {not_run}.", f"not tested {not_run}"))
-    return [Remark(f"It holds {join_words(held)}."), *remarks] if held else remarks
+        statements.append(Statement(f"It was not tested {not_run}.", f"not tested {not_run}"))
+    return [Statement(f"It holds {join_words(held)}."), *statements] if held else statements
 
 
-def describe_reference(name: str, check: Check, quoted: Estimate) -> Remark:
+def describe_reference(name: str, check: Check, quoted: Estimate) -> Statement:
     """Say whether something simpler than the model, such as raw pixels, reaches its value."""
     if not check.was_run:
-        return Remark(f"It was not compared with {name}.")
+        return Statement(f"It was not compared with {name}.")
     if abs(check.difference.value) < NEGLIGIBLE:
         standing = "as high"
     elif check.is_above:
         standing = "lower"
     else:
         standing = "higher" if check.difference.high < 0 else "not clearly different"
-    return Remark(f"For {name} it is {standing} ({_quote_reference(check, quoted)}).")
+    return Statement(f"For {name} it is {standing} ({_quote_reference(check, quoted)}).")
 
 
-def make_finding(subject: str, verdict: Verdict, brief: str, text: str, remarks: Sequence[Remark]) -> Finding:
-    """Add the remarks to a finding's two forms. Where no effect is shown, they have nothing to explain."""
+def make_finding(subject: str, verdict: Verdict, brief: str, text: str, statements: Sequence[Statement]) -> Finding:
+    """Add the statements to a finding's two forms. Where no effect is shown, they have nothing to explain."""
     if verdict in (Verdict.NO, Verdict.UNDECIDED):
         return Finding(subject, verdict, text, brief)
-    caveats = "; ".join(dict.fromkeys(remark.caveat for remark in remarks if remark.caveat))
-    text = sentences(text, *(remark.text for remark in remarks))
-    return Finding(subject, verdict, text, sentences(brief, caveats and f"{capitalise(caveats)}."))
+    briefs = "; ".join(dict.fromkeys(part.brief for part in statements if part.brief))
+    text = sentences(text, *(part.text for part in statements))
+    return Finding(subject, verdict, text, sentences(brief, briefs and f"{capitalise(briefs)}."))
 
 
 def _quote_reference(check: Check, quoted: Estimate) -> str:

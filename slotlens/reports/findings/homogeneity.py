@@ -34,7 +34,7 @@ from slotlens.reports.estimates import Estimate
 from slotlens.reports.findings.controls import (
     NEGLIGIBLE,
     Check,
-    Remark,
+    Statement,
     describe_effect,
     describe_learning,
     describe_reference,
@@ -55,8 +55,8 @@ def ask_grouping(view: View) -> Iterator[Question]:
     is_first = True
     for by in view.labels:
         if findings := merge_repeats(_answer_grouping(view, series, by) for series in view.series):
-            remark = _explain_dpr(view, by) if is_first else ""
-            yield Question(f"Do slots group by {view.names.factor(by)}?", findings, evidence, remark)
+            footnote = _explain_dpr(view, by) if is_first else ""
+            yield Question(f"Do slots group by {view.names.factor(by)}?", findings, evidence, footnote)
             is_first = False
 
 
@@ -101,20 +101,20 @@ def _answer_grouping(view: View, series: Series, by: str) -> Finding | None:
         later = [other for other in view.series if subject_at(view, other, pairs) == subject]
         if series != later[0]:  # the first one's finding covers them all
             return None
-        remarks = [learning, *references, *_describe_pooled(view, later, by)]
+        statements = [learning, *references, *_describe_pooled(view, later, by)]
     else:
-        remarks = [learning, *_describe_exclusions(view, series, by, effect.value), *references]
+        statements = [learning, *_describe_exclusions(view, series, by, effect.value), *references]
 
     value, chance = effect.texts
     among = f" among other {view.results.units}" if headline == OTHER_IMAGES else ""
     is_capped = round(effect.ceiling, 2) < 1 and not is_one_checkpoint  # the ceiling is that of the whole pool
     capped = f" and the highest possible is {format_number(effect.ceiling)}" if is_capped else ""
-    statement = (
+    opening = (
         f"Purity{where} is {effect.value.quote(effect.decimals)}{among}, where chance is {chance}{capped} "
         f"(k = {view.k}, n = {format_count(effect.value.n, 'slot')})."
     )
     brief = f"Purity{where} is {value} (chance: {chance})."
-    return make_finding(subject, effect.verdict, brief, sentences(statement, describe_effect(effect)), remarks)
+    return make_finding(subject, effect.verdict, brief, sentences(opening, describe_effect(effect)), statements)
 
 
 def _check_purity(view: View, series: Series, by: str, variant: str, baseline: str | None = None) -> Check:
@@ -132,7 +132,7 @@ def _first_pairs(series: Series) -> tuple[str, ...]:
     return tuple({pair.evaluated: str(pair) for pair in latest_first}.values())
 
 
-def _describe_exclusions(view: View, series: Series, by: str, quoted: Estimate) -> list[Remark]:
+def _describe_exclusions(view: View, series: Series, by: str, quoted: Estimate) -> list[Statement]:
     """Say what remains of the pooled purity without identical objects, and without what tells checkpoints apart."""
     checks = {}
     for control in controls_in_findings(by, series.pools_checkpoints):
@@ -142,26 +142,28 @@ def _describe_exclusions(view: View, series: Series, by: str, quoted: Estimate) 
         # A label that alone decides the object's type has no agreeing neighbour once identical objects are gone.
         if control.id != NO_TWINS or check.reference.value != 0:
             checks[control.phrase] = check
-    remarks = describe_remains(checks, quoted)
+    statements = describe_remains(checks, quoted)
     if NO_TWINS in view.controls_not_run(series):
-        remarks.append(Remark(f"Most objects have no identical one: use more images, or fewer {option('factors')}."))
-    return remarks
+        statements.append(
+            Statement(f"Most objects have no identical one: use more images, or fewer {option('factors')}.")
+        )
+    return statements
 
 
-def _describe_pooled(view: View, strategies: list[Series], by: str) -> Iterator[Remark]:
+def _describe_pooled(view: View, strategies: list[Series], by: str) -> Iterator[Statement]:
     """Give the purity of all checkpoints together, which the tables lead with. Strategies that agree share it."""
-    names: dict[tuple[str, str, str, tuple[Remark, ...]], list[str]] = {}
+    names: dict[tuple[str, str, str, tuple[Statement, ...]], list[str]] = {}
     for series in strategies:
         if (pooled := view.purity(series, by)).exists:
             value, n = format_number(pooled.value), format_count(pooled.n, "slot")
             key = name_checkpoints(view, series.pairs), value, n, tuple(_describe_exclusions(view, series, by, pooled))
             names.setdefault(key, []).append(series.strategy_title)
-    for (where, value, n, remarks), titles in names.items():
-        statement = f"Under {join_words(titles)}, purity{where} is {value} (n = {n})."
-        text = sentences(statement, *(remark.text for remark in remarks))
+    for (where, value, n, statements), titles in names.items():
+        opening = f"Under {join_words(titles)}, purity{where} is {value} (n = {n})."
+        text = sentences(opening, *(part.text for part in statements))
         under = f"under {join_words(titles)}" if len(names) > 1 else ""
-        caveats = [remark.caveat for remark in remarks if remark.caveat]
-        yield Remark(text, "; ".join([f"{under}{where} it is {value}".strip(), *caveats]) if caveats else "")
+        briefs = [part.brief for part in statements if part.brief]
+        yield Statement(text, "; ".join([f"{under}{where} it is {value}".strip(), *briefs]) if briefs else "")
 
 
 def _answer_slow_modes(view: View, series: Series) -> Finding | None:
@@ -175,17 +177,17 @@ def _answer_slow_modes(view: View, series: Series) -> Finding | None:
     if not effect.was_run:
         return None
     same, different = effect.texts
-    statement = (
+    opening = (
         f"The update gates of like objects{view.at(pair)} correlate at {RHO} = {effect.value.quote(effect.decimals)} "
         f"(n = {format_count(effect.value.n, 'pair')}), and those of unlike objects at {different}."
     )
     # Gates share a bias in any network, so the untrained one is compared once that is taken out.
     standardised = check(STANDARDISED, STANDARDISED, DIFFERENT)
     learning = check(STANDARDISED, under_control(UNTRAINED, STANDARDISED), SAME)
-    remarks = [
+    statements = [
         *describe_remains({"once gates are standardised": standardised}, Estimate(n=effect.value.n), "unlike objects"),
         describe_learning(learning, standardised.value, "untrained network, standardised"),
     ]
     brief = f"Gates{view.at(pair)} correlate at {same} (unlike objects: {different})."
     subject = subject_at(view, series, [pair])
-    return make_finding(subject, effect.verdict, brief, sentences(statement, describe_effect(effect)), remarks)
+    return make_finding(subject, effect.verdict, brief, sentences(opening, describe_effect(effect)), statements)

@@ -109,10 +109,10 @@ def _answer_segmentation(view: View, series: Series, pair: str, *, is_worst: boo
     parts.append(shortfall)
     # The other learning scores have no baselines.
     if verdict not in (Verdict.NO, Verdict.UNDECIDED) and metric == "fg_ari":
-        remarks = [describe_learning(against(UNTRAINED), effect.value)]
+        statements = [describe_learning(against(UNTRAINED), effect.value)]
         checks = {variant_name(variant).lower(): against(variant) for variant in variants_of(metric, [Role.REFERENCE])}
-        remarks += [describe_reference(name, check, effect.value) for name, check in checks.items() if check.was_run]
-        parts += [remark.text for remark in remarks]
+        statements += [describe_reference(name, check, effect.value) for name, check in checks.items() if check.was_run]
+        parts += [part.text for part in statements]
     parts.append(diagnose(view, series, pair))
     brief = f"{name} is {value}{f' (chance: {chance})' if effect.was_run else ''}."
     return Finding(subject_at(view, series, [pair]), verdict, sentences(*parts), brief)

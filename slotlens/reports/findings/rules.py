@@ -46,6 +46,8 @@ class Finding(NamedTuple):
     text: str
     brief: str = ""
     """A short form of `text`, if that is long."""
+    n_subjects: int = 1
+    """The number of names in `subject`, if several share this answer."""
 
     @property
     def line(self) -> str:
@@ -58,7 +60,7 @@ class Question(NamedTuple):
     findings: list[Finding]
     evidence: Sequence[str]
     """The names of the figures and tables that support the findings, where the report has them."""
-    remark: str = ""
+    footnote: str = ""
     """What the page says once, below all the findings."""
 
     @property
@@ -68,7 +70,8 @@ class Question(NamedTuple):
 
     @property
     def tally(self) -> str:
-        counts = Counter(finding.verdict for finding in self.findings)
+        """How many subjects have each answer."""
+        counts = Counter(finding.verdict for finding in self.findings for _ in range(finding.n_subjects))
         return " ".join(f"{verdict.value}: {counts[verdict]}." for verdict in Verdict if counts[verdict])
 
 

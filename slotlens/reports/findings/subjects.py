@@ -36,4 +36,4 @@ def merge_repeats(findings: Iterable[Finding | None]) -> list[Finding]:
     subjects: dict[Finding, dict[str, None]] = {}
     for finding in filter(None, findings):
         subjects.setdefault(finding._replace(subject=""), {})[finding.subject] = None
-    return [finding._replace(subject="; ".join(names)) for finding, names in subjects.items()]
+    return [finding._replace(subject="; ".join(names), n_subjects=len(names)) for finding, names in subjects.items()]

@@ -135,12 +135,13 @@ def homogeneity_overview_table(view: View) -> Table:
         "different factors.",
         captions.details(
             f"The overview of homogeneity pools the task pairs {', '.join(view.pairs)}. Its purity by task is among "
-            f"the slots of {last_checkpoint} alone, its purity by a factor is without copies, and its slow-mode {RHO} "
-            f"is at {first_pair}, from the mean gates and from those of the last iteration.",
+            f"the slots of {last_checkpoint} alone, and its slow-mode {RHO} is at {first_pair}, from the mean gates "
+            "and from those of the last iteration.",
             captions.NOTATION,
         ),
         captions.SIMILARITY_EXPLAINED,
         captions.PURITY_EXPLAINED,
+        captions.neighbours(view),
         captions.equal_n(view),
         star,
         captions.explain_seeds(view),

@@ -9,8 +9,7 @@ and table numbers in this package are those of the paper on factor-wise homogene
 """
 
 from slotlens import plugins
-from slotlens._utils.arguments import one_of, split_names
-from slotlens.errors import SlotlensError, suggest
+from slotlens._utils.arguments import one_of
 from slotlens.plugins import Strategy
 from slotlens.store.schema import MID_TASK
 from slotlens.training.phase import Phase

@@ -43,5 +43,5 @@ def test_each_row_of_the_edits_has_its_own_chance_level():
     results = replace(results, applied=("factor_edits",), by_task_pair=("factor_edits",))
 
     [ax] = slotlens.figure("factor_edits", results).axes
-    expected = {"All slots": 0.02, "Target reached": 0.1, "Others kept": 0.6, "Judge's ceiling": None}
+    expected = {"All slots": 0.02, "Target reached": 0.1, "Others kept": 0.6, "Classifiers' ceiling": None}
     assert chance_by_row(ax) == pytest.approx(expected)

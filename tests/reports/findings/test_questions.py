@@ -10,7 +10,8 @@ from scipy import stats
 import slotlens
 from slotlens.analyses import controls
 from slotlens.reports.findings.questions import QUESTION_RULES
-from slotlens.reports.findings.rules import Verdict, apply_rules
+from slotlens.reports.findings.rules import Finding, Question, Verdict, apply_rules
+from slotlens.reports.findings.subjects import merge_repeats
 from slotlens.reports.style.style import Style
 from slotlens.reports.tables.homogeneity import controls_table
 from slotlens.reports.view import View
@@ -107,9 +108,16 @@ def test_three_checkpoints_give_each_answer_once_and_forgetting_first(results):
     assert [[finding.subject for finding in question.findings] for question in of_first_checkpoint] == [
         ["Slot Attention"]
     ] * 4
-    assert by_task_pair.remark.startswith("DPR trains only the decoder")
-    assert not any(question.remark for question in of_first_checkpoint)
+    assert by_task_pair.footnote.startswith("DPR trains only the decoder")
+    assert not any(question.footnote for question in of_first_checkpoint)
     assert "are found" not in objects.findings[0].text
+
+
+def test_a_tally_counts_each_series_that_shares_an_answer():
+    answers = [("A", Verdict.YES), ("B", Verdict.YES), ("B", Verdict.YES), ("C", Verdict.NO)]
+    findings = merge_repeats(Finding(subject, verdict, "It is 0.5.") for subject, verdict in answers)
+    assert [finding.subject for finding in findings] == ["A; B", "C"]
+    assert Question("Is it?", findings, ()).tally == "Yes: 2. No: 1."
 
 
 def test_a_score_that_rises_is_called_a_gain(results):

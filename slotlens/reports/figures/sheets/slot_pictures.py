@@ -1,7 +1,7 @@
 """Figures of single slots, as pictures of their objects: beside their nearest neighbours, and after edits.
 
-Neighbours are by cosine, and an edit moves a slot so as to change one factor of its object, such as colour. A judge
-then reads the factors of the decoded object. All of that is already in tables of the results, a `View`. A series is one
+Neighbours are by cosine, and an edit moves a slot so as to change one factor of its object, such as colour. Classifiers
+then read the factors of the decoded object. All of that is already in tables of the results, a `View`. A series is one
 model under one training strategy, and a task pair one task's images under one checkpoint.
 """
 
@@ -195,7 +195,7 @@ def _edits_caption(view: View, series: Series, data: pd.DataFrame) -> str:
     return sentences(
         f"Objects as {series.label} decodes them{pair}, each under its own mask, before and after its slot was moved "
         "from one value's mean to another's.",
-        "Under each: the target and the judge's verdict.",
+        "Under each: the target and the classifiers' verdict.",
         captions.details(
             "A side effect of an edit is a change of another label as well.",
             "The objects and targets of the pictured edits are drawn at random.",
