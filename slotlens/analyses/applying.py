@@ -11,6 +11,7 @@ The function's parameters decide how:
 A `SlotSet` is slot vectors with a table of their labels. The pool is that of all chosen task pairs, each one task's
 images seen by one checkpoint. A control measures other slots in its place, such as an untrained network's, and its rows
 have their own `variant`. `by` names a factor, such as the object's shape. Both functions return a `metrics` table.
+The `AnalysisContext` has one run's pool. Where models' pools differ in size, its `equal_n` is the size to cut each to.
 """
 
 import inspect

@@ -53,7 +53,8 @@ class MeasureSelection:
     def check_measured(self, metrics: pd.DataFrame, left_out: pd.DataFrame, other_causes: Sequence[str]) -> None:
         """Refuse a named measure that no model has a value of. If it gave no reason, `other_causes` are quoted.
 
-        Those that name the measure are enough, if there are any.
+        `metrics` has a row per value, and `left_out` a `reason` per `model` and `metric` that got none. Of the other
+        causes, those that name the measure are enough, if there are any.
         """
         for name in self.named:
             if metrics.loc[metrics["metric"] == name, "value"].isna().all():
@@ -104,7 +105,7 @@ def choose_ks(pools: Sequence[Sequence[Extraction]], requested: Sequence[int] | 
 
 
 def _largest_k(pool: Sequence[Extraction]) -> int:
-    """Return the largest possible k. Eq. 1 searches the other task pairs; with a single one, only Eq. 2 is computed."""
+    """Return the largest possible k. Inter-task similarity searches only the other task pairs, if there are any."""
     sizes = [extraction.foreground_slots for extraction in pool]
     if not min(sizes):
         return 0

@@ -1,4 +1,7 @@
-"""The paragraphs for a paper's appendix, which gather the details that the captions leave out, each once."""
+"""The paragraphs for a paper's appendix, which gather the details that the captions leave out, each once.
+
+A `View` holds the analysed results of one data set, and `view.datasets` has the views of all.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Say in a caption how masks were scored, since one name means different numbers in different papers."""
+"""Say in a caption how masks were scored, since one name means different numbers in different papers.
+
+A `View` holds the analysed results. Their manifests record each model's protocol: the published code whose rules its
+scores follow.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping

@@ -48,7 +48,7 @@ def write_report(
 
     `source` is the store or the report that the results come from.
     """
-    results = view.whole or view.results
+    results = view.whole or view.results  # on all data sets
     is_in_place = source is not None and source.resolve() == out.resolve() and is_report(out)
     data = {"metrics.csv": results.metrics}
     if view.is_brief or len(results.table("differences")):
@@ -56,6 +56,7 @@ def write_report(
     if compares_methods(view):
         data["comparison.csv"] = comparison_frame(view)
     with scratch_folder(out / "report") as folder:
+        # Of the many pictures, the saved results keep those that the style chose, so that they can be drawn again.
         galleries = {name: part.figure_choices(NEAREST_NEIGHBOURS).panels for name, part in view.datasets.items()}
         saved = results if is_in_place else with_saved_masks(view)
         tables = layout.build_tables(view)

@@ -144,7 +144,7 @@ def _primitive_purity(name: str, snapshot: Snapshot, k: int) -> Iterator[Measure
 def _purity(
     metric: str, name: str, unit: np.ndarray, labels: np.ndarray, k: int, variants: Mapping[str, np.ndarray | None]
 ) -> Iterator[Measurement]:
-    """Yield purity (Eq. 2). In each variant, rows with the same key are not each other's neighbours."""
+    """Yield purity. In each variant, rows with the same key are not each other's neighbours."""
     for variant, keys in variants.items():
         if k <= len(unit) - (1 if keys is None else most_excluded(keys, keys)):
             value = float(Neighbourhoods.of_all(unit, k, keys).agreement(labels).mean(dtype=np.float64))

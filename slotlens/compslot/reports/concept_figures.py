@@ -37,7 +37,7 @@ PRIMITIVE_MEANING = "An image's primitive is the weighted sum of its slots that 
 
 
 def stability(view: View) -> Iterator[Display]:
-    """Whether a concept's mean slot stays nearer to its first self than to the other concepts'."""
+    """Show whether a concept's mean slot stays nearer to its first self than to the other concepts'."""
     for series, data in _first_seed_tables(view, "stability"):
         if data["snapshot"].nunique() < 2:
             continue
@@ -91,7 +91,7 @@ def _stability_caption(view: View, series: Series, data: pd.DataFrame, variants:
 
 
 def class_similarity(view: View) -> Iterator[Display]:
-    """The cosines between classes: of the first concept module's primitives, and of the first learners' logits."""
+    """Draw the cosines between classes, of the first concept module's primitives and the first learners' logits."""
     matrices = [(f"Primitives: {series.label}", rows) for series, rows in _first_seed_tables(view, "class_cosines")[:1]]
     matrices += [
         (f"Logits: {series.label}", rows) for series, rows in _first_seed_tables(view.learners, "class_cosines")
@@ -125,7 +125,7 @@ def _class_similarity_caption(view: View, data: pd.DataFrame) -> str:
 
 
 def selection(view: View) -> Iterator[Display]:
-    """What each slot covers, with a row for each image, and the slots in the order of their selection weight."""
+    """Show what each slot covers, with a row for each image, and the slots in the order of their selection weight."""
     for series, table in _first_seed_tables(view, "selections"):
         examples = table.sort_values("image", kind="stable").head(N_EXAMPLES)
         n_columns = 1 + len(unpack_picture(examples["masks"].iloc[0]))

@@ -44,7 +44,7 @@ TEACHER_MEANINGS = {
 
 
 def accuracy(view: View) -> Iterator[Display]:
-    """Accuracy against the task, with a panel for each learner."""
+    """Draw accuracy against the task, with a panel for each learner."""
     learners = view.learners
     groups = group_by_model(learners)
     if not groups:
@@ -116,7 +116,7 @@ def _accuracy_caption(learners: View) -> str:
 
 
 def gains(view: View) -> Iterator[Display]:
-    """Each series' scores minus its baseline's, without the control teachers."""
+    """Draw each series' scores minus its baseline's, without the control teachers."""
     learners = view.learners
     compared = [series for series in learners.series if series.strategy not in CONTROL_TEACHERS]
     tables = {series: learners.rows("differences", series) for series in compared}
@@ -148,7 +148,7 @@ def _gains_caption(learners: View, comparisons: list[str], scores: list[str]) ->
 
 
 def teachers(view: View) -> Iterator[Display]:
-    """Each learner's gain in final accuracy, with a panel for each teacher."""
+    """Draw each learner's gain in final accuracy, with a panel for each teacher."""
     learners = view.learners
     taught = [series for series in learners.series if series.strategy in TEACHER_MEANINGS]
     if not any(series.strategy in CONTROL_TEACHERS for series in taught):

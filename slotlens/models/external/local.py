@@ -2,7 +2,8 @@
 
 To extract a model is to run it on images and store each `Observation`: its slots, and any masks, attention, gates and
 reconstruction. An `Interface` names the user's functions: `build` makes the module, and an optional `adapter` calls it.
-`CustomSettings` adds what training needs, such as the loss and the decoder's path.
+`CustomSettings` adds what training needs, such as the loss and the decoder's path. The base class gives the `reader`,
+which finds those tensors among the module's outputs. `noise` only seeds the module, which draws its own.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -69,6 +70,7 @@ class LocalModel(RunnableModel):
 
     @property
     def mixes_images(self) -> bool:
+        """Whether an image's output may depend on the rest of its batch, which only the user can rule out."""
         return not (isinstance(self.interface, CustomSettings) and self.interface.independent_images)
 
     def run(self, images: Tensor, seed: int | None) -> Observation:

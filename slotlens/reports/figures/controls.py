@@ -21,7 +21,7 @@ from slotlens.reports.view import View
 
 
 def purity_controls(view: View) -> Iterator[Display]:
-    """Purity by each label, beside its controls."""
+    """Draw purity by each label, beside its controls."""
     purity = partial(purity_estimate, view)
     default_rows = drawn_variants(PURITY)
     if any(purity(series, by, OTHER_IMAGES).exists for series in view.series for by in view.labels):

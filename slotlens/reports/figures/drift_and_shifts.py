@@ -51,7 +51,7 @@ STITCHING_LABELS = {
 
 
 def drift(view: View) -> Iterator[Display]:
-    """How far the slots of the same objects moved between two checkpoints."""
+    """Show how far the slots of the same objects moved between two checkpoints."""
     comparison = _first_comparison(view, "paired_cosine")
     if not comparison:
         return
@@ -80,7 +80,7 @@ def drift(view: View) -> Iterator[Display]:
 
 
 def probes(view: View) -> Iterator[Display]:
-    """Whether the factors can still be read from a later checkpoint's slots, by the old probe and by a new one."""
+    """Show whether the factors can still be read from a later checkpoint's slots, by the old probe and by a new one."""
     comparison = _first_comparison(view, "probe_accuracy")
     if not comparison:
         return
@@ -110,7 +110,7 @@ def probes(view: View) -> Iterator[Display]:
 
 
 def stitching(view: View) -> Iterator[Display]:
-    """The scores of one checkpoint's slots under another's decoder."""
+    """Draw the scores of one checkpoint's slots under another's decoder."""
     measurements = view.results.measurements
     stitched = measurements.loc[measurements["variant"] == EARLIER_DECODER, "task_pair"]
     if not len(stitched):
@@ -138,7 +138,7 @@ def stitching(view: View) -> Iterator[Display]:
 
 
 def robustness(view: View) -> Iterator[Display]:
-    """Each object's mask and probes under the shifts, beside their unshifted values.
+    """Draw each object's mask and probes under the shifts, beside their unshifted values.
 
     Each task pair has a figure, since a mean would mix tasks that a model has learned with those it has not.
     """

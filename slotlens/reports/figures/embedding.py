@@ -65,13 +65,13 @@ class MapSize(NamedTuple):
 
 
 def embedding_by_task_pair(view: View) -> Iterator[Display]:
-    """A map for each series, coloured by task pair."""
+    """Draw a map for each series, coloured by task pair."""
     if view.has_tasks:
         yield from _map_of_each_series(view)
 
 
 def unlabelled_embedding(view: View) -> Iterator[Display]:
-    """A map for each series, where there is neither a task nor a factor to colour it by."""
+    """Draw a map for each series, where there is neither a task nor a factor to colour it by."""
     if not view.has_tasks and not view.results.factors:
         yield from (replace(display, legend=NO_LEGEND) for display in _map_of_each_series(view))
 
@@ -103,7 +103,7 @@ def _map_of_each_series(view: View) -> Iterator[Display]:
 
 
 def embedding_by_factor(view: View) -> Iterator[Display]:
-    """For each series, the same map coloured by each factor."""
+    """Draw each series' map once for each factor, in that factor's colours."""
     embedded = [series for series in view.series if len(view.rows("embedding", series))]
     distinct = {series.key for series in _distinct_series(view, embedded)[0]} if embedded else set()
     for series in embedded:

@@ -51,7 +51,7 @@ CURVE_LABELS = {"task_pair": "By task", ALL: "All images", **PAIRING_LABELS}
 
 
 def emergence(view: View) -> Iterator[Display]:
-    """A figure for each tracked run, or for each of its strategies."""
+    """Draw a figure for each tracked run, or for each of its strategies."""
     tracking = view.results.table("tracking")
     if not len(tracking):
         return

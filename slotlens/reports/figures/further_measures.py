@@ -52,7 +52,7 @@ def further_figures(view: View) -> dict[str, FigureFactory]:
 
 
 def measure_figure(metric: str, view: View) -> Iterator[Display]:
-    """A panel for each factor, of the measure and its controls. Chance, or else shuffled labels, is a line."""
+    """Draw a panel for each factor, of the measure and its controls. Chance, or else shuffled labels, is a line."""
     view = replace(view, colour_by_strategy=False)  # all models share a panel
     variants = measured_variants(view, metric)
     null = next((variant for variant in (CHANCE, SHUFFLED) if variant in variants), None)

@@ -47,7 +47,7 @@ SECOND_CHANCE = "Where chance differs without identical objects, the curves of p
 
 
 def homogeneity(view: View, controls: Sequence[str] = (NO_TWINS, CHANCE)) -> Iterator[Display]:
-    """The density of the inter-task similarity (Eq. 1), and purity against k for each label."""
+    """Draw the density of the inter-task similarity, and purity against k for each label."""
     if not view.labels:
         return
     curves = pd.concat(purity_curves(view, by, curve) for by in view.labels for curve in (HEADLINE, *controls))
@@ -257,7 +257,7 @@ def _purity_panel(view: View, plot: partial[None], by: str, n_labels: int, width
 
 
 def sample_size(view: View) -> Iterator[Display]:
-    """Purity against the number of slots that it is measured among."""
+    """Draw purity against the number of slots that it is measured among."""
     if not view.labels or not len(view.results.table("purity_against_n")):
         return
     curves = pd.concat(sample_size_curve(view, series, by) for by in view.labels for series in view.series)

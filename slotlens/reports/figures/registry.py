@@ -47,14 +47,14 @@ def _failed_seeds(view: View) -> str:
 
 
 def _overlaid_homogeneity(view: View) -> Iterator[Display]:
-    """The homogeneity of all overlaid series in one figure (the paper's Figures 11 and 12)."""
+    """Draw the homogeneity of all overlaid series in one figure (the paper's Figures 11 and 12)."""
     overlaid = select_overlaid(view)
     if overlaid.series:
         yield from homogeneity.homogeneity(overlaid, controls=[CHANCE])
 
 
 def _overlaid_embeddings(view: View) -> Iterator[Display]:
-    """The embeddings of all overlaid series side by side (the paper's Figure 14)."""
+    """Draw the embeddings of all overlaid series side by side (the paper's Figure 14)."""
     return embedding.embedding_by_task_pair(select_overlaid(view))
 
 

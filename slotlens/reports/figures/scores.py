@@ -37,7 +37,7 @@ SEEN = "seen"
 
 
 def scores(view: View, min_tasks: int = 2) -> Iterator[Display]:
-    """Scores against the task. A panel is a score on the first task, such as `mse`, or over all seen, `mse_seen`."""
+    """Draw scores against the task. A panel is a score on the first task, as `mse`, or over all seen, `mse_seen`."""
     rows = view.results.measurements
     rows = rows[rows["metric"].isin(SCORES) & rows["model"].isin([series.model for series in view.series])]
     scored = set(rows["task_pair"])
@@ -92,7 +92,7 @@ def scores(view: View, min_tasks: int = 2) -> Iterator[Display]:
 
 
 def _score_bars(view: View, names: Sequence[str], pairs: Sequence[TaskPair]) -> Iterator[Display]:
-    """The scores of one or two checkpoints, which are too few for a curve. A row is a task pair."""
+    """Draw the scores of one or two checkpoints, which are too few for a curve. A row is a task pair."""
     keys, custom_names = list(map(str, pairs)), view.names.custom_values("task_pair")
     dot_plot = DotPlot(
         panels={score: score_label(view, score) for score in dict.fromkeys([*view.scores, *names])},

@@ -77,7 +77,7 @@ class MapAboveHistograms:
 
 
 def gates(view: View) -> Iterator[Display]:
-    """A map of the update gates and histograms of rho, for the first seed of each series."""
+    """Draw a map of the update gates and histograms of rho, for the first seed of each series."""
     for series in view.series:
         object_types = _first_seed_rows(view, "gates_by_type", series).dropna(axis=1, how="all")
         if not len(object_types):
@@ -219,7 +219,7 @@ def _first_seed_rows(view: View, table: str, series: Series) -> pd.DataFrame:
 
 
 def rho_controls(view: View) -> Iterator[Display]:
-    """Whether slots of identical objects share slow modes more than others do: by control, iteration and factor."""
+    """Show if slots of identical objects share slow modes more than others do: by control, iteration and factor."""
     controls = variants_of(SLOW_MODE_RHO, (Role.MAIN, Role.REFERENCE, Role.NULL, Role.ATTRIBUTION))
     measured = [variant for series in view.series for variant in view.measured(series, SLOW_MODE_RHO, "variant")]
     iterations = [variant for variant in dict.fromkeys(measured) if variant.startswith(ITERATION)]

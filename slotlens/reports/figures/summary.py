@@ -112,7 +112,7 @@ class SummaryGrid:
 
 
 def summary(view: View) -> Iterator[Display]:
-    """A row for each method or, with tasks, for each model's first series. More than fit a page get more figures."""
+    """Draw a row for each method or, with tasks, for each model's first series. Too many for a page are split up."""
     if not view.series or not view.labels:
         return
     first_series = {series.model: series for series in reversed(view.series)}

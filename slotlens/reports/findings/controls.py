@@ -3,6 +3,8 @@
 A control repeats a measurement without one possible cause. The null control says whether there is an effect, and it
 alone decides a finding's verdict, so leaving another out can never improve that. The others say how much of the effect
 is learned or remains, and what else reaches it.
+
+A `View` holds the analysed results by series, a model under a strategy, and a `ValueKey` names one value of a series.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,8 @@
 
 Each sets one method against another, in the columns of the main table. With a baseline, every method is set against
 that. Otherwise the method with the most wins is set against the others.
+
+A method is a `Series` of the results, a `View`. A `MethodComparison` has the methods' differences on one data set.
 """
 
 from collections import defaultdict

@@ -2,6 +2,8 @@
 
 A name is `METRIC[:BY][:VARIANT][@TASK_PAIR]`, in the words of `metrics.csv`: `fg_ari`, `fg_ari:attention`,
 `purity:shape` or `fg_ari@E0/T1`. A metric alone stands for all the factors that it is taken by.
+
+A `View` holds the analysed results of one data set, and a method is one of its `Series`: a model under a strategy.
 """
 
 import re

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -23,10 +24,28 @@ from slotlens.reports.view import View
 
 BETTER, WORSE, HIGHER, LOWER = "better", "worse", "higher", "lower"
 UNDECIDED, NO_INTERVAL, MISSING, NOT_COMPARABLE = "undecided", "no_interval", "missing", "not_comparable"
-FRAME_COLUMNS = (
-    *("dataset", "method", "baseline", "column", "difference", "low", "high", "interval", "verdict"),
-    *("mean", "std", "seeds", "baseline_mean", "baseline_std", "baseline_seeds", "n", "note"),
-)
+
+
+class ComparisonRow(NamedTuple):
+    """One row of `comparison.csv`: a method minus a baseline, in one column of the main table."""
+
+    dataset: str
+    method: str
+    baseline: str
+    column: str
+    difference: float
+    low: float
+    high: float
+    interval: str
+    verdict: str
+    mean: float
+    std: float
+    seeds: int
+    baseline_mean: float
+    baseline_std: float
+    baseline_seeds: int
+    n: int
+    note: str
 
 
 @dataclass(frozen=True)
@@ -181,7 +200,7 @@ def comparison_frame(view: View, method: str | None = None) -> pd.DataFrame:
         for series, other in _pairs(comparison.ranked, subject, baseline)
         for column in comparison.columns
     ]
-    return pd.DataFrame(rows, columns=list(FRAME_COLUMNS))
+    return pd.DataFrame(rows, columns=list(ComparisonRow._fields))
 
 
 def _pairs(
@@ -194,20 +213,30 @@ def _pairs(
                 break
 
 
-def _frame_row(comparison: MethodComparison, series: Series, other: Series, column: MainColumn) -> tuple:
+def _frame_row(comparison: MethodComparison, series: Series, other: Series, column: MainColumn) -> ComparisonRow:
     difference = comparison.difference(series, other, column)
     estimate, reference = comparison.estimate(series, column), comparison.estimate(other, column)
     mismatch = comparison.mismatch(series, other)
     if not mismatch and not is_at_equal_n(comparison.view, column):
         mismatch = "the number of slots"
-    return (
-        *(comparison.dataset, series.csv_label, other.csv_label, column.name),
-        *(difference.value, difference.low, difference.high, difference.interval),
-        comparison.verdict(series, other, column),
-        *(estimate.value, estimate.deviation, len(series.seeds)),
-        *(reference.value, reference.deviation, len(other.seeds)),
-        estimate.n,
-        mismatch and f"They differ in {mismatch}.",
+    return ComparisonRow(
+        dataset=comparison.dataset,
+        method=series.csv_label,
+        baseline=other.csv_label,
+        column=column.name,
+        difference=difference.value,
+        low=difference.low,
+        high=difference.high,
+        interval=difference.interval,
+        verdict=comparison.verdict(series, other, column),
+        mean=estimate.value,
+        std=estimate.deviation,
+        seeds=len(series.seeds),
+        baseline_mean=reference.value,
+        baseline_std=reference.deviation,
+        baseline_seeds=len(other.seeds),
+        n=estimate.n,
+        note=mismatch and f"They differ in {mismatch}.",
     )
 
 

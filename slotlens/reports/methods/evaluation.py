@@ -1,7 +1,8 @@
 """Say how the evaluations of two methods differ. Methods whose evaluations differ are not ranked together.
 
 An evaluation is the images that a method was scored on, the protocol of its scores, and its task pairs. It is read from
-the manifests in the results' provenance. What one of two manifests does not record counts as alike.
+the manifests in the provenance of the results, a `View`, in which a method is a `Series`. What one of two manifests
+does not record counts as alike.
 """
 
 from collections.abc import Iterator

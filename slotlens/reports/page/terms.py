@@ -1,4 +1,7 @@
-"""The terms that the page explains where they appear."""
+"""The terms that a report's HTML page explains where they appear. The manual's glossary is made from them too.
+
+The page's script finds each `Term` by its pattern, and shows its meaning. A `View` holds the report's results.
+"""
 
 import re
 from collections.abc import Iterable
@@ -233,6 +236,7 @@ def page_terms(view: View, tables: Iterable[Table]) -> list[Term]:
         labels.update(cell for row in table.rows for cell in row[: table.label_columns])
     measures = {key: measure for part in view.datasets.values() for key, measure in part.results.measures.items()}
     meanings = {control.label: f"{capitalise(control.description)}." for control in CONTROLS if control.description}
+    # The table of why a score is low heads its columns by group, and not by each measure's label.
     meanings |= {column.group: measures[column.key].caption for column in diagnosis.COLUMNS if column.key in measures}
     meanings |= {measure.label: measure.caption for measure in measures.values()}
     described = [

@@ -1,4 +1,7 @@
-"""The table of why a score is low: what became of the objects and the slots, and which kind of error prevails."""
+"""The table of why a score is low: what became of the objects and the slots, and which kind of error prevails.
+
+A `View` holds the analysed results. There is a row for each series (a model under a strategy) and task pair.
+"""
 
 from slotlens._utils.outcomes import OBJECT_OUTCOMES, SIZES, SLOT_OUTCOMES
 from slotlens.analyses.columns import PAPER

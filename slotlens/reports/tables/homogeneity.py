@@ -3,6 +3,10 @@
 Inter-task similarity is a slot's mean cosine to its k nearest slots of other task pairs. Purity is the share of a
 slot's k nearest neighbours that have its label. Slow-mode rho is Spearman's correlation between two slots' update
 gates. A task pair is one task's images, seen by one checkpoint.
+
+A `View` looks up the values by series, a model under a strategy, and by variant: `PAPER` as published, or a control.
+`view.compared` gives the variant at equal n, if the models differ in their number of slots. In `make_table`, the number
+counts the leading columns of labels.
 """
 
 from slotlens.analyses.columns import (

@@ -1,6 +1,8 @@
 """The main table of a paper: methods in rows, and data sets and measures in columns.
 
 A cell is a mean over seeds. With a baseline, two more rows give each other method's difference and its interval.
+
+A method is a `Series` of the results, a `View`. A `MethodComparison` has the methods' values on one data set.
 """
 
 from collections.abc import Iterator, Sequence

@@ -26,7 +26,7 @@ PANEL_HEIGHT = 1.3
 
 
 def curves(view: View) -> Iterator[Display]:
-    """Scores over the tasks seen, with a panel for each model and score, and a colour for each strategy."""
+    """Draw scores over the tasks seen, with a panel for each model and score, and a colour for each strategy."""
     view = view.with_strategy_colours()
     groups = {
         model: [series for series in group if not series_row(view, series)["swept_key"]]

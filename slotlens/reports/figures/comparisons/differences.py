@@ -22,7 +22,7 @@ MAX_FOREST_ROWS = 36
 
 
 def differences(view: View) -> Iterator[Display]:
-    """Each strategy's scores minus a baseline strategy's, with a figure for each baseline."""
+    """Draw each strategy's scores minus a baseline strategy's, with a figure for each baseline."""
     has_several_models = len(group_by_model(view)) > 1
     for baseline, tables in differences_by_baseline(view).items():
         data = pd.concat(tables.values())

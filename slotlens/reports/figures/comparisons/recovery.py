@@ -32,7 +32,7 @@ MIN_DRAWN_SHARE = -0.25
 
 
 def recovery(view: View) -> Iterator[Display]:
-    """Purity against the share of forgetting that DPR recovers: the paper's causal claim in one picture.
+    """Draw purity against the share of forgetting that DPR recovers: the paper's causal claim in one picture.
 
     A panel is a score and a purity, named like `fg_ari:task_pair` or `mse:one_checkpoint:shape`. The correlations
     are over all models, so a choice of series leaves this figure as it is.

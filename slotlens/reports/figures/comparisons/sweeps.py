@@ -48,7 +48,7 @@ class Sweep(NamedTuple):
 
 
 def sweeps(view: View) -> Iterator[Display]:
-    """Scores against swept values: a figure for each model, with a column of panels for each sweep."""
+    """Draw scores against swept values: a figure for each model, with a column of panels for each sweep."""
     for model, group in group_by_model(view).items():
         model_sweeps = _find_sweeps(view, group)
         if not model_sweeps:

@@ -69,7 +69,8 @@ def select_masks(view: View) -> Iterator[Selection]:
     for image_set, methods in groups.items():
         images = table[(table["image_set"] == image_set) & table["pixels"].notna()]
         images = images.drop_duplicates("key").set_index("key")
-        score = next((name for name in ("mbo", "mse") if all(r[name].notna().any() for r in methods.values())), None)
+        scores = (name for name in ("mbo", "mse") if all(rows[name].notna().any() for rows in methods.values()))
+        score = next(scores, None)
         seeds = {series: _choose_seed(series, rows, named_seeds.get(series), score) for series, rows in methods.items()}
         by_key = {series: rows[rows["seed"] == seeds[series][0]].set_index("key") for series, rows in methods.items()}
         rules = {series: rule for series, (_, rule) in seeds.items()}

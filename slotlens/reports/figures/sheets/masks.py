@@ -24,6 +24,7 @@ from slotlens.reports.figures.plotting.tinting import (
     overlay,
     tint_attention,
 )
+from slotlens.reports.methods.columns import is_scored_on_attention
 from slotlens.reports.series import Series
 from slotlens.reports.style.palette import nth_colour
 from slotlens.reports.view import View
@@ -90,7 +91,7 @@ def _not_shown(view: View, group: list[Series], shown: dict[str, pd.DataFrame]) 
 
 
 def reconstructions(view: View) -> Iterator[Display]:
-    """Image, reconstruction, masks and each slot, for checkpoints run on the first task's images."""
+    """Draw the image, reconstruction, masks and each slot, for checkpoints run on the first task's images."""
     for group in first_seed_series(view):
         checkpoints = _examples_by_checkpoint(view, group)
         if not checkpoints:
@@ -145,7 +146,7 @@ def _reconstructions_caption(
 ) -> str:
     task = TaskPair.parse(data["task_pair"].iloc[0]).evaluated
     panels = set(map(_panel_of, headers))
-    masks_are_attention = (view.rows("lineages", series)["scored_masks"] == "attention").all()
+    masks_are_attention = is_scored_on_attention(view, series)
     slots = f"A slot's column shows the {'reconstruction' if has_reconstruction else 'image'} under its soft mask."
     order = captions.details("In pictures of single slots, they are ordered by their matched object, the rest last.")
     return sentences(
@@ -164,7 +165,7 @@ def _of_task(view: View, task: int) -> str:
 
 
 def clips(view: View) -> Iterator[Display]:
-    """Strips of frames, from the last checkpoint on the first task, that show whether a slot stays with one thing."""
+    """Draw strips of frames, from the last checkpoint on the first task, to show if a slot stays with one thing."""
     if "video" not in view.results.table("clip_examples"):
         return
     for series, *_ in first_seed_series(view):
@@ -209,7 +210,7 @@ def _clips_caption(view: View, series: Series, data: pd.DataFrame) -> str:
 
 
 def attention_iterations(view: View) -> Iterator[Display]:
-    """The slots' attention at each iteration, for each model's first series. Its one panel is a task pair."""
+    """Draw the slots' attention at each iteration, for each model's first series. Its one panel is a task pair."""
     examples = view.results.table("examples")
     if "attention" not in examples:
         return

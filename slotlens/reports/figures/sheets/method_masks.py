@@ -17,6 +17,7 @@ from slotlens.reports.figures.plotting.fitting import even_columns
 from slotlens.reports.figures.plotting.image_sheet import GAP, ImageRow, pad_to_square, sheet_panels
 from slotlens.reports.figures.plotting.tinting import match_regions, tint_regions
 from slotlens.reports.figures.sheets.mask_selection import NAMED, Selection, select_masks
+from slotlens.reports.methods.columns import is_scored_on_attention
 from slotlens.reports.names import data_name
 from slotlens.reports.series import Series
 from slotlens.reports.text import join_words
@@ -36,7 +37,7 @@ DATA_COLUMNS = ["model", "strategy", "seed", "task_pair", "image", "source", "mb
 
 
 def masks(view: View) -> Iterator[Display]:
-    """A row for each method and a column for each image. Methods that saw other images get a figure of their own."""
+    """Draw a row for each method and a column for each image. Methods that saw other images get another figure."""
     selections = list(select_masks(view))
     for number, selection in enumerate(selections, 1):
         choose_panels(view.style, [MASKS])  # refuses any other name
@@ -58,7 +59,8 @@ def masks(view: View) -> Iterator[Display]:
 
 def _check_saved(selection: Selection, keys: Sequence[str]) -> None:
     for key in keys:
-        if key not in selection.images.index or any(pd.isna(r["predicted"][key]) for r in selection.rows.values()):
+        masks_are_missing = (pd.isna(rows["predicted"][key]) for rows in selection.rows.values())
+        if key not in selection.images.index or any(masks_are_missing):
             source = next(iter(selection.rows.values()))["source"][key]
             raise SlotlensError(
                 f"This report's folder keeps the pictures of only a few images, and not of {source}. Draw this choice "
@@ -124,7 +126,7 @@ def _caption(view: View, selection: Selection, keys: Sequence[str], selections: 
     data = view.results.dataset or join_words(list(map(data_name, lineages["data"].unique())))
     checkpoints = set(_checkpoints(selection).values())
     when = f", after task {checkpoints.pop()}" if view.has_tasks and len(checkpoints) == 1 else ""
-    by_attention = [s.label for s in selection.rows if (view.rows("lineages", s)["scored_masks"] == "attention").all()]
+    by_attention = [series.label for series in selection.rows if is_scored_on_attention(view, series)]
     elsewhere = [series.label for other in selections if other is not selection for series in other.rows]
     lacking = [series.label for series in view.series if not any(series in other.rows for other in selections)]
     return sentences(

@@ -39,7 +39,7 @@ MAX_EDITED_FACTORS = 4
 
 
 def nearest_neighbours(view: View) -> Iterator[Display]:
-    """Slots of each model's first series beside the neighbours that purity counts.
+    """Draw slots of each model's first series beside the neighbours that purity counts.
 
     A panel is one slot, named `TASK_PAIR:IMAGE:SLOT`.
     """
@@ -150,7 +150,7 @@ def _neighbours_caption(
 
 
 def edit_examples(view: View) -> Iterator[Display]:
-    """Decoded objects before and after an edit of each factor, for the first task pair of each model's first series.
+    """Show objects before and after an edit of each factor, for the first task pair of each model's first series.
 
     A column is an object, and a panel is a factor, which has one row of the sheet.
     """

@@ -27,7 +27,7 @@ CSV_COLUMNS = [*LINEAGE, "task_pair", "outcome", "image", "source", "failed_obje
 
 
 def worst_cases(view: View) -> Iterator[Display]:
-    """For each failure, the worst images: the true objects that failed, beside the model's masks."""
+    """Show the worst images for each failure: the true objects that failed, beside the model's masks."""
     for series in view.series:
         cases = view.rows("worst_cases", series)
         if cases.empty:
