@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from slotlens._utils.seeds import random_stream
-from slotlens.measures.arrays import fit_clipper
+from slotlens.measures.arrays import blocks, fit_clipper
 
 Predictor = Callable[[np.ndarray], np.ndarray]
 HIDDEN_UNITS, LEARNING_RATE, BATCH_SIZE = 256, 3e-3, 128
@@ -68,6 +68,24 @@ def probe_statistic(predicted: np.ndarray, targets: np.ndarray) -> Callable[[np.
     return lambda rows: probe_score(predicted[rows], targets[rows])
 
 
+def in_blocks(predict: Predictor, targets: np.ndarray) -> Predictor:
+    """Return `predict` for a block of rows at a time, since a classifier holds a number for each row and label.
+
+    Parameters
+    ----------
+    predict : callable
+    targets : ndarray of shape (n_slots,)
+        Those that it was fitted on.
+
+    Returns
+    -------
+    callable
+        Maps slots of shape (n, width) to predictions of shape (n,).
+    """
+    n_outputs = len(np.unique(targets)) if is_label(targets) else 1
+    return lambda slots: np.concatenate([predict(slots[block]) for block in blocks(len(slots), n_outputs)])
+
+
 def fit_chance(slots: np.ndarray, targets: np.ndarray) -> Predictor:
     """Fit the chance level, which ignores the slots: it predicts the commonest label, or the mean.
 
@@ -112,7 +130,7 @@ def fit_linear(slots: np.ndarray, targets: np.ndarray, *, clip_outliers: bool = 
         return fit_chance(slots, targets)
     model = LogisticRegression(max_iter=2000) if is_label(targets) else Ridge()
     pipeline, clip = make_pipeline(StandardScaler(), model).fit(slots, targets), fit_clipper(slots)
-    return lambda new_slots: pipeline.predict(clip(new_slots) if clip_outliers else new_slots)
+    return in_blocks(lambda new_slots: pipeline.predict(clip(new_slots) if clip_outliers else new_slots), targets)
 
 
 def fit_mlp(slots: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Predictor:
@@ -164,4 +182,8 @@ def fit_mlp(slots: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Predic
             best = copy.deepcopy(model)
         if len(scores) - np.argmax(scores) > PATIENCE:
             break
-    return lambda new_slots: best.predict(scaler.transform(clip(new_slots)).astype(np.float32)) * scale + mean
+
+    def predict(new_slots: np.ndarray) -> np.ndarray:
+        return best.predict(scaler.transform(clip(new_slots)).astype(np.float32)) * scale + mean
+
+    return in_blocks(predict, targets)

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from slotlens.measures import arrays
 from slotlens.measures.alignment import fit_affine
 from slotlens.measures.probes import fit_linear, fit_mlp
 
@@ -32,3 +34,14 @@ def test_ordinary_slots_of_any_scale_give_scikit_learns_predictions(rng):
     x = slots[:, 0] * 1e6
     expected = make_pipeline(StandardScaler(), Ridge()).fit(slots[:100], x[:100]).predict(slots[100:])
     np.testing.assert_array_equal(fit_linear(slots[:100], x[:100])(slots[100:]), expected)
+
+
+@pytest.mark.parametrize(("name", "classifier"), [("linear", LogisticRegression), ("mlp", MLPClassifier)])
+def test_a_probe_predicts_a_block_of_rows_at_a_time(name, classifier, rng, monkeypatch):
+    labels = np.arange(90) % 5
+    slots = 10 * np.eye(5)[labels] + rng.normal(size=(90, 5))
+    probe, sizes, predict = FITS[name](slots, labels), [], classifier.predict
+    monkeypatch.setattr(arrays, "BLOCK_CELLS", 5 * 40)
+    monkeypatch.setattr(classifier, "predict", lambda self, rows: sizes.append(len(rows)) or predict(self, rows))
+    np.testing.assert_array_equal(probe(slots), labels)
+    assert sizes == [40, 40, 10]

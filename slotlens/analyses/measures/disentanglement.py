@@ -19,7 +19,7 @@ from slotlens.analyses.measurements import LeftOut, NotMeasurableError
 from slotlens.analyses.measures.probes import SPLIT_CAPTION, factor_targets, held_out_score, too_few_to_split
 from slotlens.analyses.splits import Score, Split, mean_score, tabulate_scores
 from slotlens.measures.disentanglement import completeness, disentanglement, fit_forest, omega_squared, predict_forest
-from slotlens.measures.probes import is_label
+from slotlens.measures.probes import in_blocks, is_label
 from slotlens.plugins import Measure
 from slotlens.store.cache import Tables
 from slotlens.store.schema import UNTRAINED
@@ -78,7 +78,7 @@ def _dci_scores(slot_set: SlotSet, split: Split) -> Iterator[Score | LeftOut]:
         scaled = targets if is_label(targets) else (targets - targets.mean()) / targets.std()
         trees = fit_forest(train_slots, scaled[train], samples)
         importances.append([tree.feature_importances_ for tree in trees])
-        test_scores.append(held_out_score(partial(predict_forest, trees), slots, scaled, split))
+        test_scores.append(held_out_score(in_blocks(partial(predict_forest, trees), scaled), slots, scaled, split))
     by_tree = np.transpose(importances, (1, 2, 0)).clip(0)  # (trees, width, factors)
     for metric, compute in ((DISENTANGLEMENT, disentanglement), (COMPLETENESS, completeness)):
         if metric == DISENTANGLEMENT and len(all_targets) < 2:

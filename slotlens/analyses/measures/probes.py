@@ -15,8 +15,7 @@ import pandas as pd
 from slotlens.analyses.columns import CHANCE, LINEAR, MLP
 from slotlens.analyses.measurements import NotMeasurableError
 from slotlens.analyses.splits import Score, Split
-from slotlens.measures.arrays import blocks
-from slotlens.measures.probes import Predictor, fit_chance, fit_linear, fit_mlp, is_label, probe_statistic
+from slotlens.measures.probes import Predictor, fit_chance, fit_linear, fit_mlp, probe_statistic
 from slotlens.plugins import Measure
 from slotlens.store.slot_set import SlotSet
 
@@ -52,10 +51,8 @@ def too_few_to_split(slot_set: SlotSet) -> str:
 
 
 def held_out_score(predict: Predictor, slots: np.ndarray, targets: np.ndarray, split: Split) -> Score:
-    """Score a fitted model on the test rows. It predicts in blocks, since it holds a number for each row and label."""
-    n_outputs = targets.max() + 1 if is_label(targets) else 1
-    predicted = np.concatenate([predict(slots[block]) for block in blocks(len(slots), n_outputs)])
-    return split.score(probe_statistic(predicted, targets), split.is_test)
+    """Score a fitted model on the test rows."""
+    return split.score(probe_statistic(predict(slots), targets), split.is_test)
 
 
 def _probe_scores(slot_set: SlotSet, split: Split, factor: str) -> dict[str, Score]:

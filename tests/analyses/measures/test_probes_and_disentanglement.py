@@ -8,6 +8,7 @@ from slotlens.analyses.measures.catalogue import MEASURES, analysis_of
 from slotlens.analyses.measures.probes import held_out_score
 from slotlens.analyses.splits import Split
 from slotlens.measures.arrays import BLOCK_CELLS
+from slotlens.measures.probes import in_blocks
 from tests.analyses.made_up import aligned_cloud
 from tests.support import Cloud, make_context, make_pool, pick
 
@@ -98,7 +99,8 @@ def test_a_model_of_many_labels_is_given_few_rows_at_a_time_and_scored_on_the_te
         sizes.append(len(slots))
         return slots[:, 0]
 
-    score = held_out_score(predict, np.where(is_right, labels, -1)[:, None], labels, Split(is_test, [half]))
+    slots = np.where(is_right, labels, -1)[:, None]
+    score = held_out_score(in_blocks(predict, labels), slots, labels, Split(is_test, [half]))
     assert (score.value, score.n) == (is_right[is_test].mean(), is_test.sum())
     assert score.differences == [is_right[is_test & half].mean() - is_right[is_test & ~half].mean()]
     assert max(sizes) * len(labels) <= BLOCK_CELLS
