@@ -126,14 +126,15 @@ def _run_passes(job: PlannedExtraction, writer: ExtractionWriter) -> None:
             # A module that slotlens trained has its input range on record.
             is_range_unknown = job.tries_ranges and checkpoint.training_data is None
             trials = try_input_ranges(model, scenes, job.runtime, seed, scores) if is_range_unknown else None
-            writer.messages += range_warnings(scores, manifest.shown_pair, trials, model.input_range)
+            better_ranges = range_warnings(scores, manifest.shown_pair, trials, model.input_range)
+            writer.messages += better_ranges
             # Poor masks on another task than the last one learned are a result, and so are those of slotlens's own
             # models, which cannot be run wrongly.
             if isinstance(model, ExternalModel) and manifest.pair.evaluated == manifest.pair.trained:
                 writer.messages += mask_warnings(
                     scores,
                     manifest.shown_pair,
-                    has_tried_ranges=trials is not None,
+                    no_range_helps=trials is not None and not better_ranges,
                     has_photographs="mask_size" in manifest.data,
                 )
             writer.messages += model.messages

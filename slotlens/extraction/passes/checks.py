@@ -55,7 +55,7 @@ def range_warnings(
 
 
 def mask_warnings(
-    scores: pd.DataFrame, task_pair: str, *, has_tried_ranges: bool = False, has_photographs: bool = False
+    scores: pd.DataFrame, task_pair: str, *, no_range_helps: bool = False, has_photographs: bool = False
 ) -> list[Message]:
     """Return a warning if the masks are so poor that the module is probably not run as it was in training.
 
@@ -77,7 +77,7 @@ def mask_warnings(
     else:
         return []
     opening = f"At {task_pair} the" if task_pair else "The"
-    tried = "Other scalings of the pixels were tried, and none helps. " if has_tried_ranges else ""
+    tried = "Other scalings of the pixels were tried, and none helps. " if no_range_helps else ""
     advice = (
         f"Check {option('masks')}, {option('size')}, and that the module gets and computes what it did in training."
     )

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import slotlens
 from slotlens import SlotlensError
 from slotlens.extraction.passes.checks import mask_warnings, range_warnings
+from slotlens.store.extraction import list_extractions
 from tests.data.by_colour import ByColour
 
 SCORES = pd.DataFrame({"fg_ari": [0.3] * 9, "msc": 0.23, "chance_fg_ari_several_objects": 0.16, "n_objects": 3})
@@ -68,6 +70,26 @@ def test_a_given_range_is_not_second_guessed(here):
     with pytest.raises(SlotlensError, match='input_range="byte"'):
         fg_ari()
     assert fg_ari(input_range="byte") == 1
+
+
+@pytest.mark.parametrize("contrast_helps", [False, True])
+def test_a_model_at_chance_is_told_that_no_scaling_helps_only_if_none_does(tmp_path, contrast_helps):
+    masks = np.zeros((8, 12, 12), np.uint8)
+    masks[:, 2:5, 2:5], masks[:, 7:10, 7:10] = 1, 2
+    pixels = np.uint8([(90, 90, 90), (255, 0, 0), (0, 255, 0)])[masks]
+
+    def needs_contrast(model, images):
+        sees = contrast_helps and images.max() - images.min() > 1.5
+        output = model(sees * torch.tensor(pixels[: len(images)]).permute(0, 3, 1, 2) / 255)
+        return slotlens.Output(slots=output.slots, masks=output.masks)
+
+    data = {"image": pixels, "mask": masks}
+    slotlens.extract(ByColour(), data=data, adapter=needs_contrast, store=tmp_path / "slots", controls=False)
+    (extraction,) = list_extractions(tmp_path / "slots")
+    warnings = " ".join(extraction.manifest.warnings)
+    assert "no better than chance" in warnings
+    assert ("The input range is in doubt" in warnings) == contrast_helps
+    assert ("none helps" in warnings) != contrast_helps
 
 
 def test_seeds_near_chance_get_the_same_words_so_that_a_report_warns_once():
