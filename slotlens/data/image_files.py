@@ -85,7 +85,7 @@ def read_image(path: Path, exif: Exif | None = None) -> OrientedImage:
     """Read an image file. Grey of 8 bits becomes RGB, and alpha is dropped."""
     with _open(path) as image:
         orientation, is_rotated = _decode(image)
-        if image.mode.startswith(("I", "F")):  # over 8 bits, which `convert` would clip
+        if image.mode == "RGB" or image.mode.startswith(("I", "F")):  # `convert` would clip what has over 8 bits
             pixels = np.asarray(image)
         elif image.mode == "P":
             pixels = np.asarray(image.convert("RGBA").convert("RGB"))

@@ -78,7 +78,12 @@ def _merge_binary_maps(maps: np.ndarray, source: str) -> np.ndarray:
 
 def unique_ids(mask: np.ndarray) -> list[int]:
     """Return a mask's distinct values, in ascending order."""
-    pixels = mask.ravel(order="K")
+    return sorted(ids_by_first_pixel(mask.ravel(order="K")).tolist())
+
+
+def ids_by_first_pixel(mask: np.ndarray) -> np.ndarray:
+    """Return a mask's distinct values in order of first appearance, so that ties do not depend on the numbering."""
+    pixels = mask.ravel()
     starts_run = np.ones(len(pixels), bool)  # masks have long runs of one value, and so few pixels need a look
     starts_run[1:] = pixels[1:] != pixels[:-1]
-    return sorted(pd.unique(pixels[starts_run]).tolist())
+    return pd.unique(pixels[starts_run])

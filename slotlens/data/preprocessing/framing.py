@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -126,9 +127,7 @@ class Framing:
         if self.transform:
             assert pixels is not None
             ids = self.transform.mask(pixels, ids)
-        resizable = ids if ids.dtype == np.uint8 else ids.astype(np.int32)  # Pillow's only signed type
-        framed = self._crop_and_resize(resizable, Image.Resampling.NEAREST, padding=IGNORED)
-        return framed.astype(ids.dtype, copy=False)
+        return self._crop_and_resize(ids, Image.Resampling.NEAREST, padding=IGNORED)
 
     def points(self, points: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         """Move points (n, 2), rows and columns in the image `pixels`, into the frame. Those cut off become NaN."""
@@ -159,9 +158,24 @@ class Framing:
         source, target = self._boxes(*array.shape[:2])
         array = array[source.slices]
         if source.size != target.size:
-            array = np.asarray(Image.fromarray(array).resize(target.size[::-1], resampling))
+            array = resize_array(array, target.size, resampling)
         if self.size is None or self.size == target.size:
             return array
         padded = np.full((*self.size, *array.shape[2:]), padding, array.dtype)
         padded[target.slices] = array
         return padded
+
+
+def resize_array(array: np.ndarray, size: Size, resampling: Image.Resampling) -> np.ndarray:
+    """Resize an image as Pillow does. By nearest neighbour, it may be a mask of any dtype."""
+    if resampling != Image.Resampling.NEAREST:
+        return np.asarray(Image.fromarray(array).resize(size[::-1], resampling))
+    rows, columns = map(_nearest_indices, array.shape[:2], size)
+    return array[rows].take(columns, axis=1)
+
+
+@lru_cache(maxsize=1024)
+def _nearest_indices(n_old: int, n_new: int) -> np.ndarray:
+    """Return the pixels that Pillow picks along one axis. A formula would round some of them the other way."""
+    indices = Image.fromarray(np.arange(n_old, dtype=np.int32)[None])
+    return np.asarray(indices.resize((n_new, 1), Image.Resampling.NEAREST))[0]

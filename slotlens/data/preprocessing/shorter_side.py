@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy.sparse import csr_array
 
-from slotlens.data.preprocessing.framing import Framing
+from slotlens.data.preprocessing.framing import Framing, resize_array
 
 CUBIC_SLOPE = -0.75
 """The parameter of PyTorch's bicubic kernel. Pillow's differs, and always antialiases."""
@@ -26,7 +26,7 @@ class ShorterSideFraming(Framing):
         if self.is_bicubic and resampling != Image.Resampling.NEAREST:
             array = _resize_bicubically(array, height, width)
         else:
-            array = np.asarray(Image.fromarray(array).resize((width, height), resampling))
+            array = resize_array(array, (height, width), resampling)
         top, left = round((height - side) / 2), round((width - side) / 2)
         return array[top : top + side, left : left + side]
 

@@ -15,7 +15,7 @@ from PIL import Image
 from slotlens._utils.front_end import option
 from slotlens._utils.hashes import digest
 from slotlens._utils.user_code import IN_MEMORY_MODULE, catch_user_errors, hash_user_code, load_function
-from slotlens.data.preprocessing.array_layouts import to_channels_last
+from slotlens.data.preprocessing.array_layouts import ids_by_first_pixel, to_channels_last
 from slotlens.data.scenes import IGNORED
 from slotlens.errors import SlotlensError
 
@@ -99,7 +99,7 @@ class Transform:
         tolerance = 1 + PIXEL_TOLERANCE * np.abs(image - black).max()  # 1 for rounding
         moved = np.full(image.shape[:2], IGNORED, ids.dtype)
         best_coverage = np.zeros(image.shape[:2])
-        for value in _ids_by_first_pixel(ids):
+        for value in ids_by_first_pixel(ids):
             region = np.broadcast_to((ids == value)[..., None], pixels.shape)
             response = self._probe(region * np.uint8(255), image.shape) - black
             coverage = (response * contrast).sum(axis=2) / squared_contrast.clip(1)
@@ -188,9 +188,3 @@ class Transform:
 
     def _content_dependent_error(self) -> SlotlensError:
         return SlotlensError(f"{self._title} depends on what an image shows, so masks cannot follow it. {MASK_HINT}")
-
-
-def _ids_by_first_pixel(ids: np.ndarray) -> np.ndarray:
-    """Return a mask's distinct ids in order of first appearance, so that ties do not depend on the numbering."""
-    values, first_pixels = np.unique(ids, return_index=True)
-    return values[np.argsort(first_pixels)]

@@ -17,6 +17,15 @@ from slotlens.errors import SlotlensError
 from tests.data.by_colour import ByColour
 
 
+@pytest.mark.parametrize("shape", [(480, 640), (333, 500), (7, 1), (35, 35)])
+@pytest.mark.parametrize("size", [(320, 320), (224, 96), (32, 32)])
+def test_a_mask_is_resized_exactly_as_by_pillow(shape, size, rng):
+    ids = rng.integers(-1, 300, shape, dtype=np.int16)
+    expected = Image.fromarray(ids.astype(np.int32)).resize(size[::-1], Image.Resampling.NEAREST)
+    resized = Framing(size, resize="stretch").mask(np.asfortranarray(ids))
+    np.testing.assert_array_equal(resized, np.asarray(expected, np.int16), strict=True)
+
+
 def test_resizing_cuts_the_centre_and_never_stretches():
     wide = np.arange(8, dtype=np.uint8)[None].repeat(4, axis=0)
     assert Framing.parse(8, None).mask(wide)[0].tolist() == [2, 2, 3, 3, 4, 4, 5, 5]

@@ -8,18 +8,21 @@ from functools import partial
 import numpy as np
 
 from slotlens._utils.factors import Factor
+from slotlens._utils.machine import usable_cores
 from slotlens._utils.progress import progress_bar
 from slotlens.data.conventions import Exif
-from slotlens.data.image_files import OrientedImage, orientation_ambiguity, read_image, to_rgb
+from slotlens.data.image_files import orientation_ambiguity, read_image, to_rgb
 from slotlens.data.preprocessing.array_layouts import unique_ids
 from slotlens.data.preprocessing.framing import Framing
 from slotlens.data.protocols import DEFAULT_PROTOCOL, Protocol
-from slotlens.data.readers.photographs.annotated_set import AnnotatedSet, Photo
+from slotlens.data.readers.photographs.annotated_set import AnnotatedSet, Photo, PhotoAnnotation
 from slotlens.data.row_file import RowFile
 from slotlens.data.scenes import CATEGORY_FACTOR, Scenes
 from slotlens.errors import SlotlensError
 
 PHOTOS_PER_BLOCK = 64
+MAX_THREADS = 8
+"""Each holds a photograph and its masks at their full size."""
 
 
 def load_photos(
@@ -34,24 +37,20 @@ def load_photos(
     images, masks, class_masks = RowFile(), RowFile(), RowFile()
     categories, n_lost_objects = [], []
     mask_framing = replace(framing, size=(mask_size, mask_size)) if mask_size else None
-    decode = partial(_decode, framing=framing, exif=exif)
-    with ThreadPoolExecutor() as threads, progress_bar("Reading photographs", len(photos)) as bar:
+    read = partial(_read_photo, framing=framing, mask_framing=mask_framing, exif=exif, protocol=protocol)
+    n_threads = min(2 * usable_cores(), MAX_THREADS)  # some wait for the disk, or for the interpreter's lock
+    with ThreadPoolExecutor(n_threads) as threads, progress_bar("Reading photographs", len(photos)) as bar:
         for start in range(0, len(photos), PHOTOS_PER_BLOCK):
             block = photos[start : start + PHOTOS_PER_BLOCK]
             # A user's transform need not be thread-safe.
-            decoded = map(decode, block) if framing.transform else threads.map(decode, block)
-            for photo, (image, original) in zip(block, decoded, strict=True):
+            for image, annotation, n_lost in map(read, block) if framing.transform else threads.map(read, block):
                 images.extend(image[None])
-                if mask_framing:
-                    annotation, is_guess = photo.aligned_annotation(original, protocol)
-                    if is_guess and exif is None:
-                        raise SlotlensError(orientation_ambiguity(photo.file))
-                    mask = mask_framing.mask(annotation.mask, original.pixels)
-                    masks.extend(mask[None])
-                    n_lost_objects.append(len({n for n in unique_ids(annotation.mask) if n > 0} - {*unique_ids(mask)}))
+                if annotation:
+                    masks.extend(annotation.mask[None])
                     if annotation.class_mask is not None:
-                        class_masks.extend(mask_framing.mask(annotation.class_mask, original.pixels)[None])
+                        class_masks.extend(annotation.class_mask[None])
                     categories.append(annotation.categories)
+                    n_lost_objects.append(n_lost)
                 bar.advance()
     if not mask_size:
         return Scenes(images.finish(), masks=None, labels={}, factors={})
@@ -68,15 +67,22 @@ def load_photos(
     )
 
 
-def _decode(photo: Photo, framing: Framing, exif: Exif | None) -> tuple[np.ndarray, OrientedImage]:
-    """Return the framed image, and what framing the masks needs of the original.
-
-    Without a transform that is only its size and orientation. Its pixels are then dropped, or they would fill memory.
-    """
+def _read_photo(
+    photo: Photo, framing: Framing, mask_framing: Framing | None, exif: Exif | None, protocol: Protocol
+) -> tuple[np.ndarray, PhotoAnnotation | None, int]:
+    """Return the framed image, any framed annotation, and the number of objects of which framing has left nothing."""
     original = read_image(photo.file, exif)
     pixels = to_rgb(original.pixels, photo.file)
-    kept = pixels if framing.transform else np.empty((*pixels.shape[:2], 0))
-    return framing.image(pixels), original._replace(pixels=kept)
+    image = framing.image(pixels)
+    if mask_framing is None:
+        return image, None, 0
+    annotation, is_guess = photo.aligned_annotation(original, protocol)
+    if is_guess and exif is None:
+        raise SlotlensError(orientation_ambiguity(photo.file))
+    mask = mask_framing.mask(annotation.mask, pixels)
+    class_mask = None if annotation.class_mask is None else mask_framing.mask(annotation.class_mask, pixels)
+    lost = {number for number in unique_ids(annotation.mask) if number > 0} - set(unique_ids(mask))
+    return image, PhotoAnnotation(mask, annotation.categories, class_mask), len(lost)
 
 
 def _category_labels(
