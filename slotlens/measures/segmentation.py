@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from slotlens.measures.arrays import blocks
 
-CACHED_PIXELS = 2**16
+CACHED_PIXELS = 2**18
 MIN_MEAN_RUN = 10
 
 
@@ -39,20 +39,24 @@ def contingency(
     true, predicted = true.reshape(len(true), -1), predicted.reshape(len(true), -1)
     tables = np.empty((len(true), objects + 2, slots), dtype=np.int64)
     for block in blocks(*true.shape, CACHED_PIXELS):
-        cells = np.multiply(true[block], slots, dtype=np.int32, casting="unsafe")
-        np.add(cells, predicted[block], out=cells, casting="unsafe")
-        cells += np.arange(slots, tables[block].size, tables[0].size, dtype=np.int32)[:, None]
-        tables[block] = _count_values(cells.ravel(), tables[block].size).reshape(tables[block].shape)
+        tables[block] = _count_pixels(true[block], predicted[block], objects + 2, slots)
     return tables if with_void else tables[:, 1:]
 
 
-def _count_values(values: np.ndarray, n_values: int) -> np.ndarray:
-    """Return `np.bincount` of the values. Long runs of one value, as in large smooth masks, are counted whole."""
-    changes = values[1:] != values[:-1]
-    if np.count_nonzero(changes) * MIN_MEAN_RUN >= len(values):
-        return np.bincount(values, minlength=n_values)
-    edges = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(values)]])
-    return np.bincount(values[edges[:-1]], weights=np.diff(edges), minlength=n_values)
+def _count_pixels(true: np.ndarray, predicted: np.ndarray, n_rows: int, n_slots: int) -> np.ndarray:
+    """Return the tables of masks (n_images, n_pixels). Long runs, as in large smooth masks, are counted whole."""
+    n_images, n_pixels = true.shape
+    images, lengths = np.arange(n_images)[:, None], None
+    starts_run = np.ones(true.shape, dtype=bool)
+    starts_run[:, 1:] = (true[:, 1:] != true[:, :-1]) | (predicted[:, 1:] != predicted[:, :-1])
+    if np.count_nonzero(starts_run) * MIN_MEAN_RUN < true.size:
+        starts = np.flatnonzero(starts_run)
+        images, lengths = starts // n_pixels, np.diff(starts, append=true.size)
+        true, predicted = true.take(starts), predicted.take(starts)
+    cells = np.multiply(true, n_slots, dtype=np.int32, casting="unsafe")
+    np.add(cells, predicted, out=cells, casting="unsafe")
+    cells += ((images * n_rows + 1) * n_slots).astype(np.int32)
+    return np.bincount(cells.ravel(), lengths, n_images * n_rows * n_slots).reshape(n_images, n_rows, n_slots)
 
 
 def mask_scores(

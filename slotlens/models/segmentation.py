@@ -5,21 +5,27 @@ images at a time: only one byte a pixel is kept of the whole batch. CUDA also co
 tables come back to the host.
 """
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from slotlens.interop.portable.torch_utils import full_precision
 from slotlens.measures.arrays import blocks
+from slotlens.measures.search.products import map_on_cores
 from slotlens.measures.segmentation import contingency
 from slotlens.models.base import resize_masks
 
 CPU_BLOCK_CELLS = 2**19
 GPU_BLOCK_CELLS = 2**25
-MAX_COARSE_ROWS, MIN_FINE_SIDE = 40, 128
+MAX_COARSE_SIDE, MIN_FINE_SIDE = 40, 128
+BAND_ROWS = 64
+MAX_THREADS = 4
+"""Each holds a few resized masks, and more would only wait for the interpreter's lock."""
+
+R = TypeVar("R")
 
 
 class Segmentation:
@@ -29,19 +35,26 @@ class Segmentation:
         self.soft_masks, self.true_masks = soft_masks, true_masks
         self._winners: Tensor | None = None
 
-    def resized_blocks(self) -> Iterator[tuple[slice, Tensor]]:
-        """Yield a few images at a time, with their soft masks resized. `winners` is found on the way."""
-        n_images, n_slots = self.soft_masks.shape[:2]
-        cells = CPU_BLOCK_CELLS if self.soft_masks.device.type == "cpu" else GPU_BLOCK_CELLS
+    def map_resized(self, function: Callable[[Tensor, np.ndarray], R]) -> list[R]:
+        """Call `function(resized soft masks, true masks)` on a few images at a time. `winners` is found on the way."""
+        soft, true = self.soft_masks, self.true_masks
+        n_images, n_slots = soft.shape[:2]
+        size, is_on_cpu = true.shape[1:], soft.device.type == "cpu"
+        is_coarse = max(soft.shape[2:]) <= MAX_COARSE_SIDE and min(size) >= MIN_FINE_SIDE
+        uses_numpy = is_coarse and is_on_cpu and soft.dtype == torch.float32
         # Allocated once: small pieces between the large blocks would fragment the heap.
-        winners = self.soft_masks.new_empty(
-            self.true_masks.shape, dtype=torch.uint8 if n_slots <= 2**8 else torch.int32
-        )
-        for block in blocks(n_images, n_slots * self.true_masks[0].size, cells):
-            resized = _resize(self.soft_masks[block], *self.true_masks.shape[1:])
-            winners[block] = _argmax_over_slots(resized)
-            yield block, resized
+        winners = soft.new_empty(true.shape, dtype=torch.uint8 if n_slots <= 2**8 else torch.int32)
+
+        def visit(block: slice) -> R:
+            resized = (_enlarge if uses_numpy else resize_masks)(soft[block], size)
+            _argmax_over_slots(resized, out=winners[block])
+            return function(resized, true[block])
+
+        parts = blocks(n_images, n_slots * true[0].size, CPU_BLOCK_CELLS if is_on_cpu else GPU_BLOCK_CELLS)
+        # NumPy works on one core, where torch has threads of its own.
+        results = map_on_cores(visit, parts, MAX_THREADS) if uses_numpy else list(map(visit, parts))
         self._winners = winners
+        return results
 
     @property
     def winners(self) -> np.ndarray:
@@ -69,8 +82,7 @@ class Segmentation:
 
     def _winners_on_device(self) -> Tensor:
         if self._winners is None:
-            for _ in self.resized_blocks():
-                pass
+            self.map_resized(lambda resized, true: None)
         assert self._winners is not None
         return self._winners
 
@@ -98,24 +110,41 @@ def _contingency_on_device(true_masks: np.ndarray, winners: Tensor, n_objects: i
     return counts.cpu().numpy().reshape(n_images, n_rows, n_slots)
 
 
-def _resize(masks: Tensor, height: int, width: int) -> Tensor:
-    """Return `resize_masks`. On a CPU torch does not vectorise it, so a few rows become many by a matrix product."""
-    n_rows = masks.shape[2]
-    is_coarse = n_rows <= MAX_COARSE_ROWS and min(height, width) >= MIN_FINE_SIDE
-    if not (is_coarse and masks.device.type == "cpu" and masks.dtype == torch.float32):
-        return resize_masks(masks, (height, width))
-    weights = resize_masks(torch.eye(n_rows).to(masks)[None, None], (height, n_rows))
-    with full_precision(), torch.autocast("cpu", enabled=False):
-        # Summed from the bottom row up, the products are rounded as in torch's own kernel.
-        return weights.flip(3) @ resize_masks(masks, (n_rows, width)).flip(2)
+def _enlarge(masks: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Return `resize_masks` of float32 on a CPU, where torch does not vectorise it, by matrix products."""
+    wide = _enlarge_rows(masks.detach().numpy().mT, size[1]).mT
+    return torch.from_numpy(_enlarge_rows(wide, size[0]))
 
 
-def _argmax_over_slots(masks: Tensor) -> Tensor:
-    """Return `masks.argmax(dim=1)`. On a CPU, these reductions of NumPy's are many times faster."""
+def _enlarge_rows(masks: np.ndarray, height: int) -> np.ndarray:
+    # Summed from the bottom row up, the products are rounded as in torch's own kernel.
+    upside_down = masks[:, :, ::-1].copy()
+    enlarged = np.empty((*masks.shape[:2], height, masks.shape[3]), np.float32)
+    for rows, sources, weights in _bands(masks.shape[2], height):
+        np.matmul(weights, upside_down[:, :, sources], out=enlarged[:, :, rows])
+    return enlarged
+
+
+@lru_cache
+def _bands(n_rows: int, height: int) -> list[tuple[slice, slice, np.ndarray]]:
+    """Return each band of new rows, the few old rows that it mixes, counted from the bottom, and their weights."""
+    identity = torch.eye(n_rows, dtype=torch.float32, device="cpu")
+    weights = resize_masks(identity[None, None], (height, n_rows))[0, 0].flip(1).numpy()
+    bands = []
+    for rows in blocks(height, 1, BAND_ROWS):
+        used = np.flatnonzero(weights[rows].any(axis=0))
+        sources = slice(used[0], used[-1] + 1)
+        bands.append((rows, sources, weights[rows, sources]))
+    return bands
+
+
+def _argmax_over_slots(masks: Tensor, out: Tensor) -> None:
+    """Write `masks.argmax(dim=1)` to `out`. On a CPU, these reductions of NumPy's are many times faster."""
     last = masks.shape[1] - 1
     if masks.device.type != "cpu" or last >= 2**8:
-        return masks.argmax(dim=1)
+        out.copy_(masks.argmax(dim=1))
+        return
     values = masks.detach().to(torch.promote_types(masks.dtype, torch.float32)).numpy()
     priorities = (values == values.max(axis=1, keepdims=True)).view(np.uint8)
     priorities *= np.arange(last, -1, -1, dtype=np.uint8)[:, None, None]  # a tie goes to the first slot
-    return torch.from_numpy(last - priorities.max(axis=1))
+    np.subtract(last, priorities.max(axis=1), out=out.numpy())

@@ -119,7 +119,7 @@ def test_an_interrupted_extraction_leaves_nothing(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("slotlens.extraction.passes.runner.write_pictures", interrupt)
+    monkeypatch.setattr("slotlens.extraction.passes.runner.PictureWriter.add", interrupt)
     with pytest.raises(KeyboardInterrupt):
         extracted([FIRST], tmp_path / "slots")
     assert not list(tmp_path.iterdir())

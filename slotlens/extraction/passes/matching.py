@@ -16,7 +16,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from slotlens.data.preprocessing.array_layouts import unique_ids
+from slotlens.data.preprocessing.array_layouts import ids_by_first_pixel
 from slotlens.data.scenes import IGNORED, Scenes
 from slotlens.interop.portable.torch_utils import full_precision
 from slotlens.measures.arrays import blocks
@@ -85,7 +85,8 @@ def _sums(soft_masks: np.ndarray, true_masks: np.ndarray) -> Iterator[MaskSums]:
     for soft, true in zip(soft_masks, true_masks, strict=True):
         soft, true = soft.reshape(len(soft), -1), np.asarray(true).ravel()
         counted = soft * (true != IGNORED).astype(soft.dtype) if true.min() == IGNORED else soft
-        ids = pd.unique(true[true > 0])
+        ids = ids_by_first_pixel(true)
+        ids = ids[ids > 0]
         inside = (true == ids[:, None]).astype(soft.dtype)
         # With so few rows, separate dot products are faster than a matrix product.
         products, norms = np.vecdot(soft[:, None], inside), np.sqrt(np.vecdot(counted, counted))
@@ -109,10 +110,11 @@ def _sums_on_device(soft_masks: Tensor, true_masks: np.ndarray) -> Iterator[Mask
 
 def match_with_iou(segmentation: Segmentation) -> tuple[np.ndarray, np.ndarray]:
     """Return each slot's object, and the IoU of its argmax mask with that object (NaN without one)."""
-    matched = np.zeros(segmentation.soft_masks.shape[:2], dtype=np.int64)
-    for block, resized in segmentation.resized_blocks():
-        soft_masks = resized.float() if resized.is_cuda else resized.float().cpu().numpy()
-        matched[block] = match_slots(soft_masks, segmentation.true_masks[block])
+
+    def match(resized: Tensor, true_masks: np.ndarray) -> np.ndarray:
+        return match_slots(resized.float() if resized.is_cuda else resized.float().cpu().numpy(), true_masks)
+
+    matched = np.concatenate(segmentation.map_resized(match))
     ious = overlaps(segmentation.tables)
     ious = np.pad(ious, ((0, 0), (1, 0), (0, 0)), constant_values=np.nan)  # a row for the background
     return matched, np.take_along_axis(ious, matched[:, None], axis=1)[:, 0]
@@ -163,10 +165,10 @@ def position_match_quality(soft_masks: np.ndarray, positions: np.ndarray, matche
     return {CENTRE_HITS: hits, CENTRE_DISTANCE: distances}
 
 
-def count_objects(true_masks: np.ndarray | None, positions: np.ndarray | None) -> list[int]:
+def count_objects(segmentation: Segmentation | None, positions: np.ndarray | None) -> list[int]:
     """Return the number of visible objects in each image, or nothing if the data has neither masks nor positions."""
-    if true_masks is not None:
-        return [sum(number > 0 for number in unique_ids(mask)) for mask in true_masks]
+    if segmentation:
+        return segmentation.tables[:, 1:].any(axis=2).sum(axis=1).tolist()
     return [] if positions is None else np.isfinite(positions[..., 0]).sum(axis=1).tolist()
 
 

@@ -1,12 +1,14 @@
 """Store the pictures that reports show: every image with its masks, compressed and as a thumbnail.
 
-This is called for each batch while a model runs over `Scenes`, the images with their true masks. An `Observation` holds
-the model's outputs for that batch, and the `ExtractionWriter` appends to files in the folder of its slots.
+A `PictureWriter` gets each batch while a model runs over `Scenes`, the images with their true masks. An `Observation`
+holds the model's outputs for that batch, and the `ExtractionWriter` appends to files in the folder of its slots.
 """
 
 import math
+from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -17,6 +19,7 @@ from slotlens.interop.portable.observation import Observation
 from slotlens.models.runtime import as_pixels
 from slotlens.models.segmentation import Segmentation
 from slotlens.store.pictures import (
+    MAX_LOSSLESS_SIDE,
     N_EXAMPLES,
     PICTURES,
     SCHEMA,
@@ -31,62 +34,98 @@ from slotlens.store.writing import ExtractionWriter
 
 MAX_SIDE = 320
 """Larger images are shrunk to this, which fills an inch in print."""
+MAX_WAITING_BATCHES = 4
+
+EncodedBatch = tuple[dict[str, np.ndarray], list[dict[str, Any]]]
+"""The thumbnails by their names, and the rows of the table of pictures."""
 
 
-def write_pictures(
-    writer: ExtractionWriter,
+class PictureWriter:
+    """Encode pictures on other threads while the model runs on, and store them in order. Use it in a `with` block.
+
+    The threads get only arrays on the host, and never a tensor, which the model's next call might overwrite.
+    """
+
+    def __init__(self, writer: ExtractionWriter, scenes: Scenes) -> None:
+        self._writer, self._scenes = writer, scenes
+        self._threads = ThreadPoolExecutor(MAX_WAITING_BATCHES)
+        self._waiting: deque[Future[EncodedBatch]] = deque()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        self._threads.shutdown()
+        while self._waiting and error_type is None:
+            self._write(*self._waiting.popleft().result())
+
+    def add(
+        self, batch: slice, observation: Observation, match_masks: Tensor | None, scored: Sequence[Segmentation | None]
+    ) -> None:
+        """Take the next batch, whose masks are stored at the images' size.
+
+        `match_masks` are the soft masks used for matching. The `scored` segmentations are reused if of that size.
+        """
+        size = self._scenes.images.shape[1:3]
+        matched = None if match_masks is None else _winners(match_masks, size, scored)
+        masks = {"predicted": matched}
+        if match_masks is not observation.masks:
+            predicted = None if observation.masks is None else _winners(observation.masks, size, scored)
+            masks = {"predicted": predicted, "attention": matched}
+        examples = [_example_cells(observation, index) for index in range(min(batch.stop, N_EXAMPLES) - batch.start)]
+
+        if max(size) <= MAX_LOSSLESS_SIDE:  # so small that a thread would mostly hold the interpreter's lock
+            self._write(*_encode(self._scenes, batch, matched, masks, examples))
+            return
+        if len(self._waiting) == MAX_WAITING_BATCHES:
+            self._write(*self._waiting.popleft().result())
+        self._waiting.append(self._threads.submit(_encode, self._scenes, batch, matched, masks, examples))
+
+    def _write(self, thumbnails: dict[str, np.ndarray], rows: list[dict[str, Any]]) -> None:
+        for name, values in thumbnails.items():
+            self._writer.append(name, values, len(self._scenes))
+        self._writer.append_rows(PICTURES, rows, SCHEMA)
+
+
+def _encode(
     scenes: Scenes,
     batch: slice,
-    observation: Observation,
-    match_masks: Tensor | None,
-    scored: Sequence[Segmentation | None],
-) -> None:
-    """Store a batch's pictures, with masks at the images' size.
-
-    `match_masks` are the soft masks used for matching. The `scored` segmentations are reused if they have that size.
-    """
+    matched: np.ndarray | None,
+    masks: dict[str, np.ndarray | None],
+    examples: list[dict[str, bytes]],
+) -> EncodedBatch:
+    """Encode a batch with the model's `masks`, by their columns. `examples` are further cells of the first rows."""
     images, true_masks = scenes.images[batch], scenes.true_masks(batch)
     size = images.shape[1:3]
     if true_masks is not None and true_masks.shape[1:] != size:
         true_masks = np.stack([Framing(size).mask(numbers) for numbers in true_masks])
-    matched = None if match_masks is None else _winners(match_masks, size, scored)
-    _write_thumbnails(writer, scenes, batch, images, true_masks, matched)
-
-    masks = {"truth": true_masks, "predicted": matched}
-    if match_masks is not observation.masks:
-        predicted = None if observation.masks is None else _winners(observation.masks, size, scored)
-        masks |= {"predicted": predicted, "attention": matched}
     rows: list[dict[str, Any]] = []
     for index, image in enumerate(images):
         pixels = shrink(image, MAX_SIDE)
         row: dict[str, Any] = {"pixels": encode_image(pixels), "height": size[0], "width": size[1]}
-        for name, values in masks.items():
+        for name, values in {"truth": true_masks, **masks}.items():
             if values is not None:
                 row[name] = encode_mask(resize_nearest(values[index], pixels.shape[:2]))
         if true_masks is not None and scenes.ids is not None:
             row["ids"] = scenes.ids[batch.start + index, : max(true_masks[index].max(), 0)].tolist()
-        if batch.start + index < N_EXAMPLES:
-            row |= _example_cells(observation, index)
+        if index < len(examples):
+            row |= examples[index]
         rows.append(row)
-    writer.append_rows(PICTURES, rows, SCHEMA)
+    return _thumbnails(scenes, batch, true_masks, matched), rows
 
 
-def _write_thumbnails(
-    writer: ExtractionWriter,
-    scenes: Scenes,
-    batch: slice,
-    images: np.ndarray,
-    true_masks: np.ndarray | None,
-    matched: np.ndarray | None,
-) -> None:
-    """Store exact samples of the pixels, which the pixel control measures, and by which extractions are compared."""
-    stride = math.ceil(max(images.shape[1:3]) / THUMBNAIL_SIDE)
+def _thumbnails(
+    scenes: Scenes, batch: slice, true_masks: np.ndarray | None, matched: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Return exact samples of the pixels, which the pixel control measures, and by which extractions are compared."""
+    stride = math.ceil(max(scenes.images.shape[1:3]) / THUMBNAIL_SIDE)
     sampled = np.s_[:, ::stride, ::stride]
-    writer.append("images", images[sampled], len(scenes))
+    thumbnails = {"images": scenes.images[batch][sampled].copy()}
     if matched is not None:
-        writer.append("slot_masks", matched[sampled], len(scenes))
+        thumbnails["slot_masks"] = matched[sampled]
         if true_masks is not None:
-            writer.append("true_masks", scenes.original_ids(true_masks[sampled], batch).clip(0), len(scenes))
+            thumbnails["true_masks"] = scenes.original_ids(true_masks[sampled], batch).clip(0)
+    return thumbnails
 
 
 def _example_cells(observation: Observation, index: int) -> dict[str, bytes]:

@@ -18,7 +18,7 @@ from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.passes.checks import crowding_notes
 from slotlens.extraction.passes.matching import count_objects, match_active_slots, position_match_quality, slot_rows
-from slotlens.extraction.passes.pictures import ExampleAttention, write_pictures
+from slotlens.extraction.passes.pictures import ExampleAttention, PictureWriter
 from slotlens.extraction.passes.scores import MaskScorer, draw_partners, segment_maps, with_source_columns
 from slotlens.interop.portable.observation import Observation
 from slotlens.interop.portable.reader import GATES_LEFT_OUT
@@ -59,7 +59,7 @@ class PassRunner:
         object_counts: list[int] = []
         had_gates = False
         match_by_attention = self.matching in ("attention", BY_POSITION["attention"])
-        with exact_inference():
+        with exact_inference(), PictureWriter(self.writer, scenes) as pictures:
             for batch, images, noise in scene_batches(scenes, model.noise_shape, self.runtime, noise_seed):
                 true_masks = scenes.true_masks(batch)
                 positions = None if scenes.positions is None else scenes.positions[batch]
@@ -82,8 +82,8 @@ class PassRunner:
 
                 if control == MAIN:
                     if match_masks is not None:
-                        object_counts += count_objects(true_masks, positions)
-                    write_pictures(self.writer, scenes, batch, observation, match_masks, (masks, attention))
+                        object_counts += count_objects(matched, positions)
+                    pictures.add(batch, observation, match_masks, (masks, attention))
                     example_attention.add(batch, observation)
                     for name, values in model.readouts(observation.slots).items():
                         self.writer.append(name, values.cpu().numpy(), len(scenes))

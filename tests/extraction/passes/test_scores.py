@@ -62,11 +62,12 @@ def test_the_winners_are_torchs_argmax_also_in_ties(n_slots, rng, monkeypatch):
     np.testing.assert_array_equal(winners, masks.argmax(dim=1))
 
 
-@pytest.mark.parametrize("grid", [(1, 1), (14, 14), (9, 20)])
-def test_coarse_masks_are_enlarged_as_by_torch_also_under_autocast(grid, rng):
+@pytest.mark.parametrize("grid", [(1, 1), (14, 14), (9, 20), (40, 33)])
+def test_coarse_masks_are_enlarged_as_by_torch_also_under_autocast(grid, rng, monkeypatch):
+    monkeypatch.setattr(segmentation, "CPU_BLOCK_CELLS", 1)
     soft = torch.from_numpy(rng.random((2, 5, *grid), np.float32))
     with torch.autocast("cpu"):
-        blocks = [resized for _, resized in segmentation.Segmentation(soft, np.zeros((2, 130, 150))).resized_blocks()]
+        blocks = segmentation.Segmentation(soft, np.zeros((2, 130, 150))).map_resized(lambda resized, _: resized)
     torch.testing.assert_close(torch.cat(blocks), F.interpolate(soft, (130, 150), mode="bilinear"), rtol=0, atol=3e-7)
 
 
