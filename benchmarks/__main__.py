@@ -10,7 +10,6 @@ import torch
 
 from benchmarks import measures
 from benchmarks.extraction import extraction
-from benchmarks.other_python import STATUS, other_python
 from benchmarks.report import report
 from benchmarks.timing import Benchmark
 from benchmarks.training import training_step
@@ -27,7 +26,6 @@ TARGETS = {
     "extract": 1 / 1.15,
     "embedding": 2,
     "report": 2,
-    "other_python": 1 / 1.3,
 }
 """The lowest acceptable speed-ups. One below 1 limits an overhead."""
 
@@ -44,7 +42,6 @@ def available_benchmarks(scratch: Path) -> dict[str, Callable[[], Benchmark]]:
         "neighbours": (backend != "numpy", measures.homogeneity),
         "slow_modes": (True, measures.slow_modes),
         "extract": (True, lambda: extraction(scratch / "cpu")),
-        "other_python": (STATUS.exists(), lambda: other_python(scratch / "python")),
         "embedding": (True, measures.embedding),
         "report": (True, lambda: report(scratch / "report")),
         "neighbours_gpu": (backend == "faiss-gpu", lambda: measures.homogeneity(backend="faiss-gpu")),

@@ -1,5 +1,6 @@
 """Time whole commands, each in a new process: `python -m benchmarks.commands [NAME ...]`. Writes commands.json.
 
+Most tasks run twice, the second time on ten times the input.
 A child process inherits its parent's peak memory, so nothing large is imported here.
 """
 
@@ -8,7 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -21,18 +22,11 @@ from slotlens.errors import suggest
 
 ROOT = Path(__file__).parents[1]
 RESULTS = Path(__file__).with_name("commands.json")
-T0, T1, T1_DPR = "tetrominoes-quick/T0.pt", "tetrominoes-quick/T1.pt", "tetrominoes-quick/T1-dpr.pt"
-SLOTS_PER_IMAGE = 12
-"""Three objects in each of four task pairs."""
-STYLE = """
-palette = ["#332288", "#cc6677", "#117733", "#ddcc77"]
-
-[strategies.sequential]
-name = "no replay"
-
-[figures.homogeneity]
-height = 1.8
-"""
+T0, T1 = "tetrominoes/T0.pt", "tetrominoes/T1.pt"
+# The weights are random, so another input range might score better, and the default would then be refused.
+PATCH_MODEL = ("--model", "patch_model.py:with_7_slots", "--input-range", "unit")
+ON_PIECES = (*PATCH_MODEL, "--data", "pieces.npz")
+FRAMES = 10
 
 
 class Timing(NamedTuple):
@@ -41,11 +35,15 @@ class Timing(NamedTuple):
     """The peak memory of the largest process."""
 
 
-def time_command(folder: Path, *arguments: object) -> Timing:
-    """Run this checkout's slotlens in `folder`, timed from the start of Python to its exit."""
+Rows = dict[str, Timing]
+"""The timings of a task's steps, by the names of their rows in the manual."""
+
+
+def time_python(folder: Path, *arguments: object) -> Timing:
+    """Run Python with this checkout in `folder`, timed from its start to its exit."""
     start = perf_counter()
     process = subprocess.Popen(
-        [sys.executable, "-m", "slotlens", *map(str, arguments)],
+        [sys.executable, *map(str, arguments)],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(ROOT)},
         stdout=subprocess.DEVNULL,
@@ -54,9 +52,25 @@ def time_command(folder: Path, *arguments: object) -> Timing:
     seconds = perf_counter() - start
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
-        sys.exit(f"slotlens {arguments[0]} failed.")
+        sys.exit(f"This failed: {process.args}")
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
     return Timing(seconds, usage.ru_maxrss * bytes_per_unit / 1e9)
+
+
+def time_command(folder: Path, *arguments: object) -> Timing:
+    return time_python(folder, "-m", "slotlens", *arguments)
+
+
+def call(folder: Path, function: str, *arguments: object) -> Timing:
+    """Call one of the benchmarks' functions, named as `module.function`, on the folder and in a new process."""
+    module, _, name = function.partition(".")
+    code = f"from pathlib import Path; from benchmarks.{module} import {name}; {name}(Path(), *{arguments!r})"
+    return time_python(folder, "-c", code)
+
+
+def write_user_files(folder: Path, images: int, checkpoints: int = 1, frames: int = 0) -> None:
+    call(folder, "inputs.write_model", checkpoints)
+    call(folder, "inputs.write_pieces", images, frames)
 
 
 def median_timing(run: Callable[[], Timing], rounds: int) -> Timing:
@@ -69,8 +83,8 @@ def help_text(folder: Path, rounds: int = 9) -> Timing:
     return median_timing(lambda: time_command(folder, "--help"), rounds)
 
 
-def main_job(folder: Path, images: int = 1_000, rounds: int = 3) -> Timing:
-    """Time `extract` of one shipped checkpoint and then `report`, as in the README, from an empty folder."""
+def main_job(folder: Path, images: int = 1_000, rounds: int = 3) -> Rows:
+    """Time `extract` of one shipped checkpoint and then `report`, as in the README, and then its redrawing."""
 
     def run() -> Timing:
         empty = Path(mkdtemp(dir=folder))
@@ -78,22 +92,26 @@ def main_job(folder: Path, images: int = 1_000, rounds: int = 3) -> Timing:
         report = time_command(empty, "report", "--task-pairs", "E0/T0,E1/T0")
         return Timing(extract.seconds + report.seconds, max(extract.gigabytes, report.gigabytes))
 
-    return median_timing(run, rounds)
+    def redraw() -> Timing:
+        saved = next(folder.glob("*/report"))
+        return time_command(Path(mkdtemp(dir=folder)), "report", "--from", saved, "--out", "redrawn")
+
+    return {"main_job": median_timing(run, rounds), "redraw": median_timing(redraw, rounds)}
 
 
-def large_extraction(folder: Path, images: int) -> Timing:
-    """Time the extraction of two checkpoints, with the controls, on this many images per task."""
-    # The shipped checkpoints' recipe has only 5,000 evaluation images. A child copies them, since that needs torch.
-    subprocess.run([sys.executable, "-m", "benchmarks.inputs", folder, str(images)], cwd=ROOT, check=True)
-    return time_command(folder, "extract", "T0.pt", "T1.pt", "--images", images)
+def extract_and_report(folder: Path, images: int) -> Rows:
+    """Time `extract` of two shipped checkpoints on this many images per task, and the report on its four task pairs."""
+    return {
+        "extract": time_command(folder, "extract", T0, T1, "--images", images),
+        "report": time_command(folder, "report"),
+    }
 
 
 def large_images(folder: Path, images: int, kind: str, size: int, slots: int) -> Timing:
     """Time the extraction of a model that costs almost nothing, with the controls, on a `kind` of `scenes.py`."""
-    subprocess.run([sys.executable, "-m", "benchmarks.scenes", folder, kind, str(images)], cwd=ROOT, check=True)
-    shutil.copy(ROOT / "benchmarks" / "patch_model.py", folder)
-    # Its weights are random, so another input range might score better, and the default would then be refused.
-    model = ["weights.pt", "--model", f"patch_model.py:with_{slots}_slots", "--input-range", "unit"]
+    call(folder, "inputs.write_model", 1)
+    call(folder, "scenes.write_scenes", kind, images)
+    model = ["step_1.pt", "--model", f"patch_model.py:with_{slots}_slots", "--input-range", "unit"]
     return time_command(folder, "extract", *model, "--data", kind, "--size", size, "--images", images)
 
 
@@ -101,38 +119,73 @@ coco_extraction = partial(large_images, kind="coco", size=224, slots=7)
 square_extraction = partial(large_images, kind="squares", size=512, slots=24)
 
 
-def large_report(folder: Path, slots: int) -> Timing:
-    """Time the default report of a store of four task pairs, with an empty cache."""
-    large_extraction(folder, slots // SLOTS_PER_IMAGE)
-    return time_command(folder, "report")
+def user_model(folder: Path, images: int) -> Rows:
+    """Time each way to measure a user's model on the same images, and the shifts."""
+    write_user_files(folder, images)
+    extract = partial(time_command, folder, "extract", "step_1.pt", *ON_PIECES, "--images", images, "--store")
+    return {
+        "user_model": extract("plain"),
+        "other_python": extract("other", "--python", sys.executable),
+        "shifts": extract("shifted", "--shifts", "all"),
+        "recorder": call(folder, "user_scripts.record"),
+        "recording": time_command(folder, "import", "recording", "--store", "recorded"),
+    }
 
 
-def all_measures(folder: Path, slots: int = 30_000) -> Timing:
-    time_command(folder, "extract", T0, T1, "--images", slots // SLOTS_PER_IMAGE)
-    return time_command(folder, "report", "--measures", "all")
+def clips(folder: Path, count: int) -> Rows:
+    write_user_files(folder, count, frames=FRAMES)
+    extract = time_command(folder, "extract", "step_1.pt", *ON_PIECES, "--images", count * FRAMES)
+    return {"clips": extract, "clips_report": time_command(folder, "report", "--no-figures")}
+
+
+def tracking(folder: Path, checkpoints: int, images: int = 500) -> Rows:
+    write_user_files(folder, images, checkpoints)
+    files = sorted(folder.glob("step_*.pt"))
+    return {
+        "track": time_command(folder, "extract", *files, *ON_PIECES, "--track", "run.csv"),
+        "tracker": call(folder, "user_scripts.track"),
+    }
+
+
+def imported_slots(folder: Path, images: int) -> Rows:
+    """Time `import` and `report` of made-up slots of two tasks, each with this many images of four objects."""
+    call(folder, "made_up_slots.write_slots", images, 64, 3, 6)
+    imported = time_command(folder, "import", "slots.npy", "--labels", "labels.csv", "--name", "made-up")
+    return {"import": imported, "import_report": time_command(folder, "report", "--no-figures")}
+
+
+def main_table(folder: Path, seeds: int, images: int = 200) -> Rows:
+    """Time the comparison of two methods, by the commands and then from Python, each with an empty cache."""
+    write_user_files(folder, images, 2 * seeds)
+    files = sorted(folder.glob("step_*.pt"))
+    for name, checkpoints in {"Ours": files[:seeds], "Baseline": files[seeds:]}.items():
+        extract = time_command(folder, "extract", *checkpoints, *ON_PIECES, "--name", name, "--seed", _numbers(seeds))
+    report = time_command(folder, "report", "--baseline", "Baseline")
+    shutil.rmtree(folder / "slots/.cache")
+    code = "import slotlens; slotlens.report(out='from-python', baseline='Baseline')"
+    return {"seeds": extract, "table": report, "table_python": time_python(folder, "-c", code)}
+
+
+def study(folder: Path, seeds: int, images: int = 100) -> Rows:
+    """Time all that a study does but train: each stage has one step."""
+    arguments = ["study", "forgetting", "--scale", "quick", "--seeds", _numbers(seeds)]
+    changes = [f"{table}.steps=1" for table in ("first_task", "later_tasks", "replay")]
+    changes += [f"data.{split}_images={images}" for split in ("first_task", "later_task", "validation", "evaluation")]
+    for change in (*changes, f"replay.buffer={images}"):
+        arguments += ["--set", change]
+    run = partial(time_command, folder, *arguments)
+    return {"dry_run": run("--dry-run"), "study": run(), "study_again": run()}
+
+
+def _numbers(count: int) -> str:
+    return ",".join(map(str, range(count)))
 
 
 def imported_measures(folder: Path, images: int = 300, width: int = 64, factors: int = 3, classes: int = 6) -> Timing:
     """Time `report --measures all` on made-up slots of two tasks, each with this many images of four objects."""
-    sizes = map(str, (images, width, factors, classes))
-    subprocess.run([sys.executable, "-m", "benchmarks.made_up_slots", folder, *sizes], cwd=ROOT, check=True)
+    call(folder, "made_up_slots.write_slots", images, width, factors, classes)
     time_command(folder, "import", "slots.npy", "--labels", "labels.csv", "--name", "made-up")
     return time_command(folder, "report", "--measures", "all")
-
-
-def restyling(folder: Path, images: int = 1_000, rounds: int = 3) -> Timing:
-    """Time the restyling of the default report of three checkpoints, from the report's folder alone."""
-    time_command(folder, "extract", T0, T1, T1_DPR, "--images", images)
-    time_command(folder, "report")
-    (folder / "style.toml").write_text(STYLE, encoding="utf-8")
-
-    def run() -> Timing:
-        shutil.rmtree(folder / "restyled", ignore_errors=True)
-        return time_command(
-            folder, "report", "--from", "report", "--style", "style.toml", "--venue", "icml", "--out", "restyled"
-        )
-
-    return median_timing(run, rounds)
 
 
 def plain_training(folder: Path, steps: int = 1_500, rounds: int = 3) -> Timing:
@@ -143,40 +196,57 @@ def plain_training(folder: Path, steps: int = 1_500, rounds: int = 3) -> Timing:
     return median_timing(lambda: time_command(Path(mkdtemp(dir=folder)), *arguments), rounds)
 
 
-TASKS: dict[str, Callable[[Path], Timing]] = {
+TASKS: dict[str, Callable[[Path], Timing | Rows]] = {
     "help": help_text,
     "main_job": main_job,
     "train_plain": plain_training,
-    "extract_1x": partial(large_extraction, images=5_000),
-    "extract_10x": partial(large_extraction, images=50_000),
-    "coco_1x": partial(coco_extraction, images=500),
-    "coco_10x": partial(coco_extraction, images=5_000),
-    "512px_1x": partial(square_extraction, images=48),
-    "512px_10x": partial(square_extraction, images=480),
-    "report_60k": partial(large_report, slots=60_000),
-    "report_600k": partial(large_report, slots=600_000),
-    "all_measures": all_measures,
     "measures_base": imported_measures,
     "width_768": partial(imported_measures, width=768),
     "factors_30": partial(imported_measures, factors=30),
     "classes_1200": partial(imported_measures, classes=1_200),
-    "restyling": restyling,
 }
 """Each task takes an empty folder to work in."""
+SCALED_TASKS: dict[str, tuple[Callable[[Path, int], Timing | Rows], int]] = {
+    "extract": (extract_and_report, 500),
+    "coco": (coco_extraction, 500),
+    "512px": (square_extraction, 48),
+    "user_model": (user_model, 500),
+    "clips": (clips, 50),
+    "track": (tracking, 3),
+    "import": (imported_slots, 3_750),
+    "seeds": (main_table, 2),
+    "study": (study, 2),
+}
+"""These also take a size, and run at this one and at ten times it."""
+
+
+def run_task(name: str) -> Iterator[tuple[str, Timing]]:
+    """Yield a task's timings by the names of their rows, which end in _1x or _10x if it is scaled."""
+    if name in TASKS:
+        sizes: dict[str, tuple[int, ...]] = {"": ()}
+        task: Callable[..., Timing | Rows] = TASKS[name]
+    else:
+        task, size = SCALED_TASKS[name]
+        sizes = {"_1x": (size,), "_10x": (10 * size,)}
+    for suffix, arguments in sizes.items():
+        with TemporaryDirectory() as folder:
+            timed = task(Path(folder), *arguments)
+        for row, timing in (timed if isinstance(timed, dict) else {name: timed}).items():
+            yield row + suffix, timing
 
 
 def main(names: list[str]) -> None:
     """Run the named tasks, or all. Named tasks replace their own results, and leave the others."""
+    known = [*TASKS, *SCALED_TASKS]
     for name in names:
-        if name not in TASKS:
-            sys.exit(f"There is no task {name!r}. {suggest(name, TASKS)}")
+        if name not in known:
+            sys.exit(f"There is no task {name!r}. {suggest(name, known)}")
     results = json.loads(RESULTS.read_text(encoding="utf-8")) if names and RESULTS.exists() else {}
-    for name in names or TASKS:
-        with TemporaryDirectory() as folder:
-            timing = TASKS[name](Path(folder))
-        print(f"{name:<14}{timing.seconds:>8.2f} s{timing.gigabytes:>6.2f} GB", flush=True)
-        results[name] = {"seconds": round(timing.seconds, 2), "gigabytes": round(timing.gigabytes, 2)}
-        write_json(RESULTS, results)  # a later task may fail
+    for name in names or known:
+        for row, timing in run_task(name):
+            print(f"{row:<20}{timing.seconds:>8.2f} s{timing.gigabytes:>6.2f} GB", flush=True)
+            results[row] = {"seconds": round(timing.seconds, 2), "gigabytes": round(timing.gigabytes, 2)}
+            write_json(RESULTS, results)  # a later task may fail
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""Make up slots that encode their labels: `python -m benchmarks.made_up_slots FOLDER IMAGES WIDTH FACTORS CLASSES`.
+"""Make up slots that encode their labels, as slots.npy and labels.csv for `slotlens import`.
 
-It writes slots.npy and labels.csv for `slotlens import`. One checkpoint has seen the images of two tasks.
+One checkpoint has seen the images of two tasks.
 """
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +33,3 @@ def write_slots(folder: Path, images: int, width: int, factors: int, classes: in
             labels[f"kind_{factor}"] = [f"class {code}" for code in codes]
     np.save(folder / "slots.npy", slots.astype(np.float32))
     labels.to_csv(folder / "labels.csv", index=False)
-
-
-if __name__ == "__main__":
-    write_slots(Path(sys.argv[1]), *map(int, sys.argv[2:]))

@@ -1,6 +1,5 @@
 """Benchmark the measures and the embedding against scikit-learn and SciPy."""
 
-from time import perf_counter
 from unittest.mock import patch
 
 import numpy as np
@@ -48,8 +47,6 @@ def segmentation(images: int = 5_000) -> Benchmark:
 
 def homogeneity(slots: int = 60_000, k: int = 100, backend: neighbours.Backend = "faiss-cpu") -> Benchmark:
     """Both sides return means over all slots, (1 + labels, k): Eq. 1, then purity by task pair and by each factor."""
-    import faiss
-
     pool = real_slots(slots)[0]
     vectors, groups = pool.slots, pool.groups
 
@@ -67,15 +64,10 @@ def homogeneity(slots: int = 60_000, k: int = 100, backend: neighbours.Backend =
             means = NeighbourMeasures(pool.with_slots(pool.slots), range(1, k + 1)).means
         return np.stack([mean.values[0] for mean in means.values()])
 
-    def bare_search() -> None:
-        index = faiss.IndexFlatIP(vectors.shape[1])
-        index.add(pool.unit)
-        index.search(pool.unit, k + 1)
-
-    return Benchmark(baseline, ours, rounds=3, warm_up=False, others={"bare_faiss": bare_search})
+    return Benchmark(baseline, ours, rounds=1, warm_up=False)
 
 
-def slow_modes(slots: int = 2_000, larger: tuple[int, ...] = (60_000, 600_000)) -> Benchmark:
+def slow_modes(slots: int = 2_000) -> Benchmark:
     """Both sides return the mean rho over pairs of slots with the same factors, and over the other pairs."""
     pool, gates = real_slots(slots)
     types = pool.object_types
@@ -84,21 +76,12 @@ def slow_modes(slots: int = 2_000, larger: tuple[int, ...] = (60_000, 600_000)) 
         rho, same = spearmanr(gates, axis=1).statistic, types[:, None] == types
         return np.array([rho[same & ~np.eye(len(gates), dtype=bool)].mean(), rho[~same].mean()])
 
-    def ours(gates: np.ndarray = gates, types: np.ndarray = types) -> np.ndarray:
+    def ours() -> np.ndarray:
         ranks, one_kind = rank_vectors(gates), np.zeros_like(types)
         same, every = (pair_sums(ranks, one_kind, 1, kinds) for kinds in (types, one_kind))
         return np.array([same.pooled()[0], (every - same).pooled()[0]])
 
-    def seconds_at(count: int) -> float:
-        many_gates, many_types = np.resize(gates, (count, gates.shape[1])), np.resize(types, count)
-        start = perf_counter()
-        ours(many_gates, many_types)
-        return perf_counter() - start
-
-    def larger_timings(*_: np.ndarray) -> dict[str, float]:
-        return {f"our_seconds_at_{count}": seconds_at(count) for count in larger}
-
-    return Benchmark(baseline, ours, rounds=21, extra_metrics=larger_timings)
+    return Benchmark(baseline, ours, rounds=9)
 
 
 def embedding(slots: int = 6_000) -> Benchmark:

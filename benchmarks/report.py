@@ -12,25 +12,18 @@ SCRIPT = Path(__file__).with_name("plain_report.py")
 
 
 def report(folder: Path, images: int = 1_000) -> Benchmark:
-    """Both sides return the path of their `metrics.csv`. The redrawing of our report is timed in the same turns."""
+    """Both sides return the path of their `metrics.csv`."""
     folder.mkdir(exist_ok=True)
     time_command(folder, "extract", "tetrominoes/T0.pt", "--images", images)
-
-    def remove(*names: str) -> None:
-        for name in names:
-            shutil.rmtree(folder / name, ignore_errors=True)
 
     def baseline() -> Path:
         subprocess.run([sys.executable, SCRIPT, "slots", "plain"], cwd=folder, check=True)
         return folder / "plain/metrics.csv"
 
     def ours() -> Path:
-        remove("slots/.cache", "report")
+        for name in ("slots/.cache", "report"):
+            shutil.rmtree(folder / name, ignore_errors=True)
         time_command(folder, "report", "--task-pairs", "E0/T0,E1/T0")
         return folder / "report/metrics.csv"
 
-    def redraw() -> None:
-        remove("redrawn")
-        time_command(folder, "report", "--from", "report", "--out", "redrawn")
-
-    return Benchmark(baseline, ours, rounds=3, warm_up=False, others={"redraw": redraw})
+    return Benchmark(baseline, ours, rounds=3, warm_up=False)

@@ -1,22 +1,16 @@
-"""Inputs for timing `extract` on large images: random polygons on a texture, and the weights of `patch_model.py`.
+"""Inputs for timing `extract` on large images: random polygons on a texture.
 
-`python -m benchmarks.scenes FOLDER coco IMAGES` writes `coco/`, with COCO's layout, image size and number of objects.
-`python -m benchmarks.scenes FOLDER squares IMAGES` writes `squares/`, a folder of images and masks of 512 pixels.
-Both also write `weights.pt`. The pictures repeat under new names, which spares no work in reading them.
+The pictures repeat under new names, which spares no work in reading them.
 """
 
 import io
 import json
-import sys
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image, ImageDraw
-
-from benchmarks.patch_model import with_7_slots
 
 N_DISTINCT_SCENES = 50
 MEAN_OBJECTS, MAX_OBJECTS, N_CATEGORIES, N_CORNERS = 7, 40, 80, 24
@@ -83,11 +77,6 @@ def write_squares(folder: Path, n_images: int) -> None:
         (folder / "masks" / f"{index}.png").write_bytes(scene.mask_png)
 
 
-def main(folder: Path, kind: str, n_images: int) -> None:
+def write_scenes(folder: Path, kind: str, n_images: int) -> None:
+    """Write `coco/`, with COCO's layout, image size and number of objects, or `squares/`, with masks of 512 px."""
     {"coco": write_coco, "squares": write_squares}[kind](folder / kind, n_images)
-    torch.manual_seed(1)  # not that of the untrained control
-    torch.save(with_7_slots().state_dict(), folder / "weights.pt")  # which fit any number of slots
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

@@ -1,7 +1,7 @@
 """Time a baseline and slotlens on the same work, in turns."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -18,14 +18,12 @@ class Benchmark:
     rounds: int = 5
     warm_up: bool = True
     """Whether a first round goes untimed. Work of many seconds needs none."""
-    others: Mapping[str, Work] = field(default_factory=dict)
-    """Further work to time in the same turns."""
     extra_metrics: Callable[[Any, Any], dict[str, float]] = lambda baseline, ours: {}
     """Computes what else to record, from the two results."""
 
     def run(self) -> dict[str, float]:
         """Return the median seconds of each side, the speed-up, and the extra metrics."""
-        sides = {"baseline": self.baseline, "our": self.ours, **self.others}
+        sides = {"baseline": self.baseline, "our": self.ours}
         n_untimed = 1 if self.warm_up else 0
         seconds: dict[str, list[float]] = {name: [] for name in sides}
         results = {}

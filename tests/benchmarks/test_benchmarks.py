@@ -5,12 +5,8 @@ import pytest
 
 from benchmarks import commands, measures, timing
 from benchmarks.extraction import extraction
-from benchmarks.inputs import copy_with_more_images
 from benchmarks.training import training_step
 from slotlens.measures.search.neighbours import best_backend
-from slotlens.store.extraction import list_extractions
-from slotlens.store.lineage import find_lineages
-from tests.support import run
 
 CUDA = "runtime.device=cuda"
 
@@ -74,27 +70,21 @@ def test_extraction_stores_the_slots_of_the_bare_forward_pass(tmp_path):
     np.testing.assert_array_equal(sides.ours(), sides.baseline())
 
 
-def test_the_copied_checkpoints_give_one_pool_of_four_task_pairs(here):
-    copy_with_more_images(here, 50_000)
-    assert run("extract", "T0.pt", "T1.pt", "--images", 4, "--no-controls") == 0
-    assert [len(lineage.extractions) for lineage in find_lineages(list_extractions(here / "slots"))] == [4]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "size", "written"),
     [
-        (commands.main_job, {"images": 30, "rounds": 1}, "*/report/metrics.csv"),
+        (commands.main_job, {"images": 30, "rounds": 1}, "*/redrawn/figures/homogeneity.pdf"),
         (commands.coco_extraction, {"images": 4}, "slots/*/untrained.scores.parquet"),
         (commands.square_extraction, {"images": 3}, "slots/*/untrained.scores.parquet"),
-        (commands.large_report, {"slots": 360}, "report/metrics.csv"),
+        (commands.user_model, {"images": 8}, "recorded/*/manifest.json"),
+        (commands.tracking, {"checkpoints": 2, "images": 8}, "tracked.csv"),
         (commands.imported_measures, {"images": 30, "width": 8, "factors": 2}, "report/figures/probe_r2.csv"),
-        (commands.restyling, {"images": 30, "rounds": 1}, "restyled/figures/homogeneity.pdf"),
         (commands.plain_training, {"steps": 2, "rounds": 1}, "*/runs/*/T1.pt"),
     ],
 )
 def test_a_timed_command_does_its_work(tmp_path, task, size, written):
-    assert 0.1 < task(tmp_path, **size).gigabytes < 10
+    task(tmp_path, **size)
     assert len(list(tmp_path.glob(written))) == 1
 
 

@@ -13,5 +13,3 @@ def test_the_report_has_the_values_of_the_plain_script(tmp_path):
     both = plain.merge(ours.query("variant == 'paper' and task_pair == 'all'"), on=["metric", "by", "k"])
     assert len(both) == len(plain) == 17
     assert both["value_y"].to_numpy() == pytest.approx(both["value_x"].to_numpy(), abs=1e-3)
-    sides.others["redraw"]()
-    assert (tmp_path / "redrawn/figures/homogeneity.pdf").is_file()
