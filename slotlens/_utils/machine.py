@@ -36,12 +36,14 @@ def keep_freed_memory() -> None:
         mallopt(M_TRIM_THRESHOLD, MAX_KEPT_BYTES)
 
 
-def shorten_blas_spinning() -> None:
-    """Have OpenBLAS's idle threads sleep soon. Call this before NumPy is imported.
+def shorten_thread_spinning() -> None:
+    """Have the idle threads of OpenBLAS and OpenMP sleep soon. Call this before NumPy or torch is imported.
 
-    By default they spin for a tenth of a second after each product, on cores that our other threads and processes need.
+    By default they spin long after each operation, on cores that our other threads and processes need.
     """
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")  # 2 ** 18 clock cycles
+    if "OMP_WAIT_POLICY" not in os.environ:  # which the spin count would override
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from slotlens._utils.front_end import called_from
-from slotlens._utils.machine import shorten_blas_spinning
+from slotlens._utils.machine import shorten_thread_spinning
 from slotlens._utils.version import __version__
 from slotlens.cli import data, demo, doctor, extract, import_, inspect, recorder, report, reproduce, study, train
 from slotlens.errors import SlotlensError, Terminated
@@ -51,7 +51,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Exit with status 2 for a user's mistake, and 1 for any other failure."""
     # The last collections would search every library's objects, only to free them. Loading a user's code undoes this.
     atexit.register(gc.freeze)
-    shorten_blas_spinning()
+    shorten_thread_spinning()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     # SIGTERM becomes an exception, so that workers and Slurm jobs are stopped, and unfinished files removed.
