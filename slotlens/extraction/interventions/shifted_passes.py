@@ -17,7 +17,7 @@ from slotlens.data.scenes import Scenes
 from slotlens.errors import SlotlensError
 from slotlens.extraction.interventions.shifts import OBJECT_SHIFTS, SHIFT_FUNCTIONS, Shifted, keeps_factor, object_ids
 from slotlens.extraction.passes.matching import match_active_slots, to_nullable
-from slotlens.extraction.passes.runner import PassRunner
+from slotlens.extraction.passes.runner import PassRunner, PerImageArrays
 from slotlens.interop.portable.observation import Observation
 from slotlens.measures.segmentation import overlaps
 from slotlens.models.base import Model
@@ -79,7 +79,7 @@ def run_shifts(runner: PassRunner, model: Model, noise_seed: int, manifest: Mani
 
 def _run_shift(runner: PassRunner, model: Model, noise_seed: int, shift: str, task: int) -> None:
     scenes, writer, name = runner.scenes, runner.writer, pass_name(shift)
-    score_tables = []
+    scores = PerImageArrays(len(scenes))
     object_rows: list[tuple] = []
     with exact_inference():
         for batch, _, noise in scene_batches(scenes, model.noise_shape, runner.runtime, noise_seed):
@@ -95,15 +95,14 @@ def _run_shift(runner: PassRunner, model: Model, noise_seed: int, shift: str, ta
 
             slots = observation.slots.flatten(0, 1).cpu().numpy()
             writer.append("slots", slots, len(scenes) * observation.slots.shape[1], name)
-            scores = image_scores(observation, images, shifted_scenes, slice(None))
-            score_tables.append(pd.DataFrame({"image": indices, **scores}))
+            scores.put(batch, image_scores(observation, images, shifted_scenes, slice(None)))
             if true_masks is not None:
                 object_rows += _object_rows(observation, true_masks, shifted, indices, runner.matching == "attention")
             for array, values in (("example_images", shifted_scenes.images), ("example_true_masks", true_masks)):
                 if values is not None and batch.start < N_EXAMPLES:
                     writer.append(array, values[: N_EXAMPLES - batch.start], min(N_EXAMPLES, len(scenes)), name)
             runner.bar.advance(len(indices))
-    writer.put_table("scores", pd.concat(score_tables).assign(source=scenes.source_names()), name)
+    writer.put_table("scores", scores.to_frame().assign(source=scenes.source_names()), name)
     if scenes.masks is not None:
         objects = pd.DataFrame(object_rows, columns=list(OBJECT_COLUMNS)).astype(OBJECT_COLUMNS)
         writer.put_table("objects", objects.assign(**_label_columns(objects, scenes, shift)), name)

@@ -53,7 +53,7 @@ class PassRunner:
         The main pass also writes pictures and the model's readouts, and returns each image's `n_objects` too.
         """
         scenes = self.scenes
-        matches, scores = _PerImageArrays(len(scenes)), _PerImageArrays(len(scenes))
+        matches, scores = PerImageArrays(len(scenes)), PerImageArrays(len(scenes))
         scorer = MaskScorer(scenes, None if scenes.masks is None else self._partners)
         example_attention = ExampleAttention()
         object_counts: list[int] = []
@@ -109,7 +109,7 @@ class PassRunner:
     def stitch(self, earlier: Model, later: Model, noise_seed: int) -> None:
         """Score each model's slots under the other's decoder."""
         swaps = {EARLIER_DECODER: (later, earlier), EARLIER_SLOTS: (earlier, later)}
-        scores = {swap: _PerImageArrays(len(self.scenes)) for swap in swaps}
+        scores = {swap: PerImageArrays(len(self.scenes)) for swap in swaps}
         scorers = {swap: MaskScorer(self.scenes) for swap in swaps}
         with exact_inference():
             for batch, images, noise in scene_batches(self.scenes, later.noise_shape, self.runtime, noise_seed):
@@ -133,7 +133,7 @@ class PassRunner:
                 self.writer.append(name, values.flatten(0, 1).cpu().numpy(), n_rows, control)
 
 
-class _PerImageArrays:
+class PerImageArrays:
     """Arrays with one row per image, each allocated once: small pieces from every batch would fragment the heap."""
 
     def __init__(self, n_images: int) -> None:
