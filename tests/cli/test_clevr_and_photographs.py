@@ -32,6 +32,8 @@ from tests.data.stand_ins import write_clevrtex, write_coco, write_voc
 from tests.measures.test_segmentation import literal_best_overlap
 from tests.support import Inline, pick, read_metrics, real_input, run
 
+pytestmark = pytest.mark.slow
+
 SHORT = {
     "first_task": {"steps": 2},
     "later_tasks": {"steps": 2},
@@ -189,9 +191,7 @@ LARGE = [(name, "paper") for name in ("clevr", "clevrtex")]
 LARGE += [(name, scale) for name in ("photographs", "dinosaur") for scale in ("coco", "voc")]
 
 
-@pytest.mark.parametrize(
-    ("name", "scale"), [*STUDIES, *(pytest.param(*case, marks=pytest.mark.slow) for case in LARGE)]
-)
+@pytest.mark.parametrize(("name", "scale"), STUDIES + LARGE)
 def test_each_study_runs_to_its_tables(here, small, folders, rendered, name, scale):
     assert name in shipped_studies()
     if name.startswith("clevr"):
@@ -209,7 +209,6 @@ def test_each_study_runs_to_its_tables(here, small, folders, rendered, name, sca
     assert str(folders["tex"].parent) not in (here / "report/provenance.json").read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("decoder", ["mlp", "transformer"])
 def test_on_real_features_of_real_photographs_the_loss_falls(here, decoder):
     changes = ["data.scenario=whole", "data.size=112", "first_task.steps=60", "log.losses_every=10"]

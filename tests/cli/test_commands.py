@@ -154,6 +154,7 @@ def test_a_tiny_store_shrinks_k_and_perplexity_with_a_note(here, capsys, images)
 
 
 @pytest.mark.usefixtures("draft_figures")
+@pytest.mark.slow
 def test_the_demo_trains_extracts_reports_and_prints_the_table(here, capfd):
     assert run("demo", *TINY_OPTIONS) == 0
     printed = capfd.readouterr().out

@@ -21,6 +21,8 @@ from slotlens.studies.study import load_study
 from tests.compslot.stand_ins import as_options, recipe_of, save_classes
 from tests.support import Inline, pick, read_metrics, real_input, run
 
+pytestmark = pytest.mark.slow
+
 
 def test_other_episodes_need_no_training_and_are_never_averaged_with_the_first(tiny_compslot, here, capsys):
     def last(seed, *changes):
@@ -164,7 +166,6 @@ def test_a_study_shares_its_snapshots_and_pairs_its_differences_by_seed(tiny_com
     assert str(here.parent) not in json.dumps(json.loads(Path("report/provenance.json").read_text()))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "scale", "n_series"),
     [
@@ -186,7 +187,6 @@ def test_every_shipped_recipe_trains_on_stand_ins(tiny_compslot, here, name):
     assert len({load_checkpoint(path).weights_digest for path in paths}) == 5
 
 
-@pytest.mark.slow
 def test_real_dinov2_on_real_photographs(here):
     with tarfile.open(real_input("cifar100-subset.tar.gz")) as archive:
         archive.extractall(filter="data")

@@ -22,6 +22,8 @@ from slotlens.store.extraction import Extraction
 from tests.compslot.stand_ins import WIDTH, as_options
 from tests.support import draw_drafts, examples, pick, read_metrics, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def reported_run(tiny_compslot, tmp_path_factory):

@@ -24,6 +24,7 @@ def contents(path):
     return {file.relative_to(path): file.read_bytes() for file in path.rglob("*") if file.is_file()}
 
 
+@pytest.mark.slow
 def test_the_same_inputs_give_the_same_bytes_without_the_store_and_with_no_trace_of_the_machine(
     report, here, monkeypatch
 ):

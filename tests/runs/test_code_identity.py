@@ -24,7 +24,7 @@ from slotlens.training import provenance
 from tests.own_project import edit, perform, project_fixture  # noqa: F401
 from tests.support import run
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project")]
 READ = "int(Path('settings.txt').read_text())"
 PLACES = {
     "import": ("own_layers.py", "ITERATIONS = 2", f"from pathlib import Path\nITERATIONS = {READ}"),

@@ -21,6 +21,7 @@ def ids(folder):
     return [load_checkpoint(folder / name).id for name in NAMES]
 
 
+@pytest.mark.slow
 def test_a_short_run_really_learns(tmp_path):
     short = ["first_task.steps=500", "later_tasks.steps=1", "strategies=[sequential]", "log.scores_every=500"]
     recipe = load_recipe("tetrominoes-quick", [*short, "data.first_task_images=8000", "runtime.device=cpu"])

@@ -14,6 +14,8 @@ from tests.own_project import project_fixture  # noqa: F401
 from tests.safety.children import Kill, contents, run_apart
 from tests.support import run
 
+pytestmark = pytest.mark.slow
+
 REPORT = ("report", "--no-figures", "-k", 3)
 REDRAW = ("report", "--from", "report", "--no-figures", "--venue", "icml")
 

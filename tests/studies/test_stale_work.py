@@ -14,7 +14,7 @@ from slotlens.studies.study import load_study
 from tests.own_project import edit, perform, project_fixture  # noqa: F401
 from tests.support import read_metrics, run
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project")]
 
 
 def test_an_edit_retrains_and_undoing_it_does_not():

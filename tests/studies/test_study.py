@@ -29,6 +29,8 @@ from tests.reports.checks import faults
 from tests.reports.findings.audit import audit
 from tests.support import TINY, TINY_OPTIONS, Inline, draw_drafts, pick, read_metrics, run, tiny_recipe
 
+pytestmark = pytest.mark.slow
+
 SCALE = """
 [scales.small]
 recipe = "tetrominoes-quick"
@@ -193,7 +195,6 @@ def test_a_worker_that_dies_fails_its_job_alone(here):
     assert job.is_finished()
 
 
-@pytest.mark.slow
 def test_a_killed_study_resumes_and_ends_with_the_same_weights(here):
     changes = ["first_task.steps=60", "log.scores_every=5", "data.validation_images=2"]
     options = [
@@ -218,7 +219,6 @@ def test_a_killed_study_resumes_and_ends_with_the_same_weights(here):
     assert Path("killed/report/metrics.csv").read_text() == Path("whole/report/metrics.csv").read_text()
 
 
-@pytest.mark.slow
 def test_through_submitit(here):
     text = f'strategies = ["drwt"]\n{SCALE}'
     assert run_small_study(text, executor=ClusterExecutor(here / "jobs", 2, ["time=5"], "local"), seeds=[0]).succeeded

@@ -9,6 +9,8 @@ import torch
 
 from tests.support import TINY_OPTIONS, run
 
+pytestmark = pytest.mark.slow
+
 # The command itself, with the gradient of each step written down before Adam rescales it.
 SPY = """
 import os, sys, torch
@@ -56,7 +58,6 @@ def test_two_processes_give_the_gradients_of_one_also_across_the_freeze(here):
     assert run(*command, "--out", "two") == 0  # and one process takes the run as finished
 
 
-@pytest.mark.slow
 def test_a_batch_whose_images_interact_is_not_split(here):
     result = torchrun("-m", "slotlens", "train", "tetrominoes-quick", *TINY_OPTIONS, "--set", "model.name=vae")
     assert result.returncode

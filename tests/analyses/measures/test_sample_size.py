@@ -115,6 +115,7 @@ def test_intervals_from_one_deep_search_equal_those_from_a_new_search_in_each_ha
     np.testing.assert_allclose(margins, half_sample_margin(literal, pool.images, pool.tasks), rtol=0.01)
 
 
+@pytest.mark.slow
 def test_every_control_of_the_shipped_checkpoints_has_an_interval_around_its_value(report):
     metrics = read_metrics(report).dropna(subset="value")
     measures = ["purity", "inter_task_similarity", "slow_mode_rho", "paired_cosine", "cka", "probe_accuracy"]

@@ -19,6 +19,8 @@ from tests.interop import binders, strangers
 from tests.interop.environments import any_python_fixture, old_python_fixture  # noqa: F401
 from tests.support import ROOT, run
 
+pytestmark = pytest.mark.slow
+
 DATA = ("--data", "scenes.npz", "--task-pair", "E0/T0")
 USUAL = ("extract", "model.pt", "--model", "binders.py:autoencoder", "--input-range", "signed", *DATA)
 

@@ -23,6 +23,8 @@ from slotlens.reports.view import View
 from tests.reports.made_up import study_view
 from tests.support import AWKWARD_NAMES, program
 
+pytestmark = pytest.mark.slow
+
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 TRACE = "document.getElementById('plot').data[0]"
 MARKS = "#plot .trace:first-child .point"

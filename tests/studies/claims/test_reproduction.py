@@ -17,6 +17,8 @@ from slotlens.studies.study import load_study
 from tests.compslot.stand_ins import as_options
 from tests.support import ROOT, TINY, Inline, read_metrics, run
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = "\n".join(f"set.{setting}" for setting in TINY if not setting.startswith("runtime"))
 STUDY = f"""
 kept_figures = ["curves-mse", "reconstructions"]
