@@ -310,13 +310,18 @@ def with_timings(current: str, file: str, formats: dict[str, str]) -> str:
     """Fill in a table's timings from a benchmark's stored results. `formats` words each column from a row's results.
 
     A row is found by the name in its first cell. Its other cells, and rows without a name, stay as they are.
+    The keys of a row that was timed at two sizes end in _1x and _10x.
     """
     results = json.loads((DOCS.parent / "benchmarks" / file).read_text(encoding="utf-8"))
     heading, rule, *lines = current.strip().splitlines()
     header, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in (heading, *lines))
     for cells in rows:
         if name := cells[0].strip("`"):
-            rounded = {key: f"{float(f'{value:.3g}'):g}" for key, value in results.get(name, {}).items()}
+            rounded = {
+                key + size: f"{float(f'{value:.3g}'):g}"
+                for size in ("", "_1x", "_10x")
+                for key, value in results.get(name + size, {}).items()
+            }
             for column, template in formats.items():
                 try:
                     cells[header.index(column)] = template.format_map(rounded)
@@ -332,7 +337,12 @@ PARTS: dict[str, Callable[[str], str]] = {
     "glossary": glossary,
     "gains": lambda _: compslot_gains(),
     "command_timings": lambda current: with_timings(
-        current, "commands.json", {"Median": "{seconds} s", "Memory": "{gigabytes} GB"}
+        current, "commands.json", {"Time": "{seconds} s", "Memory": "{gigabytes} GB"}
+    ),
+    "scaled_timings": lambda current: with_timings(
+        current,
+        "commands.json",
+        {"Takes": "{seconds_1x} s, {gigabytes_1x} GB", "At ten times": "{seconds_10x} s, {gigabytes_10x} GB"},
     ),
     "benchmark_timings": lambda current: with_timings(
         current,
