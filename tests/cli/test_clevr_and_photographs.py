@@ -92,6 +92,23 @@ def test_dinosaur_takes_every_strategy_and_replays_its_inputs(here, small, folde
     assert np.array_equal(buffers(context)[0], recipe.data.training_images(0)[:4])
 
 
+def test_the_quick_recipes_aid_trains_the_decoder_in_replay_too(here, small, folders):
+    changes = [small, f"data.path={folders['coco']}"]
+    weights = {}
+    for name, more in {"recipe": [], "lifted": ["aids.in_replay=false"]}.items():
+        paths = train(load_recipe("dinosaur-quick", [*changes, *more]), here / name, 0)
+        weights[name] = {path.stem: load_checkpoint(path).weights for path in paths}
+
+    def differing(stage):
+        return {
+            key for key, value in weights["recipe"][stage].items() if not value.equal(weights["lifted"][stage][key])
+        }
+
+    assert differing("T1") == set()
+    assert differing("T1-dpr") == {key for key in weights["recipe"]["T1"] if key.startswith("decoder.")}
+    assert "flat_masks" in set(pd.read_csv("recipe/logs/T1-dpr.csv")["metric"])
+
+
 @pytest.mark.usefixtures("draft_figures")
 def test_photographs_go_from_training_to_masks_even_after_the_data_moves(here, small, folders, capsys):
     shutil.copytree(folders["voc"], "VOC2012")
