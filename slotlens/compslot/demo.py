@@ -15,6 +15,8 @@ from slotlens.compslot.data.sources import read_sources
 from slotlens.errors import SlotlensError
 
 RECIPE = "compslot-quick"
+LEARNER = "ease"
+"""It is taught on every task, and does not forget as the recipe's linear head does."""
 SIZES = ((10, 20, 5), (8, 12, 3), (6, 6, 2))
 """The numbers of concepts, classes and classes per task. The benchmark gets the first that its source allows."""
 MIN_IMAGES = 10
@@ -29,6 +31,7 @@ def prepare(source: Path | None, out: Path, assignments: Sequence[str], force: b
     composition = Composition(concepts, classes, train=40, validation=2, test=20, few_shot=2, cell=98, seed=0)
     compose(source, out / "composed", composition, force)
     return [
+        f"learner={LEARNER}",
         f"data.path={out / 'composed'}",
         f"data.first_classes={classes_per_task}",
         f"data.later_classes={classes_per_task}",
