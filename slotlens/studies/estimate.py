@@ -108,11 +108,14 @@ def _estimate_seconds(
 def _step_kind(job: TrainingJob) -> str:
     """Return a hash that is equal for jobs whose steps take the same time."""
     recipe = job.recipe
-    return digest([recipe.model_name, recipe.common_settings(), recipe.data.size, job.stage.phase.name])
+    return digest([recipe.model_name, recipe.common_settings(), recipe.experiment(), job.stage.phase.name])
 
 
 def _time_step(job: TrainingJob) -> float:
-    """Return the seconds per training step, timed on untrained weights. Work in closed form is not counted."""
+    """Return the seconds per training step, timed on untrained weights.
+
+    Work that is done only once is not counted: solving in closed form, and caching a frozen backbone's features.
+    """
     if not job.steps:
         return 0
     recipe, stage = _shrink_buffers(job.recipe), job.stage
@@ -126,12 +129,20 @@ def _time_step(job: TrainingJob) -> float:
     model = runtime.to_device(stage.phase.model(recipe, 0, stage.task, None))
     objective = stage.phase.objective(PhaseContext(recipe, runtime, 0, stage.task, model, earlier[:-1], {}, earlier))
     loop = Loop(objective, stage.budget(recipe), stage.phase.optimiser(recipe, stage.task), runtime, 0)
-    loop.budget = Budget(1 + TIMED_STEPS, 1e-6)  # the first step warms up
+    loop.budget = Budget(1 + TIMED_STEPS, 1e-6)
+    _step_times(loop)  # caches these batches' features, as the first epoch does for all later ones
+    loop.reset()
+    times = _step_times(loop)
+    return (times[-1] - times[0]) / TIMED_STEPS
+
+
+def _step_times(loop: Loop) -> list[float]:
+    """Run the loop, and return the time at which each step ended."""
     times = []
     for losses in loop.run():
         next(iter(losses.values())).item()  # waits for the device
         times.append(time.perf_counter())
-    return (times[-1] - times[0]) / TIMED_STEPS
+    return times
 
 
 def _shrink_buffers(recipe: Any) -> Any:

@@ -26,6 +26,7 @@ from slotlens.reports.text import escape_formula, write_csv
 from slotlens.store.schema import CONCEPTS, SEQUENTIAL
 from slotlens.studies.claims.claim import Quantity
 from slotlens.studies.study import Study, load_study
+from slotlens.studies.study_file import read_study_file
 
 FORMAT_VERSION = 1
 VALUES, RECORD = "values.csv", "values.json"
@@ -101,14 +102,18 @@ def open_evidence(path: Path, scale: str, folder: Path) -> Evidence:
         design, not_learned = record["design"], record["not_learned"]
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise SlotlensError(f"The results kept of the study {path.stem} are damaged. {hint}") from error
+    changed = SlotlensError(f"The study {path.stem} or its recipe has changed since its results were kept. {hint}")
+    files = record.get("files")
+    if files and any(arm.name not in files for arm in read_study_file(str(path))[1].arms_at(scale)):
+        raise changed
     try:
         study = load_study(str(path), scale)
     except SlotlensError:
-        study = load_study(str(path), scale, known_files=record.get("files"))
+        study = load_study(str(path), scale, known_files=files)
     if not is_intact:
         raise SlotlensError(f"{folder / VALUES} was changed after the study {study.name} wrote it. {hint}")
     if design != _design_hash(study):
-        raise SlotlensError(f"The study {study.name} or its recipe has changed since its results were kept. {hint}")
+        raise changed
     values = pd.read_csv(
         folder / VALUES, dtype=dict.fromkeys(NAME_COLUMNS, str), keep_default_na=False, na_values={"value": ""}
     )

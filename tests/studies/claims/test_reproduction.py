@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from slotlens.errors import SlotlensError
 from slotlens.studies.claims import reproduction
+from slotlens.studies.claims.evidence import open_evidence
 from slotlens.studies.claims.reproduction import find_claimed_studies
 from slotlens.studies.claims.table import format_markdown
 from slotlens.studies.executors import ExecutorOptions
@@ -210,6 +212,15 @@ def test_claims_on_learners_and_concepts_are_judged_and_need_no_data_afterwards(
     assert run("reproduce", "--study", "mine.toml", "--no-run") == 0
     assert claims().equals(first)
     assert str(here) not in Path("reproduction/mine-small/values.json").read_text()
+
+
+def test_a_renamed_arm_is_a_changed_study_even_without_its_data(here):
+    text = (ROOT / "analyses/compslot.toml").read_text(encoding="utf-8")
+    Path("mine.toml").write_text(text)
+    assert "Linear" in open_evidence(Path("mine.toml"), "quick", ROOT / "reports/compslot-quick").arms
+    Path("mine.toml").write_text(text.replace('"Linear"', '"Head"'))
+    with pytest.raises(SlotlensError, match="mine or its recipe has changed"):
+        open_evidence(Path("mine.toml"), "quick", ROOT / "reports/compslot-quick")
 
 
 def test_a_shipped_study_without_its_data_does_not_hold_up_the_others(here, monkeypatch, capsys):
