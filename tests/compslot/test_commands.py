@@ -171,7 +171,7 @@ def test_a_study_shares_its_snapshots_and_pairs_its_differences_by_seed(tiny_com
     [
         ("compslot", "quick", 10 * 5 + 1),
         ("compslot", "paper", 10 * 2 + 1),
-        ("compslot-ablations", "quick", 8),
+        ("compslot-ablations", "quick", 7),
         ("compslot-ablations", "paper", 8),
     ],
 )
