@@ -173,6 +173,7 @@ def test_a_study_shares_its_snapshots_and_pairs_its_differences_by_seed(tiny_com
         ("compslot", "paper", 10 * 2 + 1),
         ("compslot-ablations", "quick", 7),
         ("compslot-ablations", "paper", 8),
+        ("compslot-adapter", "quick", 5 + 1),
     ],
 )
 def test_the_shipped_studies_run_on_stand_ins(tiny_compslot, here, name, scale, n_series):
