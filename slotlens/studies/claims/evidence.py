@@ -102,7 +102,7 @@ def open_evidence(path: Path, scale: str, folder: Path) -> Evidence:
         design, not_learned = record["design"], record["not_learned"]
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise SlotlensError(f"The results kept of the study {path.stem} are damaged. {hint}") from error
-    changed = SlotlensError(f"The study {path.stem} or its recipe has changed since its results were kept. {hint}")
+    changed = SlotlensError(f"The study {path.stem}, its recipe or its data has changed since its last run. {hint}")
     files = record.get("files")
     if files and any(arm.name not in files for arm in read_study_file(str(path))[1].arms_at(scale)):
         raise changed

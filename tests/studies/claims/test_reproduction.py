@@ -219,7 +219,7 @@ def test_a_renamed_arm_is_a_changed_study_even_without_its_data(here):
     Path("mine.toml").write_text(text)
     assert "Linear" in open_evidence(Path("mine.toml"), "quick", ROOT / "reports/compslot-quick").arms
     Path("mine.toml").write_text(text.replace('"Linear"', '"Head"'))
-    with pytest.raises(SlotlensError, match="mine or its recipe has changed"):
+    with pytest.raises(SlotlensError, match="mine, its recipe or its data has changed"):
         open_evidence(Path("mine.toml"), "quick", ROOT / "reports/compslot-quick")
 
 
