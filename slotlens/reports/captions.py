@@ -228,12 +228,20 @@ def factors(view: View) -> str:
 
 
 def neighbours(view: View) -> str:
-    """Return the detail that says among which slots the headline purity by factor finds its neighbours."""
+    """Return the details that say among which slots the headline purities find their neighbours."""
+    by_task_pair = (
+        "For purity by task pair, a slot's own object at another checkpoint may be its neighbour, as in the paper on "
+        "factor-wise homogeneity."
+    )
+    return details(_neighbours_by_factor(view), by_task_pair if pools_checkpoints(view) else "")
+
+
+def _neighbours_by_factor(view: View) -> str:
     if not view.results.factors:
         return ""
     if view.headline(next(iter(view.results.factors))) == OTHER_IMAGES:
-        return details(f"For purity by a factor, neighbours come from other {view.results.units}.")
-    return details("For purity by a factor, a slot's own object is never its neighbour.")
+        return f"For purity by a factor, neighbours come from other {view.results.units}."
+    return "For purity by a factor, a slot's own object is never its neighbour."
 
 
 def equal_n(view: View) -> str:

@@ -45,6 +45,7 @@ def test_the_appendix_has_each_detail_once_and_no_caption_has_it(views):
     paragraphs = appendix_paragraphs(view, SECTIONS, [(name, table.caption) for name, table in tables.items()])
     assert "Purity is the share" in paragraphs["Homogeneity"]
     assert "Centred: each" in paragraphs["Controls"]
+    assert "own object at another checkpoint may be its neighbour" in " ".join(paragraphs.values())
     assert "An object is found" in paragraphs["Why a score is low"]
     appendix = " ".join(paragraphs.values())
     for fact in ("share of a slot's k nearest", "matched by decoder masks", "Centred: each", "rotation between"):
