@@ -1,5 +1,6 @@
 """Where and how a model runs: device, precision, memory layout and chunk size."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -57,7 +58,8 @@ class Runtime:
         if precision == "auto":
             precision = "bfloat16" if has_bfloat16(device) else "float32"
         chunk_pixels = CPU_CHUNK_PIXELS if device.type == "cpu" else GPU_CHUNK_PIXELS
-        chunk = settings.chunk or max(1, chunk_pixels // image_size**2)
+        # A power of two divides the usual batch sizes, and so leaves no short pass at the cost of a whole one.
+        chunk = settings.chunk or 2 ** max(0, round(math.log2(chunk_pixels / image_size**2)))
         return cls(device, precision, chunk, compile=settings.compile)
 
     def arithmetic(self) -> AbstractContextManager:

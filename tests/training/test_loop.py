@@ -124,6 +124,11 @@ def test_bfloat16_is_chosen_only_where_the_hardware_has_it(monkeypatch, has_it, 
     assert Runtime.choose(RuntimeSettings(device="cpu"), 64) == Runtime(torch.device("cpu"), expected, chunk=8)
 
 
+@pytest.mark.parametrize(("size", "expected"), [(32, 32), (35, 32), (48, 16), (96, 4), (224, 1), (1024, 1)])
+def test_the_default_chunk_leaves_no_short_pass_of_a_usual_batch(size, expected):
+    assert Runtime.choose(RuntimeSettings(device="cpu"), size).chunk == expected
+
+
 def line_fit(schedule, replayed=0, **settings):
     weight, targets = torch.nn.Parameter(torch.zeros(3)), torch.arange(30.0).reshape(10, 3)
     objective = Objective(
