@@ -38,8 +38,11 @@ class Job(ABC):
         """The job's size in the progress bar, which is at least 1."""
 
     def weight_done(self) -> int:
-        """Return how much of `weight` the running job has done so far."""
+        """Return how much of `weight` the unfinished job has done so far, also before a kill."""
         return 0
+
+    def weight_left(self) -> int:
+        return max(1, self.weight - self.weight_done())
 
     @property
     @abstractmethod
@@ -110,7 +113,8 @@ def run_jobs(graph: JobGraph, executor: Executor, title: str = "Study") -> dict[
     running: dict[Hashable, RunningJob] = {}
     failures: dict[Hashable, str] = {}
     total = sum(job.weight for job in graph.jobs.values())
-    done = total - sum(job.weight for job in waiting.values())
+    left_at_start = {name: job.weight_left() for name, job in waiting.items()}
+    done = total - sum(left_at_start.values())
     with progress_bar(title, total, done) as bar:
         while waiting or running:
             for name in [name for name, job in running.items() if job.is_over()]:
@@ -125,8 +129,8 @@ def run_jobs(graph: JobGraph, executor: Executor, title: str = "Study") -> dict[
                 if parent not in waiting and parent not in running and len(running) < executor.capacity:
                     running[name] = executor.submit(waiting.pop(name))
 
-            remaining = sum(job.weight for job in waiting.values())
-            remaining += sum(max(1, graph.jobs[name].weight - graph.jobs[name].weight_done()) for name in running)
+            remaining = sum(left_at_start[name] for name in waiting)
+            remaining += sum(graph.jobs[name].weight_left() for name in running)
             status = f"{len(running)} running, {len(waiting)} waiting"
             if failures:
                 status += f", {len(failures)} failed"
