@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hint
 import typer
 
 import slotlens
+from docs import result_tables
 from slotlens.cli import app
 from slotlens.compslot.recipe import CompslotRecipe
 from slotlens.data.datasets.registry import DATASETS
@@ -288,24 +289,6 @@ def glossary(current: str) -> str:
     return markdown_table(["Term", "Meaning"], [[f"**{name}**", terms[name]] for name in sorted(terms, key=str.lower)])
 
 
-def compslot_gains() -> str:
-    """Set each learner's gains in AA side by side, copied from the committed tables of the CompSLOT study."""
-
-    def read_table(name: str) -> list[dict[str, str]]:
-        lines = (DOCS.parent / f"reports/compslot/tables/{name}.md").read_text(encoding="utf-8").splitlines()
-        header, _, *rows = (line[2:-2].split(" | ") for line in lines if line.startswith("|"))
-        return [dict(zip(header, row, strict=True)) for row in rows]
-
-    baselines = {row["Learner"]: row for row in read_table("learners") if row["Strategy"] == "plain"}
-    gains = {(row["Learner"], row["Difference"]): row["AA"] for row in read_table("gains")}
-    teachers = dict.fromkeys(teacher for _, teacher in gains)
-    rows = [
-        [learner, baseline["Seeds"], baseline["AA"], *(gains.get((learner, teacher), "") for teacher in teachers)]
-        for learner, baseline in baselines.items()
-    ]
-    return markdown_table(["Learner", "Seeds", "AA without L_a", *teachers], rows)
-
-
 def with_timings(current: str, file: str, formats: dict[str, str]) -> str:
     """Fill in a table's timings from a benchmark's stored results. `formats` words each column from a row's results.
 
@@ -335,7 +318,10 @@ PARTS: dict[str, Callable[[str], str]] = {
     "functions": lambda _: "\n".join(map(public_name_section, sorted(slotlens.__all__, key=str.lower))),
     "settings": lambda _: settings_reference(),
     "glossary": glossary,
-    "gains": lambda _: compslot_gains(),
+    "recipe_scores": lambda _: markdown_table(*result_tables.recipe_scores()),
+    "rival_scores": lambda _: markdown_table(*result_tables.rival_scores()),
+    "dinosaur_scores": lambda _: markdown_table(*result_tables.dinosaur_scores()),
+    "gains": lambda _: markdown_table(*result_tables.compslot_gains()),
     "command_timings": lambda current: with_timings(
         current, "commands.json", {"Time": "{seconds} s", "Memory": "{gigabytes} GB"}
     ),
