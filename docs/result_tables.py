@@ -3,7 +3,6 @@
 Each function returns a header and rows. A score is a mean over all of a study's seeds.
 """
 
-from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -71,7 +70,6 @@ def compslot_gains() -> Table:
     return ["Learner", "Seeds", "AA without L_a", *teachers], rows
 
 
-@cache
 def _evidence(study: str, scale: str) -> Evidence:
     return open_evidence(ROOT / f"analyses/{study}.toml", scale, ROOT / f"reports/{study}-{scale}")
 
